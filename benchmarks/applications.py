@@ -22,8 +22,8 @@ from benchmarks.processes import ROOT, Finished, dmsense
 from benchmarks.tables import megabytes, print_table
 from dmsense_mpi import Result
 from dmsense_mpi.arrays import Array, adjoint
-from dmsense_mpi.data.split import split_file
 from dmsense_mpi.network.files import read_topology
+from dmsense_mpi.sensing.split import split_file
 
 TOPOLOGIES = ROOT / "topologies"
 ABILENE, THREE_SITES, PAIR = (TOPOLOGIES / f"{n}.yaml" for n in ("abilene", "three_sites", "pair"))

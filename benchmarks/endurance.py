@@ -10,7 +10,7 @@ import yaml
 
 import dmsense_mpi
 from benchmarks.faults import rank_processes, rows_in
-from dmsense_mpi.runtime.mpi_library import launcher_name, mpiexec
+from dmsense_mpi.mpi.library import launcher_name, mpiexec
 
 _ITERATIONS = 100_000
 _MARKS = (0.1, 0.5, 0.9)  # of the run, at which memory is read

@@ -17,7 +17,7 @@ import psutil
 import yaml
 
 import dmsense_mpi
-from dmsense_mpi.runtime.mpi_library import launcher_name, mpiexec
+from dmsense_mpi.mpi.library import launcher_name, mpiexec
 
 METHODS = ("dgd2", "tracking", "auto")
 _AGENTS, _ITERATIONS, _TIMEOUT = 3, 160, 120

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.config import Data, OperatorName, Synthetic
-from dmsense_mpi.data.synthetic import generate, true_factor
-from dmsense_mpi.sensing.dense import Dense
+from dmsense_mpi.experiment.schema import Data, OperatorName, Synthetic
+from dmsense_mpi.sensing.kinds.dense.operator import Dense
 from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.synthetic import generate, true_factor
 
 SEED = 0
 

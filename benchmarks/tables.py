@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from dmsense_mpi.runtime import cores
+from dmsense_mpi.mpi import cores
 
 _PACKAGES = (
     "numpy", "numba", "mpi4py", "mpich", "openmpi",

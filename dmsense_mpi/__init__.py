@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dmsense_mpi.api import run as run
     from dmsense_mpi.api import solve as solve
-    from dmsense_mpi.data.arrays import measurements as measurements
     from dmsense_mpi.errors import DmsenseError as DmsenseError
     from dmsense_mpi.errors import InputError as InputError
     from dmsense_mpi.methods.method import Method as Method
     from dmsense_mpi.methods.method import State as State
-    from dmsense_mpi.result import Result as Result
-    from dmsense_mpi.result import load as load
+    from dmsense_mpi.results.result import Result as Result
+    from dmsense_mpi.results.result import load as load
     from dmsense_mpi.sensing.measurements import Measurements as Measurements
     from dmsense_mpi.sensing.operator import Operator as Operator
+    from dmsense_mpi.sensing.reading import measurements as measurements
 
 # Each is imported at first use, since every rank of every run imports this package.
 _HOMES = {
     "solve": "api",
     "run": "api",
-    "measurements": "data.arrays",
-    "load": "result",
+    "measurements": "sensing.reading",
+    "load": "results.result",
     "Measurements": "sensing.measurements",
-    "Result": "result",
+    "Result": "results.result",
     "Operator": "sensing.operator",
     "Method": "methods.method",
     "State": "methods.method",

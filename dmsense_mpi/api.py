@@ -13,18 +13,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.config import GossipName, LossName, WeightRule
-from dmsense_mpi.data.split import split
-from dmsense_mpi.data.truth import as_factor
+from dmsense_mpi.engine.job import Job, Loader, load_shares
+from dmsense_mpi.engine.team import Team, team_on
 from dmsense_mpi.errors import InputError, located, suggestion
+from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.experiment.schema import GossipName, LossName, WeightRule
+from dmsense_mpi.experiment.truth import as_factor
 from dmsense_mpi.methods.method import Method
-from dmsense_mpi.result import Result, load
-from dmsense_mpi.runtime.destination import Destination
-from dmsense_mpi.runtime.job import Job, Loader, load_shares
-from dmsense_mpi.runtime.plan import Plan
-from dmsense_mpi.runtime.progress import Bar
-from dmsense_mpi.runtime.team import Team, team_on
+from dmsense_mpi.results.destination import Destination
+from dmsense_mpi.results.progress import Bar
+from dmsense_mpi.results.result import Result, load
 from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.split import split
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -94,7 +94,8 @@ def solve(
     """
 
     def make_plan(operator: str) -> Plan:
-        from dmsense_mpi.runtime import experiment_file, planning
+        from dmsense_mpi.experiment import planning
+        from dmsense_mpi.experiment import validation as experiment_file
 
         own_method = method if isinstance(method, type) and issubclass(method, Method) else None
         settings: dict[str, Any] = {"solver.rank": rank, "data.operator": operator}
@@ -147,7 +148,8 @@ def run(
     """
 
     def make_plan() -> Plan:
-        from dmsense_mpi.runtime import experiment_file, planning
+        from dmsense_mpi.experiment import planning
+        from dmsense_mpi.experiment import validation as experiment_file
 
         if isinstance(config, Mapping):
             experiment = experiment_file.validate(dict(config), settings or {})
@@ -191,7 +193,7 @@ def _complete(
 
 def _dotted(options: Mapping[str, Any]) -> dict[str, Any]:
     """Keyword arguments under their keys in an experiment file."""
-    from dmsense_mpi.runtime.experiment_file import KEYS
+    from dmsense_mpi.experiment.validation import KEYS
 
     settings = {}
     for name, value in options.items():

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from dmsense_mpi import measurements
-from dmsense_mpi.runtime.mpi_library import mpiexec
+from dmsense_mpi.mpi.library import mpiexec
 
 ROOT = Path(__file__).parents[1]
 DMSENSE = [sys.executable, "-m", "dmsense_mpi"]

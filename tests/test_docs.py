@@ -8,7 +8,7 @@ import pytest
 import dmsense_mpi as dm
 from dmsense_mpi.api import Options
 from dmsense_mpi.cli import COMMANDS
-from dmsense_mpi.runtime.experiment_file import KEYS
+from dmsense_mpi.experiment.validation import KEYS
 from tests.support import ROOT, dmsense
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

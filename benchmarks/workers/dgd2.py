@@ -17,7 +17,7 @@ import dmsense_mpi
 from benchmarks.problems import FullMatrices, Problem
 from benchmarks.timing import Timed, in_turn, require_close, timed
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.sensing.dense import Dense
+from dmsense_mpi.sensing.kinds.dense.operator import Dense
 from dmsense_mpi.sensing.measurements import Measurements
 
 _STEP_SIZE = 0.25

@@ -13,12 +13,12 @@ from mpi4py import MPI
 
 from benchmarks.timing import in_turn, require_close
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.config import Generated
-from dmsense_mpi.gossip.mpi import MpiMix
+from dmsense_mpi.engine.ballot import HEADER_WIDTH
+from dmsense_mpi.experiment.schema import Generated
 from dmsense_mpi.gossip.schedule import Schedule
-from dmsense_mpi.gossip.waiting import Waiter
+from dmsense_mpi.mpi.transport import MpiMix
+from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.generators import generate
-from dmsense_mpi.runtime.ballot import HEADER_WIDTH
 
 _BURST_SECONDS = 0.05
 _COMM = MPI.COMM_WORLD

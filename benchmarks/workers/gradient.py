@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.problems import Problem
 from benchmarks.timing import Timed, in_turn, require_close, timed
-from dmsense_mpi.sensing.dense import Dense
+from dmsense_mpi.sensing.kinds.dense.operator import Dense
 from dmsense_mpi.sensing.losses import Squared
 from dmsense_mpi.sensing.objective import Objective
 

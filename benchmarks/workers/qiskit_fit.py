@@ -7,7 +7,7 @@ from qiskit_experiments.library.tomography import basis, fitters
 
 from benchmarks.problems import Problem
 from benchmarks.timing import timed
-from dmsense_mpi.sensing.pauli_counts import PauliCounts
+from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
 
 _QISKIT_BASES = np.array([1, 2, 0])  # of X, Y and Z
 

@@ -7,8 +7,8 @@ import sys
 import click
 
 from dmsense_mpi.errors import DmsenseError
-from dmsense_mpi.runtime.launcher import tell_launcher
-from dmsense_mpi.runtime.mpi_library import launched_as
+from dmsense_mpi.mpi.launcher import tell_launcher
+from dmsense_mpi.mpi.library import launched_as
 
 COMMANDS = ("run", "init", "check", "topology", "split", "sweep", "plot", "doctor")
 

@@ -12,7 +12,7 @@ import click
 from dmsense_mpi.cli.outcome import table
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.limits import readable_size
-from dmsense_mpi.runtime import mpi_library
+from dmsense_mpi.mpi import library as mpi_library
 
 _SHARED_MEMORY = "/dev/shm"
 _SHARED_BYTES_PER_RANK = 5e6  # what MPICH takes
@@ -61,7 +61,7 @@ def _exchange() -> None:
     import numpy as np
 
     comm = mpi_library.world()
-    from dmsense_mpi.gossip.waiting import Waiter
+    from dmsense_mpi.mpi.waiting import Waiter
 
     after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
     sent, received = np.full((50, 4), float(comm.rank)), np.empty((50, 4))
@@ -82,7 +82,7 @@ def _blas() -> str:
     import numpy  # noqa: F401  (loads BLAS)
     from threadpoolctl import threadpool_info
 
-    from dmsense_mpi.runtime import cores
+    from dmsense_mpi.mpi import cores
 
     pools = [
         f"{p['internal_api']} {p['version']}, {p['num_threads']} threads" for p in threadpool_info()

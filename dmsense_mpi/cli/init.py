@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from dmsense_mpi.cli import options
-from dmsense_mpi.writing import require_new, write_text
+from dmsense_mpi.formats.writing import require_new, write_text
 
 _STARTER = ("experiment.yaml", "topology.yaml")
 

@@ -9,13 +9,14 @@ import click
 
 from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import EXIT_STATUS, describe
+from dmsense_mpi.cli.signals import Interruption
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.runtime import launcher, mpi_library
-from dmsense_mpi.runtime.progress import STYLES
-from dmsense_mpi.runtime.signals import Interruption
+from dmsense_mpi.mpi import launcher
+from dmsense_mpi.mpi import library as mpi_library
+from dmsense_mpi.results.progress import STYLES
 
 if TYPE_CHECKING:
-    from dmsense_mpi.runtime.plan import Plan
+    from dmsense_mpi.experiment.plan import Plan
 
 
 @click.command()
@@ -46,7 +47,7 @@ def run(
     Exit status: 0 finished, 2 bad input, 3 diverged, 4 stopped early with a checkpoint.
     """
     interrupted = Interruption()  # before the slow imports, so that an early signal does not kill
-    from dmsense_mpi.runtime.destination import Destination
+    from dmsense_mpi.results.destination import Destination
 
     launched = mpi_library.launched_as()
     progress = progress or ("bar" if sys.stderr.isatty() and not launched else "lines")
@@ -54,8 +55,8 @@ def run(
     experiment = [str(config), *(word for each in assignments for word in ("--set", each))]
 
     def make_plan() -> "Plan":
-        from dmsense_mpi.runtime.experiment_file import parse_settings
-        from dmsense_mpi.runtime.planning import plan_file
+        from dmsense_mpi.experiment.planning import plan_file
+        from dmsense_mpi.experiment.validation import parse_settings
 
         return plan_file(config, parse_settings(assignments))
 
@@ -67,8 +68,8 @@ def run(
     if backend == "local" and launched and launched[1] != 1:
         raise InputError("--backend local is one process. Run it without mpirun.")
 
-    from dmsense_mpi.runtime.job import Job
-    from dmsense_mpi.runtime.team import team_on
+    from dmsense_mpi.engine.job import Job
+    from dmsense_mpi.engine.team import team_on
 
     with team_on(mpi_library.world() if backend == "mpi" else None) as team:
         if team.leads:

@@ -20,8 +20,8 @@ from dmsense_mpi.cli import options
 @options.overwrite
 def split(file: Path, agents: int, out: Path, overwrite: bool) -> None:
     """Cut a file of pooled measurements into one file per agent, in the same format."""
-    from dmsense_mpi.data.layouts import COUNTS
-    from dmsense_mpi.data.split import split_file
+    from dmsense_mpi.sensing.kind import COUNTS
+    from dmsense_mpi.sensing.split import split_file
 
     layout, total = split_file(file, agents, out, overwrite)
     fewest, left_over = divmod(total, agents)

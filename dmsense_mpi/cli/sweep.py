@@ -8,9 +8,9 @@ import click
 
 from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import EXIT_STATUS
+from dmsense_mpi.cli.signals import Interruption
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.runtime.mpi_library import launched_as
-from dmsense_mpi.runtime.signals import Interruption
+from dmsense_mpi.mpi.library import launched_as
 
 
 @click.command()

@@ -6,8 +6,8 @@ import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.config import GossipName, Network
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.experiment.schema import GossipName, Network
 from dmsense_mpi.gossip.polynomials import Chebyshev, Polynomial, Power
 from dmsense_mpi.network.topology import Topology, gossip_matrix
 

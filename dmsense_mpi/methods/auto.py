@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array, inner
-from dmsense_mpi.config import Network, Solver
+from dmsense_mpi.experiment.schema import Network, Solver
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
 from dmsense_mpi.methods.auto_controls import Controls, Verdict, first_accuracy, rounded
 from dmsense_mpi.methods.auto_start import shared_start

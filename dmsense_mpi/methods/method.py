@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, inner
-from dmsense_mpi.config import GossipName, Network, Solver
+from dmsense_mpi.experiment.schema import GossipName, Network, Solver
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
 from dmsense_mpi.network.topology import Topology

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.config import Network
+from dmsense_mpi.experiment.schema import Network
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.methods.starts import start_and_step

@@ -6,11 +6,11 @@ import networkx as nx
 
 from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError, located, reading
+from dmsense_mpi.formats.yaml_files import format_yaml, read_yaml
 from dmsense_mpi.network.graph_formats import FORMATS, GraphFormat
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.network.yaml_format import from_document, to_document
-from dmsense_mpi.yaml_files import format_yaml, read_yaml
 
 YAML_ENDINGS = (".yaml", ".yml")
 

@@ -9,8 +9,8 @@ from itertools import islice
 import networkx as nx
 import numpy as np
 
-from dmsense_mpi.config import Generated
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.experiment.schema import Generated
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.seeds import stream

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmsense_mpi.analysis import theory
-from dmsense_mpi.runtime import problem
-from dmsense_mpi.runtime.ballot import HEADER_WIDTH
-from dmsense_mpi.runtime.job import load_shares
-from dmsense_mpi.runtime.metrics import Metrics
-from dmsense_mpi.runtime.plan import Plan
+from dmsense_mpi.engine import problem
+from dmsense_mpi.engine.ballot import HEADER_WIDTH
+from dmsense_mpi.engine.job import load_shares
+from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.results import theory
+from dmsense_mpi.results.metrics import Metrics
 from dmsense_mpi.sensing.measurements import Measurements
 
 _BATCHES = 16  # in which the agents' data are loaded, so that all are never in memory at once

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.studies import panels
 from dmsense_mpi.studies.runs import Run, grouped, swept_key
-from dmsense_mpi.writing import replacing
 
 FORMATS = ("png", "pdf", "svg")
 _ALIASES = {

@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dmsense_mpi import result
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, suggestion
+from dmsense_mpi.experiment.planning import load_topology
+from dmsense_mpi.experiment.validation import read_experiment
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.runtime.experiment_file import read_experiment
-from dmsense_mpi.runtime.planning import load_topology
+from dmsense_mpi.results import result
 from dmsense_mpi.studies import sweep
 
 

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dmsense_mpi import result
+from dmsense_mpi.engine.job import Job
+from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import DmsenseError, InputError, located, reading
-from dmsense_mpi.runtime.destination import Destination
-from dmsense_mpi.runtime.job import Job
-from dmsense_mpi.runtime.launcher import launch
-from dmsense_mpi.runtime.planning import plan_experiment
-from dmsense_mpi.runtime.team import Team
+from dmsense_mpi.experiment.planning import plan_experiment
+from dmsense_mpi.formats.writing import write_text, writing
+from dmsense_mpi.mpi.launcher import launch
+from dmsense_mpi.results import result
+from dmsense_mpi.results.destination import Destination
 from dmsense_mpi.studies.sweep_file import Point, describe
-from dmsense_mpi.writing import write_text, writing
 
 TABLE = "sweep.csv"
 Row = dict[str, Any]

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from dmsense_mpi import limits
-from dmsense_mpi.config import Experiment
 from dmsense_mpi.errors import InputError, located, suggestion
-from dmsense_mpi.runtime.experiment_file import validate
-from dmsense_mpi.yaml_files import read_yaml
+from dmsense_mpi.experiment.schema import Experiment
+from dmsense_mpi.experiment.validation import validate
+from dmsense_mpi.formats.yaml_files import read_yaml
 
 _SECTIONS = ("experiment", "set", "cases", "grid")
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own

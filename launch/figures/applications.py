@@ -12,9 +12,9 @@ from scipy.linalg import orthogonal_procrustes
 import dmsense_mpi
 from dmsense_mpi import Result
 from dmsense_mpi.arrays import Array, adjoint
-from dmsense_mpi.runtime.job import load_shares
-from dmsense_mpi.runtime.plan import Plan
-from dmsense_mpi.runtime.planning import plan_file
+from dmsense_mpi.engine.job import load_shares
+from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.experiment.planning import plan_file
 
 EXAMPLES = Path(__file__).parents[1]
 CORNER = 40  # rows and columns of a large matrix that are shown

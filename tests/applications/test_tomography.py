@@ -9,7 +9,7 @@ import pytest
 from scipy.linalg import sqrtm
 
 import dmsense_mpi
-from dmsense_mpi.data.split import split_file
+from dmsense_mpi.sensing.split import split_file
 from tests.support import ROOT, dmsense, real_data, write_yaml
 
 ABILENE = ROOT / "topologies" / "abilene.yaml"

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.polynomial.chebyshev import Chebyshev
 
-from dmsense_mpi.config import Network, Solver
+from dmsense_mpi.experiment.schema import Network, Solver
 from dmsense_mpi.gossip.local import LocalMix
 from dmsense_mpi.gossip.schedule import schedule_for
 from dmsense_mpi.methods.dgd2 import Dgd2

@@ -2,7 +2,7 @@ import networkx as nx
 import pytest
 
 from dmsense_mpi import InputError
-from dmsense_mpi.config import Generated
+from dmsense_mpi.experiment.schema import Generated
 from dmsense_mpi.network.files import as_graph
 from dmsense_mpi.network.generators import generate
 

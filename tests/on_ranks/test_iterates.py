@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from dmsense_mpi.config import Network
-from dmsense_mpi.gossip.mpi import MpiMix
+from dmsense_mpi.experiment.schema import Network
 from dmsense_mpi.gossip.schedule import schedule_for
-from dmsense_mpi.gossip.waiting import Waiter
+from dmsense_mpi.mpi.transport import MpiMix
+from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.weights import from_graph
 from tests.support import dense_problem, measured, metropolis, naive_dgd2, relative_distance
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from dmsense_mpi.data.arrays import measurements
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.sensing.losses import build_loss, require_loss_suits
+from dmsense_mpi.sensing.reading import measurements
 
 
 def evaluate(name, predicted, observed, scale=None):

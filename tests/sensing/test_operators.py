@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose
 
 from dmsense_mpi.arrays import gaussian, inner
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.sensing import pairs, pauli_counts, pauli_expectations
-from dmsense_mpi.sensing import rank_one as sketches
-from dmsense_mpi.sensing.dense import Dense, packing_for
+from dmsense_mpi.sensing.kinds import pairs
+from dmsense_mpi.sensing.kinds import rank_one as sketches
+from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
+from dmsense_mpi.sensing.kinds.pauli import counts as pauli_counts
+from dmsense_mpi.sensing.kinds.pauli import expectations as pauli_expectations
 from dmsense_mpi.sensing.losses import build_loss
 
 PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]], [[1, 0], [0, 1]]])

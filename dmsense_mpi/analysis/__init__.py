@@ -1,1 +1,0 @@
-"""Error measures, the effective rank, and the theory's quantities."""

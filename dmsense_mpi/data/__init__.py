@@ -1,1 +1,0 @@
-"""Measurement files, synthetic problems and splitting."""

@@ -1,0 +1,1 @@
+"""One run: the set-up, the one agent loop, ballots and checkpoints."""

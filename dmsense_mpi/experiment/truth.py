@@ -1,0 +1,87 @@
+"""The true answer, always as a factor X of X X^H."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dmsense_mpi import limits
+from dmsense_mpi.arrays import Array, adjoint
+from dmsense_mpi.errors import InputError, located, reading
+from dmsense_mpi.experiment.schema import Data
+from dmsense_mpi.formats import delimited, npz
+from dmsense_mpi.formats.table import double, in_range, require_numeric
+from dmsense_mpi.sensing.synthetic import true_factor
+
+ROUNDING = 1e-5  # so far a true matrix, perhaps in single precision, may be from Hermitian and PSD
+AXIS = re.compile(r"(?i)([xyz]|(x|axis|dim|pc)[ _]?\d+) ?([(\[].*)?")  # a name, perhaps a unit
+
+
+def load_truth(data: Data, seed: int, folder: Path) -> Array | None:
+    """The truth that `data.truth` names, or else a synthetic problem's own, if there is one."""
+    if data.truth is None:
+        return true_factor(data, seed) if data.synthetic else None
+    name = data.truth.factor or data.truth.matrix
+    if not name or (data.truth.factor and data.truth.matrix):
+        raise InputError("data.truth: give either `factor` or `matrix`.")
+    path = folder / name
+    is_table = data.truth.factor and path.suffix.lower() in (".csv", ".tsv", ".txt")
+    array = _read_coordinates(path) if is_table else read_array(path)
+    with located(path):
+        return as_factor(array, "factor" if data.truth.factor else "matrix")
+
+
+def as_factor(array: ArrayLike, kind: str) -> Array:
+    """The (d, r) factor of a truth that is given as a "factor", which may be a ket, or "matrix"."""
+    numbers = _checked(np.asarray(array), f"the true {kind}")
+    if not numbers.any():
+        raise InputError(f"the true {kind} is zero or empty, so no error is relative to it.")
+    if kind == "matrix":
+        return _factor_of(numbers)
+    if numbers.ndim not in (1, 2):
+        raise InputError(f"the true factor has shape {numbers.shape}, but must be (d, r) or (d,).")
+    return numbers.reshape(len(numbers), -1)
+
+
+def read_array(path: Path) -> Array:
+    """The finite numbers in a .npy file, in double precision."""
+    with reading(path, "a .npy file of numpy.save"), path.open("rb") as file:
+        return _checked(npz.read_npy(file, "the array"), "the array")
+
+
+def _read_coordinates(path: Path) -> Array:
+    """A point for each row."""
+
+    def axes(names: list[str]) -> list[str]:
+        found = [name for name in names if AXIS.fullmatch(name)]
+        return found if len(found) > 1 or found == names else []
+
+    with reading(path, "a CSV table"):
+        table = delimited.read_columns(path, axes, "x,y,z")
+        return np.column_stack([table.reals(name) for name in axes(list(table.arrays))])
+
+
+def _checked(array: Array, what: str) -> Array:
+    require_numeric(array, what)
+    if not in_range(array).all():
+        raise InputError(f"{what} holds NaN, infinity or a number beyond {limits.MAGNITUDE:g}.")
+    return array.astype(double(array), order="C")
+
+
+def _factor_of(matrix: Array) -> Array:
+    """The eigenvectors of a PSD matrix, each scaled by the root of its eigenvalue."""
+    remedy = "If it is X of X X^H, give it as a factor."
+    if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
+        raise InputError(f"the true matrix has shape {matrix.shape}, which is not square. {remedy}")
+    if np.abs(matrix - adjoint(matrix)).max() > ROUNDING * np.abs(matrix).max():
+        raise InputError(f"the true matrix is not symmetric (Hermitian, if complex). {remedy}")
+    values, vectors = np.linalg.eigh((matrix + adjoint(matrix)) / 2)
+    if values[0] < -ROUNDING * values[-1]:
+        raise InputError(
+            f"the true matrix is not positive semidefinite: its eigenvalues run from "
+            f"{values[0]:.3g} to {values[-1]:.3g}. Clip them at zero."
+        )
+    # A negative eigenvalue shows how large rounding has made those that should be zero.
+    kept = values > max(len(matrix) * np.finfo(float).eps * values[-1], -2 * values[0])
+    return np.ascontiguousarray((vectors[:, kept] * np.sqrt(values[kept]))[:, ::-1])

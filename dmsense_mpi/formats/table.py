@@ -1,0 +1,141 @@
+"""Named arrays as a user gave them, and the checks that turn one into numbers or text."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.dtypes import StringDType
+
+from dmsense_mpi import limits
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.sensing.kind import plain
+
+PADDING = " \t\xa0'\"="  # what spreadsheets leave around text, as in ="001"
+THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")
+OUT_OF_RANGE = f"but must be finite, below {limits.MAGNITUDE:g}. Correct it, or leave it out."
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The arrays of one file or call. The methods find an array however its name is spelled."""
+
+    arrays: dict[str, Array]
+    unread: Sequence[str] = ()  # the names of what else the file holds
+    row_name: Callable[[int], str] | None = None  # where a text file has the row of this index
+    title: Sequence[str] = ()  # the lines above a text file's header
+    matlab: bool = False  # its users stack along the last axis
+
+    def key(self, name: str) -> str | None:
+        """How the table spells this name, if it has it."""
+        keys = [key for key in self.arrays if plain(key) == plain(name)]
+        if name in keys and all(key.lower() == name.lower() for key in keys):
+            return name
+        if len(keys) > 1:
+            raise InputError(f"both '{keys[0]}' and '{keys[1]}' could be {name}. Rename one.")
+        return keys[0] if keys else None
+
+    def __getitem__(self, name: str) -> Array:
+        return self.arrays[self.key(name) or name]
+
+    def column(self, name: str, count: int | None = None) -> Array:
+        """A row or column vector as a 1-D array, which must have `count` entries if given."""
+        array = self[name]
+        if array.size and array.size != max(array.shape, default=1):
+            raise InputError(
+                f"{self.key(name)} has shape {array.shape}, but must be a vector with one entry "
+                "per measurement."
+            )
+        if count not in (None, array.size):
+            raise InputError(
+                f"{self.key(name)} has {array.size} entries, but there are {count} measurements."
+            )
+        return array.reshape(-1)
+
+    def text(self, name: str, count: int) -> Array:
+        """A column of text, without its padding."""
+        column = self.column(name, count)
+        try:
+            return np.strings.strip(column.astype(StringDType(), copy=False), PADDING)
+        except (TypeError, UnicodeError):
+            raise InputError(f"{self.key(name)} must hold text.") from None
+
+    def reals(self, name: str, count: int | None = None) -> Array:
+        """A column of finite real numbers, in double precision."""
+        column = self.column(name, count)
+        if column.dtype.kind not in "biufc":
+            column = self._parsed(name, column)
+        self.refuse(name, ~in_range(column), OUT_OF_RANGE)
+        if column.dtype.kind == "c":
+            rounding = tolerance(column) * np.abs(column).max(initial=0)
+            self.refuse(name, np.abs(column.imag) > rounding, "but must be real.")
+        return column.real.astype(np.float64)
+
+    def non_negative(self, name: str, count: int | None = None) -> Array:
+        """A column of real numbers, none of them negative."""
+        numbers = self.reals(name, count)
+        self.refuse(name, numbers < 0, "but cannot be negative. Correct it, or leave it out.")
+        return numbers
+
+    def whole(self, name: str, count: int | None = None) -> Array:
+        """A column of the numbers 0, 1, 2, ..., as floats."""
+        numbers = self.non_negative(name, count)
+        self.refuse(name, numbers != np.floor(numbers), "but must be a whole number.")
+        return numbers
+
+    def weights(self, count: int) -> Array:
+        """The optional column `weight`."""
+        return self.non_negative("weight", count) if self.key("weight") else np.ones(count)
+
+    def refuse(self, name: str, faulty: Array, complaint: str) -> None:
+        """Raise an error about the first entry of a column that is `faulty`, if any is."""
+        if faulty.any():
+            raise InputError(f"{self.cite(name, int(faulty.argmax()))}, {complaint}")
+
+    def cite(self, name: str, index: int) -> str:
+        """The start of a sentence that says where an entry is, and what."""
+        key, entry = self.key(name), str(self.column(name)[index])
+        if self[name].dtype.kind not in "biufc":
+            entry = repr(entry[:40]) if entry else "empty"
+        if self.row_name:
+            return f"{self.row_name(index)}: {key} is {entry}"
+        return f"{key}({index + 1}) is {entry}" if self.matlab else f"{key}[{index}] is {entry}"
+
+    def _parsed(self, name: str, cells: Array) -> Array:
+        """The numbers that text or Python objects stand for."""
+        if cells.dtype.kind == "T":
+            with suppress(ValueError), np.errstate(over="ignore"):
+                return cells.astype(np.float64)
+        numbers = np.empty(len(cells))
+        for index, cell in enumerate(self.text(name, len(cells))):
+            try:
+                numbers[index] = float(THOUSANDS_SPACE.sub("", cell).replace("−", "-"))
+            except ValueError:
+                raise InputError(
+                    f"{self.cite(name, index)}, but must be a number. Correct it, or leave it out."
+                ) from None
+        return numbers
+
+
+def in_range(numbers: Array) -> Array:
+    """Which of these numbers are finite and safe to compute with."""
+    return np.abs(numbers) < np.float64(limits.MAGNITUDE)
+
+
+def tolerance(numbers: Array) -> float:
+    """The relative error that rounding may have left in numbers of this precision."""
+    return 1e-5 if numbers.dtype in (np.float16, np.float32, np.complex64) else 1e-10
+
+
+def require_numeric(array: Array, name: str) -> None:
+    """Refuse an array of anything but real or complex numbers."""
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"{name} must be an array of numbers, not of text, cells or objects.")
+
+
+def double(array: Array) -> np.dtype[Any]:
+    """The double-precision type, real or complex, that holds this array's numbers."""
+    return np.dtype(np.complex128 if array.dtype.kind == "c" else np.float64)

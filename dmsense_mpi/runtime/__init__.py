@@ -1,1 +1,0 @@
-"""The agent loop and all around it: stopping, logging, checkpoints and launching."""

@@ -1,0 +1,75 @@
+"""An agent's own measurements, from wherever the experiment says that they come."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dmsense_mpi.errors import InputError, located
+from dmsense_mpi.experiment.schema import Data
+from dmsense_mpi.formats.files import read_table
+from dmsense_mpi.sensing.kind import unit_of
+from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.reading import from_table, layout_for
+from dmsense_mpi.sensing.synthetic import generate
+
+PLACEHOLDER = re.compile(r"\{(agent|name)(?::([^{}]{0,4}))?\}")
+
+
+def load(
+    data: Data, seed: int, agents: Sequence[int], names: Sequence[str], folder: Path
+) -> list[Measurements]:
+    """The shares of these agents. `names` lists all agents; file names are relative to `folder`."""
+    if data.files is None:
+        return generate(data, seed, agents, len(names))
+    if len(names) > 1 and not PLACEHOLDER.search(data.files):
+        raise InputError(
+            f"data.files: '{data.files}' is one file, but each of the {len(names)} agents reads "
+            "its own. Put {agent} or {name} in the file name. To cut a pooled file, run "
+            f"`dmsense split FILE --agents {len(names)} --out DIR`."
+        )
+    return [_read(folder / describe(data, agent, names), data) for agent in agents]
+
+
+def describe(data: Data, agent: int, names: Sequence[str]) -> str:
+    """What to call an agent's data in a message: the name of its file, if it has one."""
+    if data.files is None:
+        return "synthetic data"
+    return PLACEHOLDER.sub(lambda match: _fill(match, agent, names[agent]), data.files)
+
+
+def left_over(data: Data, names: Sequence[str], folder: Path) -> list[str]:
+    """A warning if the numbered files go on past the last agent's."""
+    if data.files is None or {key for key, _ in PLACEHOLDER.findall(data.files)} != {"agent"}:
+        return []
+    following = describe(data, len(names), [*names, ""])
+    unread = (
+        f"{following} exists, but the topology ends at agent {len(names) - 1}, so its measurements "
+        "are left out. Add agents, or split the data anew."
+    )
+    return [unread] if os.path.exists(folder / following) else []  # noqa: PTH110 (never raises)
+
+
+def _fill(placeholder: re.Match[str], agent: int, name: str) -> str:
+    key, form = placeholder.groups("")
+    if key == "name" and (name in ("", ".", "..") or re.search(r"[/\\\0]", name)):
+        raise InputError(
+            f"data.files: the name {name!r} of agent {agent} cannot be part of a file name. "
+            "Rename the agent, or use {agent}."
+        )
+    try:
+        return format(name if key == "name" else agent, form)
+    except ValueError:
+        raise InputError(
+            f"data.files: {placeholder[0]} is not a format. Use {{agent}}, {{agent:02d}} or "
+            "{name}."
+        ) from None
+
+
+def _read(path: Path, data: Data) -> Measurements:
+    table = read_table(path)
+    with located(path):
+        layout = layout_for(data.operator, table)
+        share = from_table(layout, table, data.dimension, data.index_base)
+    return replace(share, unit=unit_of(table.key(layout.names[-1]) or ""))

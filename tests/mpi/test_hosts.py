@@ -1,0 +1,116 @@
+"""A run on three hosts, which are network namespaces that this test makes and joins by TCP."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+
+import networkx as nx
+import numpy as np
+import pytest
+
+import dmsense_mpi as dm
+from dmsense_mpi.mpi.library import launcher_name, mpiexec
+from tests.support import DMSENSE, dense_problem, dmsense, measured, write_yaml
+
+pytestmark = pytest.mark.launches
+
+HOSTS = {"north": 3, "middle": 2, "south": 2}  # and their ranks; north has the logger
+PREFIX = f"dmsense{os.getpid()}-"
+
+
+def ip(line):
+    return subprocess.run(["ip", *line.split()], check=True, capture_output=True, timeout=30).stdout
+
+
+def bytes_sent_by(host):
+    return json.loads(ip(f"-n {PREFIX}{host} -s -j link show eth0"))[0]["stats64"]["tx"]["bytes"]
+
+
+@pytest.fixture
+def network():
+    """The switch has a namespace of its own, so the machine's own network is never touched."""
+    switch = f"{PREFIX}switch"
+    if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", switch]).returncode:
+        pytest.skip("needs iproute2, and the right to make network namespaces")
+    try:
+        ip(f"-n {switch} link add name lan up type bridge")
+        for number, host in enumerate(HOSTS, start=1):
+            ip(f"netns add {PREFIX}{host}")
+            ip(f"-n {switch} link add {host} type veth peer name eth0 netns {PREFIX}{host}")
+            ip(f"-n {switch} link set {host} master lan up")
+            ip(f"-n {PREFIX}{host} address add 192.0.2.{number}/24 dev eth0")
+            ip(f"-n {PREFIX}{host} link set eth0 up")
+            ip(f"-n {PREFIX}{host} link set lo up")
+        yield
+    finally:
+        for name in ("switch", *HOSTS):
+            subprocess.run(["ip", "netns", "delete", PREFIX + name], capture_output=True)
+
+
+@pytest.fixture
+def ssh(network, tmp_path):
+    """A stand-in for ssh. Each host has its name, its /dev/shm, and its own files in disks/."""
+    names = "".join(f"192.0.2.{number} {host}\n" for number, host in enumerate(HOSTS, start=1))
+    (tmp_path / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
+    for host in HOSTS:
+        (tmp_path / "disks" / host).mkdir(parents=True)
+    (tmp_path / "home").mkdir()
+    script = tmp_path / "enter"
+    script.write_text(f"""#!/bin/sh
+while [ "${{1#-}}" != "$1" ]; do shift; done
+export host="$1" base={shlex.quote(str(tmp_path))}
+shift
+exec ip netns exec {PREFIX}$host unshare --uts --mount sh -ec '
+    hostname $host
+    mount -t tmpfs tmpfs /dev/shm
+    mount --bind "$base/hosts" /etc/hosts
+    if mountpoint -q "$base/disks"; then umount "$base/disks"; fi  # as the calling host hid them
+    mount --bind "$base/disks/$host" "$base/home"
+    mount -t tmpfs tmpfs "$base/disks"
+    cd "$base/home"
+    exec sh -c "$0"' "$*"
+""")
+    script.chmod(0o755)
+    return script
+
+
+def over_tcp(ssh):
+    launcher, *flags = mpiexec(sum(HOSTS.values()))
+    places = ",".join(f"{host}:{ranks}" for host, ranks in HOSTS.items())
+    if launcher_name(launcher).startswith("Open MPI"):
+        own = f"--host {places} --mca plm_ssh_agent {ssh} --mca pml ob1 --mca btl tcp,self"
+        own += " --mca plm_ssh_no_tree_spawn 1"
+    else:
+        own = f"-hosts {places} -launcher ssh -launcher-exec {ssh} -iface eth0"
+        own += " -genv UCX_TLS tcp,self"
+    return [launcher, *own.split(), *flags]
+
+
+def test_three_hosts_that_each_see_only_their_own_files(ssh, tmp_path):
+    disks, (_, shares) = tmp_path / "disks", dense_problem([200] * 6, dimension=40)
+    for agent, (matrices, y) in enumerate(shares):
+        np.savez(disks / list(HOSTS)[agent // 2] / f"agent{agent}.npz", A=matrices, y=y)
+    graph = nx.path_graph(6)
+    write_yaml(disks / "north/path.yaml", {"neighbours": nx.to_dict_of_lists(graph)})
+    experiment = {
+        "data": {"files": "agent{agent}.npz"},
+        "network": {"topology": "path.yaml", "rounds": 6},
+        "solver": {"rank": 4, "step_size": 0.2, "iterations": 40},
+        "log": {"every": 100},
+    }
+    write_yaml(disks / "north/experiment.yaml", experiment)
+    command = [*over_tcp(ssh), *DMSENSE, "run", "experiment.yaml", "--out", "out"]
+    dmsense("north", shlex.join(command), program=[ssh])
+
+    # South has one link to another host, of the ten ends of links in all.
+    gossip = dm.load(disks / "north/out").summary["bytes_sent"] / 10
+    assert gossip < bytes_sent_by("south") < 1.5 * gossip < shares[5][0].nbytes / 2
+    saved = sorted(path.name for path in disks.glob("south/out/checkpoints/*"))
+    assert saved == ["agent4-iteration40.npz", "agent5-iteration40.npz"]
+
+    resume = [*command, "--resume", "--set", "solver.iterations=60"]
+    assert "resuming from iteration 40" in dmsense("north", shlex.join(resume), program=[ssh])
+    local = dm.solve(measured(shares), graph, 4, rounds=6, step_size=0.2, iterations=60)
+    assert np.abs(dm.load(disks / "north/out").factors - local.factors).max() < 1e-12
