@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.experiment.schema import Data, OperatorName, Synthetic
+from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.sensing.kinds.dense.operator import Dense
 from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.settings import Synthetic
 from dmsense_mpi.sensing.synthetic import generate, true_factor
 
 SEED = 0
@@ -20,7 +21,7 @@ class Problem:
 
     synthetic: Synthetic
     rank: int
-    operator: OperatorName = "dense"
+    operator: str = "dense"
 
     def experiment(self, agents: int, **solver: Any) -> dict[str, Any]:
         """An experiment on a ring, with every other key at its default."""
@@ -32,7 +33,7 @@ class Problem:
         }
 
     def true_factor(self) -> Array:
-        return true_factor(Data(self.synthetic, operator=self.operator), SEED)
+        return true_factor(shipped()[self.operator], self.synthetic, SEED)
 
     def truth(self) -> Array:
         """The d×d matrix Z*."""
@@ -41,7 +42,7 @@ class Problem:
 
     def share(self, agent: int = 0, agents: int = 1) -> Measurements:
         """One agent's measurements; by default, all of them."""
-        return generate(Data(self.synthetic, operator=self.operator), SEED, [agent], agents)[0]
+        return generate(shipped()[self.operator], self.synthetic, SEED, [agent], agents)[0]
 
     def in_full(self, agent: int = 0, agents: int = 1) -> "FullMatrices":
         share = self.share(agent, agents)

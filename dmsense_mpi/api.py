@@ -1,32 +1,32 @@
-"""The Python interface: the same runtime as `dmsense run`, in a notebook or in an mpi4py script."""
+"""The Python interface: the same engine as `dmsense run`, in a notebook or in an mpi4py script."""
 
 import os
-import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.job import Job, Loader, load_shares
-from dmsense_mpi.engine.team import Team, team_on
-from dmsense_mpi.errors import InputError, located, suggestion
+from dmsense_mpi.engine import job
+from dmsense_mpi.engine.team import Team
+from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.experiment.schema import GossipName, LossName, WeightRule
 from dmsense_mpi.experiment.truth import as_factor
 from dmsense_mpi.methods.method import Method
+from dmsense_mpi.network.settings import WeightRule
 from dmsense_mpi.results.destination import Destination
+from dmsense_mpi.results.folder import Folder
+from dmsense_mpi.results.observers import Record
 from dmsense_mpi.results.progress import Bar
-from dmsense_mpi.results.result import Result, load
+from dmsense_mpi.results.result import Result
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.split import split
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # only the leader plans, and so only it imports networkx and pydantic
     import networkx as nx
     from mpi4py import MPI
 
@@ -34,29 +34,6 @@ if TYPE_CHECKING:
 
 FilePath = str | os.PathLike[str]
 Shares = Measurements | Sequence[Measurements] | Mapping[Any, Measurements] | None
-
-
-class Options(TypedDict, total=False):
-    """The keys of an experiment file that `solve` takes, with the same meanings and defaults."""
-
-    seed: int
-    loss: LossName
-    loss_scale: float
-    step_size: float | str
-    init_scale: float
-    init_iterations: int
-    iterations: int
-    tolerance: float
-    holdout: float
-    rounds: int | str
-    gossip: GossipName
-    target_rho: float
-    link_failure: float
-    log_every: int
-    log_theory: bool
-    checkpoint_every: int
-    checkpoint_seconds: float
-    timeout: float
 
 
 def solve(
@@ -73,7 +50,7 @@ def solve(
     resume: bool = False,
     overwrite: bool = False,
     progress: bool = False,
-    **options: Unpack[Options],
+    **keys: Any,
 ) -> Result:
     """Recover Z = U U^H from measurements that are spread over a graph.
 
@@ -91,45 +68,21 @@ def solve(
             result. Without it all agents run in this process, and no MPI is needed.
         out: A results folder to write, which `resume` and `overwrite` refer to.
         progress: Whether to show a bar.
+        keys: Keys of an experiment file, such as `iterations` and `log_every`.
     """
-
-    def make_plan(operator: str) -> Plan:
-        from dmsense_mpi.experiment import planning
-        from dmsense_mpi.experiment import validation as experiment_file
-
-        own_method = method if isinstance(method, type) and issubclass(method, Method) else None
-        settings: dict[str, Any] = {"solver.rank": rank, "data.operator": operator}
-        settings["solver.method"] = own_method.__name__ if own_method else str(method)
-        settings["solver.init"] = init if isinstance(init, str | None) else "given"
-        experiment = experiment_file.validate({}, settings | _dotted(options))
-        given = planning.given_start(experiment, Path.cwd())
-        if not isinstance(init, str | None):
-            given = _finite(init, "init")
-        with located("truth"):
-            factor = None if truth is None else as_factor(truth, "factor")
-        topology = _topology(graph, weights)
-        return planning.make_plan(experiment, topology, Path.cwd(), given, factor, own_method)
-
-    def own_shares(plan: Plan, agents: Sequence[int]) -> Sequence[Measurements]:
-        if not agents and _listed(data, graph):
-            raise InputError(
-                "with one rank more than the graph has nodes, rank 0 only logs and its data would "
-                "be left out. Pass None there, or give the graph a node for every rank."
-            )
-        if isinstance(data, Measurements):
-            return split(data, len(agents)) if len(agents) > 1 else [data]
-        shares = _listed(data, graph)
-        if len(shares) != len(agents):
-            where = plan.topology.label(agents[0]) if comm else f"a graph of {len(agents)} nodes"
-            raise InputError(f"{where} needs {len(agents)} Measurements, but got {len(shares)}")
-        return shares
-
     with team_on(comm) as team:
-        kinds = team.together(lambda: [s.operator.kind for s in _listed(data, graph) if len(s.y)])
-        operator = team.decide(kinds, lambda all_: all_[0] if len(set(all_)) == 1 else "dense")
-        return _complete(
-            team, lambda: make_plan(operator), own_shares, out, resume, overwrite, progress
+        shares = _listed(data, graph)
+        kinds = team.collect(
+            [s.operator.kind or type(s.operator).__name__ for s in shares if len(s.y)]
         )
+        plan, record = None, _record(team, out, resume, overwrite)
+        if team.leads:
+            operator = "mixed" if len(set(kinds)) > 1 else next(iter(kinds), "none")
+            plan = _plan(operator, graph, rank, method, weights, init, truth, keys)
+        plan = job.announce(team, plan, record)
+        shares = _dealt(shares, isinstance(data, Measurements), plan, team.agents, bool(comm))
+        result = _result(team, plan, record, progress, shares)
+    return _warned(result, team.leads and not progress)
 
 
 def run(
@@ -146,64 +99,68 @@ def run(
 
     `settings` replaces dotted keys, like `--set`. The other arguments are those of `solve`.
     """
-
-    def make_plan() -> Plan:
-        from dmsense_mpi.experiment import planning
-        from dmsense_mpi.experiment import validation as experiment_file
-
-        if isinstance(config, Mapping):
-            experiment = experiment_file.validate(dict(config), settings or {})
-            return planning.plan_experiment(experiment, Path("experiment"))
-        return planning.plan_file(Path(config), dict(settings or {}))
-
     with team_on(comm) as team:
-        return _complete(team, make_plan, load_shares, out, resume, overwrite, progress)
+        plan, record = None, _record(team, out, resume, overwrite)
+        if team.leads:
+            from dmsense_mpi.experiment import planning, validation
+
+            if isinstance(config, Mapping):
+                experiment = validation.validate(dict(config), settings or {})
+                plan = planning.plan_experiment(experiment, Path("experiment"))
+            else:
+                plan = planning.plan_file(Path(config), settings or {})
+        result = _result(team, job.announce(team, plan, record), record, progress)
+    return _warned(result, team.leads and not progress)
 
 
-def _complete(
-    team: Team,
-    make_plan: Callable[[], Plan],
-    shares: Loader,
-    out: FilePath | None,
-    resume: bool,
-    overwrite: bool,
-    progress: bool,
+def team_on(comm: "MPI.Intracomm | None") -> AbstractContextManager[Team]:
+    """The team of a communicator's ranks, or of this process alone."""
+    if comm is None:
+        return nullcontext(Team())
+    from dmsense_mpi.mpi.team import MpiTeam
+
+    return MpiTeam.guarded(comm)
+
+
+def _record(team: Team, out: FilePath | None, resume: bool, overwrite: bool) -> Record:
+    if team.leads and resume and not out:
+        raise InputError("resume needs the `out` of the earlier run")
+    return Folder(Destination(Path(out), resume=resume, overwrite=overwrite)) if out else Record()
+
+
+def _result(
+    team: Team, plan: Plan, record: Record, progress: bool, shares: list[Measurements] | None = None
 ) -> Result:
-    """Run into `out`, or without checkpoints into a folder that is then removed, and load it."""
-
-    def plan_for_folder() -> Plan:
-        plan = make_plan()
-        if out is not None:
-            return plan
-        if resume:
-            raise InputError("resume needs the `out` of the earlier run")
-        never = replace(plan.experiment.checkpoint, every=0)
-        return replace(plan, experiment=replace(plan.experiment, checkpoint=never))
-
-    with ExitStack() as stack:
-        path = team.lead(lambda: out or stack.enter_context(tempfile.TemporaryDirectory()))
-        destination = Destination(Path(path), resume=team.share(resume), overwrite=overwrite)
-        folder, summary = Job(team, destination, Bar() if progress else None).run(
-            plan_for_folder, shares
-        )
-        for warning in summary["warnings"] if team.leads and not progress else ():
-            warnings.warn(warning, stacklevel=3)
-        return team.lead(lambda: load(folder))
+    outcome = job.run(team, plan, record, Bar() if progress else None, shares)
+    return team.share(outcome.result(record.metrics()) if outcome else None)
 
 
-def _dotted(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Keyword arguments under their keys in an experiment file."""
-    from dmsense_mpi.experiment.validation import KEYS
+def _warned(result: Result, aloud: bool) -> Result:
+    for warning in result.summary["warnings"] if aloud else ():
+        warnings.warn(warning, stacklevel=3)
+    return result
 
-    settings = {}
-    for name, value in options.items():
-        if name not in Options.__annotations__:
-            raise InputError(
-                f"unknown option '{name}'. {suggestion(name, Options.__annotations__)}"
-            )
-        keys = [key for key in KEYS if name in (key.replace(".", "_"), key.rpartition(".")[2])]
-        settings[min(keys, key=len)] = value
-    return settings
+
+def _plan(
+    operator: str, graph: Any, rank: int, method: Any, rule: str | None,
+    init: Any, truth: ArrayLike | None, keys: Mapping[str, Any],
+) -> Plan:  # fmt: skip
+    from dmsense_mpi.experiment import planning, validation
+
+    own = method if isinstance(method, type) and issubclass(method, Method) else None
+    settings = {
+        "data.operator": operator,
+        "solver.rank": rank,
+        "solver.method": own.__name__ if own else str(method),
+        "solver.init": init if isinstance(init, str | None) else "given",
+    }
+    experiment = validation.validate({}, settings | validation.from_keywords(keys))
+    code, given = planning.look_up(experiment, own), planning.given_start(experiment, Path.cwd())
+    if not isinstance(init, str | None):
+        given = _finite(init, "init")
+    with located("truth"):
+        factor = None if truth is None else as_factor(truth, "factor")
+    return planning.make_plan(experiment, code, _topology(graph, rule), Path.cwd(), given, factor)
 
 
 def _listed(data: Shares, graph: Any) -> list[Measurements]:
@@ -215,6 +172,23 @@ def _listed(data: Shares, graph: Any) -> list[Measurements]:
     shares = list(data) if isinstance(data, Sequence) else [] if data is None else [data]
     if not all(isinstance(share, Measurements) for share in shares):
         raise InputError("data must be Measurements, as dmsense_mpi.measurements(...) makes them")
+    return shares
+
+
+def _dealt(
+    shares: list[Measurements], pooled: bool, plan: Plan, agents: Sequence[int], on_ranks: bool
+) -> list[Measurements]:
+    """One share for each agent held here."""
+    if shares and not agents:
+        raise InputError(
+            "with one rank more than the graph has nodes, rank 0 only logs and its data would "
+            "be left out. Pass None there, or give the graph a node for every rank."
+        )
+    if pooled and len(agents) > 1:
+        return split(shares[0], len(agents))
+    if len(shares) != len(agents):
+        where = plan.topology.label(agents[0]) if on_ranks else f"a graph of {len(agents)} nodes"
+        raise InputError(f"{where} needs {len(agents)} Measurements, but got {len(shares)}")
     return shares
 
 

@@ -1,5 +1,6 @@
-"""The array type, and the linear algebra of stacks that every layer uses."""
+"""The array type, the linear algebra of stacks, and work in pieces that stay in the cache."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -24,3 +25,24 @@ def gaussian(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTypeLike)
     if np.issubdtype(dtype, np.complexfloating):
         return rng.standard_normal((*shape, 2)).view(np.complex128)[..., 0] / np.sqrt(2)
     return rng.standard_normal(shape)
+
+
+def distance(factors: Array, truth: Array) -> Array:
+    """Stöger and Zhu's min ‖U R − X‖_F over rotations R, the narrower padded with zeros."""
+    if factors.shape[-1] < truth.shape[-1]:
+        factors, truth = truth, factors
+    left, _, right = np.linalg.svd(adjoint(truth) @ factors, full_matrices=False)
+    difference = factors - truth @ (left @ right)
+    return np.sqrt(inner(difference, difference))
+
+
+def slices(count: int, size: int) -> list[slice]:
+    """Consecutive slices of this size that cover `count` things."""
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def batches(labels: Array, width: int) -> Iterator[tuple[int, Array]]:
+    """The labels 0, 1, ... in runs of `width`: each run's first, and the indices that it labels."""
+    firsts = range(0, labels.max(initial=-1) + 1, width)
+    order = np.argsort(labels, kind="stable")
+    return zip(firsts, np.split(order, np.searchsorted(labels[order], firsts))[1:], strict=True)

@@ -25,6 +25,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Known: {', '.join(choices)}."
 
 
+def refuse_first(*faults: tuple[object, str]) -> None:
+    """Raise the message of the first fault that is present."""
+    for present, message in faults:
+        if present:
+            raise InputError(message)
+
+
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Put `place` in front of the message of any `InputError` raised inside."""

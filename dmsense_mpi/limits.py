@@ -1,6 +1,11 @@
 """The stated limits on input. Past them the answer is a quick refusal."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
+
+from annotated_types import Ge, Gt, Le, Lt
 
 from dmsense_mpi.errors import InputError
 
@@ -14,6 +19,12 @@ GRAPH_FILE_BYTES = 64 * 2**20
 QUBITS = 30  # a Pauli string is numbered by one 64-bit integer
 MAGNITUDE = 1e75  # of a number in the data, whose fourth power must not overflow
 TITLE_ROWS = 100  # above the header of a CSV file
+
+Count = Annotated[int, Ge(1), Le(10**15)]
+Natural = Annotated[int, Ge(0), Le(2**63 - 1)]
+Positive = Annotated[float, Gt(0)]
+NonNegative = Annotated[float, Ge(0)]
+Probability = Annotated[float, Ge(0), Lt(1)]
 
 
 def readable_size(size: float) -> str:
@@ -44,3 +55,9 @@ def require_memory(size: float, what: str) -> None:
             f"{what} would take {readable_size(size)} of memory, and this machine has "
             f"{readable_size(total)}. Make the problem smaller, or spread it over more machines."
         )
+
+
+def require_room(name: str, shape: Sequence[int], item_bytes: int) -> None:
+    """Refuse an array by what its header announces, if it would not fit in double precision."""
+    size = math.prod(map(float, shape)) * max(item_bytes, 8)
+    require_memory(size, f"{name}, of shape {tuple(map(int, shape))},")

@@ -7,8 +7,9 @@ from click.testing import CliRunner
 from scipy import io
 
 from dmsense_mpi.cli import dmsense
-from dmsense_mpi.experiment.schema import Data
 from dmsense_mpi.sensing import source
+from dmsense_mpi.sensing.kinds import shipped
+from dmsense_mpi.sensing.settings import Data
 
 
 def save_hdf5(path, arrays):
@@ -68,7 +69,7 @@ def archive(request):
 def read():
     def read(path, operator, **keys):
         data = Data(files=path.name, operator=operator, **keys)
-        return source.load(data, 0, [0], ["only"], path.parent)[0]
+        return source.load(shipped()[operator], data, 0, [0], ["only"], path.parent)[0]
 
     return read
 

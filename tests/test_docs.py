@@ -6,9 +6,8 @@ import sys
 import pytest
 
 import dmsense_mpi as dm
-from dmsense_mpi.api import Options
 from dmsense_mpi.cli import COMMANDS
-from dmsense_mpi.experiment.validation import KEYS
+from dmsense_mpi.experiment.validation import KEYS, KEYWORDS
 from tests.support import ROOT, dmsense
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,7 +40,7 @@ def test_every_key_command_and_export_is_documented():
     settings, api = page("config.md") + page("files.md"), page("api.md")
     assert [key for key in KEYS if key.rpartition(".")[2] not in settings] == []
     assert [name for name in COMMANDS if f"`dmsense {name}" not in settings] == []
-    assert [name for name in (*dm.__all__, *Options.__annotations__) if f"`{name}" not in api] == []
+    assert [name for name in (*dm.__all__, *KEYWORDS) if f"`{name}" not in api] == []
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

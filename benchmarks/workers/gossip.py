@@ -2,8 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 
 import numpy as np
@@ -14,11 +14,12 @@ from mpi4py import MPI
 from benchmarks.timing import in_turn, require_close
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
-from dmsense_mpi.experiment.schema import Generated
+from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Schedule
-from dmsense_mpi.mpi.transport import MpiMix
+from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.generators import generate
+from dmsense_mpi.network.settings import Generated
 
 _BURST_SECONDS = 0.05
 _COMM = MPI.COMM_WORLD
@@ -34,7 +35,7 @@ def seconds_per_round(shape: tuple[int, int], rounds: int, repeats: int) -> dict
     """Each contender's median, in mixing steps of so many rounds."""
     blocks = np.random.default_rng(0).standard_normal((_COMM.size, *shape))
     expected = np.tensordot(np.linalg.matrix_power(_RING.matrix(), rounds), blocks, 1)
-    with closing(_mix(rounds)) as mix:
+    with _mix(rounds) as mix:
         steps: dict[str, Step] = {
             "dmsense": mix,
             "DISROPT": _disropt(rounds),
@@ -53,16 +54,18 @@ def seconds_per_round(shape: tuple[int, int], rounds: int, repeats: int) -> dict
 def seconds_per_exchange(numbers: int) -> dict[str, float]:
     """The product's median for one round with so many numbers in a message."""
     rounds, block = 100, np.ones((1, numbers))
-    with closing(_mix(rounds)) as mix:
+    with _mix(rounds) as mix:
         seconds = statistics.median(_seconds_per_step(mix, block, 3) for _ in range(31))
     return {"dmsense": seconds / rounds}
 
 
-def _mix(rounds: int) -> MpiMix:
+@contextmanager
+def _mix(rounds: int) -> Iterator[Mix]:
     schedule = Schedule(_RING, "plain", _RING.rho, rounds=rounds)
-    mix = MpiMix(schedule, 0, Waiter(_COMM.Dup()), _COMM.rank, 0)
-    mix.header = np.zeros(HEADER_WIDTH)
-    return mix
+    with closing(MpiTransport(schedule, 0, Waiter(_COMM.Dup()), _COMM.rank, 0)) as transport:
+        mix = Mix(transport)
+        mix.header = np.zeros(HEADER_WIDTH)
+        yield mix
 
 
 def _seconds_per_step(step: Step, block: Array, count: int) -> float:

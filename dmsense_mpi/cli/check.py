@@ -6,7 +6,7 @@ import click
 
 from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import table
-from dmsense_mpi.experiment.schema import Network
+from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.limits import readable_size
 
 
@@ -15,13 +15,11 @@ from dmsense_mpi.limits import readable_size
 @options.assignments
 def check(config: Path, assignments: tuple[str, ...]) -> None:
     """Validate the experiment in CONFIG and all its data, and show what a run would cost."""
-    from dmsense_mpi.experiment.planning import plan_file
-    from dmsense_mpi.experiment.validation import parse_settings
     from dmsense_mpi.methods.dgd2 import Dgd2
     from dmsense_mpi.results.theory import RIP_SAMPLES
     from dmsense_mpi.studies.check import forecast
 
-    plan = plan_file(config, parse_settings(assignments))
+    plan = options.plan(config, assignments)
     cost, topology, schedule = forecast(plan), plan.topology, plan.schedule
     totals, solver, agents = cost.totals, plan.experiment.solver, topology.agents
     per_link, bound = cost.rounds_per_iteration * cost.message_bytes, agents**-6.0

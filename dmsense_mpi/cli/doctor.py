@@ -1,101 +1,22 @@
 """`dmsense doctor`."""
 
-import os
-import shutil
-import socket
-import subprocess
-import sys
-import time
-
 import click
 
 from dmsense_mpi.cli.outcome import table
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.limits import readable_size
-from dmsense_mpi.mpi import library as mpi_library
-
-_SHARED_MEMORY = "/dev/shm"
-_SHARED_BYTES_PER_RANK = 5e6  # what MPICH takes
-_ROUNDS = 1000
-_PATIENCE = 60  # seconds
+from dmsense_mpi.mpi import checks, library
 
 
 @click.command()
-def doctor() -> int:
+def doctor() -> None:
     """Check the MPI library, its launcher, BLAS and shared memory, and try two ranks.
 
     Under mpirun or srun, it times an exchange among the ranks that were started.
     """
-    if mpi_library.launched_as():
-        _exchange()
-        return 0
-    import mpi4py
-
-    mpi4py.rc.initialize = False  # a process that has started MPI must not start a launcher
-    rows = {"Python": sys.executable, "BLAS": _blas(), "shared memory": _shared_memory()}
+    if library.launched_as():
+        click.echo(checks.time_an_exchange(), nl=False)
+        return
+    rows: dict[str, str] = {}
     try:
-        rows["MPI library"] = mpi_library.library_name()
-        command = mpi_library.mpiexec(2)
-        rows["launcher"] = f"{command[0]} ({mpi_library.launcher_name(command[0])})"
-        rows["two ranks"] = _try([*command, sys.executable, "-m", "dmsense_mpi", "doctor"])
-        rows["match"] = "the launcher and the library work together"
+        rows.update(checks.findings())
     finally:
         click.echo(table("dmsense doctor", rows))
-    return 0
-
-
-def _try(command: list[str]) -> str:
-    try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=_PATIENCE, stdin=subprocess.DEVNULL
-        )
-    except subprocess.TimeoutExpired:
-        raise InputError(f"two ranks did not finish an exchange in {_PATIENCE} s") from None
-    if done.returncode:
-        raise InputError(f"two ranks failed: {done.stderr.strip().removeprefix('error: ')}")
-    return done.stdout.strip()
-
-
-def _exchange() -> None:
-    """Pass a 50×4 block around a ring of all ranks."""
-    import numpy as np
-
-    comm = mpi_library.world()
-    from dmsense_mpi.mpi.waiting import Waiter
-
-    after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
-    sent, received = np.full((50, 4), float(comm.rank)), np.empty((50, 4))
-    hosts, waiter, began = comm.allgather(socket.gethostname()), Waiter(comm), time.perf_counter()
-    for _ in range(_ROUNDS):
-        waiter.wait([comm.Irecv(received, before), comm.Isend(sent, after)], [before, after])
-    microseconds = 1e6 * (time.perf_counter() - began) / _ROUNDS
-    if not all(comm.allgather(bool((received == before).all()))):
-        raise InputError("a message arrived damaged: this MPI is broken")
-    if comm.rank == 0:
-        click.echo(
-            f"{comm.size} ranks on {', '.join(dict.fromkeys(hosts))} exchange a 50×4 block in "
-            f"{microseconds:.0f} µs"
-        )
-
-
-def _blas() -> str:
-    import numpy  # noqa: F401  (loads BLAS)
-    from threadpoolctl import threadpool_info
-
-    from dmsense_mpi.mpi import cores
-
-    pools = [
-        f"{p['internal_api']} {p['version']}, {p['num_threads']} threads" for p in threadpool_info()
-    ]
-    rule = (
-        cores.users_choice() or f"the agents on this host share its {len(cores.available())} cores"
-    )
-    return f"{'; '.join(pools) or 'threads cannot be controlled'}; in a run, {rule}"
-
-
-def _shared_memory() -> str:
-    if not os.access(_SHARED_MEMORY, os.W_OK):
-        return f"no {_SHARED_MEMORY} to write to"
-    free = shutil.disk_usage(_SHARED_MEMORY).free
-    ranks = int(free / _SHARED_BYTES_PER_RANK)
-    return f"{readable_size(free)} free in {_SHARED_MEMORY}, enough for {ranks:,} MPICH ranks"

@@ -2,8 +2,12 @@
 
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from dmsense_mpi.experiment.plan import Plan
 
 PATH = click.Path(path_type=Path)
 
@@ -22,3 +26,11 @@ backend = partial(
     show_default=True,
     help="One agent on each MPI rank, or all agents in this process.",
 )
+
+
+def plan(config: Path, assignments: tuple[str, ...]) -> "Plan":
+    """The plan for CONFIG with its `--set` options."""
+    from dmsense_mpi.experiment.planning import plan_file
+    from dmsense_mpi.experiment.validation import parse_settings
+
+    return plan_file(config, parse_settings(assignments))

@@ -18,9 +18,6 @@ _FIGURES = {
     "holdout_loss": ("held-out loss", ".4g"),
     "consensus_error": ("consensus error", ".2e"),
     "relative_error": ("relative error", ".2e"),
-    "fidelity": ("fidelity", ".4f"),
-    "purity": ("purity", ".4f"),
-    "rmsd": ("RMSD", ".3g"),
 }
 _MOST_EIGENVALUES = 8
 
@@ -52,9 +49,12 @@ def _remedy(summary: dict[str, Any]) -> str:
 
 
 def _findings(summary: dict[str, Any]) -> dict[str, str]:
+    from dmsense_mpi.sensing.kinds import shipped
+
+    figures = _FIGURES | {k: v for kind in shipped().values() for k, v in kind.figures.items()}
     rows = {
         label: format(summary[key], style)
-        for key, (label, style) in _FIGURES.items()
+        for key, (label, style) in figures.items()
         if summary.get(key) is not None
     }
     eigenvalues = [f"{value:.4g}" for value in summary["eigenvalues"]]

@@ -20,13 +20,12 @@ from dmsense_mpi.cli import options
 @options.overwrite
 def split(file: Path, agents: int, out: Path, overwrite: bool) -> None:
     """Cut a file of pooled measurements into one file per agent, in the same format."""
-    from dmsense_mpi.sensing.kind import COUNTS
     from dmsense_mpi.sensing.split import split_file
 
-    layout, total = split_file(file, agents, out, overwrite)
+    kind, layout, total = split_file(file, agents, out, overwrite)
     fewest, left_over = divmod(total, agents)
     each = f"{fewest} or {fewest + 1}" if left_over else fewest
-    unit = "settings" if layout is COUNTS else "measurements"
-    click.echo(f"Dealt {total} {unit} to {agents} agents, {each} each. In the experiment file:")
+    dealt = f"Dealt {total} {layout.dealt} to {agents} agents, {each} each."
+    click.echo(f"{dealt} In the experiment file:")
     click.echo(f"  data.files: {out / f'agent{{agent}}{file.suffix}'}")
-    click.echo(f"  data.operator: {layout.operator}")
+    click.echo(f"  data.operator: {kind.name}")

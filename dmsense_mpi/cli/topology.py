@@ -8,8 +8,9 @@ import click
 from dmsense_mpi import limits
 from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import table
-from dmsense_mpi.experiment.schema import Generated, GeneratorName, Network, WeightRule
 from dmsense_mpi.formats.writing import require_new, write_text
+from dmsense_mpi.gossip.settings import Network
+from dmsense_mpi.network.settings import Generated, GeneratorName, WeightRule
 
 if TYPE_CHECKING:
     from dmsense_mpi.network.topology import Topology

@@ -43,7 +43,7 @@ class Ballot:
         self._method, self._mix = method, method.mix
         self._mix.header = np.zeros(HEADER_WIDTH)
         self._mix.header[Event.UNSETTLED] = 1
-        self.opened = 0  # at this round
+        self.opened = self._mix.rounds  # at this round
         objective = method.objective
         shape = (_PROJECTIONS, objective.dimension * method.settings.rank)
         self._probes = gaussian(stream(method.seed, "ballot"), shape, objective.dtype)

@@ -5,22 +5,23 @@ import json
 import re
 import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.reports import Counters
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.schema import flattened
 from dmsense_mpi.formats.writing import replacing, writing
+from dmsense_mpi.methods.stage import Stage
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.results.facts import Counters
+from dmsense_mpi.results.result import CHECKPOINTS
 
 FORMAT = 1
-FOLDER = "checkpoints"
 _NAME = re.compile(r"agent(\d+)-iteration(\d+)\.npz(\.partial)?")
 _KEPT = 2  # whole generations, so that a damaged one can fall back to the one before
 # Keys that a resumed run may change. Files may move: their contents are compared instead.
@@ -38,6 +39,7 @@ class Snapshot(NamedTuple):
     header: Array  # the ballot under way
     opened: int  # the round at which that opened
     converged: bool
+    stage: Stage
 
 
 class Checkpoints:
@@ -46,7 +48,8 @@ class Checkpoints:
     def __init__(
         self, out: Path, plan: Plan, agents: Sequence[int], fingerprints: Sequence[str]
     ) -> None:
-        self._folder = out / FOLDER
+        self._folder = out / CHECKPOINTS
+        self._link_bytes = 8 * np.maximum(plan.topology.degrees, 1)  # of a number on all its links
         settings = _settings(plan)
         self._identities = {
             agent: settings | {f"the data of {plan.topology.label(agent)}": fingerprint}
@@ -59,16 +62,20 @@ class Checkpoints:
         with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
         for row, (agent, identity) in enumerate(self._identities.items()):
+            counters = snapshot.counters._asdict()
+            sent = np.broadcast_to(counters.pop("bytes_sent"), len(self._identities))[row]
             facts = {
                 "format": FORMAT,
                 "identity": identity,
-                "counters": snapshot.counters._asdict(),
+                "counters": counters | {"numbers_sent": sent / self._link_bytes[agent]},
+                "stage": {"settings": snapshot.stage.settings, "notes": snapshot.stage.notes},
                 "opened": snapshot.opened,
                 "converged": snapshot.converged,
             }
-            state: dict[str, Any] = {f"state.{k}": v[row] for k, v in snapshot.state.items()}
+            arrays: dict[str, Any] = {f"state.{k}": v[row] for k, v in snapshot.state.items()}
+            arrays |= {f"stage.{k}": v[row] for k, v in snapshot.stage.arrays.items()}
             with replacing(self._path(agent, snapshot.counters.iteration), durable=True) as file:
-                np.savez(file, facts=json.dumps(facts), header=snapshot.header, **state)
+                np.savez(file, facts=json.dumps(facts), header=snapshot.header, **arrays)
         self._pending.append(snapshot.counters)
 
     def ballot_closed(self, whole_up_to: int) -> None:
@@ -88,8 +95,15 @@ class Checkpoints:
     def load(self, iteration: int) -> Snapshot:
         """A generation that is readable for all agents here."""
         parts = [cast(Snapshot, self._read(agent, iteration)) for agent in self._identities]
-        state = {key: np.stack([part.state[key] for part in parts]) for key in parts[0].state}
-        return parts[0]._replace(state=state)
+        first = parts[0]
+        state = {key: np.stack([part.state[key] for part in parts]) for key in first.state}
+        arrays = {k: [part.stage.arrays[k][0] for part in parts] for k in first.stage.arrays}
+        sent = np.array([part.counters.bytes_sent for part in parts])
+        counters, stage = (
+            first.counters._replace(bytes_sent=sent),
+            replace(first.stage, arrays=arrays),
+        )
+        return first._replace(state=state, counters=counters, stage=stage)
 
     def keep_only(self, iterations: Sequence[int]) -> None:
         """Remove every other generation, so that none from an earlier job mixes with new ones."""
@@ -117,15 +131,23 @@ class Checkpoints:
                 if archive.zip.testzip():
                     return None
                 facts, header = json.loads(archive["facts"].item()), archive["header"]
-                keys = [key for key in archive if key.startswith("state.")]
-                state = {key.removeprefix("state."): archive[key] for key in keys}
+                state, arrays = (
+                    {
+                        key.removeprefix(part): archive[key]
+                        for key in archive
+                        if key.startswith(part)
+                    }
+                    for part in ("state.", "stage.")
+                )
         except (OSError, EOFError, KeyError, ValueError, NotImplementedError, zipfile.BadZipFile):
             return None
         if facts["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer version of dmsense-mpi. Upgrade.")
         _require_unchanged(facts["identity"], self._identities[agent])
-        counters = Counters(**facts["counters"])
-        return Snapshot(state, counters, header, facts["opened"], facts["converged"])
+        sent = round(facts["counters"].pop("numbers_sent") * self._link_bytes[agent])
+        counters = Counters(**facts["counters"], bytes_sent=sent)
+        stage = Stage(**facts.get("stage", {}), arrays={k: [v] for k, v in arrays.items()})
+        return Snapshot(state, counters, header, facts["opened"], facts["converged"], stage)
 
 
 def whole_generations(readable: list[set[int]], topology: Topology) -> list[int]:
@@ -159,6 +181,8 @@ def _settings(plan: Plan) -> dict[str, Any]:
     experiment, topology = plan.experiment, plan.topology
     settings = flattened(asdict(experiment))
     kept = {key: value for key, value in settings.items() if not _FREE_KEYS.fullmatch(key)}
+    if "operator" not in plan.code:  # data in memory are known by their fingerprints alone
+        del kept["data.operator"]
     return kept | {
         "the start": experiment.solver.init if plan.given is None else _digest(plan.given),
         "the topology": _digest(topology.links.astype("<i8"), topology.weights),

@@ -2,67 +2,99 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.ballot import Ballot, Event
+from dmsense_mpi.engine.ballot import Ballot, Event, is_finite
 from dmsense_mpi.engine.checkpoints import Checkpoints, Snapshot
-from dmsense_mpi.engine.reports import END, SYNC, Counters, Reporter, Status
-from dmsense_mpi.experiment.schema import Experiment
+from dmsense_mpi.engine.problem import Problem
+from dmsense_mpi.engine.reports import Reporter, Signal
+from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.method import Method, State
+from dmsense_mpi.methods.stage import Stage
+from dmsense_mpi.results.facts import Counters, Ending, Status
 
 _REPORT_SECONDS = 0.25  # how stale the progress display and metrics.csv may get
 
 
 class Loop:
-    """Runs a method for the agents in this process."""
+    """Runs a method, stage after stage, for the agents in this process."""
+
+    _method: Method[Any]  # that of the stage under way
 
     def __init__(
         self,
-        method: Method[Any],
-        experiment: Experiment,
+        plan: Plan,
+        problem: Problem,
+        mix: Mix,
         reporter: Reporter,
-        checkpoints: Checkpoints,
+        checkpoints: Checkpoints | None,
         interrupted: Callable[[], bool],
     ) -> None:
-        self._method, self._experiment = method, experiment
+        self._plan, self._problem, self._mix = plan, problem, mix
         self._reporter, self._checkpoints, self._interrupted = reporter, checkpoints, interrupted
-        self._ballot = Ballot(method)
         self._iteration = 0
+        self._enter(Stage(), evaluations=0)
         self._began = self._reported = self._saved = time.perf_counter()
 
-    def run(self, given: Array | None, saved: Snapshot | None) -> tuple[Status, State, Counters]:
+    @np.errstate(all="ignore")  # divergence is reported, once
+    def run(self, saved: Snapshot | None) -> Ending:
         """Iterate from the start, or from a checkpoint, until there is a reason to stop."""
-        experiment, ballot = self._experiment, self._ballot
+        experiment = self._plan.experiment
         limit, save_every = experiment.solver.iterations or 0, experiment.checkpoint.every
-        with np.errstate(all="ignore"):  # divergence is reported, once
-            state = self._restore(saved) if saved else self._method.start(given)
-            status: Status | None = "converged" if saved and saved.converged else None
-            while status is None and self._iteration < limit:
-                if self._iteration % experiment.log.every == 0:
-                    self._reporter.add(self._counters(), state)
-                before, state = state, self._method.step(state)
-                self._iteration += 1
-                save = bool(save_every and self._iteration % save_every == 0)
-                if ballot.closed():
-                    events, converged = ballot.result()
-                    status = self._act_on(events, converged)
-                    save |= Event.CHECKPOINT in events
-                    ballot.open(before, state, self._events_due())
-                if save and status is None and self._iteration < limit:
-                    self._save(state, converged=False)
+        state = self._restore(saved) if saved else self._method.start(self._problem.given)
+        status: Status | None = "converged" if saved and saved.converged else None
+        while status is None and self._iteration < limit:
+            if self._iteration % experiment.log.every == 0:
+                self._reporter.add(self._counters(), state)
+            before, state = state, self._method.step(state)
+            self._iteration += 1
+            save = bool(save_every and self._iteration % save_every == 0)
+            if self._ballot.closed():
+                events, converged = self._ballot.result()
+                status = self._act_on(events, converged)
+                save |= Event.CHECKPOINT in events
+                self._ballot.open(before, state, self._events_due())
+            if status == "converged" and (following := self._method.next_stage(self._stage, state)):
+                state, status = self._start(*following), None
+            if save and status is None and self._iteration < limit:
+                self._save(state, converged=False)
 
         counters = self._counters()
         if status == "interrupted" or (status != "diverged" and save_every != 0):
             self._save(state, converged=status == "converged")
         self._reporter.add(counters, state)
-        self._reporter.finish(END)
-        return status or "iteration_limit", state, counters
+        self._reporter.signal(Signal.END)
+        in_this_job = counters.seconds - (saved.counters.seconds if saved else 0)
+        return self._ending(status or "iteration_limit", state, counters, in_this_job)
+
+    def _enter(self, stage: Stage, evaluations: int) -> None:
+        """Each stage has a method, an objective and a ballot of its own. The counts go on."""
+        experiment, objective = self._plan.experiment, self._problem.objective_for(stage)
+        objective.evaluations = evaluations
+        settings = replace(experiment.solver, **stage.settings)
+        self._method = self._plan.method(objective, self._mix, settings, experiment.seed)
+        self._stage, self._ballot = stage, Ballot(self._method)
+
+    def _start(self, stage: Stage, given: Array) -> State:
+        self._enter(stage, self._method.objective.evaluations)
+        return self._method.start(given)
+
+    def _restore(self, saved: Snapshot) -> State:
+        mix, counters = self._mix, saved.counters
+        self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds = counters
+        self._began -= seconds
+        self._enter(saved.stage, evaluations)
+        self._ballot.restore(saved.header, saved.opened)
+        return self._method.state_type(**saved.state)
 
     def _act_on(self, events: set[Event], converged: bool) -> Status | None:
-        self._checkpoints.ballot_closed(whole_up_to=self._ballot.opened)
+        if self._checkpoints:
+            self._checkpoints.ballot_closed(whole_up_to=self._ballot.opened)
         if Event.REPORT in events:
             self._reporter.flush()
             self._reported = time.perf_counter()
@@ -75,7 +107,7 @@ class Loop:
         return "interrupted" if Event.INTERRUPTED in events else None
 
     def _events_due(self) -> list[Event]:
-        now, checkpoint = time.perf_counter(), self._experiment.checkpoint
+        now, checkpoint = time.perf_counter(), self._plan.experiment.checkpoint
         due = {
             Event.INTERRUPTED: self._interrupted(),
             Event.REPORT: now - self._reported > _REPORT_SECONDS,
@@ -84,20 +116,21 @@ class Loop:
         return [event for event in due if due[event]]
 
     def _counters(self) -> Counters:
-        mix, seconds = self._method.mix, time.perf_counter() - self._began
+        mix, seconds = self._mix, time.perf_counter() - self._began
         evaluations = self._method.objective.evaluations
-        return Counters(self._iteration, mix.rounds, evaluations, mix.numbers_sent, seconds)
+        return Counters(self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds)
 
     def _save(self, state: State, converged: bool) -> None:
         """The log is written first, so a checkpoint vouches for all the rows before it."""
-        self._reporter.finish(SYNC)
-        header, opened = self._method.mix.header, self._ballot.opened
-        self._checkpoints.save(Snapshot(vars(state), self._counters(), header, opened, converged))
-        self._saved = time.perf_counter()
+        if self._checkpoints:
+            self._reporter.signal(Signal.SYNC)
+            ballot = self._mix.header, self._ballot.opened, converged
+            self._checkpoints.save(Snapshot(vars(state), self._counters(), *ballot, self._stage))
+            self._saved = time.perf_counter()
 
-    def _restore(self, saved: Snapshot) -> State:
-        mix, objective = self._method.mix, self._method.objective
-        self._iteration, mix.rounds, objective.evaluations, mix.numbers_sent, _ = saved.counters
-        self._began -= saved.counters.seconds
-        self._ballot.restore(saved.header, saved.opened)
-        return self._method.state_type(**saved.state)
+    def _ending(self, status: Status, state: State, counters: Counters, seconds: float) -> Ending:
+        mixing, waiting = self._mix.seconds, self._mix.transport.waiting_seconds
+        shares = {"computing": seconds - mixing, "exchanging": mixing - waiting, "waiting": waiting}
+        step_size = float(np.ravel(state.step_size)[0]) if hasattr(state, "step_size") else None
+        status = status if is_finite(state) else "diverged"
+        return Ending(status, counters, state.factor, step_size, shares)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,43 +12,24 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.methods.stage import Stage
+from dmsense_mpi.results.facts import Fit, Totals
 from dmsense_mpi.results.rank import too_few_measurements
 from dmsense_mpi.seeds import stream
-from dmsense_mpi.sensing.answers import disconnection_warning
-from dmsense_mpi.sensing.holdout import hold_out
-from dmsense_mpi.sensing.losses import build_loss, require_loss_suits
+from dmsense_mpi.sensing import source
+from dmsense_mpi.sensing.components import disconnected
+from dmsense_mpi.sensing.losses import build_loss
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.objective import Objective
-from dmsense_mpi.sensing.source import describe, left_over
 
 WORKING_BLOCKS = 64  # of d×r, a generous bound on what any method holds for one agent
 
 
-@dataclass(frozen=True)
-class Totals:
-    """What all agents' data amount to."""
+class Part(NamedTuple):
+    """An agent's checked measurements: those to fit, and any that are held out."""
 
-    dimension: int
-    complex_valued: bool
-    measurements: int
-    independent: int  # of those that are fitted
-    weight: float
-    held_weight: float
-    warnings: tuple[str, ...]  # all that is doubtful before the run
-
-    @property
-    def dtype(self) -> np.dtype[np.inexact]:
-        return np.dtype(np.complex128 if self.complex_valued else np.float64)
-
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """The part of the problem that the agents in this process hold."""
-
-    objective: Objective
-    held_out: Objective | None
-    given: Array | None  # (k, d, r)
-    fingerprints: list[str]
+    kept: Measurements
+    held: Measurements | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,40 +45,92 @@ class ShareSummary:
     unit: str
 
 
-def assemble(
-    team: Team, plan: Plan, shares: Sequence[Measurements]
-) -> tuple[Totals, Problem | None]:
-    """The totals, and the problem of the agents held here if there are any."""
-    own = [(s.operator.dimension, s.operator.count) for s in shares]
-    dimension = team.decide(own, lambda sizes: common_dimension(plan, sizes))
-    pairs = zip(team.agents, shares, strict=True)
-    parts = team.together(lambda: [prepared(plan, *pair, dimension) for pair in pairs])
-    summaries = [summarized(*part) for part in parts]
-    totals = team.decide(summaries, lambda everyone: add_up(plan, dimension, everyone))
-    return totals, team.together(lambda: _problem(plan, team.agents, totals, parts))
+class Problem:
+    """The part of the problem that the agents in this process hold."""
+
+    def __init__(
+        self, plan: Plan, agents: Sequence[int], totals: Totals, parts: list[Part]
+    ) -> None:
+        self._plan, self._totals, self._kept = plan, totals, [part.kept for part in parts]
+        shape = (plan.topology.agents, totals.dimension, plan.experiment.solver.rank)
+        size = WORKING_BLOCKS * len(agents) * totals.dtype.itemsize * shape[1] * shape[2]
+        limits.require_memory(size, f"iterates of {shape[1]}×{shape[2]} (solver.rank)")
+        held = [part.held for part in parts if part.held]
+        self.objective = self._objective(self._kept, totals.weight, Stage())
+        self._held_out = self._objective(held, totals.held_weight, Stage()) if held else None
+        self.given = plan.given  # (k, d, r)
+        if plan.given is not None:
+            self.given = np.broadcast_to(plan.given, shape)[list(agents)].astype(totals.dtype)
+
+    def objective_for(self, stage: Stage) -> Objective:
+        if not (stage.settings or stage.arrays):
+            return self.objective
+        changes = {name: stage.arrays[name] for name in ("y", "weight") if name in stage.arrays}
+        shares = [
+            replace(share, **{name: arrays[row] for name, arrays in changes.items()})  # type: ignore[arg-type]
+            for row, share in enumerate(self._kept)
+        ]
+        return self._objective(shares, self._totals.weight, stage)
+
+    def fingerprints(self) -> list[str]:
+        """Synthetic values follow from the settings, but each processor rounds them its own way."""
+        if self._plan.experiment.data.synthetic:
+            return [f"{np.linalg.norm(share.y):.6g}" for share in self._kept]
+        return [share.fingerprint() for share in self._kept]
+
+    @np.errstate(all="ignore")
+    def fit(self, estimate: Array) -> Fit:
+        """How well the common estimate fits the experiment's own objective."""
+        factors = np.broadcast_to(estimate, (len(self._kept), *estimate.shape))
+        pairs = list(zip(self.objective.losses, self.objective.measure(factors), strict=True))
+        return Fit(
+            sum(loss(predicted)[0] for loss, predicted in pairs),
+            float(self._held_out.value(factors).sum()) if self._held_out else 0.0,
+            float(sum(loss.weights @ (p - loss.observed) ** 2 for loss, p in pairs)),
+            float(sum(loss.weights @ loss.observed**2 for loss, _ in pairs)),
+        )
+
+    def _objective(self, shares: list[Measurements], weight: float, stage: Stage) -> Objective:
+        solver = replace(self._plan.experiment.solver, **stage.settings)
+        scale = self._plan.topology.agents / weight
+        losses = [build_loss(solver.loss, solver.loss_scale, s.y, s.weight * scale) for s in shares]
+        return Objective([s.operator for s in shares], losses, self._totals.complex_valued)
+
+
+def load_shares(plan: Plan, agents: Sequence[int]) -> Sequence[Measurements]:
+    """These agents' measurements, from the experiment's files or generator."""
+    data, seed, names = plan.experiment.data, plan.experiment.seed, plan.topology.names
+    return source.load(plan.kind, data, seed, agents, names, plan.folder) if agents else []
+
+
+def assemble(team: Team, plan: Plan, shares: Sequence[Measurements]) -> tuple[Totals, list[Part]]:
+    """What all agents' data amount to, and the checked parts of those held here."""
+    sizes = team.collect([(share.operator.dimension, share.operator.count) for share in shares])
+    dimension = team.share(common_dimension(plan, sizes) if team.leads else None)
+    parts = [prepared(plan, *pair, dimension) for pair in zip(team.agents, shares, strict=True)]
+    summaries = team.collect([summarized(*part) for part in parts])
+    return team.share(add_up(plan, dimension, summaries) if team.leads else None), parts
 
 
 def common_dimension(plan: Plan, sizes: list[tuple[int, int]]) -> int:
     """Indices can only bound d from below. Elsewhere the majority is taken to be right."""
-    data, dimensions = plan.experiment.data, [dimension for dimension, _ in sizes]
-    if data.operator in ("entries", "distances"):
+    dimensions = [int(dimension) for dimension, _ in sizes]
+    if plan.kind.indexed:
         return max(dimensions)
-    told = Counter(dimension for dimension, count in sizes if count) or Counter(dimensions)
+    told = Counter(int(dimension) for dimension, count in sizes if count) or Counter(dimensions)
     return told.most_common(1)[0][0]
 
 
-def prepared(
-    plan: Plan, agent: int, share: Measurements, dimension: int
-) -> tuple[Measurements, Measurements | None]:
-    """An agent's checked measurements: those to fit, and any that are held out."""
+def prepared(plan: Plan, agent: int, share: Measurements, dimension: int) -> Part:
     experiment = plan.experiment
-    source = describe(experiment.data, agent, plan.topology.names)
-    with located(source if experiment.data.files else plan.topology.label(agent)):
+    file = source.describe(experiment.data, agent, plan.topology.names)
+    with located(file if experiment.data.files else plan.topology.label(agent)):
         share = replace(share, operator=share.operator.widened(dimension))
-        require_loss_suits(experiment.solver.loss, share)
+        share.require_suits(experiment.solver.loss)
         if not experiment.data.holdout:
-            return share, None
-        return hold_out(share, experiment.data.holdout, stream(experiment.seed, "holdout", agent))
+            return Part(share, None)
+        rng = stream(experiment.seed, "holdout", agent)
+        return Part(*share.hold_out(experiment.data.holdout, rng))
 
 
 def summarized(kept: Measurements, held: Measurements | None) -> ShareSummary:
@@ -128,10 +162,10 @@ def add_up(plan: Plan, dimension: int, shares: list[ShareSummary]) -> Totals:
         sum(share.held_weight for share in shares),
         (
             *plan.method.doubts(plan.schedule, experiment.solver),
-            *left_over(experiment.data, plan.topology.names, plan.folder),
+            *source.left_over(experiment.data, plan.topology.names, plan.folder),
             *_mixed_units(plan, shares),
             *scarce,
-            *filter(None, [disconnection_warning(labels)]),
+            *disconnected(labels),
         ),
     )
     if not totals.weight:
@@ -155,42 +189,3 @@ def _mixed_units(plan: Plan, shares: list[ShareSummary]) -> list[str]:
     listed = ", ".join(f"{plan.topology.label(agent)} in {unit}" for unit, agent in users.items())
     mixed = f"the files state different units ({listed}), and none is converted. Use one for all."
     return [mixed] if len(users) > 1 else []
-
-
-def _problem(
-    plan: Plan,
-    agents: Sequence[int],
-    totals: Totals,
-    parts: list[tuple[Measurements, Measurements | None]],
-) -> Problem | None:
-    if not agents:
-        return None
-    solver, everyone = plan.experiment.solver, plan.topology.agents
-    shape = (everyone, totals.dimension, solver.rank)
-    block = totals.dtype.itemsize * totals.dimension * solver.rank
-    limits.require_memory(
-        WORKING_BLOCKS * len(agents) * block, f"iterates of {shape[1]}×{shape[2]} (solver.rank)"
-    )
-
-    def objective(shares: list[Measurements], weight: float) -> Objective:
-        losses = [
-            build_loss(solver.loss, solver.loss_scale, s.y, s.weight * (everyone / weight))
-            for s in shares
-        ]
-        return Objective([s.operator for s in shares], losses, totals.complex_valued)
-
-    kept, held = [part[0] for part in parts], [part[1] for part in parts if part[1]]
-    given = plan.given
-    return Problem(
-        objective(kept, totals.weight),
-        objective(held, totals.held_weight) if held else None,
-        None if given is None else np.broadcast_to(given, shape)[list(agents)].astype(totals.dtype),
-        [_fingerprint(plan, share) for share in kept],
-    )
-
-
-def _fingerprint(plan: Plan, share: Measurements) -> str:
-    """Synthetic values follow from the settings, but each processor rounds them in its own way."""
-    return (
-        f"{np.linalg.norm(share.y):.6g}" if plan.experiment.data.synthetic else share.fingerprint()
-    )

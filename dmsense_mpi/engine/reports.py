@@ -1,67 +1,43 @@
 """The agents' reports to the logger, gathered into batches so that logging costs little.
 
-A batch is one row for each agent: the number of reports, and then the reports. Each report is the
-counters, the agent's loss and its factor. The number `SYNC` asks for the log to reach the disk, and
-`END` closes the channel.
+A batch is one row for each agent: a head, and then the reports. Each report is the counters, the
+agent's loss and its factor. The head is the number of reports, or else a `Signal`.
 """
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Protocol
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.team import Channel
 from dmsense_mpi.methods.method import State
+from dmsense_mpi.results.facts import Counters, Reports
+from dmsense_mpi.results.logger import Logger
 
-Status = Literal["converged", "iteration_limit", "diverged", "interrupted"]
-SYNC, END = 0, -1
 _MOST_REPORTS = 256
 _MOST_BYTES = 2**21  # of all agents' batches together, unless a single report is more
+_SCALARS = len(Counters._fields) + 1
 
 
-class Counters(NamedTuple):
-    """The cost of a run so far, for one agent. All but the seconds are the same for all."""
-
-    iteration: int = 0
-    gossip_rounds: int = 0
-    gradient_evaluations: int = 0
-    numbers_sent: int = 0  # over one link, one way
-    seconds: float = 0.0
+class Signal(IntEnum):
+    SYNC = 0  # the log is to reach the disk
+    END = -1
+    RANK = -2  # the next number is the rank of the factors from now on
 
 
-_COUNTERS = len(Counters._fields)
+class Channel(Protocol):
+    """The one-way road from the agents to the logger."""
 
+    def send(self, batch: Array) -> None:
+        """Hand over one row for each agent held here. `batch` may be reused at once."""
 
-class Reports(NamedTuple):
-    """A batch, as the logger reads it."""
-
-    counters: Array  # (b, counters): agent 0's
-    losses: Array  # (b, m)
-    factors: Array  # (b, m, d, r)
-
-
-class Ending(NamedTuple):
-    """How the agents in one process ended."""
-
-    status: Status
-    counters: Counters
-    factors: Array
-    step_size: float | None
-    seconds: dict[str, float]  # computing, exchanging and waiting, in this job
-
-
-class Fit(NamedTuple):
-    """Sums over the agents in one process, at the common estimate."""
-
-    loss: float
-    holdout_loss: float
-    squared_misfit: float
-    squared_data: float
+    def wait(self) -> None:
+        """Return once the logger has taken every batch."""
 
 
 @dataclass(frozen=True)
-class Layout:
+class Shape:
     """The shape of a batch."""
 
     agents: int
@@ -71,60 +47,77 @@ class Layout:
 
     @property
     def width(self) -> int:
-        return _COUNTERS + 1 + self.dimension * self.rank * self.dtype.itemsize // 8
-
-    @property
-    def capacity(self) -> int:
-        return max(1, min(_MOST_REPORTS, _MOST_BYTES // (8 * self.agents * self.width)))
+        return _SCALARS + self.dimension * self.rank * self.dtype.itemsize // 8
 
     @property
     def length(self) -> int:
-        return 1 + self.capacity * self.width
-
-    def read(self, batch: Array) -> Reports:
-        count = int(batch[0, 0])
-        reports = (
-            batch[:, 1 : 1 + count * self.width].reshape(self.agents, count, -1).swapaxes(0, 1)
-        )
-        factors = np.ascontiguousarray(reports[:, :, _COUNTERS + 1 :]).view(self.dtype)
-        return Reports(
-            reports[:, 0, :_COUNTERS],
-            reports[:, :, _COUNTERS],
-            factors.reshape(count, self.agents, self.dimension, self.rank),
-        )
+        capacity = max(1, min(_MOST_REPORTS, _MOST_BYTES // (8 * self.agents * self.width)))
+        return 1 + capacity * self.width
 
 
 class Reporter:
     """The agents' end. All agents make the same calls, so their batches line up."""
 
-    def __init__(self, channel: Channel, layout: Layout, agents_here: int) -> None:
-        self._channel, self._width, self._capacity = channel, layout.width, layout.capacity
-        self._batch = np.zeros((agents_here, layout.length))
-        self._count = 0
+    def __init__(self, channel: Channel, shape: Shape, agents_here: int) -> None:
+        self._channel, self._shape, self._width = channel, shape, shape.width
+        self._batch = np.zeros((agents_here, shape.length))
+        self._used = 1
 
     def add(self, counters: Counters, state: State) -> None:
-        start = 1 + self._count * self._width
-        report = self._batch[:, start : start + self._width]
-        report[:, :_COUNTERS] = counters
-        report[:, _COUNTERS] = state.loss
-        report[:, _COUNTERS + 1 :].view(state.factor.dtype)[:] = state.factor.reshape(
-            len(report), -1
-        )
-        self._count += 1
-        if self._count == self._capacity:
+        if state.factor.shape[2] != self._shape.rank:
+            self._resize(state.factor.shape[2])
+        report = self._batch[:, self._used : self._used + self._width]
+        for place, scalar in enumerate((*counters, state.loss)):
+            report[:, place] = scalar
+        report[:, _SCALARS:].view(state.factor.dtype)[:] = state.factor.reshape(len(report), -1)
+        self._used += self._width
+        if self._used == self._batch.shape[1]:
             self.flush()
 
     def flush(self) -> None:
-        if self._count:
-            self._send(self._count)
+        if self._used > 1:
+            self._batch[:, 0] = self._used // self._width
+            self._channel.send(self._batch[:, : self._used])
+            self._used = 1
 
-    def finish(self, signal: int) -> None:
-        """Send what is left and then `signal`. On return the logger has written every report."""
+    def signal(self, *numbers: int) -> None:
+        """Send what is left, and then a `Signal`. On return the logger has every report."""
         self.flush()
-        self._send(signal)
+        self._channel.send(np.tile(np.array(numbers, float), (len(self._batch), 1)))
         self._channel.wait()
 
-    def _send(self, head: int) -> None:
-        self._batch[:, 0] = head
-        self._channel.send(self._batch[:, : 1 + self._count * self._width])
-        self._count = 0
+    def _resize(self, rank: int) -> None:
+        self.signal(Signal.RANK, rank)
+        self._shape = replace(self._shape, rank=rank)
+        self._width, self._batch = (
+            self._shape.width,
+            np.zeros((len(self._batch), self._shape.length)),
+        )
+
+
+class Receiver:
+    """The logger's end. Within one process it is the whole `Channel`."""
+
+    def __init__(self, logger: Logger, shape: Shape) -> None:
+        self._logger, self.shape, self.ended = logger, shape, False
+
+    def send(self, batch: Array) -> None:
+        """Take one batch from all agents."""
+        shape, head = self.shape, int(batch[0, 0])
+        self.ended = head == Signal.END
+        if head == Signal.SYNC:
+            self._logger.sync()
+        elif head == Signal.RANK:
+            self.shape = replace(shape, rank=int(batch[0, 1]))
+        elif not self.ended:
+            rows = (
+                batch[:, 1 : 1 + head * shape.width].reshape(shape.agents, head, -1).swapaxes(0, 1)
+            )
+            *counters, losses = np.moveaxis(rows[:, :, :_SCALARS], 2, 0)
+            factors = np.ascontiguousarray(rows[:, :, _SCALARS:]).view(shape.dtype)
+            factors = factors.reshape(head, shape.agents, shape.dimension, shape.rank)
+            named = dict(zip(Counters._fields, counters, strict=True))
+            self._logger.log(Reports(named, losses, factors))
+
+    def wait(self) -> None:
+        pass

@@ -1,41 +1,59 @@
-"""From an experiment to a `Plan`. Only rank 0 does this, so only it needs the files."""
+"""From an experiment to a `Plan`. One process does this, so only it needs the files."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, located, suggestion
+from dmsense_mpi.errors import InputError, located, refuse_first, suggestion
+from dmsense_mpi.experiment.lookup import Code, find
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.experiment.schema import Experiment, Generated
-from dmsense_mpi.experiment.truth import load_truth, read_array
+from dmsense_mpi.experiment.schema import Experiment
+from dmsense_mpi.experiment.truth import read_array, read_truth
 from dmsense_mpi.experiment.validation import read_experiment
-from dmsense_mpi.methods.method import Method
-from dmsense_mpi.methods.registry import METHODS
-from dmsense_mpi.methods.starts import STARTS
+from dmsense_mpi.methods import METHODS
+from dmsense_mpi.methods.starts import STARTS, require_a_step
 from dmsense_mpi.network.files import read_topology
 from dmsense_mpi.network.generators import generate
+from dmsense_mpi.network.settings import Generated
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.sensing.kinds import KINDS
+from dmsense_mpi.sensing.synthetic import true_factor
 
 _generate = lru_cache(maxsize=4)(generate)  # a sweep asks for the same graph again and again
 
 
-def plan_file(path: Path, settings: dict[str, Any]) -> Plan:
+def plan_file(path: Path, settings: Mapping[str, Any]) -> Plan:
     """The plan for an experiment file, with the dotted keys in `settings` replaced."""
     return plan_experiment(read_experiment(path, settings), path)
 
 
 def plan_experiment(experiment: Experiment, path: Path) -> Plan:
     """The plan for an experiment whose paths are relative to the file at `path`."""
-    folder = path.absolute().parent
+    folder, data = path.absolute().parent, experiment.data
     with located(path):
         _require_sources(experiment)
+        code = look_up(experiment)
     topology = load_topology(experiment, path)
     given = given_start(experiment, folder)
-    truth = load_truth(experiment.data, experiment.seed, folder)
+    truth = read_truth(data.truth, folder) if data.truth else None
+    if data.synthetic:
+        truth = true_factor(code["operator"].load(), data.synthetic, experiment.seed)
     with located(path):
-        return make_plan(experiment, topology, folder, given, truth)
+        return make_plan(experiment, code, topology, folder, given, truth)
+
+
+def look_up(experiment: Experiment, method: type | None = None) -> dict[str, Code]:
+    """What the experiment's names stand for. A caller may hand over the `method` itself."""
+    solver, data = experiment.solver, experiment.data
+    code = {
+        "method": Code("", "", method) if method else find("solver.method", solver.method, METHODS)
+    }
+    if data.files or data.synthetic:
+        code["operator"] = find("data.operator", data.operator, KINDS)
+    return code
 
 
 def given_start(experiment: Experiment, folder: Path) -> Array | None:
@@ -55,21 +73,21 @@ def load_topology(experiment: Experiment, path: Path) -> Topology:
 
 def make_plan(
     experiment: Experiment,
+    code: dict[str, Code],
     topology: Topology,
     folder: Path,
     given: Array | None,
     truth: Array | None,
-    method: type[Method[Any]] | None = None,
 ) -> Plan:
     """Check the keys against each other, and fill in the method's own choices."""
-    solver, network = experiment.solver, experiment.network
-    method = method or METHODS.get(solver.method)
-    if method is None:
-        hint = suggestion(solver.method, METHODS)
-        raise InputError(f"solver.method: unknown method '{solver.method}'. {hint}")
+    solver, network, method = experiment.solver, experiment.network, code["method"].load()
     if given is None and solver.init not in (None, *STARTS):
         hint = suggestion(str(solver.init), STARTS)
         raise InputError(f"solver.init: '{solver.init}' is no start and no .npy file. {hint}")
+    if experiment.log.theory and truth is None:
+        raise InputError("log.theory needs a truth: synthetic data, or data.truth")
+    if method.fixed_step:
+        require_a_step(solver)
     _require_consistent(experiment)
     solver = replace(
         solver,
@@ -80,26 +98,22 @@ def make_plan(
     gossip = network.gossip or ("plain" if network.link_failure else method.gossip)
     network = replace(network, gossip=gossip)
     experiment = replace(experiment, solver=solver, network=network)
-    return Plan(experiment, method, method.schedule(topology, network), folder, given, truth)
+    return Plan(experiment, code, method.schedule(topology, network), folder, given, truth)
 
 
 def _require_sources(experiment: Experiment) -> None:
     data = experiment.data
-    _refuse_first(
+    refuse_first(
         (not (data.synthetic or data.files), "data needs either 'synthetic' or 'files'"),
         (data.synthetic and data.files, "data has both 'synthetic' and 'files'. Remove one."),
         (data.synthetic and data.truth, "synthetic data have their own truth. Remove data.truth."),
-        (
-            data.truth and bool(data.truth.factor) == bool(data.truth.matrix),
-            "data.truth needs either 'factor' or 'matrix'",
-        ),
         (experiment.network.topology is None, "network.topology is missing"),
     )
 
 
 def _require_consistent(experiment: Experiment) -> None:
     network, solver = experiment.network, experiment.solver
-    _refuse_first(
+    refuse_first(
         (
             network.target_rho and network.rounds != "auto",
             "network.target_rho takes the place of network.rounds. Remove one.",
@@ -110,20 +124,7 @@ def _require_consistent(experiment: Experiment) -> None:
             "gossip makes the agents' disagreement grow.",
         ),
         (
-            solver.loss == "likelihood"
-            and solver.step_size == "auto"
-            and solver.method in ("dgd2", "tracking"),
-            "no fixed step suits the likelihood near a small start. Use solver.method: auto, or "
-            "set solver.step_size and solver.init yourself.",
-        ),
-        (
             solver.loss_scale and solver.loss != "soft_l1",
             "solver.loss_scale goes with loss: soft_l1 only",
         ),
     )
-
-
-def _refuse_first(*faults: tuple[object, str]) -> None:
-    for present, message in faults:
-        if present:
-            raise InputError(message)

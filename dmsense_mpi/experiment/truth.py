@@ -9,27 +9,23 @@ from numpy.typing import ArrayLike
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.errors import InputError, located, reading
-from dmsense_mpi.experiment.schema import Data
-from dmsense_mpi.formats import delimited, npz
-from dmsense_mpi.formats.table import double, in_range, require_numeric
-from dmsense_mpi.sensing.synthetic import true_factor
+from dmsense_mpi.formats import columns, npz
+from dmsense_mpi.formats.table import Wanted, double, in_range, require_numeric
+from dmsense_mpi.sensing.settings import Truth
 
 ROUNDING = 1e-5  # so far a true matrix, perhaps in single precision, may be from Hermitian and PSD
 AXIS = re.compile(r"(?i)([xyz]|(x|axis|dim|pc)[ _]?\d+) ?([(\[].*)?")  # a name, perhaps a unit
 
 
-def load_truth(data: Data, seed: int, folder: Path) -> Array | None:
-    """The truth that `data.truth` names, or else a synthetic problem's own, if there is one."""
-    if data.truth is None:
-        return true_factor(data, seed) if data.synthetic else None
-    name = data.truth.factor or data.truth.matrix
-    if not name or (data.truth.factor and data.truth.matrix):
-        raise InputError("data.truth: give either `factor` or `matrix`.")
-    path = folder / name
-    is_table = data.truth.factor and path.suffix.lower() in (".csv", ".tsv", ".txt")
+def read_truth(truth: Truth, folder: Path) -> Array:
+    """The truth in the file that `data.truth` names."""
+    if bool(truth.factor) == bool(truth.matrix):
+        raise InputError("data.truth needs either 'factor' or 'matrix'")
+    path = folder / str(truth.factor or truth.matrix)
+    is_table = truth.factor and path.suffix.lower() in (".csv", ".tsv", ".txt")
     array = _read_coordinates(path) if is_table else read_array(path)
     with located(path):
-        return as_factor(array, "factor" if data.truth.factor else "matrix")
+        return as_factor(array, "factor" if truth.factor else "matrix")
 
 
 def as_factor(array: ArrayLike, kind: str) -> Array:
@@ -58,7 +54,7 @@ def _read_coordinates(path: Path) -> Array:
         return found if len(found) > 1 or found == names else []
 
     with reading(path, "a CSV table"):
-        table = delimited.read_columns(path, axes, "x,y,z")
+        table = columns.read(path, Wanted(axes, example="x,y,z"))
         return np.column_stack([table.reals(name) for name in axes(list(table.arrays))])
 
 

@@ -1,10 +1,12 @@
 """From a YAML document, and `--set` beside it, to a valid `Experiment`."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
@@ -12,31 +14,9 @@ from pydantic_core import ErrorDetails
 from dmsense_mpi.errors import InputError, located, suggestion
 from dmsense_mpi.experiment.schema import Experiment
 from dmsense_mpi.formats.yaml_files import parse_yaml, read_yaml
-from dmsense_mpi.methods.registry import METHODS
+from dmsense_mpi.methods import METHODS
 from dmsense_mpi.methods.starts import STARTS
-
-
-def _types_in(annotation: Any) -> Iterator[Any]:
-    """An annotation and all the types inside it, those of a section's keys included."""
-    yield annotation
-    inside = [field.type for field in fields(annotation)] if is_dataclass(annotation) else []
-    for part in (*inside, *get_args(annotation)):
-        if isinstance(part, type) or get_origin(part):
-            yield from _types_in(part)
-
-
-def _dotted_keys(section: Any, prefix: str = "") -> Iterator[str]:
-    for field in fields(section):
-        yield prefix + field.name
-        for kind in (field.type, *get_args(field.type)):
-            if is_dataclass(kind):
-                yield from _dotted_keys(kind, f"{prefix}{field.name}.")
-
-
-KEYS = tuple(_dotted_keys(Experiment))
-_NAMES = {key.rpartition(".")[2] for key in KEYS}
-_LITERALS = [kind for kind in _types_in(Experiment) if get_origin(kind) is Literal]
-_KEYWORDS = {*METHODS, *STARTS, *(word for kind in _LITERALS for word in get_args(kind))}
+from dmsense_mpi.sensing.kinds import KINDS
 
 
 def read_experiment(path: Path, settings: Mapping[str, Any]) -> Experiment:
@@ -59,80 +39,148 @@ def parse_settings(assignments: tuple[str, ...]) -> dict[str, Any]:
     return settings
 
 
+def from_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Keywords of `solve` under their dotted keys."""
+    for name in keywords:
+        if name not in KEYWORDS:
+            raise InputError(f"unknown option '{name}'. {suggestion(name, KEYWORDS)}")
+    return {KEYWORDS[name]: value for name, value in keywords.items()}
+
+
 def validate(document: Any, settings: Mapping[str, Any]) -> Experiment:
     """The experiment that a document describes, with the dotted keys in `settings` replaced."""
     if not isinstance(document, dict):
         raise InputError("is not an experiment: it needs the sections data, network and solver")
-    document = _tidied(document)
     for key, value in _by_key(settings):
-        *parents, last = key.split(".")
-        section = document
-        for parent in parents:
-            if not isinstance(section.get(parent), dict):
-                section[parent] = {}
-            section = section[parent]
-        section[last] = _tidied(value)
+        document = _with(document, key, value)
+    experiment = checked(Experiment, document)
+    solver, data = experiment.solver, experiment.data
+    method, init = _spelled(solver.method, METHODS), solver.init and _spelled(solver.init, STARTS)
+    return replace(
+        experiment,
+        solver=replace(solver, method=method, init=init),
+        data=replace(data, operator=_spelled(data.operator, KINDS)),
+    )
+
+
+def checked(section: Any, values: Mapping[str, Any], prefix: str = "") -> Any:
+    """The dataclass `section` with these values. Messages put `prefix` before its keys."""
     try:
-        return _validator().validate_python([_tidied(document)])[0]
+        return _validator(section).validate_python([_tidied(values, section)])[0]
     except ValidationError as error:
-        raise InputError(_explain(error.errors())) from None
+        raise InputError(_explain(error.errors(), dotted_keys(section), prefix)) from None
+
+
+def dotted_keys(section: Any) -> list[str]:
+    """All keys of a section, and of the sections inside it."""
+    keys = []
+    for name, kinds in _alternatives(section).items():
+        inner = [key for kind in kinds if is_dataclass(kind) for key in dotted_keys(kind)]
+        keys += [name, *(f"{name}.{key}" for key in inner)]
+    return keys
+
+
+@cache
+def _alternatives(section: Any) -> dict[str, tuple[Any, ...]]:
+    """The types that each key of a section may have."""
+    hints = get_type_hints(section)
+    kinds = {field.name: hints[field.name] for field in fields(section)}
+    return {
+        k: get_args(v) if get_origin(v) in (Union, UnionType) else (v,) for k, v in kinds.items()
+    }
+
+
+@cache
+def _validator(section: Any) -> TypeAdapter[Any]:
+    """pydantic takes rules for plain dataclasses only through a type around them."""
+    return TypeAdapter(tuple[section], config=ConfigDict(extra="forbid", allow_inf_nan=False))
 
 
 def _by_key(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """A section replaces only the keys that it lists, unless those are alternatives."""
     for name, value in settings.items():
-        key = f"{prefix}{name}".lower()
-        if isinstance(value, dict) and key not in ("network.topology", "data.truth"):
+        key = f"{prefix}{name}"
+        if isinstance(value, dict) and key.lower() not in ("network.topology", "data.truth"):
             yield from _by_key(value, f"{key}.")
         else:
             yield key, value
 
 
-@cache
-def _validator() -> TypeAdapter[tuple[Experiment]]:
-    """pydantic takes rules for plain dataclasses only through a type around them."""
-    return TypeAdapter(tuple[Experiment], config=ConfigDict(extra="forbid", allow_inf_nan=False))
+def _with(section: Any, key: str, value: Any) -> dict[str, Any]:
+    """A copy of the section, with this value under a dotted key."""
+    section = section if isinstance(section, dict) else {}
+    name, dot, rest = key.partition(".")
+    name = _spelled(name, map(str, section))
+    return section | {name: _with(section.get(name), rest, value) if dot else value}
 
 
-def _tidied(value: Any) -> Any:
-    """Keys and keywords in lower case, and keys with no value left to their defaults."""
-    if isinstance(value, str):
-        return value.lower() if value.lower() in _KEYWORDS else value
-    if not isinstance(value, dict):
-        return value
-    lowered = [str(key).lower() for key in value]
-    if len(set(lowered)) < len(lowered):
-        raise InputError(f"the key '{max(lowered, key=lowered.count)}' is repeated")
-    pairs = zip(lowered, value.values(), strict=True)
-    return {key: _tidied(item) for key, item in pairs if item is not None or key not in _NAMES}
+def _spelled(word: str, known: Iterable[Any]) -> str:
+    """The word in the letter case in which it is known, if it is."""
+    alike = [each for each in known if isinstance(each, str) and each.lower() == word.lower()]
+    return word if word in alike or not alike else alike[0]
 
 
-def _explain(errors: list[ErrorDetails]) -> str:
+def _tidied(values: Mapping[Any, Any], section: Any) -> dict[str, Any]:
+    """Keys and keywords as the section spells them. A key with no value takes its default."""
+    known, tidy = _alternatives(section), {}
+    keys = [_spelled(str(key), known) for key in values]
+    if len(set(keys)) < len(keys):
+        raise InputError(f"the key '{max(keys, key=keys.count)}' is repeated")
+    for key, value in zip(keys, values.values(), strict=True):
+        kinds = known.get(key, ())
+        for kind in kinds:
+            if is_dataclass(kind) and isinstance(value, dict):
+                value = _tidied(value, kind)
+            if get_origin(kind) is Literal and isinstance(value, str):
+                value = _spelled(value, get_args(kind))
+        if value is not None or NoneType in kinds or not (kinds or key.lower() in _NAMES):
+            tidy[key] = value
+    return tidy
+
+
+def _explain(errors: list[ErrorDetails], keys: list[str], prefix: str) -> str:
     """One sentence on the most telling error: a misspelt key is also a missing one."""
+    names = {key.rpartition(".")[2] for key in keys}
 
-    def key_of(error: ErrorDetails) -> str:
+    def key_of(path: Iterable[object]) -> str:
         """pydantic's path also names the alternatives of a union."""
-        return ".".join(part for part in map(str, error["loc"]) if part in _NAMES)
+        return ".".join(part for part in map(str, path) if part in names)
 
     for error in errors:
         if error["type"] == "unexpected_keyword_argument":
-            section, word = key_of({**error, "loc": error["loc"][:-1]}), str(error["loc"][-1])
-            siblings = [k.rpartition(".")[2] for k in KEYS if k.rpartition(".")[0] == section]
-            elsewhere = [k for k in KEYS if word in (k, k.rpartition(".")[2])]
+            section, word = key_of(error["loc"][:-1]), str(error["loc"][-1])
+            siblings = [k.rpartition(".")[2] for k in keys if k.rpartition(".")[0] == section]
+            elsewhere = [prefix + k for k in keys if word.lower() in (k, k.rpartition(".")[2])]
             hint = suggestion(word, siblings)
             if elsewhere:
                 hint = f"Did you mean {' or '.join(elsewhere)}, nested under its section?"
-            return f"unknown key '{f'{section}.{word}'.lstrip('.')}'. {hint}"
+            return f"unknown key '{prefix}{f'{section}.{word}'.lstrip('.')}'. {hint}"
 
-    error = max(errors, key=lambda error: key_of(error).count("."))
-    key = key_of(error)
+    error = max(errors, key=lambda error: key_of(error["loc"]).count("."))
+    key = key_of(error["loc"])
     if error["type"] == "missing":
-        return f"{'solver.rank' if key == 'solver' else key} is missing"
+        return f"{prefix}{'solver.rank' if key == 'solver' else key} is missing"
     wishes = [
         "a section of keys"
         if other["type"] == "dataclass_type"
         else other["msg"].removeprefix("Input should be ").partition(", unable")[0]
         for other in errors
-        if key_of(other) == key
+        if key_of(other["loc"]) == key
     ]
-    return f"{key} is {str(error['input'])[:60]!r}, but should be {' or '.join(wishes)}"
+    return f"{prefix}{key} is {str(error['input'])[:60]!r}, but should be {' or '.join(wishes)}"
+
+
+KEYS = dotted_keys(Experiment)
+_NAMES = {key.rpartition(".")[2] for key in KEYS}
+
+
+# Every key is a keyword of `solve`, unless it is a section, or an argument stands for it.
+_NO_KEYWORD = re.compile(
+    r"(solver|network|log|checkpoint|data)$|solver.(rank|method|init)$|network.topology"
+    r"|data.(synthetic|files|operator|dimension|index_base|truth)"
+)
+KEYWORDS = {
+    re.sub(r"^(solver|network|data)\.", "", key).replace(".", "_"): key
+    for key in KEYS
+    if not _NO_KEYWORD.match(key)
+}

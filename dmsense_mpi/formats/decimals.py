@@ -1,25 +1,26 @@
 """Decimal commas, and the thousands separators that look like them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.formats.table import Table
-from dmsense_mpi.sensing.kind import WHOLE_NAMES, plain
+from dmsense_mpi.formats.table import Table, plain
 
 GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+\s*")
 REMEDY = "Save the table with commas between cells, decimal points and no thousands separators."
 
 
-def with_decimal_points(table: Table, names: Sequence[str], delimiter: str) -> Table:
+def with_decimal_points(
+    table: Table, names: Sequence[str], delimiter: str, whole: Collection[str]
+) -> Table:
     """The table with a point for each decimal comma in these columns, unless that takes a guess."""
     commas = _cells_with(",", table, names)
     if not commas:
-        whole = [name for name in names if plain(name) in WHOLE_NAMES]
-        in_doubt = {",": [], ";": names}.get(delimiter, whole)
+        counted = [name for name in names if plain(name) in whole]
+        in_doubt = {",": [], ";": names}.get(delimiter, counted)
         _require_fractions(table, _cells_with(".", table, in_doubt))
         return table
     if points := _cells_with(".", table, names):

@@ -7,20 +7,19 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.headers import require_room
-from dmsense_mpi.formats.table import Table
-from dmsense_mpi.sensing.kind import TEXT_NAMES, is_known
+from dmsense_mpi.formats.table import Table, Wanted
+from dmsense_mpi.limits import require_room
 
 MATLAB_HEADER_BYTES = 512
 
 
-def read(path: Path, everything: bool) -> Table:
+def read(path: Path, wanted: Wanted) -> Table:
     """The datasets of a file, with their axes as the program that saved them saw them."""
     with h5py.File(path, "r", locking=False) as file:  # cluster file systems often have no locks
-        for name in TEXT_NAMES:
+        for name in wanted.text:
             if name in file and file[name].attrs.get("MATLAB_class") == b"cell":
                 raise InputError(f"{name} is a cell array. Save char({name}), or save with -v7.")
-        names = [name for name in file if (everything or is_known(name)) and _is_array(file[name])]
+        names = [name for name in file if name in wanted and _is_array(file[name])]
         matlab = any("MATLAB_class" in file[name].attrs for name in names)
         arrays = {name: _array(name, file[name], matlab) for name in names}
         return Table(arrays, [name for name in file if name not in arrays], matlab=matlab)

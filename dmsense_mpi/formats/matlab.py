@@ -7,20 +7,19 @@ import numpy as np
 from scipy import io, sparse
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.formats.headers import require_room
-from dmsense_mpi.formats.table import Table
-from dmsense_mpi.sensing.kind import is_known
+from dmsense_mpi.formats.table import Table, Wanted
+from dmsense_mpi.limits import require_room
 
 
-def read(path: Path, everything: bool) -> Table:
+def read(path: Path, wanted: Wanted) -> Table:
     """The variables of a file."""
     if _is_hdf5(path):
         from dmsense_mpi.formats import hdf5
 
-        return hdf5.read(path, everything)
+        return hdf5.read(path, wanted)
     with path.open("rb") as file:
         shapes = {name: shape for name, shape, _ in io.whosmat(file)}
-        names = [name for name in shapes if everything or is_known(name)]
+        names = [name for name in shapes if name in wanted]
         for name in names:
             require_room(name, shapes[name], item_bytes=8)
         loaded = io.loadmat(file, variable_names=names)

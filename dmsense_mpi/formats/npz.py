@@ -8,12 +8,11 @@ from numpy.lib import format as npy
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.headers import require_room
-from dmsense_mpi.formats.table import Table
-from dmsense_mpi.sensing.kind import is_known
+from dmsense_mpi.formats.table import Table, Wanted
+from dmsense_mpi.limits import require_room
 
 
-def read(path: Path, everything: bool) -> Table:
+def read(path: Path, wanted: Wanted) -> Table:
     """The arrays of an archive."""
     arrays, unread = {}, []
     try:
@@ -26,7 +25,7 @@ def read(path: Path, everything: bool) -> Table:
     with archive:
         for member in archive.namelist():
             name = member.removesuffix(".npy")
-            if everything or is_known(name):
+            if name in wanted:
                 with archive.open(member) as file:
                     arrays[name] = read_npy(file, name)
             else:

@@ -1,10 +1,10 @@
 """Named arrays as a user gave them, and the checks that turn one into numbers or text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.dtypes import StringDType
@@ -12,11 +12,38 @@ from numpy.dtypes import StringDType
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.sensing.kind import plain
 
 PADDING = " \t\xa0'\"="  # what spreadsheets leave around text, as in ="001"
 THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")
 OUT_OF_RANGE = f"but must be finite, below {limits.MAGNITUDE:g}. Correct it, or leave it out."
+_UNIT = re.compile(r"\s*[(\[](?!.*(2|²|squ)).*[)\]]$")  # a squared length is no length
+
+
+class Format(NamedTuple):
+    """A file format. Its module, with `read` and `write`, is imported when a file needs it."""
+
+    module: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a reader is to look for in a file."""
+
+    # Given a row of text, the names of its numeric columns, or nothing if it is not the header.
+    header: Callable[[list[str]], list[str]]
+    example: str  # of a header
+    names: Collection[str] = ()  # of the arrays
+    text: Collection[str] = ()  # those that hold text
+    whole: Collection[str] = ()  # those that hold whole numbers
+    everything: bool = False  # whether to read arrays of other names too
+    formats: Mapping[str, Format] = field(default_factory=dict)  # besides the usual, by suffix
+
+    def knows(self, name: str) -> bool:
+        return plain(name) in map(plain, self.names)
+
+    def __contains__(self, name: str) -> bool:
+        return self.everything or self.knows(name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +145,19 @@ class Table:
                     f"{self.cite(name, index)}, but must be a number. Correct it, or leave it out."
                 ) from None
         return numbers
+
+
+def plain(name: str) -> str:
+    """A name without its letter case, unit or plural. `value` is another word for `y`."""
+    word = _UNIT.sub("", name.strip().lower())
+    word = word.removesuffix("s") if len(word) > 3 else word
+    return "y" if word == "value" else word
+
+
+def unit_of(name: str) -> str:
+    """The unit in a name such as `distance (cm)`, if it has one."""
+    found = _UNIT.search(name.strip())
+    return found[0].strip(" ([])") if found else ""
 
 
 def in_range(numbers: Array) -> Array:

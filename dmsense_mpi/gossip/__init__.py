@@ -1,1 +1,1 @@
-"""Averaging with the neighbours, over MPI or in one process."""
+"""`mix`: which rounds, over which links, with what in a message."""

@@ -1,4 +1,4 @@
-"""How many rounds a mixing step takes, and of which kind."""
+"""The rounds of a mixing step: how many, of which kind, and with which weights on the links."""
 
 from dataclasses import dataclass, replace
 
@@ -7,9 +7,10 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.experiment.schema import GossipName, Network
 from dmsense_mpi.gossip.polynomials import Chebyshev, Polynomial, Power
+from dmsense_mpi.gossip.settings import GossipName, Network
 from dmsense_mpi.network.topology import Topology, gossip_matrix
+from dmsense_mpi.seeds import stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,11 @@ class Schedule:
 
     def polynomial(self, rounds: int) -> Polynomial:
         return Chebyshev(rounds, *self._interval) if self.gossip == "chebyshev" else Power(rounds)
+
+    def link_weights(self, seed: int, round_: int) -> Array:
+        """Every link's weight in one round of the run: 0 where it fails. Alike on all agents."""
+        draws = stream(seed, "link failures", round_).random(len(self.topology.weights))
+        return np.where(draws < self.link_failure, 0.0, self.topology.weights)
 
     def spectrum(self) -> Array:
         """The eigenvalues of the ordinary mixing step but for its 1, with every link up."""

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array, inner
-from dmsense_mpi.experiment.schema import Network, Solver
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
+from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.methods.auto_controls import Controls, Verdict, first_accuracy, rounded
 from dmsense_mpi.methods.auto_start import shared_start
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.methods.quasi_newton import Memory, Whitening, norm
+from dmsense_mpi.methods.settings import Solver
 from dmsense_mpi.network.topology import Topology
 
 _PAIRS = 10  # the usual memory of L-BFGS

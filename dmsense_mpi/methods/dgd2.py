@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.experiment.schema import Network, Solver
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
+from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.methods.method import Method, State
+from dmsense_mpi.methods.settings import Solver
 from dmsense_mpi.methods.starts import start_and_step
 from dmsense_mpi.network.topology import Topology
 
@@ -19,6 +20,7 @@ class Dgd2(Method[Dgd2State]):
     """U <- W (W U − alpha grad f(W U)), where W is a whole mixing step."""
 
     state_type = Dgd2State
+    fixed_step = True
     mixes = 2
 
     @classmethod

@@ -7,9 +7,11 @@ from typing import ClassVar, Generic, TypeVar
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, inner
-from dmsense_mpi.experiment.schema import GossipName, Network, Solver
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
+from dmsense_mpi.gossip.settings import GossipName, Network
+from dmsense_mpi.methods.settings import Solver
+from dmsense_mpi.methods.stage import Stage
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.sensing.objective import Objective
 
@@ -42,6 +44,7 @@ class Method(ABC, Generic[StateT]):
     gossip: ClassVar[GossipName] = "plain"
     init: ClassVar[str] = "small_random"
     iterations: ClassVar[int] = 1000
+    fixed_step: ClassVar[bool] = False  # whether it takes `step_size`, which limits its losses
     # For `dmsense check`: the mixing steps in an iteration, and the d×r blocks in a message.
     mixes: ClassVar[int] = 1
     blocks: ClassVar[int] = 1
@@ -79,6 +82,13 @@ class Method(ABC, Generic[StateT]):
         old, new = np.linalg.svd([before.factor, after.factor], compute_uv=False)
         rounding = 16 * np.finfo(float).eps * old[:, :1]
         return bool((new - old <= np.sqrt(tolerance) * old + rounding).all())
+
+    def next_stage(self, stage: Stage, state: StateT) -> tuple[Stage, Array] | None:
+        """Once `stage` has converged: the next one and the factors given to its `start`, if any.
+
+        It may communicate, and all agents must decide alike.
+        """
+        return None
 
 
 def relative_change(before: Array, after: Array) -> Array:

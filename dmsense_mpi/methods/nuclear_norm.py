@@ -7,8 +7,8 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.experiment.schema import Network
 from dmsense_mpi.gossip.schedule import Schedule
+from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.network.topology import Topology
 

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.scale import Scale, estimate_scale
+from dmsense_mpi.methods.settings import Solver
 from dmsense_mpi.methods.small_random import small_random
 from dmsense_mpi.methods.spectral import spectral
 
@@ -29,6 +31,15 @@ def initial_factor(method: Method[Any], given: Array | None, scale: Scale | None
     if scale and np.sqrt(norm) > _STABLE_SIZE * scale.size:
         return factor * (scale.size / np.sqrt(norm))
     return factor
+
+
+def require_a_step(settings: Solver) -> None:
+    """Refuse a loss for which no step size can be chosen."""
+    if settings.loss == "likelihood" and settings.step_size == "auto":
+        raise InputError(
+            "no fixed step suits the likelihood near a small start. Use solver.method: auto, or "
+            "set solver.step_size and solver.init yourself."
+        )
 
 
 def start_and_step(method: Method[Any], given: Array | None) -> tuple[Array, Array]:

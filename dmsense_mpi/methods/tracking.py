@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.experiment.schema import Network
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
+from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.methods.starts import start_and_step
 from dmsense_mpi.network.topology import Topology
@@ -25,6 +25,7 @@ class Tracking(Method[TrackingState]):
     """
 
     state_type = TrackingState
+    fixed_step = True
     iterations = 5000
     blocks = 2
 

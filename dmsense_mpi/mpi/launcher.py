@@ -2,7 +2,8 @@
 
 Launchers give ranks no time after SIGTERM or Ctrl-C, and their exit status after any signal is
 unreliable. So the launcher runs in a session of its own and is only ever sent SIGUSR1, and rank 0
-tells us through a file when the ranks can take that signal, and how the run ended.
+tells us through a file when the ranks can take that signal, and how the run ended. It finds our
+plan beside that file, and so need not make it again.
 """
 
 import ctypes
@@ -15,20 +16,27 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dmsense_mpi.mpi.library import mpiexec
 
-_STATUS_FILE = "DMSENSE_STATUS_FILE"
+if TYPE_CHECKING:  # the command line imports this module before it can take signals
+    from dmsense_mpi.experiment.plan import Plan
+
+_STATUS_FILE, _PLAN = "DMSENSE_STATUS_FILE", "plan.npz"
 _PR_SET_PDEATHSIG = 1
 
 
 def launch(
-    ranks: int, arguments: Sequence[str], interrupted: Callable[[], bool], quiet: bool = False
+    plan: "Plan", arguments: Sequence[str], interrupted: Callable[[], bool], quiet: bool = False
 ) -> int:
-    """Run `dmsense ARGUMENTS` on this many ranks, and return its exit status."""
-    command = [*mpiexec(ranks), sys.executable, "-m", "dmsense_mpi", *arguments]
+    """Run `dmsense ARGUMENTS` on the ranks that `plan` needs, and return its exit status."""
+    from dmsense_mpi.experiment.handover import save_plan
+
+    command = [*mpiexec(plan.topology.agents + 1), sys.executable, "-m", "dmsense_mpi", *arguments]
     with tempfile.TemporaryDirectory(prefix="dmsense-") as folder:
         status = Path(folder, "status")
+        save_plan(plan, status.with_name(_PLAN))
         environment = os.environ | {
             _STATUS_FILE: str(status),
             "COLUMNS": str(shutil.get_terminal_size().columns),
@@ -56,6 +64,15 @@ def tell_launcher(status: int | None = None) -> bool:
         Path(os.environ[_STATUS_FILE]).write_text("" if status is None else str(status))
         return True
     return False
+
+
+def launchers_plan() -> "Plan | None":
+    """On rank 0: the plan of the `launch` that started us, unless it is on another host."""
+    from dmsense_mpi.experiment.handover import load_plan
+
+    with suppress(KeyError, FileNotFoundError):
+        return load_plan(Path(os.environ[_STATUS_FILE]).with_name(_PLAN))
+    return None
 
 
 def _supervise(process: subprocess.Popen[bytes], should_stop: Callable[[], bool]) -> None:

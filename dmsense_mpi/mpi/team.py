@@ -6,20 +6,23 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import NoReturn, TypeVar, cast
+from typing import NoReturn, TypeVar
 
+import mpi4py
 import numpy as np
 from mpi4py import MPI
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.team import Channel, Team
+from dmsense_mpi.engine.reports import Channel, Receiver
+from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import DmsenseError, InputError
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.mpi import cores
-from dmsense_mpi.mpi.transport import MpiMix
+from dmsense_mpi.mpi.library import library_name
+from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import BACKGROUND, NOTHING, OWN_CORE, SHARED_CORE, Tag, Waiter
 
 T = TypeVar("T")
@@ -31,12 +34,12 @@ _NOTICE_TIME, _SPEAKING_TIME = 0.4, 10.0  # in seconds, when ranks fail
 class MpiTeam(Team):
     """With m+1 ranks, rank 0 only logs. With m ranks it is agent 0 as well."""
 
-    backend = "mpi"
-
     def __init__(self, comm: MPI.Intracomm) -> None:
         self._comm = comm
         self._waiter = Waiter(comm)
         self._cleanup = ExitStack()
+        self._labels: list[str] = []
+        self._between_exchanges = True  # so that the other ranks are sure to come to the next
         self._shared_failure: DmsenseError | None = None
         self.leads = comm.rank == 0
 
@@ -52,62 +55,74 @@ class MpiTeam(Team):
         with team._cleanup:
             team._cleanup.callback(team._comm.Free)
             try:
-                yield team
+                with team._sharing_failures():
+                    yield team
             except BaseException as error:
                 if error is not team._shared_failure and comm.size > 1:
                     team._abort(error)
                 raise
 
-    def share(self, value: T) -> T:
-        self._meet()
-        return self._comm.bcast(value if self.leads else None)
-
-    def collect(self, value: T) -> list[T]:
-        self._meet()
-        return self._comm.gather(value) or []
-
-    def together(self, action: Callable[[], T]) -> T:
-        result = failure = None
-        try:
-            result = action()
-        except DmsenseError as error:
-            failure = error
-        self._shared_failure = self.share(next(filter(None, self.collect(failure)), None))
+    def meet(self, failure: DmsenseError | None = None) -> None:
+        """Every exchange begins so, which lets a rank that has failed join whichever is next."""
+        self._between_exchanges = False
+        self._barrier()
+        failures = self._comm.gather(failure) or []
+        self._shared_failure = self._comm.bcast(next(filter(None, failures), None))
         if self._shared_failure:
             raise self._shared_failure
-        return cast(T, result)
+        self._between_exchanges = True
+
+    def share(self, value: T | None) -> T:
+        self.meet()
+        return self._comm.bcast(value if self.leads else None)
+
+    def collect(self, values: Sequence[T]) -> list[T]:
+        self.meet()
+        return [value for own in self._comm.gather(values) or [] for value in own]
 
     def assign(self, plan: Plan) -> None:
         topology, rank = plan.topology, self._comm.rank
-        self._first = self.together(lambda: _first_agent_rank(topology.agents, self._comm.size))
+        self._first = _first_agent_rank(topology.agents, self._comm.size)
         self.agents = [rank - self._first] if rank >= self._first else []
-        places = self.share(self.collect((socket.gethostname(), cores.available())))
+        places = self.share(self.collect([(socket.gethostname(), cores.available())]))
         roles = ["the logger"] * self._first + list(map(topology.label, range(topology.agents)))
         self._labels = [f"{role} on {host}" for role, (host, _) in zip(roles, places, strict=True)]
         share = cores.fair_share(places[rank], places[self._first :]) if self.agents else 0
         self._waiter.pace = OWN_CORE if share else SHARED_CORE if self.agents else BACKGROUND
         self._cleanup.enter_context(cores.limited_to(max(share, 1)))
 
-    def connect(self, plan: Plan) -> Mix:
-        mix = MpiMix(plan.schedule, plan.experiment.seed, self._waiter, self.agents[0], self._first)
-        return self._cleanup.enter_context(closing(mix))
-
-    def channel(self, length: int, deliver: Callable[[Array], None]) -> Channel:
-        self._reports = _Reports(self._waiter, range(self._first, self._comm.size), length, deliver)
+    def start(self, plan: Plan, receiver: Receiver | None) -> Channel:
+        self.meet()
+        self._between_exchanges = False
+        neighbours = [rank for a in self.agents for rank in plan.topology.neighbours(a)[0]]
+        listeners = {0, *(int(rank) + self._first for rank in neighbours)} - {self._comm.rank}
+        self._waiter.watch(plan.experiment.timeout, self._labels, sorted(listeners))
+        self._reports = _Reports(self._waiter, range(self._first, self._comm.size), receiver)
         return self._reports
+
+    def transport(self, plan: Plan) -> Transport:
+        seed, agent = plan.experiment.seed, self.agents[0]
+        transport = MpiTransport(plan.schedule, seed, self._waiter, agent, self._first)
+        return self._cleanup.enter_context(closing(transport))
 
     def serve(self) -> None:
         while self._reports.receive():
             pass
 
+    def libraries(self) -> dict[str, str]:
+        return {"mpi4py": mpi4py.__version__, "mpi": library_name()}
+
     @contextmanager
-    def running(self, plan: Plan) -> Iterator[None]:
-        neighbours = [rank for a in self.agents for rank in plan.topology.neighbours(a)[0]]
-        listeners = {0, *(int(rank) + self._first for rank in neighbours)} - {self._comm.rank}
-        self._waiter.watch(plan.experiment.timeout, self._labels, sorted(listeners))
-        yield
+    def _sharing_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except DmsenseError as error:
+            if self._between_exchanges:
+                self.meet(error)
+            raise
+        self.meet()
         self._waiter.watch(math.inf, self._labels, [])
-        self._meet()
+        self._barrier()
         self._waiter.heard_from()
 
     def _abort(self, error: BaseException) -> NoReturn:
@@ -132,8 +147,8 @@ class MpiTeam(Team):
         MPI.Request.Testall(notices)  # a frozen rank never takes its own
         return min(waiter.heard_from(Tag.FAILED, _NOTICE_TIME), default=comm.rank) >= comm.rank
 
-    def _meet(self) -> None:
-        """A barrier that leaves the core free and can name who is missing."""
+    def _barrier(self) -> None:
+        """It leaves the core free, and can name who is missing."""
         comm, others = self._comm, range(1, self._comm.size)
         if self.leads:
             arrivals = [comm.Irecv((bytearray(), MPI.BYTE), rank, Tag.MEET) for rank in others]
@@ -159,20 +174,14 @@ def _first_agent_rank(agents: int, ranks: int) -> int:
 class _Reports:
     """Batches for the logger. A send does not block, and at most one is ever under way."""
 
-    def __init__(
-        self, waiter: Waiter, senders: range, length: int, deliver: Callable[[Array], None]
-    ) -> None:
-        self._waiter, self._senders, self._deliver = waiter, senders, deliver
-        self._outgoing = np.empty(length)
-        self._incoming = np.empty((len(senders), length)) if waiter.comm.rank == 0 else None
+    def __init__(self, waiter: Waiter, senders: range, receiver: Receiver | None) -> None:
+        self._waiter, self._senders, self._receiver = waiter, senders, receiver
         self._under_way: list[MPI.Request] = []
 
     def send(self, batch: Array) -> None:
         self.wait()
-        message = self._outgoing[: batch.shape[1]]
-        message[:] = batch[0]
-        self._under_way = [self._waiter.comm.Issend(message, 0, Tag.REPORT)]
-        if self._incoming is not None:
+        self._under_way = [self._waiter.comm.Issend(batch[0].copy(), 0, Tag.REPORT)]
+        if self._receiver:
             self.receive()
 
     def wait(self) -> None:
@@ -181,9 +190,10 @@ class _Reports:
 
     def receive(self) -> bool:
         """Deliver the agents' next batch. False if that was the last."""
-        assert self._incoming is not None
-        pairs = zip(self._incoming, self._senders, strict=True)
+        assert self._receiver
+        batch = np.empty((len(self._senders), self._receiver.shape.length))
+        pairs = zip(batch, self._senders, strict=True)
         requests = [self._waiter.comm.Irecv(row, rank, Tag.REPORT) for row, rank in pairs]
         self._waiter.wait(requests, self._senders, self._waiter.patience_from_afar)
-        self._deliver(self._incoming)
-        return bool(self._incoming[0, 0] >= 0)
+        self._receiver.send(batch)
+        return not self._receiver.ended

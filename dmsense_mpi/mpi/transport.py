@@ -7,9 +7,9 @@ import numpy as np
 from mpi4py import MPI
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.polynomials import Polynomial
 from dmsense_mpi.gossip.schedule import Schedule
+from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.mpi.waiting import Tag, Waiter
 
 
@@ -24,7 +24,7 @@ class _Buffer(NamedTuple):
     requests: list[MPI.Prequest]
 
 
-class MpiMix(Mix):
+class MpiTransport(Transport):
     """One agent's side of the gossip. Agent i is rank `first_rank` + i."""
 
     def __init__(
@@ -45,7 +45,7 @@ class MpiMix(Mix):
                 request.Free()
         self._buffers.clear()
 
-    def _gossip(self, header: Array, rows: Array, polynomial: Polynomial) -> Array:
+    def gossip(self, header: Array, rows: Array, polynomial: Polynomial, first: int) -> Array:
         """Two buffers take turns, and a round completes its sends: none is reused in flight."""
         width, weights, failing = len(header), self._weights, self.schedule.link_failure
         shape = width, rows.shape[1]
@@ -60,10 +60,10 @@ class MpiMix(Mix):
         if not self._ranks:
             wait([], [])  # a lone agent must still show that it is alive
 
-        for round_, (a, b, c) in enumerate(polynomial.recurrence(), self.rounds):
+        for round_, (a, b, c) in enumerate(polynomial.recurrence(), first):
             MPI.Prequest.Startall(current.requests)
             if failing:
-                weights = _row_of(self._link_weights(round_)[self._links])
+                weights = _row_of(self.schedule.link_weights(self.seed, round_)[self._links])
             coefficients = weights
             if a != 1 or b or c:
                 coefficients = a * weights
@@ -82,6 +82,7 @@ class MpiMix(Mix):
                     break
             current, following = following, current
 
+        self.bytes_sent += current.own.nbytes * len(self._ranks) * polynomial.rounds
         self.waiting_seconds += self._waiter.seconds - waited
         if news:
             header[:] = current.own[:width]

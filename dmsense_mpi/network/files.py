@@ -10,7 +10,7 @@ from dmsense_mpi.formats.yaml_files import format_yaml, read_yaml
 from dmsense_mpi.network.graph_formats import FORMATS, GraphFormat
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import from_graph
-from dmsense_mpi.network.yaml_format import from_document, to_document
+from dmsense_mpi.network.yaml_format import from_document
 
 YAML_ENDINGS = (".yaml", ".yml")
 
@@ -30,7 +30,7 @@ def read_topology(path: Path, rule: str | None = None) -> Topology:
 def format_topology(topology: Topology, path: Path) -> str:
     """The text of a topology file with the ending of `path`."""
     if path.suffix.lower() in YAML_ENDINGS:
-        return format_yaml(to_document(topology), compact=True)
+        return format_yaml(topology.document(), compact=True)
     return _graph_format(path).write(as_graph(topology))
 
 

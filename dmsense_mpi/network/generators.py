@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.experiment.schema import Generated
+from dmsense_mpi.network.settings import Generated
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.seeds import stream
@@ -24,13 +24,18 @@ _FLIPS_AT_ONCE = 10**6
 
 def generate(spec: Generated) -> Topology:
     """The topology that `spec` describes."""
+    return from_graph(graph_of(spec), spec.weights)
+
+
+def graph_of(spec: Generated) -> nx.Graph:
+    """The graph that `spec` describes, with the nodes 0, 1, ..."""
     family = _FAMILIES[spec.generator]
     accepted = inspect.signature(family).parameters
     options = {"seed": 0} | {key: value for key, value in asdict(spec).items() if value is not None}
     for key in options.keys() - {*accepted, "generator", "weights", "seed"}:
         raise InputError(f"a {spec.generator} graph takes no '{key}'")
     graph = family(**{key: value for key, value in options.items() if key in accepted})
-    return from_graph(nx.convert_node_labels_to_integers(graph), spec.weights)
+    return nx.convert_node_labels_to_integers(graph)
 
 
 def _grid(agents: int, rows: int | None = None, periodic: bool = False) -> nx.Graph:

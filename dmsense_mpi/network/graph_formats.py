@@ -13,11 +13,13 @@ from typing import NamedTuple
 import networkx as nx
 
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.rows import inert, read_lines, rows_of
 
 _HEADERS = [
     ("source", "target"), ("from", "to"), ("src", "dst"), ("node1", "node2"), ("agent1", "agent2")
 ]  # fmt: skip
 _LETTER_HEADERS = [("i", "j"), ("u", "v")]
+_REMARK = re.compile(r"(^|\s)[#%{].*")  # a comment, or the attributes that networkx writes
 
 
 class GraphFormat(NamedTuple):
@@ -41,14 +43,8 @@ def _read_node_link(path: Path) -> nx.Graph:
 
 def _read_edge_list(path: Path) -> nx.Graph:
     """A link on each line: in the columns that a header names, or else in the first two."""
-    rows = {}
-    text = unicodedata.normalize("NFC", path.read_text("utf-8-sig"))
-    for number, line in enumerate(text.splitlines(), start=1):
-        line = re.sub(r"(^|\s)[#%{].*", "", line).strip(" ")
-        separator = next((mark for mark in "\t;," if mark in line), " ")
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        if any(cells := [cell.strip() for cell in cells]):
-            rows[number] = cells
+    lines = (_REMARK.sub("", unicodedata.normalize("NFC", line)) for line in read_lines(path))
+    rows = dict(rows_of(line.strip(" \r\n") for line in lines))
     if _is_adjacency_matrix(list(rows.values())):
         raise InputError(
             "looks like an adjacency matrix. List the two agents of a link on each line."
@@ -90,8 +86,9 @@ def _header(rows: dict[int, list[str]]) -> tuple[int, list[int]]:
 def _write_edge_list(graph: nx.Graph, separator: str) -> str:
     """Links ordered by their later agent, which keeps the agents' order where a list can."""
     number = {node: i for i, node in enumerate(graph)}
-    if risky := [node for node in graph if re.search(r"^[=+@-]|(^|\s)[#%{]|[\t\n;,]", node)]:
-        raise InputError(f"an edge list cannot hold the name '{risky[0]}'. Use another format.")
+    for name in graph:
+        if inert(name) != name or _REMARK.search(name) or re.search(r"[\t\n;,]", name):
+            raise InputError(f"an edge list cannot hold the name '{name}'. Use another format.")
     text = io.StringIO()
     links = sorted(graph.edges, key=lambda link: number[link[1]])
     csv.writer(text, delimiter=separator, lineterminator="\n").writerows(links)

@@ -1,5 +1,6 @@
 """A network as the agents know it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from dmsense_mpi.arrays import Array
 class Topology:
     """A connected graph with symmetric gossip weights that have been checked."""
 
-    names: tuple[str, ...]
+    names: Sequence[str]
     links: Array  # (links, 2): the two agents' numbers, the lower first, in sorted order
     weights: Array  # (links,)
     eigenvalues: Array  # (m - 1,): those of W but for its 1, ascending
@@ -36,9 +37,15 @@ class Topology:
         """The gossip matrix W."""
         return gossip_matrix(self.agents, self.links, self.weights)
 
-    def bytes_for(self, numbers: Any) -> Any:
-        """The traffic of the whole network, if every link carries `numbers` float64 each way."""
-        return 8 * 2 * len(self.links) * numbers
+    def document(self) -> dict[str, Any]:
+        """The YAML document that reads back as the same topology."""
+        names = [_plain(name) for name in self.names]
+        rows: dict[Any, dict[Any, float]] = {name: {} for name in names}
+        for (i, j), weight in zip(self.links, self.weights.tolist(), strict=True):
+            rows[names[i]][names[j]] = rows[names[j]][names[i]] = weight
+        if self.rule is None:
+            return {"neighbours": rows}
+        return {"neighbours": {name: list(row) for name, row in rows.items()}, "weights": self.rule}
 
     def neighbours(self, agent: int) -> tuple[Array, Array]:
         """An agent's neighbours in ascending order, and the numbers of the links to them."""
@@ -57,3 +64,8 @@ def gossip_matrix(agents: int, links: Array, weights: Array) -> Array:
     matrix[links[:, 0], links[:, 1]] = matrix[links[:, 1], links[:, 0]] = weights
     np.fill_diagonal(matrix, 1 - matrix.sum(axis=1))
     return matrix
+
+
+def _plain(name: str) -> int | str:
+    """A name that is a whole number as one, so that it is written without quotes."""
+    return int(name) if name.isdecimal() and str(int(name)) == name else name

@@ -36,17 +36,6 @@ def from_document(document: Any, rule: str | None = None) -> Topology:
     return from_weights({name: dict(row) for name, row in rows.items()})
 
 
-def to_document(topology: Topology) -> dict[str, Any]:
-    """The document that `from_document` turns back into the same topology."""
-    names = [_plain(name) for name in topology.names]
-    rows: dict[Any, dict[Any, float]] = {name: {} for name in names}
-    for (i, j), weight in zip(topology.links, topology.weights.tolist(), strict=True):
-        rows[names[i]][names[j]] = rows[names[j]][names[i]] = weight
-    if topology.rule is None:
-        return {"neighbours": rows}
-    return {"neighbours": {name: list(row) for name, row in rows.items()}, "weights": topology.rule}
-
-
 def _sections(document: Any) -> dict[str, Any]:
     sections = {}
     for key, value in document.items() if isinstance(document, dict) else ():
@@ -78,8 +67,3 @@ def _weight(name: Any, other: Any, weight: Any) -> float:
             f"the weight that agent {name} gives {other} must be a number such as 0.25 or 1/3, "
             f"not {weight!r}"
         ) from None
-
-
-def _plain(name: str) -> int | str:
-    """A name that is a whole number as one, so that it is written without quotes."""
-    return int(name) if name.isdecimal() and str(int(name)) == name else name

@@ -6,15 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dmsense_mpi.engine import checkpoints
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.writing import writing
 from dmsense_mpi.results import result
+from dmsense_mpi.sensing.kinds import shipped
 
+_ANSWERS = [name for kind in shipped().values() for name in kind.files]
 # The summary comes first: once it is gone, the folder no longer claims to hold a finished run.
-_OUTCOMES = (result.SUMMARY, result.ESTIMATE, result.FACTORS, result.STATE, result.COORDINATES)
+_OUTCOMES = (result.SUMMARY, result.ESTIMATE, result.FACTORS, *_ANSWERS)
 _FILES = (*_OUTCOMES, result.METRICS, result.CONFIG, result.TOPOLOGY, result.START)
-_CHECKPOINTS = f"{checkpoints.FOLDER}/agent*-iteration*.npz*"
+_CHECKPOINTS = f"{result.CHECKPOINTS}/agent*-iteration*.npz*"
 
 
 @dataclass(frozen=True)

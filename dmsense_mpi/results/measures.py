@@ -25,15 +25,6 @@ def relative_error(factors: Array, truth: Array) -> Array:
     return np.sqrt(inner(difference, difference) / inner(target, target))
 
 
-def distance(factors: Array, truth: Array) -> Array:
-    """Stöger and Zhu's min ‖U R − X‖_F over rotations R, the narrower padded with zeros."""
-    if factors.shape[-1] < truth.shape[-1]:
-        factors, truth = truth, factors
-    left, _, right = np.linalg.svd(adjoint(truth) @ factors, full_matrices=False)
-    difference = factors - truth @ (left @ right)
-    return np.sqrt(inner(difference, difference))
-
-
 def consensus_error(factors: Array) -> Array:
     """The root mean square of ‖U_i − mean‖_F over ‖mean‖_F, for factors (..., m, d, r)."""
     mean = factors.mean(axis=-3)

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.reports import Reports
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.arrays import Array, distance
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.results import measures, theory
-from dmsense_mpi.sensing.answers import comparable
+from dmsense_mpi.results.facts import Reports
+from dmsense_mpi.results.result import COUNT_COLUMNS
 from dmsense_mpi.sensing.synthetic import generate
 
 
@@ -15,27 +14,22 @@ class Metrics:
     """Measures iterates against each other and, where it is known, against the truth."""
 
     def __init__(self, plan: Plan) -> None:
-        experiment, data = plan.experiment, plan.experiment.data
-        self._operator, self._theory = data.operator, experiment.log.theory
-        self._truth = None if plan.truth is None else comparable(data.operator, plan.truth)
-        self._topology = plan.topology
+        experiment, synthetic = plan.experiment, plan.experiment.data.synthetic
+        self._rank, self._theory = experiment.solver.rank, experiment.log.theory
+        self._comparable = plan.kind.comparable
+        self._truth = None if plan.truth is None else self._comparable(plan.truth)
         self._subspace = None
-        if self._theory and plan.truth is None:
-            raise InputError("log.theory needs a truth: synthetic data, or data.truth")
-        if self._theory and data.synthetic:
-            (pooled,) = generate(data, experiment.seed, [0], 1)
-            self._subspace = theory.spectral_subspace(pooled, data.synthetic.rank)
+        if self._theory and synthetic:
+            (pooled,) = generate(plan.kind, synthetic, experiment.seed, [0], 1)
+            self._subspace = theory.spectral_subspace(pooled, synthetic.rank)
 
     def columns(self, reports: Reports) -> dict[str, Array]:
         """One value of each metric for each report."""
-        iteration, rounds, evaluations, numbers = reports.counters[:, :-1].astype(np.int64).T
-        factors = comparable(self._operator, reports.factors)
-        columns = {
-            "iteration": iteration,
-            "gossip_rounds": rounds,
-            "gradient_evaluations": evaluations,
-            "bytes_sent": self._topology.bytes_for(numbers),
-            "seconds": reports.counters[:, -1],
+        factors, counters = self._comparable(reports.factors), reports.counters
+        columns = {name: counters[name][:, 0].astype(np.int64) for name in COUNT_COLUMNS}
+        columns |= {
+            "bytes_sent": counters["bytes_sent"].sum(axis=1).astype(np.int64),
+            "seconds": counters["seconds"][:, 0],
             "loss": reports.losses.mean(axis=1),
             "consensus_error": measures.consensus_error(factors),
         }
@@ -44,9 +38,11 @@ class Metrics:
         if self._truth is not None:
             mean, truth = measures.in_joint_basis(mean, self._truth)
             columns["relative_error"] = measures.relative_error(mean, truth)
-            columns["distance"] = measures.distance(mean, truth)
+            columns["distance"] = distance(mean, truth)
             mean = mean[:, :rank]  # the rest of a triangular factor is zero
         values = np.linalg.svd(mean, compute_uv=False).T
+        count = min(self._rank, factors.shape[2])  # the columns stay, whatever a stage's rank
+        values = np.concatenate([values, np.zeros((count, len(mean)))])[:count]
         columns |= {f"singular_value_{i}": column for i, column in enumerate(values, start=1)}
         if self._theory and self._truth is not None:
             columns |= theory.quantities(factors, self._truth, self._subspace)

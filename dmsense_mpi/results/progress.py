@@ -1,66 +1,59 @@
-"""What rank 0 shows while a run goes: nothing, plain lines for a batch log, or a bar."""
+"""What the leader shows while a run goes: plain lines for a batch log, or a bar."""
 
 import sys
 import time
 from collections.abc import Mapping
 
+from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.results.observers import Observer
+from dmsense_mpi.results.result import Outcome
+
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0  # between lines, in seconds
+_BAR = "{bar} {n}/{total} {elapsed}{postfix}"
 
 
-class Progress:
-    """Shows nothing."""
-
-    def say(self, message: str) -> None:
-        """Show a line of text."""
-
-    def start(self, iteration: int, limit: int) -> None:
-        """The agents begin."""
-
-    def update(self, row: Mapping[str, float]) -> None:
-        """Show the latest row of metrics."""
-
-    def close(self) -> None:
-        """The agents have stopped."""
-
-
-class Lines(Progress):
+class Lines(Observer):
     """A line now and then, ever more rarely, so that a long job leaves a short log."""
+
+    def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
+        self._limit, self._pause, self._due = plan.experiment.solver.iterations, _FIRST_PAUSE, 0.0
 
     def say(self, message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
-    def start(self, iteration: int, limit: int) -> None:
-        self._limit, self._pause, self._due = limit, _FIRST_PAUSE, 0.0
-
-    def update(self, row: Mapping[str, float]) -> None:
+    def log(self, rows: str, last: Mapping[str, float]) -> None:
         if time.monotonic() >= self._due:
-            self.say(f"iteration {row['iteration']} of {self._limit}: {_figures(row)}")
+            self.say(f"iteration {last['iteration']} of {self._limit}: {_figures(last)}")
             self._due = time.monotonic() + self._pause
             self._pause = min(1.25 * self._pause, _LONGEST_PAUSE)
 
 
-class Bar(Lines):
+class Bar(Observer):
     """A bar for a terminal."""
 
-    def start(self, iteration: int, limit: int) -> None:
+    def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
         import shutil
 
         from tqdm import tqdm
 
         # A rank writes to a pipe, so the width comes from COLUMNS, which the launcher sets.
-        width = shutil.get_terminal_size().columns
-        shape = "{bar} {n}/{total} {elapsed}{postfix}"
-        self._bar = tqdm(initial=iteration, total=limit, ncols=width, bar_format=shape, leave=False)
+        self._bar = tqdm(
+            initial=checkpoint or 0, total=plan.experiment.solver.iterations, leave=False,
+            ncols=shutil.get_terminal_size().columns, bar_format=_BAR,
+        )  # fmt: skip
 
-    def update(self, row: Mapping[str, float]) -> None:
-        self._bar.set_postfix_str(_figures(row), refresh=False)
-        self._bar.update(row["iteration"] - self._bar.n)
+    def say(self, message: str) -> None:
+        self._bar.write(message, sys.stderr)
 
-    def close(self) -> None:
+    def log(self, rows: str, last: Mapping[str, float]) -> None:
+        self._bar.set_postfix_str(_figures(last), refresh=False)
+        self._bar.update(last["iteration"] - self._bar.n)
+
+    def end(self, outcome: Outcome) -> None:
         self._bar.close()
 
 
-STYLES: dict[str, type[Progress]] = {"bar": Bar, "lines": Lines, "none": Progress}
+STYLES: dict[str, type[Observer]] = {"bar": Bar, "lines": Lines, "none": Observer}
 
 
 def _figures(row: Mapping[str, float]) -> str:

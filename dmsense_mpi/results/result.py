@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ FACTORS = "factors.npy"
 CONFIG = "config.yaml"
 TOPOLOGY = "network.yaml"
 START = "initial.npy"
+CHECKPOINTS = "checkpoints"
 STATE = "state.npy"
 COORDINATES = "coordinates.csv"
 COUNT_COLUMNS = ("iteration", "gossip_rounds", "gradient_evaluations", "bytes_sent")
@@ -45,19 +46,27 @@ class Result:
         return self.estimate @ adjoint(self.estimate)
 
 
+class Outcome(NamedTuple):
+    """All that a run concludes: its summary, and arrays or named columns by their files' names."""
+
+    summary: dict[str, Any]
+    tables: dict[str, Any]
+
+    def result(self, metrics: dict[str, Array]) -> Result:
+        tables = self.tables
+        points = np.column_stack([*tables[COORDINATES].values()]) if COORDINATES in tables else None
+        return Result(
+            self.summary, tables[ESTIMATE], tables[FACTORS], metrics, tables.get(STATE), points
+        )
+
+
 def load(folder: str | os.PathLike[str]) -> Result:
     """The result in a folder that `dmsense run` or `solve` wrote."""
     folder = Path(folder)
-    return Result(
-        read_summary(folder),
-        _read_array(folder / ESTIMATE),
-        _read_array(folder / FACTORS),
-        read_columns(folder / METRICS),
-        _read_array(folder / STATE) if (folder / STATE).exists() else None,
-        np.column_stack(list(read_columns(folder / COORDINATES).values()))
-        if (folder / COORDINATES).exists()
-        else None,
-    )
+    summary = read_summary(folder)
+    answers = [name for name in (STATE, COORDINATES) if (folder / name).exists()]
+    tables = {name: _read_table(folder / name) for name in (ESTIMATE, FACTORS, *answers)}
+    return Outcome(summary, tables).result(read_columns(folder / METRICS))
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -74,13 +83,19 @@ def read_summary(folder: Path) -> dict[str, Any]:
 def read_columns(path: Path) -> dict[str, Array]:
     """The columns of a table of numbers that a run wrote."""
     with reading(path, "a table of numbers"):
-        header, *rows = path.read_text("utf-8").splitlines()
-        names = header.split(",")
-        table = np.loadtxt(rows, delimiter=",", ndmin=2) if rows else np.empty((0, len(names)))
+        return parse_columns(path.read_text("utf-8"))
+
+
+def parse_columns(text: str) -> dict[str, Array]:
+    header, *rows = text.splitlines()
+    names = header.split(",")
+    table = np.loadtxt(rows, delimiter=",", ndmin=2) if rows else np.empty((0, len(names)))
     columns = zip(names, table.T, strict=True)
     return {name: v.astype(np.int64) if name in COUNT_COLUMNS else v for name, v in columns}
 
 
-def _read_array(path: Path) -> Array:
+def _read_table(path: Path) -> Array | dict[str, Array]:
+    if path.suffix == ".csv":
+        return read_columns(path)
     with reading(path, "a .npy file"):
         return np.load(path)

@@ -1,1 +1,1 @@
-"""Measurement operators and losses: an agent's f_i and its gradient."""
+"""Measurements: their kinds, where they come from, and an agent's f_i with its gradient."""

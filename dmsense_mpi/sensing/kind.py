@@ -1,48 +1,87 @@
-"""The names of the arrays, or columns, that each operator reads."""
+"""What a kind of measurement says of itself. Each in kinds/ fills in one `Kind`."""
 
-import re
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.random import Generator
+
+from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.formats.table import Format, Table, plain
+from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.operator import Operator
+from dmsense_mpi.sensing.settings import Data, Synthetic
 
 
-class Layout(NamedTuple):
-    """One way to give an operator's measurements. Any of them may add `weight`."""
+@dataclass(frozen=True)
+class Layout:
+    """One way to give the measurements, as named arrays or columns. Any may add `weight`."""
 
-    operator: str
     names: tuple[str, ...]  # the last holds the measured values
+    read: Callable[[Table, Data], Measurements]  # and check them
+    text: tuple[str, ...] = ()  # the names that hold text
+    whole: tuple[str, ...] = ()  # and whole numbers
+    optional: tuple[str, ...] | None = ()  # further names; None for any
+    suits: Callable[[Table], bool] = lambda table: True  # by shape, where names leave a doubt
+    # For a split: what is dealt, and the table with the number of the one that each row is in.
+    dealt: str = "measurements"
+    groups: Callable[[Table], tuple[Table, Array]] | None = None
+    # If the first array is a stack, and so no column: its chosen members, ready to be saved.
+    members: Callable[[Table, Array], Array] | None = None
 
     def fits(self, names: Iterable[str]) -> bool:
         """Whether these names, however they are spelled, include all that are needed."""
         return set(map(plain, self.names)) <= set(map(plain, names))
 
 
-DENSE = Layout("dense", ("A", "y"))
-RANK_ONE = Layout("rank_one", ("a", "y"))
-ENTRIES = Layout("entries", ("i", "j", "value"))
-DISTANCES = Layout("distances", ("i", "j", "distance"))
-COUNTS = Layout("pauli", ("setting", "outcome", "count"))
-EXPECTATIONS = Layout("pauli", ("pauli", "value"))
-LAYOUTS = (DENSE, RANK_ONE, ENTRIES, DISTANCES, COUNTS, EXPECTATIONS)
-NAMES = sorted({"weight", *(name for layout in LAYOUTS for name in layout.names)})
-TEXT_NAMES = ("setting", "outcome", "pauli")
-WHOLE_NAMES = ("i", "j", "count")
+@dataclass(frozen=True)
+class Ensemble:
+    """How to draw rows, each of which describes one group of measurements."""
 
-_UNIT = re.compile(r"\s*[(\[](?!.*(2|²|squ)).*[)\]]$")  # a squared distance is no distance
+    draw: Callable[[Generator, Array], Array]  # the rows at these positions of the sequence
+    operator: Callable[[Array], Operator]  # of these rows
+    width: int  # about so many 8-byte numbers hold one row in the operator
+    group: int = 1
 
 
-def plain(name: str) -> str:
-    """A name without its letter case, unit or plural. `value` is another word for `y`."""
-    word = _UNIT.sub("", name.strip().lower())
-    word = word.removesuffix("s") if len(word) > 3 else word
-    return "y" if word == "value" else word
+@dataclass(frozen=True)
+class Answers:
+    """Numbers for the summary, an array or named columns for each file, and reasons for doubt."""
+
+    values: dict[str, float] = field(default_factory=dict)
+    tables: dict[str, Array | dict[str, Array]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
 
-def unit_of(name: str) -> str:
-    """The unit in a name such as `distance (cm)`, if it has one."""
-    found = _UNIT.search(name.strip())
-    return found[0].strip(" ([])") if found else ""
+def random_axes(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
+    """A random factor with these singular values."""
+    shape = problem.dimension, problem.rank
+    return np.linalg.qr(gaussian(rng, shape, complex if problem.complex else float)).Q * spectrum
 
 
-def is_known(name: str) -> bool:
-    """Whether some operator reads an array of this name."""
-    return plain(name) in map(plain, NAMES)
+@dataclass(frozen=True)
+class Kind:
+    """All that is particular to one `data.operator`."""
+
+    name: str
+    layouts: tuple[Layout, ...] = ()
+    formats: Mapping[str, Format] = field(default_factory=dict)  # of its own, by suffix
+    indexed: bool = False  # its data hold indices, which bound d only from below
+
+    # Its synthetic problem. The stream is the one that all agents use to put things in one order.
+    ensemble: Callable[[Synthetic, Generator], Ensemble] | None = None
+    truth: Callable[[Synthetic, Generator, Array], Array] = random_axes
+    takes: tuple[str, ...] = ()  # of the keys `complex` and `shots`
+
+    # A factor, or a stack of them, without what these measurements cannot see.
+    comparable: Callable[[Array], Array] = lambda factors: factors
+    # What an estimate says in the user's terms, given it and the truth as factors.
+    interpret: Callable[[Array, Array | None], Answers] = lambda estimate, truth: Answers()
+    files: tuple[str, ...] = ()  # that its answers may fill
+    figures: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # to print: label, format
+
+    def answers(self, estimate: Array, truth: Array | None) -> Answers:
+        """None are given for an estimate that has vanished or overflowed."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            usable = 0 < np.linalg.norm(estimate) < np.inf
+        return self.interpret(estimate, truth) if usable else Answers()

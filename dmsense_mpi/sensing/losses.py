@@ -3,16 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Literal
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError
 
-if TYPE_CHECKING:
-    from dmsense_mpi.sensing.measurements import Measurements
-
+LossName = Literal["squared", "likelihood", "soft_l1"]
 SMALLEST_RATIO = 1e-100  # of p to y. Below it the likelihood is flat, in place of infinite.
 
 
@@ -79,12 +76,3 @@ def build_loss(name: str, scale: float | None, observed: Array, weights: Array) 
     if name == "soft_l1":
         return SoftL1(observed, weights, 1.0 if scale is None else scale)
     return {"squared": Squared, "likelihood": Likelihood}[name](observed, weights)
-
-
-def require_loss_suits(name: str, measurements: "Measurements") -> None:
-    """Refuse a loss that has no meaning for these measurements."""
-    if name == "likelihood" and measurements.group == 1 and len(measurements.y):
-        raise InputError(
-            "solver.loss: likelihood needs counts (operator pauli, with setting, outcome and "
-            "count, or with synthetic shots). Use squared or soft_l1 for these measurements."
-        )

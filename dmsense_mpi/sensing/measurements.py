@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.errors import InputError
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.operator import Operator
 
@@ -46,6 +47,14 @@ class Measurements:
             return counted
         return counted - counted // self.group + 1  # all settings' outcomes sum to the same trace
 
+    def require_suits(self, loss: str) -> None:
+        """Refuse a loss that has no meaning for these measurements."""
+        if loss == "likelihood" and self.group == 1 and len(self.y):
+            raise InputError(
+                "solver.loss: likelihood needs counts (of each setting's outcomes, or of synthetic "
+                "shots). Use squared or soft_l1 for these measurements."
+            )
+
     def select(self, indices: Array) -> "Measurements":
         """These measurements alone, in this order. The indices must list whole groups."""
         operator = self.operator.select(indices)
@@ -54,6 +63,17 @@ class Measurements:
     def select_groups(self, groups: Array) -> "Measurements":
         """These groups alone, in this order."""
         return self.select((groups[:, None] * self.group + np.arange(self.group)).ravel())
+
+    def hold_out(
+        self, share: float, rng: np.random.Generator
+    ) -> tuple["Measurements", "Measurements"]:
+        """The measurements to fit and, in whole groups, the `share` of them that is held back.
+
+        The number held is rounded up or down at random, so that a network of agents with two or
+        three groups each still holds back the right share.
+        """
+        held = rng.permutation(self.groups) < int(share * self.groups + rng.random())
+        return self.select_groups(np.flatnonzero(~held)), self.select_groups(np.flatnonzero(held))
 
     def fingerprint(self) -> str:
         """A checksum of the data, which sees the operator through its measurements of a probe."""

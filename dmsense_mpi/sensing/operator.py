@@ -1,4 +1,4 @@
-"""What every kind of measurement provides."""
+"""What every operator provides."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -16,7 +16,7 @@ class Operator(ABC):
     A subclass sets the three attributes and implements `measure` and `product`.
     """
 
-    kind: ClassVar[str] = "dense"  # its `data.operator`, which decides how answers are put
+    kind: ClassVar[str] = ""  # the shipped `data.operator` whose answers it gives, if any
     dimension: int  # d
     count: int  # n
     dtype: np.dtype[Any]  # of the factor: float64 or complex128
@@ -41,8 +41,8 @@ class Operator(ABC):
     def select(self, indices: Array) -> "Operator":
         """The operator of these measurements alone, in this order."""
         raise InputError(
-            f"{type(self).__name__} cannot give up part of its measurements, as a holdout or a "
-            "split needs. Give it a method select(indices)."
+            f"{type(self).__name__} cannot give up part of its measurements, as a holdout, a "
+            "split or a mini-batch needs. Give it a method select(indices)."
         )
 
     def widened(self, dimension: int) -> "Operator":
@@ -57,3 +57,25 @@ class Operator(ABC):
     def components(self, used: Array) -> Array | None:
         """For pairs, a label for each of the d points: equal where the `used` ones connect them."""
         return None
+
+
+class Unmeasured(Operator):
+    """The share of an agent that measured nothing, and so cannot tell d."""
+
+    count = 0
+    dtype = np.dtype(np.float64)
+
+    def __init__(self, dimension: int) -> None:
+        self.dimension = dimension
+
+    def measure(self, factor: Array) -> Array:
+        return np.zeros(0)
+
+    def product(self, weights: Array, block: Array) -> Array:
+        return np.zeros_like(block)
+
+    def select(self, indices: Array) -> "Unmeasured":
+        return self
+
+    def widened(self, dimension: int) -> "Unmeasured":
+        return Unmeasured(dimension)

@@ -3,33 +3,31 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from dmsense_mpi.errors import InputError, located
-from dmsense_mpi.experiment.schema import Data
-from dmsense_mpi.formats.files import read_table
-from dmsense_mpi.sensing.kind import unit_of
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.reading import from_table, layout_for
+from dmsense_mpi.sensing.reading import read_file
+from dmsense_mpi.sensing.settings import Data
 from dmsense_mpi.sensing.synthetic import generate
 
 PLACEHOLDER = re.compile(r"\{(agent|name)(?::([^{}]{0,4}))?\}")
 
 
 def load(
-    data: Data, seed: int, agents: Sequence[int], names: Sequence[str], folder: Path
+    kind: Kind, data: Data, seed: int, agents: Sequence[int], names: Sequence[str], folder: Path
 ) -> list[Measurements]:
     """The shares of these agents. `names` lists all agents; file names are relative to `folder`."""
-    if data.files is None:
-        return generate(data, seed, agents, len(names))
-    if len(names) > 1 and not PLACEHOLDER.search(data.files):
+    if data.synthetic:
+        return generate(kind, data.synthetic, seed, agents, len(names))
+    if len(names) > 1 and not PLACEHOLDER.search(str(data.files)):
         raise InputError(
             f"data.files: '{data.files}' is one file, but each of the {len(names)} agents reads "
             "its own. Put {agent} or {name} in the file name. To cut a pooled file, run "
             f"`dmsense split FILE --agents {len(names)} --out DIR`."
         )
-    return [_read(folder / describe(data, agent, names), data) for agent in agents]
+    return [read_file(kind, folder / describe(data, agent, names), data) for agent in agents]
 
 
 def describe(data: Data, agent: int, names: Sequence[str]) -> str:
@@ -65,11 +63,3 @@ def _fill(placeholder: re.Match[str], agent: int, name: str) -> str:
             f"data.files: {placeholder[0]} is not a format. Use {{agent}}, {{agent:02d}} or "
             "{name}."
         ) from None
-
-
-def _read(path: Path, data: Data) -> Measurements:
-    table = read_table(path)
-    with located(path):
-        layout = layout_for(data.operator, table)
-        share = from_table(layout, table, data.dimension, data.index_base)
-    return replace(share, unit=unit_of(table.key(layout.names[-1]) or ""))

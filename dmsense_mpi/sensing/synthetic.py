@@ -6,44 +6,38 @@ from functools import lru_cache
 import numpy as np
 
 from dmsense_mpi import limits
-from dmsense_mpi.arrays import Array, gaussian
-from dmsense_mpi.errors import InputError, located
-from dmsense_mpi.experiment.schema import Data, Synthetic
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import located, refuse_first
 from dmsense_mpi.seeds import stream
-from dmsense_mpi.sensing.ensembles import ENSEMBLES, Ensemble
+from dmsense_mpi.sensing.kind import Ensemble, Kind
+from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.sensing.measurements import Measurements, single_threaded
+from dmsense_mpi.sensing.settings import Synthetic
 
 BLOCK_NUMBERS = 2**16  # about so many are drawn from one random stream
 
 
-def true_factor(data: Data, seed: int) -> Array:
-    """The (d, r*) factor X, with singular values from 1 down to 1 / condition_number.
-
-    A quantum state is scaled to trace 1 instead, and points are centred.
-    """
-    problem = _checked_problem(data)
-    shape = problem.dimension, problem.rank
-    limits.require_memory(48.0 * problem.dimension * problem.rank, "data.synthetic: the truth")
-    complex_valued = problem.complex or data.operator == "pauli"
-    draw = gaussian(stream(seed, "truth"), shape, complex if complex_valued else float)
-    if data.operator == "distances":
-        draw -= draw.mean(axis=0)
-    spectrum = np.geomspace(1, 1 / problem.condition_number, problem.rank)
-    if data.operator == "pauli":
-        spectrum /= np.linalg.norm(spectrum)
-    with single_threaded():
-        return np.linalg.qr(draw).Q * spectrum
+def true_factor(kind: Kind, problem: Synthetic, seed: int) -> Array:
+    """The (d, r*) factor X, with singular values in the ratios 1 down to 1 / condition_number."""
+    with located("data.synthetic"), single_threaded():
+        _require_possible(kind, problem)
+        limits.require_memory(48.0 * problem.dimension * problem.rank, "the truth")
+        spectrum = np.geomspace(1, 1 / problem.condition_number, problem.rank)
+        return kind.truth(problem, stream(seed, "truth"), spectrum)
 
 
-def generate(data: Data, seed: int, agents: Sequence[int], agent_count: int) -> list[Measurements]:
+def generate(
+    kind: Kind, problem: Synthetic, seed: int, agents: Sequence[int], agent_count: int
+) -> list[Measurements]:
     """The shares of these agents, when `agent_count` agents split the problem."""
-    problem = _checked_problem(data)
+    truth = true_factor(kind, problem, seed)
     shares = [_share_of(agent, agent_count, problem.measurements) for agent in agents]
     with located("data.synthetic"):
-        ensemble = ENSEMBLES[data.operator](problem, stream(seed, "order"))
+        assert kind.ensemble  # or there would be no truth
+        ensemble = kind.ensemble(problem, stream(seed, "order"))
         numbers = sum(map(len, shares)) * (ensemble.width + 2 * ensemble.group)
         limits.require_memory(8.0 * numbers, "the measurements")
-    blocks = _Blocks(ensemble, problem, true_factor(data, seed), seed)
+    blocks = _Blocks(ensemble, problem, truth, seed)
     with single_threaded():
         return [blocks.cut(share) for share in shares]
 
@@ -91,22 +85,19 @@ class _Blocks:
         return rows, values + self.problem.noise * rng.standard_normal(values.shape)
 
 
-def _checked_problem(data: Data) -> Synthetic:
-    """`data.synthetic`, once its keys are known to fit each other and the operator."""
-    problem, operator = data.synthetic, data.operator
-    if problem is None:
-        raise InputError("data: give either `synthetic` or `files`.")
-    largest_rank = problem.dimension - (operator == "distances")
-    faults = {
-        f"rank is {problem.rank}, but dimension {problem.dimension} allows at most "
-        f"{largest_rank}.": problem.rank > largest_rank,
-        f"the operator {operator} is real. Remove `complex`.": problem.complex
-        and operator in ("entries", "distances"),
-        "`shots` needs the operator pauli.": problem.shots and operator != "pauli",
-        "counts carry the noise of their shots. Remove `noise` or `shots`.": problem.shots
-        and problem.noise,
-    }
-    for message, found in faults.items():
-        if found:
-            raise InputError(f"data.synthetic: {message}")
-    return problem
+def _require_possible(kind: Kind, problem: Synthetic) -> None:
+    size, operator = problem.dimension, f"the operator {kind.name}"
+    counted = " or ".join(each.name for each in shipped().values() if "shots" in each.takes)
+    refuse_first(
+        (not kind.ensemble, f"{operator} has no synthetic problem. Give it data.files."),
+        (
+            problem.rank > size,
+            f"rank is {problem.rank}, but dimension {size} allows at most {size}.",
+        ),
+        (problem.complex and "complex" not in kind.takes, f"{operator} is real. Remove `complex`."),
+        (problem.shots and "shots" not in kind.takes, f"`shots` needs the operator {counted}."),
+        (
+            problem.shots and problem.noise,
+            "counts carry the noise of their shots. Remove `noise` or `shots`.",
+        ),
+    )

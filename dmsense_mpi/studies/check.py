@@ -8,10 +8,9 @@ import numpy as np
 
 from dmsense_mpi.engine import problem
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
-from dmsense_mpi.engine.job import load_shares
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.results import theory
-from dmsense_mpi.results.metrics import Metrics
+from dmsense_mpi.results.facts import Totals
 from dmsense_mpi.sensing.measurements import Measurements
 
 _BATCHES = 16  # in which the agents' data are loaded, so that all are never in memory at once
@@ -31,7 +30,7 @@ class Guarantees:
 class Forecast:
     """What a run would be, and cost."""
 
-    totals: problem.Totals
+    totals: Totals
     mixing_rho: float  # of a whole mixing step
     rounds_per_iteration: int
     message_bytes: int
@@ -53,7 +52,6 @@ def forecast(plan: Plan) -> Forecast:
         summaries.append(problem.summarized(*problem.prepared(plan, agent, share, dimension)))
         data_bytes = max(data_bytes, _size_in_memory(share))
     totals = problem.add_up(plan, dimension, summaries)
-    Metrics(plan)  # it refuses what the logger could not compute
 
     rho = float(np.abs(plan.schedule.spectrum()).max(initial=0))
     block = dimension * experiment.solver.rank * totals.dtype.itemsize
@@ -81,7 +79,7 @@ def forecast(plan: Plan) -> Forecast:
 def _shares(plan: Plan) -> Iterator[Measurements]:
     agents = np.arange(plan.topology.agents)
     for batch in np.array_split(agents, min(_BATCHES, len(agents))):
-        yield from load_shares(plan, batch.tolist())
+        yield from problem.load_shares(plan, batch.tolist())
 
 
 def _size_in_memory(share: Measurements) -> int:

@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dmsense_mpi.engine.job import Job
+from dmsense_mpi.engine import job
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import DmsenseError, InputError, located, reading
 from dmsense_mpi.experiment.planning import plan_experiment
+from dmsense_mpi.formats.rows import inert, read_lines, rows_of
 from dmsense_mpi.formats.writing import write_text, writing
 from dmsense_mpi.mpi.launcher import launch
 from dmsense_mpi.results import result
 from dmsense_mpi.results.destination import Destination
+from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.studies.sweep_file import Point, describe
 
 TABLE = "sweep.csv"
 Row = dict[str, Any]
-_FORMULA_MARKS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def run_points(
@@ -59,12 +60,13 @@ def write_table(out: Path, rows: Sequence[Row]) -> None:
 
 def read_table(out: Path) -> tuple[list[str], list[dict[str, str]]]:
     """The swept keys and the rows of a sweep's table."""
-    with reading(out / TABLE, "a sweep's table"), (out / TABLE).open(encoding="utf-8-sig") as file:
-        rows = [{k: v.removeprefix("'") for k, v in row.items()} for row in csv.DictReader(file)]
+    with reading(out / TABLE, "a sweep's table"):
+        names, *rows = (
+            [c.removeprefix("'") for c in row] for _, row in rows_of(read_lines(out / TABLE), ",")
+        )
         if not rows:
             raise InputError("has no finished run yet")
-        names = list(rows[0])
-        return names[: names.index("run")], rows
+        return names[: names.index("run")], [dict(zip(names, row, strict=False)) for row in rows]
 
 
 def _finished(folder: Path) -> bool:
@@ -75,11 +77,12 @@ def _finished(folder: Path) -> bool:
 def _run(point: Point, destination: Destination, interrupted: Callable[[], bool]) -> None:
     plan = plan_experiment(point.experiment, point.file)
     if point.backend == "local":
-        Job(Team(), destination, interrupted=interrupted).run(lambda: plan)
+        team, folder = Team(), Folder(destination)
+        job.run(team, job.announce(team, plan, folder), folder, interrupted=interrupted)
         return
     arguments = ["run", str(point.file), "--progress", "none", *destination.flags()]
     arguments += [f"--set={key}={json.dumps(value)}" for key, value in point.settings.items()]
-    status = launch(plan.topology.agents + 1, arguments, interrupted, quiet=True)
+    status = launch(plan, arguments, interrupted, quiet=True)
     if status in (1, 2):
         failure = InputError if status == 2 else DmsenseError
         raise failure("the sweep stops at the failure above. Run it again to continue.")
@@ -89,4 +92,4 @@ def _cell(value: Any) -> Any:
     """A spreadsheet must not take the user's text for a formula."""
     if isinstance(value, dict | list):
         return json.dumps(value)
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_MARKS) else value
+    return inert(value) if isinstance(value, str) else value

@@ -12,7 +12,7 @@ from scipy.linalg import orthogonal_procrustes
 import dmsense_mpi
 from dmsense_mpi import Result
 from dmsense_mpi.arrays import Array, adjoint
-from dmsense_mpi.engine.job import load_shares
+from dmsense_mpi.engine.problem import load_shares
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.planning import plan_file
 

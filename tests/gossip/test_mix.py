@@ -7,16 +7,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.polynomial.chebyshev import Chebyshev
 
-from dmsense_mpi.experiment.schema import Network, Solver
-from dmsense_mpi.gossip.local import LocalMix
+from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import schedule_for
+from dmsense_mpi.gossip.settings import Network
+from dmsense_mpi.gossip.transport import LocalTransport
 from dmsense_mpi.methods.dgd2 import Dgd2
+from dmsense_mpi.methods.settings import Solver
 from dmsense_mpi.network.weights import from_graph
 from tests.support import metropolis
 
 
 def mix_on(graph, accuracy=1e-2, seed=0, **network):
-    return LocalMix(schedule_for(from_graph(graph), Network(**network), accuracy), seed)
+    return Mix(LocalTransport(schedule_for(from_graph(graph), Network(**network), accuracy), seed))
 
 
 def left_of_disagreement(matrix):
@@ -75,7 +77,8 @@ def test_several_arrays_travel_as_one_message_whatever_their_layout():
     mix = mix_on(graph, rounds=1)
     for mixed, array in zip(mix(*arrays), arrays, strict=True):
         np.testing.assert_allclose(mixed, np.tensordot(metropolis(graph), array, 1), atol=1e-14)
-    assert (mix.rounds, mix.numbers_sent) == (1, 8 + 6 + 1)
+    assert mix.rounds == 1
+    assert mix.transport.bytes_sent.tolist() == [2 * 8 * (8 + 6 + 1)] * 5
 
 
 def test_agreeing_on_maxima_takes_a_diameter_of_rounds():

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from dmsense_mpi.experiment.schema import Network
+from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import schedule_for
-from dmsense_mpi.mpi.transport import MpiMix
+from dmsense_mpi.gossip.settings import Network
+from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.weights import from_graph
 from tests.support import dense_problem, measured, metropolis, naive_dgd2, relative_distance
@@ -79,7 +80,8 @@ def test_large_messages_are_not_overwritten_in_flight(first_ranks, gossip):
     eigenvalues, vectors = np.linalg.eigh(metropolis(graph))
     mixing = (vectors * schedule.polynomial(5)(eigenvalues)) @ vectors.T
     rng = np.random.default_rng(0)
-    with closing(MpiMix(schedule, 0, Waiter(comm), comm.rank, 0)) as mix:
+    with closing(MpiTransport(schedule, 0, Waiter(comm), comm.rank, 0)) as transport:
+        mix = Mix(transport)
         for _ in range(10):
             stack = np.asfortranarray(rng.normal(size=(6, 2000, 10)))
             mixed = mix(stack[comm.rank, None])

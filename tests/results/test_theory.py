@@ -6,7 +6,8 @@ import pytest
 from scipy.linalg import orthogonal_procrustes, subspace_angles
 
 import dmsense_mpi as dm
-from dmsense_mpi.experiment.schema import Network
+from dmsense_mpi import arrays
+from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.methods.dgd2 import Dgd2
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.results import measures, theory
@@ -107,7 +108,7 @@ def test_errors_are_accurate_down_to_rounding(size):
     best = orthogonal_procrustes(padded + step, padded)[0]
     distance = np.linalg.norm((padded + step) @ best - padded)
     assert measures.relative_error(*pair) == pytest.approx(error, rel=1e-2, abs=0)
-    assert measures.distance(*pair) == pytest.approx(distance, rel=1e-2, abs=0)
+    assert arrays.distance(*pair) == pytest.approx(distance, rel=1e-2, abs=0)
 
 
 def test_the_summary_marks_the_spectral_phase_and_the_interval_of_low_error():

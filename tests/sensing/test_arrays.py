@@ -5,7 +5,6 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.sensing.holdout import hold_out
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.reading import measurements
 
@@ -60,7 +59,7 @@ def test_a_setting_weighs_its_shots_times_its_weight():
 
 
 def test_a_holdout_takes_whole_settings(rng):
-    kept, held = hold_out(measurements("pauli", **COUNTS), 1 / 3, rng)
+    kept, held = measurements("pauli", **COUNTS).hold_out(1 / 3, rng)
     assert (kept.groups, held.groups) == (2, 1)
     assert sorted([*kept.weight[::2], *held.weight[::2]]) == [4, 5, 7]
     assert held.y.sum() == 1
@@ -68,7 +67,7 @@ def test_a_holdout_takes_whole_settings(rng):
 
 def test_small_shares_hold_out_the_right_share_on_average(rng):
     counts = measurements("pauli", **COUNTS)
-    held = [hold_out(counts, 0.1, rng)[1].groups for _ in range(300)]
+    held = [counts.hold_out(0.1, rng)[1].groups for _ in range(300)]
     assert np.mean(held) == pytest.approx(0.3, abs=0.08)
 
 
@@ -76,7 +75,7 @@ def test_an_operator_of_ones_own_needs_select_only_for_a_holdout(rng):
     own = measurements(Diagonal(), y=[1, 2, 3])
     assert own.fingerprint()
     with pytest.raises(InputError, match=r"Diagonal .* select"):
-        hold_out(own, 0.5, rng)
+        own.hold_out(0.5, rng)
 
 
 def test_the_fingerprint_sees_every_array_but_not_the_threads(rng):

@@ -10,7 +10,7 @@ from qiskit import QuantumCircuit
 from qiskit.quantum_info import Pauli, random_statevector
 
 from dmsense_mpi.arrays import gaussian
-from dmsense_mpi.sensing.answers import answers
+from dmsense_mpi.sensing.kinds import pauli
 from dmsense_mpi.sensing.losses import build_loss
 from dmsense_mpi.sensing.reading import measurements
 from tests.support import real_data
@@ -50,7 +50,7 @@ def test_the_likelihood_fit_of_a_measured_ion_state_is_the_published_one(read, r
     factor = gaussian(rng, (8, 8), complex) / 8
     for _ in range(3000):
         factor -= 0.2 * counts.operator.loss_and_gradient(factor, loss)[1]
-    found = answers("pauli", factor, reference["target_kets"][2][:, None]).values
+    found = pauli.KIND.answers(factor, reference["target_kets"][2][:, None]).values
     assert np.linalg.norm(factor @ factor.conj().T - reference["authors_rho"][2]) < 1e-3
     assert found["fidelity"] == pytest.approx(0.9229, abs=2e-4)
     assert found["trace"] == pytest.approx(1)

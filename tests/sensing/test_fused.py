@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from dmsense_mpi.arrays import adjoint, gaussian
-from dmsense_mpi.sensing.kinds.dense.fused import FusedDense
-from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
+from dmsense_mpi.sensing.kinds.dense.operator import Dense, FusedDense, packing_for
 from dmsense_mpi.sensing.losses import SoftL1, Squared
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.sensing.losses import build_loss, require_loss_suits
+from dmsense_mpi.sensing.losses import build_loss
 from dmsense_mpi.sensing.reading import measurements
 
 
@@ -39,6 +39,6 @@ def test_likelihood_is_finite_where_an_outcome_is_predicted_never_to_occur(predi
 
 
 def test_likelihood_needs_counts():
-    require_loss_suits("likelihood", measurements("pauli", setting="X", outcome="0", count=1))
+    measurements("pauli", setting="X", outcome="0", count=1).require_suits("likelihood")
     with pytest.raises(InputError, match="needs counts"):
-        require_loss_suits("likelihood", measurements("pauli", pauli="X", value=1))
+        measurements("pauli", pauli="X", value=1).require_suits("likelihood")

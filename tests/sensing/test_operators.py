@@ -8,9 +8,10 @@ from numpy.testing import assert_allclose
 
 from dmsense_mpi.arrays import gaussian, inner
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.sensing.kinds import pairs
+from dmsense_mpi.sensing.kinds import entries as completion
 from dmsense_mpi.sensing.kinds import rank_one as sketches
 from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
+from dmsense_mpi.sensing.kinds.distances import Distances
 from dmsense_mpi.sensing.kinds.pauli import counts as pauli_counts
 from dmsense_mpi.sensing.kinds.pauli import expectations as pauli_expectations
 from dmsense_mpi.sensing.losses import build_loss
@@ -33,13 +34,13 @@ def rank_one(rng, dtype):
 def entries(rng, dimension):
     indices = rng.integers(dimension, size=(40, 2))
     half = np.einsum("ja,jb->jab", *np.eye(dimension)[indices.T]) / 2
-    return pairs.Entries(indices, dimension), half + half.swapaxes(1, 2)
+    return completion.Entries(indices, dimension), half + half.swapaxes(1, 2)
 
 
 def distances(rng, dimension):
     indices = rng.integers(dimension, size=(40, 2))
     gaps = np.subtract(*np.eye(dimension)[indices.T])
-    return pairs.Distances(indices, dimension), np.einsum("ja,jb->jab", gaps, gaps)
+    return Distances(indices, dimension), np.einsum("ja,jb->jab", gaps, gaps)
 
 
 def expectations(rng, qubits):
@@ -71,7 +72,7 @@ def rng():
 @pytest.fixture(params=["whole", "in chunks"])
 def chunking(request, monkeypatch):
     if request.param == "in chunks":
-        for module in (pairs, pauli_counts, pauli_expectations, sketches):
+        for module in (completion, pauli_counts, pauli_expectations, sketches):
             monkeypatch.setattr(module, "CHUNK", 16)
         monkeypatch.setattr(pauli_counts, "KEPT_BYTES", 4096)
 

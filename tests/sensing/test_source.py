@@ -8,13 +8,22 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.experiment.schema import Data, Synthetic
-from dmsense_mpi.sensing import synthetic
-from dmsense_mpi.sensing.source import describe, load
+from dmsense_mpi.sensing import source, synthetic
+from dmsense_mpi.sensing.kinds import shipped
+from dmsense_mpi.sensing.settings import Data, Synthetic
+from dmsense_mpi.sensing.source import describe
 
 
 def problem(operator, dimension=8, measurements=23, rank=2, **keys):
     return Data(Synthetic(dimension, rank, measurements, **keys), operator=operator)
+
+
+def load(data, *arguments):
+    return source.load(shipped()[data.operator], data, *arguments)
+
+
+def true_factor(data, seed):
+    return synthetic.true_factor(shipped()[data.operator], data.synthetic, seed)
 
 
 def shares(data, agents=1, seed=0):
@@ -37,17 +46,17 @@ def test_any_number_of_agents_splits_the_same_problem(data, agents, monkeypatch)
     (alone,) = load(data, 0, [2], ["name"] * agents, Path())
     assert alone.fingerprint() == parts[2].fingerprint()
     assert_array_equal(np.concatenate([part.y for part in parts]), pooled.y)
-    truth = synthetic.true_factor(data, 0)
+    truth = true_factor(data, 0)
     exact = np.concatenate([part.operator.measure(truth) for part in parts])
     assert np.std(pooled.y - exact) == pytest.approx(data.synthetic.noise, rel=0.5, abs=1e-4)
 
 
 def test_the_truth_has_its_condition_number_whatever_is_measured():
-    truth = synthetic.true_factor(problem("dense", condition_number=4), 0)
+    truth = true_factor(problem("dense", condition_number=4), 0)
     assert_allclose(np.linalg.svdvals(truth), [1, 0.25])
     other = problem("dense", measurements=99, condition_number=4)
-    assert_array_equal(synthetic.true_factor(other, 0), truth)
-    assert np.linalg.norm(synthetic.true_factor(problem("pauli"), 0)) == pytest.approx(1)
+    assert_array_equal(true_factor(other, 0), truth)
+    assert np.linalg.norm(true_factor(problem("pauli"), 0)) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("complex_valued", [False, True])

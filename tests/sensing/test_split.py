@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from dmsense_mpi.cli.split import split as command
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.files import read_table
+from dmsense_mpi.formats.table import Wanted
 from dmsense_mpi.sensing.split import split, split_file
 
 ENTRIES = "i,j,value\n0,1,2\n1,1,3\n0,0,4\n"
@@ -22,8 +23,8 @@ def check_split(read, tmp_path):
 
     def check_split(path, operator, agents):
         pooled = read(path, operator)
-        layout, total = split_file(path, agents, tmp_path / "out", overwrite=False)
-        assert (layout.operator, total) == (operator, pooled.groups)
+        kind, _, total = split_file(path, agents, tmp_path / "out", overwrite=False)
+        assert (kind.name, total) == (operator, pooled.groups)
         files = [tmp_path / "out" / f"agent{agent}{path.suffix}" for agent in range(agents)]
         for file, share in zip(files, split(pooled, agents), strict=True):
             found = read(file, operator, dimension=pooled.operator.dimension)
@@ -45,7 +46,7 @@ def test_archives_split_as_in_memory_and_keep_other_arrays(
     }[operator]
     extras = {"time": np.arange(7.0), "calibration": np.eye(2)}
     path = save(archive, **arrays, **extras, y=np.arange(7.0), weight=np.arange(7.0) + 1)
-    second = read_table(check_split(path, operator, agents)[1], everything=True)
+    second = read_table(check_split(path, operator, agents)[1], Wanted(list, "", everything=True))
     assert second["time"].ravel().tolist() == list(range(1, 7, agents))
     assert second["calibration"].tolist() == [[1, 0], [0, 1]]
 

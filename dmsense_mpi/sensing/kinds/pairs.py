@@ -1,28 +1,53 @@
-"""Measurements of pairs of indices: entries of Z, and squared distances between points."""
+"""What the kinds that measure pairs of indices share."""
 
-from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from numpy.random import Generator
 
+from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.sensing.batches import slices
-from dmsense_mpi.sensing.kinds.rank_one import Quadratic
+from dmsense_mpi.errors import located
+from dmsense_mpi.formats.table import Table
+from dmsense_mpi.sensing.components import components
+from dmsense_mpi.sensing.kind import Ensemble
 from dmsense_mpi.sensing.operator import Operator
+from dmsense_mpi.sensing.settings import Data, Synthetic
+from dmsense_mpi.sensing.shuffle import Shuffle
 
-CHUNK = 2**12  # pairs whose rows of the factor are gathered at once, and stay in the cache
+BYTES_PER_ROW = 256  # the least that a solver holds for each row of the factor
 
 
 class Pairs(Operator):
     """One measurement of a real Z for each pair (i, j)."""
 
     dtype = np.dtype(np.float64)
+    smallest_gap = 0  # between the indices of a synthetic pair
 
     def __init__(self, pairs: Array, dimension: int) -> None:
         self.pairs = pairs  # (n, 2)
         self.count, self.dimension = len(pairs), dimension
+
+    @classmethod
+    def read(cls, table: Table, count: int, data: Data) -> Self:
+        """The operator of the columns `i` and `j`."""
+        indices = [_indices(table, name, count, data.dimension, data.index_base) for name in "ij"]
+        pairs = np.column_stack(indices)
+        dimension = data.dimension or int(pairs.max(initial=0)) + 1
+        limits.require_memory(float(BYTES_PER_ROW) * dimension, f"dimension {dimension}")
+        return cls(pairs, dimension)
+
+    @classmethod
+    def ensemble(cls, problem: Synthetic, order: Generator) -> Ensemble:
+        """Unordered pairs without replacement, numbered by their gap around a circle of points."""
+        size = problem.dimension
+        shuffle = Shuffle(size * (size + 1) // 2 - cls.smallest_gap * size, order)
+
+        def draw(rng: Generator, positions: Array) -> Array:
+            gap, first = np.divmod(shuffle(positions), size)
+            return np.column_stack([first, (first + gap + cls.smallest_gap) % size])
+
+        return Ensemble(draw, lambda pairs: cls(pairs, size), width=6)
 
     def select(self, indices: Array) -> Self:
         return type(self)(self.pairs[indices], self.dimension)
@@ -31,70 +56,21 @@ class Pairs(Operator):
         return type(self)(self.pairs, dimension)
 
     def components(self, used: Array) -> Array:
-        return _components(self.pairs[used], self.dimension)
+        return components(self.pairs[used], self.dimension)
 
 
-class Entries(Pairs):
-    """y = Z[i, j]."""
-
-    kind = "entries"
-
-    def __init__(self, pairs: Array, dimension: int) -> None:
-        super().__init__(pairs, dimension)
-        self._pattern = _pattern(pairs, dimension)
-        self._mirrored = self._pattern.T
-
-    def measure(self, factor: Array) -> Array:
-        entries, conjugate = np.empty(self.count), factor.conj()
-        for chunk in slices(self.count, CHUNK):
-            left = factor.take(self._pattern.row[chunk], axis=0)
-            right = conjugate.take(self._pattern.col[chunk], axis=0)
-            entries[chunk] = np.einsum("kr,kr->k", left, right).real
-        return entries
-
-    def product(self, weights: Array, block: Array) -> Array:
-        self._pattern.data = self._mirrored.data = weights / 2
-        return self._pattern @ block + self._mirrored @ block
-
-
-class Distances(Pairs, Quadratic):
-    """y = Z[i,i] + Z[j,j] − 2 Z[i,j] = ‖U[i] − U[j]‖^2, which is a^T Z a for a = e_i − e_j."""
-
-    kind = "distances"
-
-    def __init__(self, pairs: Array, dimension: int) -> None:
-        super().__init__(pairs, dimension)
-        signs, starts = np.tile([1.0, -1.0], self.count), np.arange(0, pairs.size + 1, 2)
-        self._vectors = sparse.csr_array((signs, pairs.flatten(), starts), (self.count, dimension))
-        self._transposed = self._vectors.T
-
-    def _project(self, block: Array) -> Array:
-        return self._vectors @ block
-
-    def _combine(self, rows: Array) -> Array:
-        return self._transposed @ rows
-
-
-def joined_components(labels: Sequence[Array]) -> Array:
-    """The labels 0, 1, ... of the points' components, when several agents' pairs are pooled."""
-    points = np.arange(len(labels[0]))
-    joined = points
-    for own in labels:
-        pairs = [np.column_stack([points, _first_of_each(each)]) for each in (joined, own)]
-        joined = _components(np.concatenate(pairs), len(points))
-    return joined
-
-
-def _first_of_each(labels: Array) -> Array:
-    """For each point, the first point with the same label."""
-    unique = np.unique_all(labels)
-    return unique.indices[unique.inverse_indices]
-
-
-def _components(pairs: Array, dimension: int) -> Array:
-    return connected_components(_pattern(pairs, dimension), directed=False)[1]
-
-
-def _pattern(pairs: Array, dimension: int) -> sparse.coo_array:
-    """The sparse d×d matrix with a 1 for each pair, in their order."""
-    return sparse.coo_array((np.ones(len(pairs)), pairs.T.copy()), (dimension, dimension))
+def _indices(table: Table, name: str, count: int, dimension: int | None, index_base: int) -> Array:
+    """A column of indices, counted from 0."""
+    indices = table.whole(name, count) - index_base
+    table.refuse(name, indices < 0, "but data.index_base is 1. Set it to 0 if indices start at 0.")
+    if dimension:
+        table.refuse(
+            name,
+            indices >= dimension,
+            f"but dimension {dimension} allows {index_base} to {dimension - 1 + index_base}. "
+            "Correct it or data.dimension; if indices start at 1, set data.index_base: 1.",
+        )
+    if count:
+        with located(table.cite(name, int(indices.argmax()))):
+            limits.require_memory(BYTES_PER_ROW * indices.max(), "a factor with so many rows")
+    return indices.astype(np.intp)

@@ -1,39 +1,18 @@
-"""Quadratic measurements: covariance sketches, and the intensities of phase retrieval."""
-
-from abc import abstractmethod
+"""`rank_one`: covariance sketches, and the intensities of phase retrieval."""
 
 import numpy as np
+from numpy.random import Generator
 
-from dmsense_mpi.arrays import Array
-from dmsense_mpi.sensing.batches import slices
-from dmsense_mpi.sensing.losses import Loss
-from dmsense_mpi.sensing.operator import Operator
+from dmsense_mpi.arrays import Array, gaussian, slices
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.table import Table, double, require_numeric
+from dmsense_mpi.sensing.kind import Ensemble, Kind, Layout
+from dmsense_mpi.sensing.kinds import stacks
+from dmsense_mpi.sensing.kinds.quadratic import Quadratic
+from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.settings import Data, Synthetic
 
 CHUNK = 2**15  # entries of the vectors in one product: BLAS copies a larger matrix first
-
-
-class Quadratic(Operator):
-    """y_j = a_j^H Z a_j, which is ‖a_j^H U‖^2 for Z = U U^H. A subclass holds the vectors a_j."""
-
-    def measure(self, factor: Array) -> Array:
-        return _squared_norms(self._project(factor))
-
-    def product(self, weights: Array, block: Array) -> Array:
-        return self._combine(weights[:, None] * self._project(block))
-
-    def loss_and_gradient(self, factor: Array, loss: Loss) -> tuple[float, Array]:
-        projections = self._project(factor)
-        value, slopes = loss(_squared_norms(projections))
-        projections *= 2 * slopes[:, None]
-        return value, self._combine(projections)
-
-    @abstractmethod
-    def _project(self, block: Array) -> Array:
-        """The n rows a_j^H V."""
-
-    @abstractmethod
-    def _combine(self, rows: Array) -> Array:
-        """sum_j a_j c_j for n rows c_j."""
 
 
 class RankOne(Quadratic):
@@ -64,5 +43,53 @@ class RankOne(Quadratic):
         return total.T.copy()
 
 
-def _squared_norms(rows: Array) -> Array:
-    return np.einsum("jr,jr->j", rows.conj(), rows).real
+def _read(table: Table, data: Data) -> Measurements:
+    y, vectors = table.reals("y"), _vectors(table)
+    stacks.require_in_range(vectors, "vector", "a", table)
+    operator = RankOne(np.ascontiguousarray(vectors, double(vectors)))
+    return Measurements(operator, y, table.weights(len(y)))
+
+
+def _vectors(table: Table) -> Array:
+    """`a` as a view of shape (n, d). From MATLAB it may also be d×n or d×1×n."""
+    array, count = table["a"], table["y"].size
+    require_numeric(array, "a")
+    if table.matlab and array.shape[1:] == (1, count):
+        return array[:, 0].T
+    if table.matlab and array.shape == (count, count) and count > 1:
+        raise InputError(
+            f"a is {count}×{count}, so the vectors could be its rows or its columns. Save it as "
+            f"d×1×n: reshape(a, {count}, 1, []) for columns, reshape(a.', {count}, 1, []) for rows."
+        )
+    transposed = array.shape[1:] == (count,) and len(array) != count
+    vectors = array.T if table.matlab and transposed else array
+    if vectors.ndim != 2 or len(vectors) != count or not vectors.size:
+        raise InputError(
+            f"{table.key('a')} has shape {array.shape}, but the {count} values of y need "
+            f"({count}, d).{' Transpose it.' * transposed}"
+        )
+    return vectors
+
+
+def _members(table: Table, chosen: Array) -> Array:
+    """In an order of axes that leaves no doubt."""
+    vectors = _vectors(table)[chosen]
+    return vectors.T[:, None] if table.matlab and len(vectors) == vectors.shape[1] else vectors
+
+
+def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
+    """Vectors with independent normal entries of variance 1."""
+    dtype = np.dtype(complex if problem.complex else float)
+    return Ensemble(
+        lambda rng, positions: gaussian(rng, (len(positions), problem.dimension), dtype),
+        RankOne,
+        problem.dimension * dtype.itemsize // 8,
+    )
+
+
+KIND = Kind(
+    RankOne.kind,
+    (Layout(("a", "y"), _read, suits=stacks.has_vectors, members=_members),),
+    ensemble=_ensemble,
+    takes=("complex",),
+)

@@ -1,1 +1,89 @@
-"""Kinds of measurement."""
+"""`dense`: y_j = trace(A_j Z), for symmetric or Hermitian matrices A_j given in full."""
+
+import numpy as np
+from numpy.random import Generator
+
+from dmsense_mpi import limits
+from dmsense_mpi.arrays import Array, adjoint
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.table import Table, double, require_numeric, tolerance
+from dmsense_mpi.sensing.kind import Ensemble, Kind, Layout
+from dmsense_mpi.sensing.kinds import stacks
+from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
+from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.settings import Data, Synthetic
+
+
+def _read(table: Table, data: Data) -> Measurements:
+    """`A` is packed a few matrices at a time."""
+    y = table.reals("y")
+    count, matrices = len(y), _matrices(table)
+    stacks.require_in_range(matrices, "matrix", "A", table)
+    limits.require_memory(8.0 * (count + 8) * matrices[0].size, "A")
+    packing = packing_for(matrices.shape[1], np.iscomplexobj(matrices))
+    packed = np.empty((count, packing.width))
+    for chunk in stacks.chunks(matrices):
+        if (faulty := _lopsided(matrices[chunk])).any():
+            raise InputError(
+                f"matrix {stacks.place(chunk.start + faulty.argmax(), table)} of A is not "
+                "symmetric (Hermitian, if complex). Replace each A by (A + A^H) / 2, which "
+                "measures the same."
+            )
+        part = matrices[chunk].astype(packing.dtype)
+        packed[chunk] = packing.pack((part + adjoint(part)) / 2)
+    return Measurements(Dense(packed, packing), y, table.weights(count))
+
+
+def _matrices(table: Table) -> Array:
+    """`A` as a view of shape (n, d, d), whether it was saved so or as d×d×n."""
+    array, count = table["A"], table["y"].size
+    require_numeric(array, "A")
+    stack = array[None] if array.ndim == 2 else array  # MATLAB drops a last axis of length 1
+    orders = [stack, np.moveaxis(stack, 2, 0)] if stack.ndim == 3 and stack.size else []
+    orders = [order for order in orders if order.shape == (count, *[order.shape[2]] * 2)]
+    if not orders:
+        raise InputError(
+            f"{table.key('A')} has shape {array.shape}, but the {count} values of y need "
+            f"({count}, d, d) or (d, d, {count})."
+        )
+    # With n = d the right order is the Hermitian one. If both are, they are the same matrices.
+    if len(orders) == 2:
+        return min(orders[:: -1 if table.matlab else 1], key=lambda each: _lopsided(each).sum())
+    return orders[0]
+
+
+def _lopsided(matrices: Array) -> Array:
+    """Which matrices differ from their adjoints by more than rounding."""
+    faulty = np.empty(len(matrices), bool)
+    for chunk in stacks.chunks(matrices):
+        part = matrices[chunk].astype(double(matrices), copy=False)
+        with np.errstate(invalid="ignore", over="ignore"):
+            gaps = np.abs(part - adjoint(part)).max(axis=(1, 2))
+        faulty[chunk] = gaps > tolerance(matrices) * np.abs(part).max(axis=(1, 2))
+    return faulty
+
+
+def _members(table: Table, chosen: Array) -> Array:
+    matrices = _matrices(table)[chosen]
+    return np.moveaxis(matrices, 0, 2) if table.matlab else matrices
+
+
+def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
+    """A = (S + S^H) / 2 with standard normal real and imaginary parts, so E <A, Z>^2 = ‖Z‖_F^2."""
+    limits.require_memory(64.0 * problem.dimension**2, "a dense measurement matrix")
+    packing = packing_for(problem.dimension, problem.complex)
+    on_diagonal = packing.pack(np.eye(problem.dimension)[None])
+    deviation = np.sqrt((1 + on_diagonal) / 2)
+    return Ensemble(
+        lambda rng, positions: deviation * rng.standard_normal((len(positions), packing.width)),
+        lambda rows: Dense(rows, packing),
+        packing.width,
+    )
+
+
+KIND = Kind(
+    Dense.kind,
+    (Layout(("A", "y"), _read, suits=stacks.has_matrices, members=_members),),
+    ensemble=_ensemble,
+    takes=("complex",),
+)

@@ -4,32 +4,10 @@ import numba
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.sensing.kinds.dense.operator import Dense
-from dmsense_mpi.sensing.losses import Loss, Squared
-
-
-class FusedDense(Dense):
-    """Reads each packed row from memory once, where two products with BLAS read it twice."""
-
-    def __init__(self, dense: Dense, loss: Loss) -> None:
-        super().__init__(dense.packed, dense.packing)
-        # Compile, or load from the cache, while the data are loading and before any clock starts.
-        self.loss_and_gradient(np.zeros((self.dimension, 1), self.dtype), loss)
-
-    def loss_and_gradient(self, factor: Array, loss: Loss) -> tuple[float, Array]:
-        if not isinstance(loss, Squared):
-            return super().loss_and_gradient(factor, loss)
-        packing = self.packing
-        numbers = packing.outer(factor)
-        value = _replace_by_adjoint_of_residuals(
-            numbers, self.packed, loss.observed, loss.weights,
-            packing.upper, packing.multiplicity, packing.source, packing.sign,
-        )  # fmt: skip
-        return value, packing.as_matrix(numbers).dot(factor)
 
 
 @numba.njit(cache=True, fastmath={"reassoc", "contract"})  # sums may vectorize; NaN stays NaN
-def _replace_by_adjoint_of_residuals(
+def replace_by_adjoint_of_residuals(
     numbers: Array, packed: Array, observed: Array, weights: Array,
     upper: Array, multiplicity: Array, source: Array, sign: Array,
 ) -> float:  # fmt: skip

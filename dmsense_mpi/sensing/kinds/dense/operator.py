@@ -6,7 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.sensing.losses import Loss
+from dmsense_mpi.sensing.losses import Loss, Squared
 from dmsense_mpi.sensing.operator import Operator
 
 _WORTH_COMPILING = 32e6  # bytes that one process reads for a gradient of all its agents
@@ -75,6 +75,8 @@ def packing_for(dimension: int, complex_valued: bool) -> Packing:
 class Dense(Operator):
     """y_j = trace(A_j Z) for matrices A_j given in full."""
 
+    kind = "dense"
+
     def __init__(self, packed: Array, packing: Packing) -> None:
         self.packed = packed  # (n, packing.width)
         self.packing = packing
@@ -95,9 +97,30 @@ class Dense(Operator):
             return self
         if size > _CALL_OVERHEAD and any(pool["num_threads"] > 2 for pool in threadpool_info()):
             return self  # two passes by many threads beat one pass by one
-        from dmsense_mpi.sensing.kinds.dense.fused import FusedDense
-
         return FusedDense(self, loss)
 
     def select(self, indices: Array) -> "Dense":
         return Dense(self.packed[indices], self.packing)
+
+
+class FusedDense(Dense):
+    """Reads each packed row from memory once, where two products with BLAS read it twice."""
+
+    def __init__(self, dense: Dense, loss: Loss) -> None:
+        from dmsense_mpi.sensing.kinds.dense.fused import replace_by_adjoint_of_residuals
+
+        super().__init__(dense.packed, dense.packing)
+        self._kernel = replace_by_adjoint_of_residuals
+        # Compile, or load from the cache, while the data are loading and before any clock starts.
+        self.loss_and_gradient(np.zeros((self.dimension, 1), self.dtype), loss)
+
+    def loss_and_gradient(self, factor: Array, loss: Loss) -> tuple[float, Array]:
+        if not isinstance(loss, Squared):
+            return super().loss_and_gradient(factor, loss)
+        packing = self.packing
+        numbers = packing.outer(factor)
+        value = self._kernel(
+            numbers, self.packed, loss.observed, loss.weights,
+            packing.upper, packing.multiplicity, packing.source, packing.sign,
+        )  # fmt: skip
+        return value, packing.as_matrix(numbers).dot(factor)

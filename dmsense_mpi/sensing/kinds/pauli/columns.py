@@ -1,30 +1,34 @@
 """Tomography data: settings with the counts of their outcomes, or Pauli strings with values."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Table
+from dmsense_mpi.sensing.kind import Layout
 from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
 from dmsense_mpi.sensing.kinds.pauli.expectations import LETTERS, PauliExpectations
 from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.settings import Data
 
 
-def from_expectations(table: Table) -> Measurements:
+def _from_expectations(table: Table, data: Data) -> Measurements:
     """One measurement for each row of `pauli` and `value`."""
     values = table.reals("value")
     letters = _letters(table, "pauli", len(values), LETTERS)
     return Measurements(PauliExpectations(letters), values, table.weights(len(values)))
 
 
-def from_counts(table: Table) -> Measurements:
+def _from_counts(table: Table, data: Data) -> Measurements:
     """The frequencies of all outcomes of each setting, listed or not. Repeated rows add up."""
     counts = table.whole("count")
-    settings, places = settings_of(table)
+    settings, places = _settings(table)
     qubits = settings.shape[1]
     limits.require_memory(64.0 * len(settings) * 2**qubits, f"the outcomes of {qubits} qubits")
-    bits = _spelled_out(outcomes_of(table, qubits), "01")
+    bits = _spelled_out(_outcomes(table, qubits), "01")
     histogram = np.zeros((len(settings), 2**qubits))
     np.add.at(histogram, (places, bits @ 2 ** np.arange(qubits)[::-1]), counts)
     shots = histogram.sum(axis=1)
@@ -40,14 +44,23 @@ def from_counts(table: Table) -> Measurements:
     return Measurements(PauliCounts(settings), frequencies, weight, group=2**qubits)
 
 
-def settings_of(table: Table) -> tuple[Array, Array]:
+def _by_setting(table: Table) -> tuple[Table, Array]:
+    """Leading zeros are restored while all rows are there to show that they were lost."""
+    settings, places = _settings(table)
+    if table.row_name:
+        outcomes = {str(table.key("outcome")): _outcomes(table, settings.shape[1])}
+        table = replace(table, arrays=table.arrays | outcomes)
+    return table, places
+
+
+def _settings(table: Table) -> tuple[Array, Array]:
     """The letters of the distinct settings, sorted, and each row's place among them."""
     letters = _letters(table, "setting", table["count"].size, LETTERS[:3])
     unique = np.unique_all(letters @ 3 ** np.arange(letters.shape[1])[::-1])
     return letters[unique.indices], unique.inverse_indices
 
 
-def outcomes_of(table: Table, qubits: int) -> Array:
+def _outcomes(table: Table, qubits: int) -> Array:
     """Each row's outcome as `qubits` bits, with leading zeros restored if all of them were lost."""
     outcomes = np.strings.replace(table.text("outcome", table["count"].size), " ", "")
     lengths = np.strings.str_len(outcomes)
@@ -93,3 +106,10 @@ def _spelled_out(strings: Array, alphabet: str) -> Array:
     places = np.zeros(128, np.uint8)
     places[list(alphabet.encode())] = np.arange(len(alphabet))
     return places[strings.astype(f"S{len(strings[0])}").view(np.uint8)].reshape(len(strings), -1)
+
+
+COUNTS = Layout(
+    ("setting", "outcome", "count"), _from_counts,
+    text=("setting", "outcome"), whole=("count",), dealt="settings", groups=_by_setting,
+)  # fmt: skip
+EXPECTATIONS = Layout(("pauli", "value"), _from_expectations, text=("pauli",))

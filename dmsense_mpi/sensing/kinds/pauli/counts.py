@@ -11,8 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, adjoint
-from dmsense_mpi.sensing.batches import batches
+from dmsense_mpi.arrays import Array, adjoint, batches
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.operator import Operator
 

@@ -9,8 +9,7 @@ from functools import cache, reduce
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
-from dmsense_mpi.sensing.batches import batches
+from dmsense_mpi.arrays import Array, batches
 from dmsense_mpi.sensing.operator import Operator
 
 LETTERS = "XYZI"  # a string is stored as the places of its letters in this one

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.dtypes import StringDType
 
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.table import Table
-from dmsense_mpi.sensing.kind import COUNTS
+from dmsense_mpi.formats.table import Table, Wanted
+from dmsense_mpi.sensing.kinds.pauli.columns import COUNTS
 
 FORM = 'The file must look like {"XZ": {"00": 51, "11": 49}, "YY": {...}}.'
 
 
-def read(path: Path, everything: bool) -> Table:
+def read(path: Path, wanted: Wanted) -> Table:
     """A row for each setting and outcome."""
     settings = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     if not isinstance(settings, dict):

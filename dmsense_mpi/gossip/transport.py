@@ -1,17 +1,35 @@
-"""Gossip among agents that all live in this process."""
+"""What carries the rounds of gossip and counts their bytes, and its form within one process."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.polynomials import Polynomial
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.network.topology import gossip_matrix
 
 
-class LocalMix(Mix):
+class Transport(ABC):
+    """The links of the agents in this process."""
+
+    def __init__(self, schedule: Schedule, agents: Sequence[int], seed: int) -> None:
+        self.schedule, self.agents, self.seed = schedule, agents, seed
+        self.bytes_sent: Any = 0  # by each agent: a number, or one for each
+        self.waiting_seconds = 0.0  # for neighbours
+
+    @abstractmethod
+    def gossip(self, header: Array, rows: Array, polynomial: Polynomial, first: int) -> Array:
+        """p(W) applied to `rows`, shape (k, length), as new float64 rows. Merges `header`.
+
+        `first` is the number of its first round in the run.
+        """
+
+
+class LocalTransport(Transport):
     """Applies all the rounds of a mixing step as one precomputed matrix.
 
     The header needs no merging, since all agents share it.
@@ -19,16 +37,20 @@ class LocalMix(Mix):
 
     def __init__(self, schedule: Schedule, seed: int = 0) -> None:
         super().__init__(schedule, range(schedule.topology.agents), seed)
+        self._degrees = schedule.topology.degrees
         self._matrices = lru_cache(maxsize=8)(self._evaluate)
 
-    def _gossip(self, header: Array, rows: Array, polynomial: Polynomial) -> Array:
+    def gossip(self, header: Array, rows: Array, polynomial: Polynomial, first: int) -> Array:
+        per_link = 8 * (len(header) + rows.shape[1]) * polynomial.rounds
+        self.bytes_sent = self.bytes_sent + per_link * self._degrees
         if not self.schedule.link_failure:
             for matrix in self._matrices(polynomial):
                 rows = matrix @ rows
             return rows
         topology, rows = self.schedule.topology, rows.astype(np.float64, order="C")
-        for round_ in range(self.rounds, self.rounds + polynomial.rounds):
-            rows = gossip_matrix(topology.agents, topology.links, self._link_weights(round_)) @ rows
+        for round_ in range(first, first + polynomial.rounds):
+            weights = self.schedule.link_weights(self.seed, round_)
+            rows = gossip_matrix(topology.agents, topology.links, weights) @ rows
         return rows
 
     @cached_property

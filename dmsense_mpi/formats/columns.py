@@ -1,0 +1,111 @@
+"""Tables with a header, as spreadsheets save them and as people type them."""
+
+import csv
+from array import array
+from collections.abc import Iterable, Iterator, MutableSequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.dtypes import StringDType
+
+from dmsense_mpi import limits
+from dmsense_mpi.arrays import Array, slices
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.decimals import with_decimal_points
+from dmsense_mpi.formats.rows import cells_of, inert, read_lines, rows_of
+from dmsense_mpi.formats.table import Table, Wanted
+
+DELIMITERS = ",;\t| "
+CHUNK = 2**12  # rows that are held as Python objects at once
+
+
+class _Header(NamedTuple):
+    title: list[str]  # the lines above it
+    delimiter: str
+    cells: list[str]
+
+
+def read(path: Path, wanted: Wanted) -> Table:
+    """The columns below the wanted header, as text."""
+    limits.require_memory(8.0 * path.stat().st_size, "the table")
+    lines, numbers = read_lines(path), array("q")
+    top = list(islice(lines, limits.TITLE_ROWS + 1))
+    header = _find_header(top, wanted)
+    names = _column_names(header, wanted)
+    parts: list[list[Array]] = [[np.zeros(0, StringDType())] for _ in names]
+    rows = _data_rows(chain(top[len(header.title) + 1 :], lines), header, numbers)
+    while chunk := list(chain.from_iterable(islice(rows, CHUNK))):
+        for place, column in enumerate(parts):
+            column.append(np.array(chunk[place :: len(names)], StringDType()))
+    columns = {name: np.concatenate(parts.pop(0)) for name in names}
+    table = Table(columns, row_name=lambda index: f"row {numbers[index]}", title=header.title)
+    return with_decimal_points(table, wanted.header(header.cells), header.delimiter, wanted.whole)
+
+
+def write(path: Path, table: Table, original: Path) -> None:
+    """Save the table below its title, with text kept from turning into a formula."""
+    columns = list(table.arrays.values())
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+        writer.writerows([line] for line in map(inert, table.title) if not line.startswith("sep="))
+        writer.writerow(map(inert, table.arrays))
+        for chunk in slices(len(columns[0]), CHUNK):
+            writer.writerows(
+                zip(*(map(inert, each[chunk].tolist()) for each in columns), strict=True)
+            )
+
+
+def _find_header(top: list[str], wanted: Wanted) -> _Header:
+    """The first line that, with some delimiter, names the columns needed.
+
+    Cut at its spaces, a title such as "Lengths between i and j" does so too. So spaces come last,
+    and of such lines the one with the fewest words is the header.
+    """
+    title, spaced = [line.strip() for line in top], []
+    for index, line in enumerate(top):
+        for delimiter in DELIMITERS:
+            header = _Header(title[:index], delimiter, cells_of(line.lstrip("# "), delimiter))
+            if wanted.header(header.cells):
+                if delimiter != " ":
+                    return header
+                spaced.append(header)
+    if spaced:
+        return min(spaced, key=lambda header: len(header.cells))
+    first = next(filter(None, title), "")
+    raise InputError(
+        f"no row names all the columns needed; the first is {first[:60]!r}. Put a header "
+        f"such as {wanted.example} above the data."
+    )
+
+
+def _column_names(header: _Header, wanted: Wanted) -> list[str]:
+    """The header's cells, with a name for each column that has none of its own."""
+    names: list[str] = []
+    for place, cell in enumerate(header.cells, 1):
+        if cell in names and (cell in wanted.header(header.cells) or wanted.knows(cell)):
+            raise InputError(
+                f"row {len(header.title) + 1}: two columns are called '{cell}'. Rename one."
+            )
+        names.append(cell if cell and cell not in names else f"{cell} column {place}".strip())
+    return names
+
+
+def _data_rows(
+    lines: Iterable[str], header: _Header, numbers: MutableSequence[int]
+) -> Iterator[list[str]]:
+    """Each row of data, in as many cells as the header has. Its number is added to `numbers`."""
+    width = len(header.cells)
+    for number, row in rows_of(lines, header.delimiter, above=len(header.title) + 1):
+        if row == header.cells:
+            continue
+        if len(row) != width:
+            if "".join(row[width:]).strip():
+                raise InputError(
+                    f"row {number} has {len(row)} cells, but the header has {width}. If numbers "
+                    "have decimal commas, separate the cells with semicolons."
+                )
+            row = (row + [""] * width)[:width]
+        numbers.append(number)
+        yield row

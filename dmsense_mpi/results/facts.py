@@ -1,0 +1,64 @@
+"""What the engine tells of a run: before it, while it goes, and at its end."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array
+
+Status = Literal["converged", "iteration_limit", "diverged", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What all agents' data amount to."""
+
+    dimension: int
+    complex_valued: bool
+    measurements: int
+    independent: int  # of those that are fitted
+    weight: float
+    held_weight: float
+    warnings: tuple[str, ...]  # all that is doubtful before the run
+
+    @property
+    def dtype(self) -> np.dtype[np.inexact]:
+        return np.dtype(np.complex128 if self.complex_valued else np.float64)
+
+
+class Counters(NamedTuple):
+    """The cost of a run so far, for one agent. The first three are the same for all."""
+
+    iteration: int
+    gossip_rounds: int
+    gradient_evaluations: int
+    bytes_sent: Any  # a number, or one for each agent
+    seconds: float
+
+
+class Reports(NamedTuple):
+    """The reports of b iterations from all m agents."""
+
+    counters: dict[str, Array]  # each of the `Counters`, shape (b, m)
+    losses: Array  # (b, m)
+    factors: Array  # (b, m, d, r)
+
+
+class Ending(NamedTuple):
+    """How the agents in one process ended."""
+
+    status: Status
+    counters: Counters
+    factors: Array
+    step_size: float | None
+    seconds: dict[str, float]  # computing, exchanging and waiting, in this job
+
+
+class Fit(NamedTuple):
+    """Sums over the agents in one process, at the common estimate."""
+
+    loss: float
+    holdout_loss: float
+    squared_misfit: float
+    squared_data: float

@@ -1,0 +1,44 @@
+"""Which of the d points the measured pairs connect, for one agent and for all."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array
+
+
+def pattern(pairs: Array, dimension: int) -> Any:
+    """The sparse d×d matrix with a 1 for each pair, in their order."""
+    from scipy.sparse import coo_array
+
+    return coo_array((np.ones(len(pairs)), pairs.T.copy()), (dimension, dimension))
+
+
+def components(pairs: Array, dimension: int) -> Array:
+    """The labels 0, 1, ... of the points: equal where these pairs connect them."""
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(pattern(pairs, dimension), directed=False)[1]
+
+
+def disconnected(labels: Sequence[Array]) -> Iterator[str]:
+    """A warning if the points are in several pieces, given each agent's `Operator.components()`."""
+    if not labels:
+        return
+    joined = points = np.arange(len(labels[0]))
+    for own in labels:
+        pairs = [np.column_stack([points, _first_of_each(each)]) for each in (joined, own)]
+        joined = components(np.concatenate(pairs), len(points))
+    if len(sizes := np.bincount(joined)) > 1:
+        yield (
+            f"the measured pairs leave the {len(points)} points in {len(sizes)} disconnected "
+            f"pieces, the largest with {sizes.max()}. The data do not say how the pieces lie to "
+            "each other. Measure pairs between them, and check data.index_base and data.dimension."
+        )
+
+
+def _first_of_each(labels: Array) -> Array:
+    """For each point, the first point with the same label."""
+    unique = np.unique_all(labels)
+    return unique.indices[unique.inverse_indices]

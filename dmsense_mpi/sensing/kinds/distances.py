@@ -1,0 +1,80 @@
+"""`distances`: the positions of points, which are the rows of U."""
+
+import numpy as np
+from numpy.random import Generator
+
+from dmsense_mpi.arrays import Array, distance
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.table import Table
+from dmsense_mpi.sensing.kind import Answers, Kind, Layout
+from dmsense_mpi.sensing.kinds.pairs import Pairs
+from dmsense_mpi.sensing.kinds.quadratic import Quadratic
+from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.settings import Data, Synthetic
+
+_FILE = "coordinates.csv"
+
+
+class Distances(Pairs, Quadratic):
+    """y = Z[i,i] + Z[j,j] − 2 Z[i,j] = ‖U[i] − U[j]‖^2, which is a^T Z a for a = e_i − e_j."""
+
+    kind = "distances"
+    smallest_gap = 1
+
+    def __init__(self, pairs: Array, dimension: int) -> None:
+        from scipy.sparse import csr_array
+
+        super().__init__(pairs, dimension)
+        signs, starts = np.tile([1.0, -1.0], self.count), np.arange(0, pairs.size + 1, 2)
+        self._vectors = csr_array((signs, pairs.flatten(), starts), (self.count, dimension))
+        self._transposed = self._vectors.T
+
+    def _project(self, block: Array) -> Array:
+        return self._vectors @ block
+
+    def _combine(self, rows: Array) -> Array:
+        return self._transposed @ rows
+
+
+def _read(table: Table, data: Data) -> Measurements:
+    y = table.non_negative("distance") ** 2
+    operator = Distances.read(table, len(y), data)
+    to_itself = np.equal(*operator.pairs.T) & (y > 0)
+    table.refuse("distance", to_itself, "but i and j are the same point. Correct one of them.")
+    return Measurements(operator, y, table.weights(len(y)))
+
+
+def _centred(factors: Array) -> Array:
+    return factors - factors.mean(axis=-2, keepdims=True)
+
+
+def _truth(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
+    if problem.rank == (size := problem.dimension):
+        raise InputError(f"rank is {size}, but dimension {size} allows at most {size - 1}.")
+    return np.linalg.qr(_centred(rng.standard_normal((size, problem.rank)))).Q * spectrum
+
+
+def _positions(estimate: Array, truth: Array | None) -> Answers:
+    """The points on their principal axes, and their RMSD after the best rotation or reflection."""
+    axes, lengths, _ = np.linalg.svd(_centred(estimate.real), full_matrices=False)
+    farthest = np.abs(axes).argmax(axis=0)  # it lies on the positive side, which fixes the signs
+    points = axes * lengths * np.sign(axes[farthest, np.arange(len(lengths))])
+    names = ["x", "y", "z", *(f"axis_{i + 1}" for i in range(3, len(lengths)))]
+    values = {}
+    if truth is not None:
+        apart = distance(points[:, : truth.shape[1]], _centred(truth))
+        values["rmsd"] = float(apart / np.sqrt(len(truth)))
+    return Answers(values, {_FILE: dict(zip(names, points.T, strict=False))})
+
+
+KIND = Kind(
+    Distances.kind,
+    (Layout(("i", "j", "distance"), _read, whole=("i", "j")),),
+    indexed=True,
+    ensemble=Distances.ensemble,
+    truth=_truth,
+    comparable=_centred,
+    interpret=_positions,
+    files=(_FILE,),
+    figures={"rmsd": ("RMSD", ".3g")},
+)
