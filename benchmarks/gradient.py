@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from benchmarks.problems import Problem
 from benchmarks.processes import work
 from benchmarks.tables import Comparison, print_comparisons
-from dmsense_mpi.sensing.settings import Synthetic
+from dmsense_mpi.settings import Synthetic
 
 REPEATS = 41
 

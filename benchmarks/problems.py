@@ -9,8 +9,8 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.sensing.kinds.dense.operator import Dense
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.settings import Synthetic
 from dmsense_mpi.sensing.synthetic import generate, true_factor
+from dmsense_mpi.settings import Synthetic
 
 SEED = 0
 

@@ -18,7 +18,7 @@ from benchmarks.problems import Problem
 from dmsense_mpi import Result, load
 from dmsense_mpi.formats.yaml_files import format_yaml
 from dmsense_mpi.mpi.library import launched_as, mpiexec
-from dmsense_mpi.sensing.settings import Synthetic
+from dmsense_mpi.settings import Synthetic
 
 ROOT = Path(__file__).parents[1]
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024

@@ -9,7 +9,7 @@ from benchmarks.problems import PAPER, Problem, large
 from benchmarks.processes import dmsense, work
 from benchmarks.tables import duration, megabytes, print_table, verdict
 from benchmarks.timing import in_turn, require_close
-from dmsense_mpi.sensing.settings import Synthetic
+from dmsense_mpi.settings import Synthetic
 
 DEGREE = 4
 MODEL_RANKS = 1000

@@ -8,7 +8,7 @@ from benchmarks.processes import dmsense
 from benchmarks.solve import CORES, auto, peer, race
 from benchmarks.tables import duration, megabytes, print_comparisons, print_table, verdict
 from benchmarks.timing import require_close
-from dmsense_mpi.sensing.settings import Synthetic
+from dmsense_mpi.settings import Synthetic
 
 SHOTS = 1000
 RANK = 8  # no lower than that of the least-squares fit over all PSD matrices, so the fits are one

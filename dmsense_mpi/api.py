@@ -7,30 +7,22 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine import job
 from dmsense_mpi.engine.team import Team
-from dmsense_mpi.errors import InputError, located
+from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.experiment.truth import as_factor
 from dmsense_mpi.methods.method import Method
-from dmsense_mpi.network.settings import WeightRule
-from dmsense_mpi.results.destination import Destination
 from dmsense_mpi.results.folder import Folder
-from dmsense_mpi.results.observers import Record
-from dmsense_mpi.results.progress import Bar
+from dmsense_mpi.results.observers import Bar, Record
 from dmsense_mpi.results.result import Result
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.split import split
+from dmsense_mpi.settings import WeightRule
 
 if TYPE_CHECKING:  # only the leader plans, and so only it imports networkx and pydantic
     import networkx as nx
     from mpi4py import MPI
-
-    from dmsense_mpi.network.topology import Topology
 
 FilePath = str | os.PathLike[str]
 Shares = Measurements | Sequence[Measurements] | Mapping[Any, Measurements] | None
@@ -71,17 +63,16 @@ def solve(
         keys: Keys of an experiment file, such as `iterations` and `log_every`.
     """
     with team_on(comm) as team:
-        shares = _listed(data, graph)
-        kinds = team.collect(
-            [s.operator.kind or type(s.operator).__name__ for s in shares if len(s.y)]
-        )
-        plan, record = None, _record(team, out, resume, overwrite)
+        shares, plan = _listed(data, graph), None
+        operators = [share.operator for share in shares if len(share.y)]
+        kinds = set(team.collect([each.kind or type(each).__name__ for each in operators]))
         if team.leads:
-            operator = "mixed" if len(set(kinds)) > 1 else next(iter(kinds), "none")
-            plan = _plan(operator, graph, rank, method, weights, init, truth, keys)
-        plan = job.announce(team, plan, record)
-        shares = _dealt(shares, isinstance(data, Measurements), plan, team.agents, bool(comm))
-        result = _result(team, plan, record, progress, shares)
+            from dmsense_mpi.experiment.planning import plan_call
+
+            operator = "mixed" if len(kinds) > 1 else min(kinds, default="none")
+            plan = plan_call(operator, graph, weights, rank, method, init, truth, keys)
+        own = data if isinstance(data, Measurements) else shares
+        result = _result(team, plan, out, resume, overwrite, progress, own)
     return _warned(result, team.leads and not progress)
 
 
@@ -100,16 +91,14 @@ def run(
     `settings` replaces dotted keys, like `--set`. The other arguments are those of `solve`.
     """
     with team_on(comm) as team:
-        plan, record = None, _record(team, out, resume, overwrite)
+        plan = None
         if team.leads:
-            from dmsense_mpi.experiment import planning, validation
+            from dmsense_mpi.experiment.planning import plan_file
 
-            if isinstance(config, Mapping):
-                experiment = validation.validate(dict(config), settings or {})
-                plan = planning.plan_experiment(experiment, Path("experiment"))
-            else:
-                plan = planning.plan_file(Path(config), settings or {})
-        result = _result(team, job.announce(team, plan, record), record, progress)
+            plan = plan_file(
+                config if isinstance(config, Mapping) else Path(config), settings or {}
+            )
+        result = _result(team, plan, out, resume, overwrite, progress)
     return _warned(result, team.leads and not progress)
 
 
@@ -122,16 +111,14 @@ def team_on(comm: "MPI.Intracomm | None") -> AbstractContextManager[Team]:
     return MpiTeam.guarded(comm)
 
 
-def _record(team: Team, out: FilePath | None, resume: bool, overwrite: bool) -> Record:
-    if team.leads and resume and not out:
-        raise InputError("resume needs the `out` of the earlier run")
-    return Folder(Destination(Path(out), resume=resume, overwrite=overwrite)) if out else Record()
-
-
 def _result(
-    team: Team, plan: Plan, record: Record, progress: bool, shares: list[Measurements] | None = None
-) -> Result:
-    outcome = job.run(team, plan, record, Bar() if progress else None, shares)
+    team: Team, plan: Plan | None, out: FilePath | None, resume: bool, overwrite: bool,
+    progress: bool, data: Measurements | list[Measurements] | None = None,
+) -> Result:  # fmt: skip
+    if plan and resume and not out:
+        raise InputError("resume needs the `out` of the earlier run")
+    record = Folder(Path(out), resume=resume, overwrite=overwrite) if out else Record()
+    outcome = job.run(team, plan, record, Bar() if progress else None, data)
     return team.share(outcome.result(record.metrics()) if outcome else None)
 
 
@@ -139,28 +126,6 @@ def _warned(result: Result, aloud: bool) -> Result:
     for warning in result.summary["warnings"] if aloud else ():
         warnings.warn(warning, stacklevel=3)
     return result
-
-
-def _plan(
-    operator: str, graph: Any, rank: int, method: Any, rule: str | None,
-    init: Any, truth: ArrayLike | None, keys: Mapping[str, Any],
-) -> Plan:  # fmt: skip
-    from dmsense_mpi.experiment import planning, validation
-
-    own = method if isinstance(method, type) and issubclass(method, Method) else None
-    settings = {
-        "data.operator": operator,
-        "solver.rank": rank,
-        "solver.method": own.__name__ if own else str(method),
-        "solver.init": init if isinstance(init, str | None) else "given",
-    }
-    experiment = validation.validate({}, settings | validation.from_keywords(keys))
-    code, given = planning.look_up(experiment, own), planning.given_start(experiment, Path.cwd())
-    if not isinstance(init, str | None):
-        given = _finite(init, "init")
-    with located("truth"):
-        factor = None if truth is None else as_factor(truth, "factor")
-    return planning.make_plan(experiment, code, _topology(graph, rule), Path.cwd(), given, factor)
 
 
 def _listed(data: Shares, graph: Any) -> list[Measurements]:
@@ -173,43 +138,3 @@ def _listed(data: Shares, graph: Any) -> list[Measurements]:
     if not all(isinstance(share, Measurements) for share in shares):
         raise InputError("data must be Measurements, as dmsense_mpi.measurements(...) makes them")
     return shares
-
-
-def _dealt(
-    shares: list[Measurements], pooled: bool, plan: Plan, agents: Sequence[int], on_ranks: bool
-) -> list[Measurements]:
-    """One share for each agent held here."""
-    if shares and not agents:
-        raise InputError(
-            "with one rank more than the graph has nodes, rank 0 only logs and its data would "
-            "be left out. Pass None there, or give the graph a node for every rank."
-        )
-    if pooled and len(agents) > 1:
-        return split(shares[0], len(agents))
-    if len(shares) != len(agents):
-        where = plan.topology.label(agents[0]) if on_ranks else f"a graph of {len(agents)} nodes"
-        raise InputError(f"{where} needs {len(agents)} Measurements, but got {len(shares)}")
-    return shares
-
-
-def _topology(graph: Any, rule: str | None) -> "Topology":
-    import networkx as nx
-
-    from dmsense_mpi.network.files import read_topology
-    from dmsense_mpi.network.weights import from_graph
-
-    if not isinstance(rule, str | None):
-        raise InputError("weights must name a rule. A topology file can spell out its own.")
-    if isinstance(graph, str | os.PathLike):
-        return read_topology(Path(graph), rule)
-    with located("graph"):
-        if not isinstance(graph, nx.Graph):
-            raise InputError("must be a networkx graph, or the path of a topology file")
-        return from_graph(graph, rule or "metropolis")
-
-
-def _finite(values: ArrayLike, name: str) -> Array:
-    array = np.asarray(values)
-    if array.dtype.kind not in "iufc" or not np.isfinite(array).all():
-        raise InputError(f"{name} must hold finite numbers")
-    return array

@@ -3,9 +3,6 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
-
-from annotated_types import Ge, Gt, Le, Lt
 
 from dmsense_mpi.errors import InputError
 
@@ -19,12 +16,6 @@ GRAPH_FILE_BYTES = 64 * 2**20
 QUBITS = 30  # a Pauli string is numbered by one 64-bit integer
 MAGNITUDE = 1e75  # of a number in the data, whose fourth power must not overflow
 TITLE_ROWS = 100  # above the header of a CSV file
-
-Count = Annotated[int, Ge(1), Le(10**15)]
-Natural = Annotated[int, Ge(0), Le(2**63 - 1)]
-Positive = Annotated[float, Gt(0)]
-NonNegative = Annotated[float, Ge(0)]
-Probability = Annotated[float, Ge(0), Lt(1)]
 
 
 def readable_size(size: float) -> str:

@@ -9,7 +9,7 @@ from scipy import io
 from dmsense_mpi.cli import dmsense
 from dmsense_mpi.sensing import source
 from dmsense_mpi.sensing.kinds import shipped
-from dmsense_mpi.sensing.settings import Data
+from dmsense_mpi.settings import Data
 
 
 def save_hdf5(path, arrays):

@@ -19,7 +19,7 @@ from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.generators import generate
-from dmsense_mpi.network.settings import Generated
+from dmsense_mpi.settings import Generated
 
 _BURST_SECONDS = 0.05
 _COMM = MPI.COMM_WORLD

@@ -43,32 +43,30 @@ def run(
     interrupted = Interruption()  # before the slow imports, so that an early signal does not kill
     from dmsense_mpi.api import team_on
     from dmsense_mpi.engine import job
-    from dmsense_mpi.results.destination import Destination
     from dmsense_mpi.results.folder import Folder
-    from dmsense_mpi.results.progress import STYLES
+    from dmsense_mpi.results.observers import Bar, Lines
 
     launched = library.launched_as()
     progress = progress or ("bar" if sys.stderr.isatty() and not launched else "lines")
-    destination = Destination(out, config.stem, resume, overwrite)
+    folder, plan = Folder(out, config.stem, resume, overwrite), None
     experiment = [str(config), *(word for each in assignments for word in ("--set", each))]
     if backend == "mpi" and not launched:
-        arguments = ["run", *experiment, *destination.flags(), "--progress", progress]
+        arguments = ["run", *experiment, *folder.flags(), "--progress", progress]
         plan = options.plan(config, assignments)
-        destination.require_free()
+        folder.require_free()
         return launcher.launch(plan, arguments, interrupted)
     if backend == "local" and launched and launched[1] != 1:
         raise InputError("--backend local is one process. Run it without mpirun.")
 
-    folder, planned = Folder(destination), None
     with team_on(library.world() if backend == "mpi" else None) as team:
         if team.leads:
             launcher.tell_launcher()
-            planned = launcher.launchers_plan() or options.plan(config, assignments)
-        plan = job.announce(team, planned, folder)
-        outcome = job.run(team, plan, folder, STYLES[progress](), interrupted=interrupted)
+            plan = launcher.launchers_plan() or options.plan(config, assignments)
+        shown = {"bar": Bar(), "lines": Lines()}.get(progress)
+        outcome = job.run(team, plan, folder, shown, interrupted=interrupted)
     if not outcome:
         return 0
     again = ["dmsense", "run", *experiment, *["--backend", "local"] * (backend == "local")]
-    again += ["--out", str(folder.path), "--resume"]
-    click.echo(describe(outcome.summary, folder.path, shlex.join(again)))
+    again += ["--out", str(folder.out), "--resume"]
+    click.echo(describe(outcome.summary, folder.out, shlex.join(again)))
     return EXIT_STATUS[outcome.summary["status"]]

@@ -9,8 +9,7 @@ from dmsense_mpi import limits
 from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import table
 from dmsense_mpi.formats.writing import require_new, write_text
-from dmsense_mpi.gossip.settings import Network
-from dmsense_mpi.network.settings import Generated, GeneratorName, WeightRule
+from dmsense_mpi.settings import Generated, GeneratorName, Network, WeightRule
 
 if TYPE_CHECKING:
     from dmsense_mpi.network.topology import Topology

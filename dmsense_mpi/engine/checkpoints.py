@@ -5,21 +5,21 @@ import json
 import re
 import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.experiment.schema import flattened
 from dmsense_mpi.formats.writing import replacing, writing
-from dmsense_mpi.methods.stage import Stage
+from dmsense_mpi.methods.method import Stage
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results.facts import Counters
 from dmsense_mpi.results.result import CHECKPOINTS
+from dmsense_mpi.settings import flattened
 
 FORMAT = 1
 _NAME = re.compile(r"agent(\d+)-iteration(\d+)\.npz(\.partial)?")
@@ -49,7 +49,9 @@ class Checkpoints:
         self, out: Path, plan: Plan, agents: Sequence[int], fingerprints: Sequence[str]
     ) -> None:
         self._folder = out / CHECKPOINTS
-        self._link_bytes = 8 * np.maximum(plan.topology.degrees, 1)  # of a number on all its links
+        self._link_bytes = 8 * plan.topology.degrees[list(agents)].clip(
+            1
+        )  # of a number on each link
         settings = _settings(plan)
         self._identities = {
             agent: settings | {f"the data of {plan.topology.label(agent)}": fingerprint}
@@ -61,13 +63,13 @@ class Checkpoints:
     def save(self, snapshot: Snapshot) -> None:
         with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
+        counters = snapshot.counters._asdict()
+        numbers = counters.pop("bytes_sent") / self._link_bytes
         for row, (agent, identity) in enumerate(self._identities.items()):
-            counters = snapshot.counters._asdict()
-            sent = np.broadcast_to(counters.pop("bytes_sent"), len(self._identities))[row]
             facts = {
                 "format": FORMAT,
                 "identity": identity,
-                "counters": counters | {"numbers_sent": sent / self._link_bytes[agent]},
+                "counters": counters | {"numbers_sent": numbers[row]},
                 "stage": {"settings": snapshot.stage.settings, "notes": snapshot.stage.notes},
                 "opened": snapshot.opened,
                 "converged": snapshot.converged,
@@ -92,25 +94,28 @@ class Checkpoints:
         iterations = {iteration for _, iteration in self._files()}
         return [{i for i in iterations if self._read(agent, i)} for agent in self._identities]
 
-    def load(self, iteration: int) -> Snapshot:
-        """A generation that is readable for all agents here."""
-        parts = [cast(Snapshot, self._read(agent, iteration)) for agent in self._identities]
-        first = parts[0]
-        state = {key: np.stack([part.state[key] for part in parts]) for key in first.state}
-        arrays = {k: [part.stage.arrays[k][0] for part in parts] for k in first.stage.arrays}
-        sent = np.array([part.counters.bytes_sent for part in parts])
-        counters, stage = (
-            first.counters._replace(bytes_sent=sent),
-            replace(first.stage, arrays=arrays),
-        )
-        return first._replace(state=state, counters=counters, stage=stage)
-
-    def keep_only(self, iterations: Sequence[int]) -> None:
-        """Remove every other generation, so that none from an earlier job mixes with new ones."""
+    def go_back(self, whole: Sequence[int]) -> Snapshot | None:
+        """The newest of these generations. All others go, so that none mixes with new ones."""
         for path, iteration in self._files():
-            if iteration not in iterations:
+            if iteration not in whole:
                 self._remove(path)
-        self._whole = list(iterations)
+        self._whole = list(whole)
+        if not whole:
+            return None
+        files = [self._read(agent, whole[-1]) for agent in self._identities]
+        first, facts = files[0], files[0]["facts"]
+        state, arrays = (
+            {k.removeprefix(part): [file[k] for file in files] for k in first if k.startswith(part)}
+            for part in ("state.", "stage.")
+        )
+        numbers = [file["facts"]["counters"].pop("numbers_sent") for file in files]
+        sent = np.rint(numbers * self._link_bytes).astype(np.int64)
+        return Snapshot(
+            {name: np.stack(rows) for name, rows in state.items()},
+            Counters(**facts["counters"], bytes_sent=sent),
+            first["header"], facts["opened"], facts["converged"],
+            Stage(**facts.get("stage", {}), arrays=arrays),
+        )  # fmt: skip
 
     def _files(self) -> list[tuple[Path, int]]:
         matches = [(path, _NAME.fullmatch(path.name)) for path in self._folder.glob("agent*")]
@@ -123,31 +128,20 @@ class Checkpoints:
         with writing(path):
             path.unlink(missing_ok=True)
 
-    def _read(self, agent: int, iteration: int) -> Snapshot | None:
-        """None for a missing file, or one whose checksums fail."""
+    def _read(self, agent: int, iteration: int) -> dict[str, Any]:
+        """A file's arrays and facts. Nothing, if it is missing or its checksums fail."""
         path = self._path(agent, iteration)
         try:
             with path.open("rb") as file, np.load(file) as archive:
-                if archive.zip.testzip():
-                    return None
-                facts, header = json.loads(archive["facts"].item()), archive["header"]
-                state, arrays = (
-                    {
-                        key.removeprefix(part): archive[key]
-                        for key in archive
-                        if key.startswith(part)
-                    }
-                    for part in ("state.", "stage.")
-                )
+                if archive.zip.testzip() or "header" not in archive:
+                    return {}
+                facts, arrays = json.loads(archive["facts"].item()), dict(archive)
         except (OSError, EOFError, KeyError, ValueError, NotImplementedError, zipfile.BadZipFile):
-            return None
+            return {}
         if facts["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer version of dmsense-mpi. Upgrade.")
         _require_unchanged(facts["identity"], self._identities[agent])
-        sent = round(facts["counters"].pop("numbers_sent") * self._link_bytes[agent])
-        counters = Counters(**facts["counters"], bytes_sent=sent)
-        stage = Stage(**facts.get("stage", {}), arrays={k: [v] for k, v in arrays.items()})
-        return Snapshot(state, counters, header, facts["opened"], facts["converged"], stage)
+        return arrays | {"facts": facts}
 
 
 def whole_generations(readable: list[set[int]], topology: Topology) -> list[int]:

@@ -1,16 +1,15 @@
 """One run from start to end, as every process of a team goes through it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
-from dmsense_mpi.engine.checkpoints import Checkpoints, Snapshot, whole_generations
+from dmsense_mpi.engine.checkpoints import Checkpoints, whole_generations
 from dmsense_mpi.engine.loop import Loop
-from dmsense_mpi.engine.problem import Problem, assemble, load_shares
+from dmsense_mpi.engine.problem import assemble, own_shares
 from dmsense_mpi.engine.reports import Receiver, Reporter, Shape
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.results.destination import Destination
 from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.result import Outcome
@@ -18,38 +17,39 @@ from dmsense_mpi.results.summary import conclude, final_factors
 from dmsense_mpi.sensing.measurements import Measurements
 
 
-def announce(team: Team, plan: Plan | None, record: Record) -> Plan:
-    """Give every process the leader's plan, and its agents. The truth stays with the leader."""
-    if plan:
-        record.require_free()
-    shared = team.share(plan and replace(plan, truth=None))
-    team.assign(shared)
-    return plan or shared
-
-
 def run(
     team: Team,
-    plan: Plan,
+    plan: Plan | None,
     record: Record,
     progress: Observer | None = None,
-    shares: Sequence[Measurements] | None = None,
+    data: Measurements | list[Measurements] | None = None,
     interrupted: Callable[[], bool] = lambda: False,
 ) -> Outcome | None:
-    """The outcome of an announced plan, on the leader. `shares` are data that are in memory."""
+    """Only the leader brings the `plan`, has its observers called, and gets the outcome.
+
+    `data` are this process's measurements, if they are in memory.
+    """
     # Set up. Nothing on disk changes until the input has proved sound on every process.
-    shares = load_shares(plan, team.agents) if shares is None else shares
-    totals, parts = assemble(team, plan, shares)
-    problem = Problem(plan, team.agents, totals, parts) if parts else None
-    logger = Logger(plan, totals, [record, progress or Observer()]) if team.leads else None
+    if plan:
+        record.require_free()
+    without_truth = team.share(plan and replace(plan, truth=None))
+    plan = plan or without_truth
+    team.assign(plan)
+    totals, problem = assemble(team, plan, own_shares(plan, team.agents, data))
+    progress = progress or Observer()
+    logger = Logger(plan, totals, record, progress) if team.leads else None
     team.meet()
-    checkpoints = saved = None
-    destination: Destination | None = team.share(record.open() if logger else None)
-    if destination and destination.path:
-        fingerprints = problem.fingerprints() if problem else []
-        checkpoints = Checkpoints(destination.path, plan, team.agents, fingerprints)
-        saved = _go_back(team, plan, destination, checkpoints, logger)
-    elif logger:
-        logger.begin(None)
+
+    # Go back to the newest checkpoint that all agents have, or to the start.
+    out, resume = team.share((record.open(), record.resume) if logger else None)
+    fingerprints = problem.fingerprints() if problem and out else []
+    checkpoints = Checkpoints(out, plan, team.agents, fingerprints) if out else None
+    readable = team.collect(checkpoints.readable() if checkpoints and resume else [])
+    whole = team.share(whole_generations(readable, plan.topology) if readable else [])
+    if logger:
+        logger.begin(whole[-1] if whole else None)
+    team.meet()
+    saved = checkpoints.go_back(whole) if checkpoints and problem else None
 
     # Iterate.
     shape = Shape(plan.topology.agents, totals.dimension, plan.experiment.solver.rank, totals.dtype)
@@ -66,26 +66,7 @@ def run(
     fits = team.collect([problem.fit(estimate)] if problem else [])
     if not logger:
         return None
-    outcome = conclude(plan, totals, endings, fits, logger, record, team.libraries())
-    logger.end(outcome)
+    outcome = conclude(logger, endings, fits, team.libraries())
+    for observer in record, progress:
+        observer.end(outcome)
     return outcome
-
-
-def _go_back(
-    team: Team,
-    plan: Plan,
-    destination: Destination,
-    checkpoints: Checkpoints,
-    logger: Logger | None,
-) -> Snapshot | None:
-    """Take the folder back to the newest generation that all agents have, or to the start."""
-    readable = team.collect(checkpoints.readable() if destination.resume else [])
-    whole = team.share(whole_generations(readable, plan.topology) if readable else [])
-    if logger:
-        logger.begin(whole[-1] if whole else None)
-        if destination.resume and not whole:
-            folder = destination.path
-            logger.say(f"{folder} has no checkpoint that is whole for all agents: starting anew")
-    team.meet()
-    checkpoints.keep_only(whole)
-    return checkpoints.load(whole[-1]) if whole and team.agents else None

@@ -14,8 +14,7 @@ from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.engine.reports import Reporter, Signal
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.methods.method import Method, State
-from dmsense_mpi.methods.stage import Stage
+from dmsense_mpi.methods.method import Method, Stage, State
 from dmsense_mpi.results.facts import Counters, Ending, Status
 
 _REPORT_SECONDS = 0.25  # how stale the progress display and metrics.csv may get

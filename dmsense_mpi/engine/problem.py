@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.methods.stage import Stage
+from dmsense_mpi.methods.method import Stage
 from dmsense_mpi.results.facts import Fit, Totals
 from dmsense_mpi.results.rank import too_few_measurements
 from dmsense_mpi.seeds import stream
@@ -21,19 +21,13 @@ from dmsense_mpi.sensing.components import disconnected
 from dmsense_mpi.sensing.losses import build_loss
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.objective import Objective
+from dmsense_mpi.sensing.split import split
 
 WORKING_BLOCKS = 64  # of d×r, a generous bound on what any method holds for one agent
+Part = tuple[Measurements, Measurements | None]  # an agent's: those to fit, and any held out
 
 
-class Part(NamedTuple):
-    """An agent's checked measurements: those to fit, and any that are held out."""
-
-    kept: Measurements
-    held: Measurements | None
-
-
-@dataclass(frozen=True, eq=False)
-class ShareSummary:
+class ShareSummary(NamedTuple):
     """What rank 0 learns of one agent's data."""
 
     dtype: np.dtype[np.inexact]
@@ -51,11 +45,11 @@ class Problem:
     def __init__(
         self, plan: Plan, agents: Sequence[int], totals: Totals, parts: list[Part]
     ) -> None:
-        self._plan, self._totals, self._kept = plan, totals, [part.kept for part in parts]
+        self._plan, self._totals, self._kept = plan, totals, [kept for kept, _ in parts]
         shape = (plan.topology.agents, totals.dimension, plan.experiment.solver.rank)
         size = WORKING_BLOCKS * len(agents) * totals.dtype.itemsize * shape[1] * shape[2]
         limits.require_memory(size, f"iterates of {shape[1]}×{shape[2]} (solver.rank)")
-        held = [part.held for part in parts if part.held]
+        held = [held for _, held in parts if held]
         self.objective = self._objective(self._kept, totals.weight, Stage())
         self._held_out = self._objective(held, totals.held_weight, Stage()) if held else None
         self.given = plan.given  # (k, d, r)
@@ -65,11 +59,10 @@ class Problem:
     def objective_for(self, stage: Stage) -> Objective:
         if not (stage.settings or stage.arrays):
             return self.objective
-        changes = {name: stage.arrays[name] for name in ("y", "weight") if name in stage.arrays}
-        shares = [
-            replace(share, **{name: arrays[row] for name, arrays in changes.items()})  # type: ignore[arg-type]
-            for row, share in enumerate(self._kept)
-        ]
+        ys = stage.arrays.get("y", [share.y for share in self._kept])
+        weights = stage.arrays.get("weight", [share.weight for share in self._kept])
+        triples = zip(self._kept, ys, weights, strict=True)
+        shares = [replace(share, y=y, weight=weight) for share, y, weight in triples]
         return self._objective(shares, self._totals.weight, stage)
 
     def fingerprints(self) -> list[str]:
@@ -97,19 +90,36 @@ class Problem:
         return Objective([s.operator for s in shares], losses, self._totals.complex_valued)
 
 
-def load_shares(plan: Plan, agents: Sequence[int]) -> Sequence[Measurements]:
-    """These agents' measurements, from the experiment's files or generator."""
-    data, seed, names = plan.experiment.data, plan.experiment.seed, plan.topology.names
-    return source.load(plan.kind, data, seed, agents, names, plan.folder) if agents else []
+def own_shares(
+    plan: Plan, agents: Sequence[int], data: Measurements | list[Measurements] | None = None
+) -> list[Measurements]:
+    """A share for each of these agents: of the `data` in memory, or else of the experiment's."""
+    if data is None:
+        spec, seed, names = plan.experiment.data, plan.experiment.seed, plan.topology.names
+        return source.load(plan.kind, spec, seed, agents, names, plan.folder) if agents else []
+    if data and not agents:
+        raise InputError(
+            "with one rank more than the graph has nodes, rank 0 only logs and its data would "
+            "be left out. Pass None there, or give the graph a node for every rank."
+        )
+    if isinstance(data, Measurements):
+        return split(data, len(agents)) if len(agents) > 1 else [data]
+    if len(data) != len(agents):
+        where = f"a graph of {len(agents)} nodes" if agents[1:] else plan.topology.label(agents[0])
+        raise InputError(f"{where} needs {len(agents)} Measurements, but got {len(data)}")
+    return data
 
 
-def assemble(team: Team, plan: Plan, shares: Sequence[Measurements]) -> tuple[Totals, list[Part]]:
-    """What all agents' data amount to, and the checked parts of those held here."""
+def assemble(
+    team: Team, plan: Plan, shares: Sequence[Measurements]
+) -> tuple[Totals, Problem | None]:
+    """What all agents' data amount to, and the problem of the agents held here if there are any."""
     sizes = team.collect([(share.operator.dimension, share.operator.count) for share in shares])
     dimension = team.share(common_dimension(plan, sizes) if team.leads else None)
     parts = [prepared(plan, *pair, dimension) for pair in zip(team.agents, shares, strict=True)]
     summaries = team.collect([summarized(*part) for part in parts])
-    return team.share(add_up(plan, dimension, summaries) if team.leads else None), parts
+    totals = team.share(add_up(plan, dimension, summaries) if team.leads else None)
+    return totals, Problem(plan, team.agents, totals, parts) if parts else None
 
 
 def common_dimension(plan: Plan, sizes: list[tuple[int, int]]) -> int:
@@ -123,14 +133,13 @@ def common_dimension(plan: Plan, sizes: list[tuple[int, int]]) -> int:
 
 def prepared(plan: Plan, agent: int, share: Measurements, dimension: int) -> Part:
     experiment = plan.experiment
-    file = source.describe(experiment.data, agent, plan.topology.names)
-    with located(file if experiment.data.files else plan.topology.label(agent)):
+    file = experiment.data.files and source.describe(experiment.data, agent, plan.topology.names)
+    with located(file or plan.topology.label(agent)):
         share = replace(share, operator=share.operator.widened(dimension))
         share.require_suits(experiment.solver.loss)
         if not experiment.data.holdout:
-            return Part(share, None)
-        rng = stream(experiment.seed, "holdout", agent)
-        return Part(*share.hold_out(experiment.data.holdout, rng))
+            return share, None
+        return share.hold_out(experiment.data.holdout, stream(experiment.seed, "holdout", agent))
 
 
 def summarized(kept: Measurements, held: Measurements | None) -> ShareSummary:

@@ -6,7 +6,6 @@ agent's loss and its factor. The head is the number of reports, or else a `Signa
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Protocol
 
 import numpy as np
 
@@ -26,7 +25,7 @@ class Signal(IntEnum):
     RANK = -2  # the next number is the rank of the factors from now on
 
 
-class Channel(Protocol):
+class Channel:
     """The one-way road from the agents to the logger."""
 
     def send(self, batch: Array) -> None:
@@ -59,24 +58,25 @@ class Reporter:
     """The agents' end. All agents make the same calls, so their batches line up."""
 
     def __init__(self, channel: Channel, shape: Shape, agents_here: int) -> None:
-        self._channel, self._shape, self._width = channel, shape, shape.width
-        self._batch = np.zeros((agents_here, shape.length))
-        self._used = 1
+        self._channel, self._used = channel, 1
+        self._shape, self._batch = shape, np.zeros((agents_here, shape.length))
 
     def add(self, counters: Counters, state: State) -> None:
         if state.factor.shape[2] != self._shape.rank:
-            self._resize(state.factor.shape[2])
-        report = self._batch[:, self._used : self._used + self._width]
+            self.signal(Signal.RANK, state.factor.shape[2])
+            self._shape = replace(self._shape, rank=state.factor.shape[2])
+            self._batch = np.zeros((len(self._batch), self._shape.length))
+        report = self._batch[:, self._used : self._used + self._shape.width]
         for place, scalar in enumerate((*counters, state.loss)):
             report[:, place] = scalar
         report[:, _SCALARS:].view(state.factor.dtype)[:] = state.factor.reshape(len(report), -1)
-        self._used += self._width
+        self._used += report.shape[1]
         if self._used == self._batch.shape[1]:
             self.flush()
 
     def flush(self) -> None:
         if self._used > 1:
-            self._batch[:, 0] = self._used // self._width
+            self._batch[:, 0] = self._used // self._shape.width
             self._channel.send(self._batch[:, : self._used])
             self._used = 1
 
@@ -86,17 +86,9 @@ class Reporter:
         self._channel.send(np.tile(np.array(numbers, float), (len(self._batch), 1)))
         self._channel.wait()
 
-    def _resize(self, rank: int) -> None:
-        self.signal(Signal.RANK, rank)
-        self._shape = replace(self._shape, rank=rank)
-        self._width, self._batch = (
-            self._shape.width,
-            np.zeros((len(self._batch), self._shape.length)),
-        )
 
-
-class Receiver:
-    """The logger's end. Within one process it is the whole `Channel`."""
+class Receiver(Channel):
+    """The logger's end. Within one process it is the whole road."""
 
     def __init__(self, logger: Logger, shape: Shape) -> None:
         self._logger, self.shape, self.ended = logger, shape, False
@@ -106,18 +98,14 @@ class Receiver:
         shape, head = self.shape, int(batch[0, 0])
         self.ended = head == Signal.END
         if head == Signal.SYNC:
-            self._logger.sync()
+            self._logger.record.sync()
         elif head == Signal.RANK:
             self.shape = replace(shape, rank=int(batch[0, 1]))
         elif not self.ended:
-            rows = (
-                batch[:, 1 : 1 + head * shape.width].reshape(shape.agents, head, -1).swapaxes(0, 1)
-            )
+            rows = batch[:, 1 : 1 + head * shape.width].reshape(shape.agents, head, -1)
+            rows = rows.swapaxes(0, 1)
             *counters, losses = np.moveaxis(rows[:, :, :_SCALARS], 2, 0)
             factors = np.ascontiguousarray(rows[:, :, _SCALARS:]).view(shape.dtype)
             factors = factors.reshape(head, shape.agents, shape.dimension, shape.rank)
             named = dict(zip(Counters._fields, counters, strict=True))
             self._logger.log(Reports(named, losses, factors))
-
-    def wait(self) -> None:
-        pass

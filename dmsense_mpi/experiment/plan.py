@@ -1,24 +1,31 @@
 """What the leader tells every process before a run."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from dmsense_mpi import settings
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.experiment.lookup import Code
-from dmsense_mpi.experiment.schema import Experiment
+from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.kinds import shipped
 
+_MAKER = "dmsense type"
+_SECTIONS: list[Any] = [each for each in vars(settings).values() if is_dataclass(each)]
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     """An experiment with its defaults filled in, and all that its files say but the data."""
 
-    experiment: Experiment
+    experiment: settings.Experiment
     code: dict[str, Code]  # of the "method", and of the "operator" unless the data are in memory
     schedule: Schedule
     folder: Path  # that the experiment's paths are relative to
@@ -39,3 +46,31 @@ class Plan:
             return self.code["operator"].load()
         name = self.experiment.data.operator
         return shipped().get(name, Kind(name))
+
+    def save(self, path: Path) -> None:
+        """As JSON and arrays, for the rank 0 that this process starts."""
+        arrays: list[Any] = []
+
+        def encode(value: Any) -> Any:
+            if is_dataclass(value):
+                return {_MAKER: type(value).__name__, **vars(value)}
+            if isinstance(value, Path):
+                return {_MAKER: "path", "text": str(value)}
+            arrays.append(value)
+            return {_MAKER: "array", "name": f"arr_{len(arrays) - 1}"}
+
+        text = json.dumps(self, default=encode)
+        with replacing(path) as file:
+            np.savez(file, *arrays, plan=text)
+
+    @staticmethod
+    def load(path: Path) -> "Plan":
+        with np.load(path) as archive:
+            known = [Plan, Code, Schedule, Topology, *_SECTIONS]
+            makers: dict[str, Any] = {kind.__name__: kind for kind in known}
+            makers |= {"path": Path, "array": lambda name: archive[name][()]}
+
+            def decode(keys: dict[str, Any]) -> Any:
+                return makers[keys.pop(_MAKER)](*keys.values()) if _MAKER in keys else keys
+
+            return json.loads(archive["plan"].item(), object_hook=decode)

@@ -1,33 +1,40 @@
 """From an experiment to a `Plan`. One process does this, so only it needs the files."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import networkx as nx
+import numpy as np
+
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, located, refuse_first, suggestion
 from dmsense_mpi.experiment.lookup import Code, find
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.experiment.schema import Experiment
-from dmsense_mpi.experiment.truth import read_array, read_truth
-from dmsense_mpi.experiment.validation import read_experiment
+from dmsense_mpi.experiment.truth import as_factor, read_array, read_truth
+from dmsense_mpi.experiment.validation import dotted, read_experiment, validate
 from dmsense_mpi.methods import METHODS
+from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import STARTS, require_a_step
 from dmsense_mpi.network.files import read_topology
 from dmsense_mpi.network.generators import generate
-from dmsense_mpi.network.settings import Generated
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.sensing.kinds import KINDS
 from dmsense_mpi.sensing.synthetic import true_factor
+from dmsense_mpi.settings import Experiment, Generated
 
 _generate = lru_cache(maxsize=4)(generate)  # a sweep asks for the same graph again and again
 
 
-def plan_file(path: Path, settings: Mapping[str, Any]) -> Plan:
-    """The plan for an experiment file, with the dotted keys in `settings` replaced."""
-    return plan_experiment(read_experiment(path, settings), path)
+def plan_file(config: Path | Mapping[str, Any], settings: Mapping[str, Any]) -> Plan:
+    """The plan for an experiment file or its dict, with the dotted keys in `settings` replaced."""
+    if isinstance(config, Path):
+        return plan_experiment(read_experiment(config, settings), config)
+    return plan_experiment(validate(dict(config), settings), Path("experiment"))
 
 
 def plan_experiment(experiment: Experiment, path: Path) -> Plan:
@@ -37,12 +44,37 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
         _require_sources(experiment)
         code = look_up(experiment)
     topology = load_topology(experiment, path)
-    given = given_start(experiment, folder)
     truth = read_truth(data.truth, folder) if data.truth else None
     if data.synthetic:
         truth = true_factor(code["operator"].load(), data.synthetic, experiment.seed)
     with located(path):
-        return make_plan(experiment, code, topology, folder, given, truth)
+        return _plan(experiment, code, topology, folder, truth)
+
+
+def plan_call(
+    operator: str, graph: Any, rule: Any, rank: int, method: Any, init: Any, truth: Any,
+    keywords: Mapping[str, Any],
+) -> Plan:  # fmt: skip
+    """The plan for the arguments of `solve`, whose data are in memory."""
+    own = method if isinstance(method, type) and issubclass(method, Method) else None
+    given = None if isinstance(init, str | None) else np.asarray(init)
+    solver = {"rank": rank, "method": own.__name__ if own else str(method)}
+    solver["init"] = init if given is None else "given"
+    experiment = validate({"data": {"operator": operator}, "solver": solver}, dotted(keywords))
+    if given is not None and not (given.dtype.kind in "iufc" and np.isfinite(given).all()):
+        raise InputError("init must hold finite numbers")
+    if not isinstance(rule, str | None):
+        raise InputError("weights must name a rule. A topology file can spell out its own.")
+    with located("truth"):
+        factor = None if truth is None else as_factor(truth, "factor")
+    if isinstance(graph, nx.Graph):
+        with located("graph"):
+            topology = from_graph(graph, rule or "metropolis")
+    elif isinstance(graph, str | os.PathLike):
+        topology = read_topology(Path(graph), rule)
+    else:
+        raise InputError("graph: must be a networkx graph, or the path of a topology file")
+    return _plan(experiment, look_up(experiment, own), topology, Path.cwd(), factor, given)
 
 
 def look_up(experiment: Experiment, method: type | None = None) -> dict[str, Code]:
@@ -56,12 +88,6 @@ def look_up(experiment: Experiment, method: type | None = None) -> dict[str, Cod
     return code
 
 
-def given_start(experiment: Experiment, folder: Path) -> Array | None:
-    """The factors in the file that `solver.init` names, if it names one."""
-    init = experiment.solver.init
-    return read_array(folder / init) if init and init.lower().endswith(".npy") else None
-
-
 def load_topology(experiment: Experiment, path: Path) -> Topology:
     """The topology that the experiment in the file at `path` names or describes."""
     source = experiment.network.topology
@@ -71,24 +97,34 @@ def load_topology(experiment: Experiment, path: Path) -> Topology:
         return _generate(replace(source, seed=experiment.seed) if source.seed is None else source)
 
 
-def make_plan(
+def _plan(
     experiment: Experiment,
     code: dict[str, Code],
     topology: Topology,
     folder: Path,
-    given: Array | None,
     truth: Array | None,
+    given: Array | None = None,
 ) -> Plan:
     """Check the keys against each other, and fill in the method's own choices."""
     solver, network, method = experiment.solver, experiment.network, code["method"].load()
+    if solver.init and solver.init.lower().endswith(".npy"):
+        given = read_array(folder / solver.init)
     if given is None and solver.init not in (None, *STARTS):
         hint = suggestion(str(solver.init), STARTS)
         raise InputError(f"solver.init: '{solver.init}' is no start and no .npy file. {hint}")
     if experiment.log.theory and truth is None:
         raise InputError("log.theory needs a truth: synthetic data, or data.truth")
+    if solver.loss_scale and solver.loss != "soft_l1":
+        raise InputError("solver.loss_scale goes with loss: soft_l1 only")
+    if network.target_rho and network.rounds != "auto":
+        raise InputError("network.target_rho takes the place of network.rounds. Remove one.")
+    if network.link_failure and network.gossip == "chebyshev":
+        raise InputError(
+            "network.link_failure goes with gossip: plain only. When links fail, Chebyshev "
+            "gossip makes the agents' disagreement grow."
+        )
     if method.fixed_step:
         require_a_step(solver)
-    _require_consistent(experiment)
     solver = replace(
         solver,
         init=solver.init or method.init,
@@ -108,23 +144,4 @@ def _require_sources(experiment: Experiment) -> None:
         (data.synthetic and data.files, "data has both 'synthetic' and 'files'. Remove one."),
         (data.synthetic and data.truth, "synthetic data have their own truth. Remove data.truth."),
         (experiment.network.topology is None, "network.topology is missing"),
-    )
-
-
-def _require_consistent(experiment: Experiment) -> None:
-    network, solver = experiment.network, experiment.solver
-    refuse_first(
-        (
-            network.target_rho and network.rounds != "auto",
-            "network.target_rho takes the place of network.rounds. Remove one.",
-        ),
-        (
-            network.link_failure and network.gossip == "chebyshev",
-            "network.link_failure goes with gossip: plain only. When links fail, Chebyshev "
-            "gossip makes the agents' disagreement grow.",
-        ),
-        (
-            solver.loss_scale and solver.loss != "soft_l1",
-            "solver.loss_scale goes with loss: soft_l1 only",
-        ),
     )

@@ -11,7 +11,7 @@ from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.errors import InputError, located, reading
 from dmsense_mpi.formats import columns, npz
 from dmsense_mpi.formats.table import Wanted, double, in_range, require_numeric
-from dmsense_mpi.sensing.settings import Truth
+from dmsense_mpi.settings import Truth
 
 ROUNDING = 1e-5  # so far a true matrix, perhaps in single precision, may be from Hermitian and PSD
 AXIS = re.compile(r"(?i)([xyz]|(x|axis|dim|pc)[ _]?\d+) ?([(\[].*)?")  # a name, perhaps a unit

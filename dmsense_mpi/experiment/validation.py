@@ -12,11 +12,11 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from dmsense_mpi.errors import InputError, located, suggestion
-from dmsense_mpi.experiment.schema import Experiment
 from dmsense_mpi.formats.yaml_files import parse_yaml, read_yaml
 from dmsense_mpi.methods import METHODS
 from dmsense_mpi.methods.starts import STARTS
 from dmsense_mpi.sensing.kinds import KINDS
+from dmsense_mpi.settings import Experiment
 
 
 def read_experiment(path: Path, settings: Mapping[str, Any]) -> Experiment:
@@ -39,7 +39,7 @@ def parse_settings(assignments: tuple[str, ...]) -> dict[str, Any]:
     return settings
 
 
-def from_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
+def dotted(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Keywords of `solve` under their dotted keys."""
     for name in keywords:
         if name not in KEYWORDS:

@@ -1,8 +1,10 @@
 """Tables with a header, as spreadsheets save them and as people type them."""
 
 import csv
+import re
 from array import array
-from collections.abc import Iterable, Iterator, MutableSequence
+from collections.abc import Iterable, Iterator, MutableSequence, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +15,13 @@ from numpy.dtypes import StringDType
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, slices
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.decimals import with_decimal_points
 from dmsense_mpi.formats.rows import cells_of, inert, read_lines, rows_of
-from dmsense_mpi.formats.table import Table, Wanted
+from dmsense_mpi.formats.table import Table, Wanted, plain
 
 DELIMITERS = ",;\t| "
 CHUNK = 2**12  # rows that are held as Python objects at once
+GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+\s*")
+REMEDY = "Save the table with commas between cells, decimal points and no thousands separators."
 
 
 class _Header(NamedTuple):
@@ -41,7 +44,7 @@ def read(path: Path, wanted: Wanted) -> Table:
             column.append(np.array(chunk[place :: len(names)], StringDType()))
     columns = {name: np.concatenate(parts.pop(0)) for name in names}
     table = Table(columns, row_name=lambda index: f"row {numbers[index]}", title=header.title)
-    return with_decimal_points(table, wanted.header(header.cells), header.delimiter, wanted.whole)
+    return _with_decimal_points(table, header, wanted)
 
 
 def write(path: Path, table: Table, original: Path) -> None:
@@ -109,3 +112,34 @@ def _data_rows(
             row = (row + [""] * width)[:width]
         numbers.append(number)
         yield row
+
+
+def _with_decimal_points(table: Table, header: _Header, wanted: Wanted) -> Table:
+    """The table with a point for each decimal comma in a number, unless that takes a guess."""
+    names = wanted.header(header.cells)
+    commas = _cells_with(",", table, names)
+    if not commas:
+        counted = [name for name in names if plain(name) in wanted.whole]
+        in_doubt = {",": [], ";": names}.get(header.delimiter, counted)
+        _require_fractions(table, _cells_with(".", table, in_doubt))
+        return table
+    if points := _cells_with(".", table, names):
+        name, found = next(iter(points.items()))
+        point = table.cite(name, int(found.argmax()))
+        table.refuse(*next(iter(commas.items())), f"with a comma, but at {point}. {REMEDY}")
+    _require_fractions(table, commas)
+    respelled = {name: np.strings.replace(table[name], ",", ".") for name in commas}
+    return replace(table, arrays=table.arrays | respelled)
+
+
+def _cells_with(mark: str, table: Table, names: Sequence[str]) -> dict[str, Array]:
+    """Which cells hold this mark, for each of these columns in which any does."""
+    marked = {name: np.strings.find(table[name], mark) >= 0 for name in names}
+    return {name: found for name, found in marked.items() if found.any()}
+
+
+def _require_fractions(table: Table, marked: dict[str, Array]) -> None:
+    """One number that cannot be a grouping, such as 0,125 or 3,14, shows what the mark means."""
+    if all(GROUPED.fullmatch(cell) for name in marked for cell in table[name][marked[name]]):
+        for name, found in marked.items():
+            table.refuse(name, found, f"which may be a fraction or thousands. {REMEDY}")

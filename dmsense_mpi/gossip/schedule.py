@@ -8,9 +8,9 @@ from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.gossip.polynomials import Chebyshev, Polynomial, Power
-from dmsense_mpi.gossip.settings import GossipName, Network
 from dmsense_mpi.network.topology import Topology, gossip_matrix
 from dmsense_mpi.seeds import stream
+from dmsense_mpi.settings import GossipName, Network
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,13 +7,12 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array, inner
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
-from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.methods.auto_controls import Controls, Verdict, first_accuracy, rounded
 from dmsense_mpi.methods.auto_start import shared_start
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.methods.quasi_newton import Memory, Whitening, norm
-from dmsense_mpi.methods.settings import Solver
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.settings import Network, Solver
 
 _PAIRS = 10  # the usual memory of L-BFGS
 _DAMPING = 0.5  # mu, in units of the distance from Z to a perfect fit, sqrt(loss × gain)

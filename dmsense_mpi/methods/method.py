@@ -1,19 +1,18 @@
 """What every method provides, and what it is given."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, inner
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
-from dmsense_mpi.gossip.settings import GossipName, Network
-from dmsense_mpi.methods.settings import Solver
-from dmsense_mpi.methods.stage import Stage
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.sensing.objective import Objective
+from dmsense_mpi.settings import GossipName, Network, Solver
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +24,16 @@ class State:
 
     factor: Array  # (k, d, r)
     loss: Array  # (k,): each agent's f_i where it last evaluated it, for the log
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """How one stage of a run differs from the experiment: plain data, for a checkpoint."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)  # keys of `solver`, such as `rank`
+    notes: Mapping[str, Any] = field(default_factory=dict)  # as JSON, and alike on all agents
+    # One of any length for each agent held here. `y` and `weight` replace its measurements' own.
+    arrays: Mapping[str, Sequence[Array]] = field(default_factory=dict)
 
 
 StateT = TypeVar("StateT", bound=State)

@@ -8,9 +8,9 @@ from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.gossip.schedule import Schedule
-from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.settings import Network
 
 _ACCURACY = 1e-7  # SCS's own default, 1e-4, would blur the line between success and failure
 _COPIES = 40  # of the full matrices, about what CVXPY and SCS hold at their peak

@@ -7,10 +7,10 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.methods.method import Method
-from dmsense_mpi.methods.scale import Scale, estimate_scale
-from dmsense_mpi.methods.settings import Solver
 from dmsense_mpi.methods.small_random import small_random
 from dmsense_mpi.methods.spectral import spectral
+from dmsense_mpi.methods.subspace import Scale, estimate_scale
+from dmsense_mpi.settings import Solver
 
 STARTS = ("small_random", "spectral")
 _STEP = 0.25  # the paper's step, for ‖X‖ = 1 and isotropic measurements

@@ -1,4 +1,6 @@
-"""Subspace iteration over gossip on M = (1/N) sum_j y_j A_j, a matrix that no agent holds."""
+"""The top of M = (1/N) sum_j y_j A_j, which no agent holds, and the scale of the data from it."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.objective import Objective
 
 _STEP_ACCURACY = 1e-2  # enough, since only the change of each product is gossiped
+_SCALE_ITERATIONS, _SCALE_TOLERANCE = 20, 1e-2  # a scale needs no more digits
 
 
 def dominant_subspace(
@@ -50,3 +53,28 @@ def _orthonormal(blocks: Array) -> Array:
     q, r = np.linalg.qr(blocks)
     diagonal = np.diagonal(r, axis1=-2, axis2=-1).real
     return q * np.where(diagonal < 0, -1, 1)[:, None, :]
+
+
+class Scale(NamedTuple):
+    """Two numbers that are the same on every agent."""
+
+    curvature: float  # ‖M‖, which is about the curvature of the loss near the solution
+    size: float  # an estimate of ‖X‖
+
+
+def estimate_scale(objective: Objective, mix: Mix, seed: int) -> Scale:
+    """Both come from the dominant eigenpair (lambda, v) of M = (1/N) sum_j y_j A_j.
+
+    The multiple t v v^H that fits y best has t = lambda / ((1/N) sum_j <A_j, v v^H>^2), and
+    sqrt(t) stands for ‖X‖ in whatever units A and y are.
+    """
+    vector, image = dominant_subspace(
+        objective, mix, seed, 1, iterations=_SCALE_ITERATIONS, tolerance=_SCALE_TOLERANCE
+    )
+    pairs = zip(objective.losses, objective.measure(vector), strict=True)
+    gain = mix(np.array([loss.weights @ p**2 for loss, p in pairs]), accuracy=_SCALE_TOLERANCE)
+    (agreed,) = mix.agree(np.column_stack([np.linalg.norm(image, axis=(1, 2)), gain]))
+    curvature, gain = agreed[0]
+    if not (curvature > 0 and gain > 0):  # all of y is zero, and any scale will do
+        return Scale(1.0, 1.0)
+    return Scale(float(curvature), float(np.sqrt(curvature / gain)))

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
-from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.methods.starts import start_and_step
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.settings import Network
 
 
 @dataclass(frozen=True, eq=False)

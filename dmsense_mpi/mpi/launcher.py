@@ -31,12 +31,10 @@ def launch(
     plan: "Plan", arguments: Sequence[str], interrupted: Callable[[], bool], quiet: bool = False
 ) -> int:
     """Run `dmsense ARGUMENTS` on the ranks that `plan` needs, and return its exit status."""
-    from dmsense_mpi.experiment.handover import save_plan
-
     command = [*mpiexec(plan.topology.agents + 1), sys.executable, "-m", "dmsense_mpi", *arguments]
     with tempfile.TemporaryDirectory(prefix="dmsense-") as folder:
         status = Path(folder, "status")
-        save_plan(plan, status.with_name(_PLAN))
+        plan.save(status.with_name(_PLAN))
         environment = os.environ | {
             _STATUS_FILE: str(status),
             "COLUMNS": str(shutil.get_terminal_size().columns),
@@ -68,10 +66,10 @@ def tell_launcher(status: int | None = None) -> bool:
 
 def launchers_plan() -> "Plan | None":
     """On rank 0: the plan of the `launch` that started us, unless it is on another host."""
-    from dmsense_mpi.experiment.handover import load_plan
+    from dmsense_mpi.experiment.plan import Plan
 
     with suppress(KeyError, FileNotFoundError):
-        return load_plan(Path(os.environ[_STATUS_FILE]).with_name(_PLAN))
+        return Plan.load(Path(os.environ[_STATUS_FILE]).with_name(_PLAN))
     return None
 
 

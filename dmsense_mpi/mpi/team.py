@@ -55,8 +55,16 @@ class MpiTeam(Team):
         with team._cleanup:
             team._cleanup.callback(team._comm.Free)
             try:
-                with team._sharing_failures():
+                try:
                     yield team
+                except DmsenseError as error:
+                    if team._between_exchanges:
+                        team.meet(error)
+                    raise
+                team.meet()
+                team._waiter.watch(math.inf, team._labels, [])
+                team._barrier()
+                team._waiter.heard_from()
             except BaseException as error:
                 if error is not team._shared_failure and comm.size > 1:
                     team._abort(error)
@@ -112,19 +120,6 @@ class MpiTeam(Team):
     def libraries(self) -> dict[str, str]:
         return {"mpi4py": mpi4py.__version__, "mpi": library_name()}
 
-    @contextmanager
-    def _sharing_failures(self) -> Iterator[None]:
-        try:
-            yield
-        except DmsenseError as error:
-            if self._between_exchanges:
-                self.meet(error)
-            raise
-        self.meet()
-        self._waiter.watch(math.inf, self._labels, [])
-        self._barrier()
-        self._waiter.heard_from()
-
     def _abort(self, error: BaseException) -> NoReturn:
         if not self._first_to_fail():
             time.sleep(_SPEAKING_TIME)  # that rank ends the job meanwhile, unless it has died
@@ -171,7 +166,7 @@ def _first_agent_rank(agents: int, ranks: int) -> int:
     return ranks - agents
 
 
-class _Reports:
+class _Reports(Channel):
     """Batches for the logger. A send does not block, and at most one is ever under way."""
 
     def __init__(self, waiter: Waiter, senders: range, receiver: Receiver | None) -> None:

@@ -10,10 +10,10 @@ import networkx as nx
 import numpy as np
 
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.network.settings import Generated
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.seeds import stream
+from dmsense_mpi.settings import Generated
 
 _REDRAWS = 100
 # G(10, 0.05), which the paper uses, is connected once in some 100,000 draws. So these draws are

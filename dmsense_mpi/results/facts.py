@@ -1,6 +1,5 @@
 """What the engine tells of a run: before it, while it goes, and at its end."""
 
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,8 +9,7 @@ from dmsense_mpi.arrays import Array
 Status = Literal["converged", "iteration_limit", "diverged", "interrupted"]
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(NamedTuple):
     """What all agents' data amount to."""
 
     dimension: int

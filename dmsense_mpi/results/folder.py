@@ -1,40 +1,75 @@
-"""Writing a results folder, as an observer of the run."""
+"""A results folder: what in it may be replaced, and writing it as an observer of the run."""
 
+import itertools
 import json
 import os
+import time
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import refuse_first
+from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.formats.writing import replacing, write_text, writing
 from dmsense_mpi.results import result
-from dmsense_mpi.results.destination import Destination
 from dmsense_mpi.results.observers import Record
+from dmsense_mpi.sensing.kinds import shipped
+
+_ANSWERS = [name for kind in shipped().values() for name in kind.files]
+# The summary comes first: once it is gone, the folder no longer claims to hold a finished run.
+_OUTCOMES = (result.SUMMARY, result.ESTIMATE, result.FACTORS, *_ANSWERS)
+_FILES = (*_OUTCOMES, result.METRICS, result.CONFIG, result.TOPOLOGY, result.START)
+_CHECKPOINTS = f"{result.CHECKPOINTS}/agent*-iteration*.npz*"
 
 
+@dataclass
 class Folder(Record):
-    """The settings at the beginning, metrics.csv as the run goes, and the summary last."""
+    """With no `path`, a fresh folder under runs/ that is called after `name`."""
 
-    def __init__(self, destination: Destination) -> None:
-        self._destination = destination
+    path: Path | None = None
+    name: str = "run"
+    resume: bool = False
+    overwrite: bool = False
+
+    def flags(self) -> list[str]:
+        """The options of `dmsense run` that stand for this folder."""
+        out = ["--out", str(self.path)] if self.path else []
+        return out + ["--resume"] * self.resume + ["--overwrite"] * self.overwrite
 
     def require_free(self) -> None:
-        self._destination.require_free()
+        if self.resume and (self.overwrite or self.path is None):
+            raise InputError("--resume needs the --out of the earlier run, and no --overwrite")
+        if self.path is None:
+            return
+        with writing(self.path, InputError):
+            taken = [name for name in _FILES if (self.path / name).exists()]
+            holds_a_run = _holds_a_run(self.path)
+        if taken and not holds_a_run:
+            raise InputError(
+                f"{self.path} holds a {taken[0]} that no run wrote, and results would replace it. "
+                "Choose another --out."
+            )
+        if holds_a_run and not (self.resume or self.overwrite):
+            raise InputError(
+                f"{self.path} already holds a run. Choose another --out, continue with --resume, "
+                "or replace the results with --overwrite."
+            )
 
-    def open(self) -> Destination:
-        self.path = self._destination.create()
-        self._log = self.path / result.METRICS
-        return replace(self._destination, path=self.path)
+    def open(self) -> Path:
+        self.out = self.path or _fresh_folder(self.name)
+        self._log = self.out / result.METRICS
+        with writing(self.out, InputError):
+            self.out.mkdir(parents=True, exist_ok=True)
+        return self.out
 
     def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
-        if self._destination.resume:
+        if self.resume:
             self._require_resumable(header, checkpoint, plan.experiment.solver.iterations or 0)
-        self._destination.clear(self.path)
+        clear(self.out, keep_checkpoints=self.resume)
         self._cut_log(header, checkpoint or 0)
         self._write_config(plan)
 
@@ -48,34 +83,30 @@ class Folder(Record):
 
     def end(self, outcome: result.Outcome) -> None:
         for name, table in outcome.tables.items():
-            _write_table(self.path / name, table)
-        write_text(self.path / result.SUMMARY, json.dumps(outcome.summary, indent=2) + "\n")
+            _write_table(self.out / name, table)
+        write_text(self.out / result.SUMMARY, json.dumps(outcome.summary, indent=2) + "\n")
 
     def metrics(self) -> dict[str, Array]:
         return result.read_columns(self._log)
 
     def _require_resumable(self, header: str, checkpoint: int | None, limit: int) -> None:
-        found = ""
+        if checkpoint is None and (self.out / result.SUMMARY).exists():
+            raise InputError(
+                f"cannot resume: {self.out} holds results, but no checkpoint that is whole for all "
+                "agents. Start anew with --overwrite, or with another --out."
+            )
         if checkpoint is not None and self._log.exists():
             with self._log.open(encoding="utf-8", errors="replace") as file:
-                found = file.readline()
-        refuse_first(
-            (
-                checkpoint is None and (self.path / result.SUMMARY).exists(),
-                f"cannot resume: {self.path} holds results, but no checkpoint that is whole for "
-                "all agents. Start anew with --overwrite, or with another --out.",
-            ),
-            (
-                found.endswith("\n") and found != header,
-                f"cannot resume: {self._log} has other columns. Keep solver.rank, data.truth and "
-                "log.theory as they were.",
-            ),
-            (
-                (checkpoint or 0) > limit,
+                if (found := file.readline()).endswith("\n") and found != header:
+                    raise InputError(
+                        f"cannot resume: {self._log} has other columns. Keep solver.rank, "
+                        "data.truth and log.theory as they were."
+                    )
+        if (checkpoint or 0) > limit:
+            raise InputError(
                 f"cannot resume: the checkpoint is at iteration {checkpoint}, past "
-                f"solver.iterations = {limit}. Raise that.",
-            ),
-        )
+                f"solver.iterations = {limit}. Raise that."
+            )
 
     def _cut_log(self, header: str, iteration: int) -> None:
         """Begin the log, keeping the whole rows before `iteration`."""
@@ -103,11 +134,39 @@ class Folder(Record):
                 section[key] = str(plan.folder / section[key])
         if plan.given is not None:
             config["solver"]["init"] = result.START
-            _write_table(self.path / result.START, plan.given)
+            _write_table(self.out / result.START, plan.given)
         if not isinstance(network["topology"], dict):
             network["topology"], copy = result.TOPOLOGY, plan.topology.document()
-            write_text(self.path / result.TOPOLOGY, format_yaml(copy, compact=True))
-        write_text(self.path / result.CONFIG, format_yaml(config))
+            write_text(self.out / result.TOPOLOGY, format_yaml(copy, compact=True))
+        write_text(self.out / result.CONFIG, format_yaml(config))
+
+
+def clear(out: Path, keep_checkpoints: bool = False) -> None:
+    """Remove what an earlier run concluded. Files that are not a run's stay."""
+    with writing(out, InputError):
+        for name in _OUTCOMES:
+            (out / name).unlink(missing_ok=True)
+        for path in () if keep_checkpoints else out.glob(_CHECKPOINTS):
+            path.unlink()
+
+
+def _holds_a_run(folder: Path) -> bool:
+    """Going by the log, which a run starts before any other file, or by its checkpoints."""
+    with suppress(FileNotFoundError), (folder / result.METRICS).open("rb") as log:
+        if b"iteration,gossip_rounds,".startswith(log.read(24)):
+            return True
+    return any(folder.glob(_CHECKPOINTS))
+
+
+def _fresh_folder(name: str) -> Path:
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    paths = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
+    with writing(Path("runs"), InputError):
+        Path("runs").mkdir(exist_ok=True)
+        while True:
+            with suppress(FileExistsError):
+                (path := next(paths)).mkdir()
+                return path
 
 
 def _write_table(path: Path, table: Array | dict[str, Array]) -> None:

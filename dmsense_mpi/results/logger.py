@@ -1,16 +1,16 @@
 """The logger, which measures the agents' reports for the observers. Nothing flows back from it."""
 
 from collections import deque
-from collections.abc import Sequence
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, distance
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.results import measures, theory
 from dmsense_mpi.results.facts import Counters, Reports, Totals
-from dmsense_mpi.results.metrics import Metrics
-from dmsense_mpi.results.observers import Observer
-from dmsense_mpi.results.result import Outcome
+from dmsense_mpi.results.observers import Observer, Record
+from dmsense_mpi.results.result import COUNT_COLUMNS
+from dmsense_mpi.sensing.synthetic import generate
 
 _LARGEST = 1e60  # an iterate beyond this has diverged, and its fourth power is still finite
 _LEVEL = 1e-4  # a loss that changes by less than this share per iteration has levelled off
@@ -19,13 +19,19 @@ _LEVEL = 1e-4  # a loss that changes by less than this share per iteration has l
 class Logger:
     """Turns reports into rows, and remembers only the last."""
 
-    def __init__(self, plan: Plan, totals: Totals, observers: Sequence[Observer]) -> None:
-        self._plan, self._totals, self._observers = plan, totals, observers
-        self._metrics = Metrics(plan)
-        shape = (1, plan.topology.agents, totals.dimension, plan.experiment.solver.rank)
+    def __init__(self, plan: Plan, totals: Totals, record: Record, progress: Observer) -> None:
+        self.plan, self.totals, self.record, self.progress = plan, totals, record, progress
+        experiment, synthetic = plan.experiment, plan.experiment.data.synthetic
+        self._comparable, self._subspace = plan.kind.comparable, None
+        self._truth = None if plan.truth is None else self._comparable(plan.truth)
+        if experiment.log.theory and synthetic:
+            (pooled,) = generate(plan.kind, synthetic, experiment.seed, [0], 1)
+            self._subspace = theory.spectral_subspace(pooled, synthetic.rank)
+        shape = (1, plan.topology.agents, totals.dimension, experiment.solver.rank)
+        self._values = min(shape[2:])  # the singular values in a row
         zeros, factors = np.zeros(shape[:2]), np.zeros(shape, totals.dtype)
         blank = Reports(dict.fromkeys(Counters._fields, zeros), zeros, factors)
-        self._header = ",".join(self._metrics.columns(blank)) + "\n"
+        self._header = ",".join(self._columns(blank)) + "\n"
         self.last_row: dict[str, float] = {}
         self.last_factors: Array = factors[0]  # the last that were finite
         self._last_losses: deque[tuple[int, float]] = deque(maxlen=2)
@@ -40,27 +46,21 @@ class Logger:
 
     def begin(self, checkpoint: int | None) -> None:
         """Announce a run from the start, or from a checkpoint's iteration."""
-        plan, totals = self._plan, self._totals
+        plan, totals, say = self.plan, self.totals, self.progress.say
         solver, schedule, agents = plan.experiment.solver, plan.schedule, plan.topology.agents
-        for observer in self._observers:
+        for observer in self.record, self.progress:
             observer.begin(plan, self._header, checkpoint)
-        self.say(
+        say(
             f"{solver.method} on {agents} agent{'s' * (agents > 1)}: d = {totals.dimension}, "
             f"rank {solver.rank}, {totals.measurements:,} measurements, "
             f"rho = {plan.topology.rho:.4g}, K = {schedule.rounds} ({schedule.gossip} gossip)"
         )
         for warning in totals.warnings:
-            self.say(f"warning: {warning}")
+            say(f"warning: {warning}")
         if checkpoint is not None:
-            self.say(f"resuming from iteration {checkpoint}")
-
-    def say(self, message: str) -> None:
-        for observer in self._observers:
-            observer.say(message)
-
-    def sync(self) -> None:
-        for observer in self._observers:
-            observer.sync()
+            say(f"resuming from iteration {checkpoint}")
+        elif self.record.resume:
+            say("no checkpoint is whole for all agents: starting anew")
 
     def log(self, reports: Reports) -> None:
         """A row for each iteration at which no agent had overflowed."""
@@ -72,18 +72,36 @@ class Logger:
             counters = {name: values[sound] for name, values in reports.counters.items()}
             reports = Reports(counters, reports.losses[sound], reports.factors[sound])
         with np.errstate(all="ignore"):
-            columns = self._metrics.columns(reports)
+            columns = self._columns(reports)
         rows = list(zip(*(column.tolist() for column in columns.values()), strict=True))
         self.last_row = dict(zip(columns, rows[-1], strict=True))
         self._last_losses.extend(zip(columns["iteration"][-2:], columns["loss"][-2:], strict=True))
         self.last_factors = reports.factors[-1].copy()
         line = ",".join("%d" if v.dtype.kind == "i" else "%.10g" for v in columns.values()) + "\n"
         text = "".join(line % row for row in rows)
-        for observer in self._observers:
+        for observer in self.record, self.progress:
             observer.log(text, self.last_row)
 
-    def end(self, outcome: Outcome) -> None:
-        for warning in outcome.summary["warnings"][len(self._totals.warnings) :]:
-            self.say(f"warning: {warning}")
-        for observer in self._observers:
-            observer.end(outcome)
+    def _columns(self, reports: Reports) -> dict[str, Array]:
+        """One value of each metric for each report."""
+        factors, counters = self._comparable(reports.factors), reports.counters
+        columns = {name: counters[name][:, 0].astype(np.int64) for name in COUNT_COLUMNS}
+        columns |= {
+            "bytes_sent": counters["bytes_sent"].sum(axis=1).astype(np.int64),
+            "seconds": counters["seconds"][:, 0],
+            "loss": reports.losses.mean(axis=1),
+            "consensus_error": measures.consensus_error(factors),
+        }
+        mean = factors.mean(axis=1)
+        rank = mean.shape[-1]
+        if self._truth is not None:
+            mean, truth = measures.in_joint_basis(mean, self._truth)
+            columns["relative_error"] = measures.relative_error(mean, truth)
+            columns["distance"] = distance(mean, truth)
+            mean = mean[:, :rank]  # the rest of a triangular factor is zero
+        values = np.linalg.svd(mean, compute_uv=False).T
+        values = np.pad(values, ((0, self._values), (0, 0)))[: self._values]  # at any stage's rank
+        columns |= {f"singular_value_{i}": column for i, column in enumerate(values, start=1)}
+        if self.plan.experiment.log.theory and self._truth is not None:
+            columns |= theory.quantities(factors, self._truth, self._subspace)
+        return columns

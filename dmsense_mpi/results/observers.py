@@ -1,11 +1,16 @@
 """What watches a run. It is told how the run goes, and has no say in it."""
 
+import sys
+import time
 from collections.abc import Mapping
+from pathlib import Path
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.results.destination import Destination
 from dmsense_mpi.results.result import Outcome, parse_columns
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0  # between lines, in seconds
+_BAR = "{bar} {n}/{total} {elapsed}{postfix}"
 
 
 class Observer:
@@ -30,10 +35,12 @@ class Observer:
 class Record(Observer):
     """Keeps the log in memory. A `Folder` keeps it on disk, with all else."""
 
+    resume = False
+
     def require_free(self) -> None:
         """Refuse to replace anything unasked."""
 
-    def open(self) -> Destination | None:
+    def open(self) -> Path | None:
         """Where checkpoints go, if anywhere."""
         return None
 
@@ -46,3 +53,49 @@ class Record(Observer):
     def metrics(self) -> dict[str, Array]:
         """The whole log, by column."""
         return parse_columns("".join(self._text))
+
+
+class Lines(Observer):
+    """A line now and then, ever more rarely, so that a long job leaves a short log."""
+
+    def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
+        self._limit, self._pause, self._due = plan.experiment.solver.iterations, _FIRST_PAUSE, 0.0
+
+    def say(self, message: str) -> None:
+        print(message, file=sys.stderr, flush=True)
+
+    def log(self, rows: str, last: Mapping[str, float]) -> None:
+        if time.monotonic() >= self._due:
+            self.say(f"iteration {last['iteration']} of {self._limit}: {_figures(last)}")
+            self._due = time.monotonic() + self._pause
+            self._pause = min(1.25 * self._pause, _LONGEST_PAUSE)
+
+
+class Bar(Observer):
+    """A bar for a terminal."""
+
+    def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
+        import shutil
+
+        from tqdm import tqdm
+
+        # A rank writes to a pipe, so the width comes from COLUMNS, which the launcher sets.
+        self._bar = tqdm(
+            initial=checkpoint or 0, total=plan.experiment.solver.iterations, leave=False,
+            ncols=shutil.get_terminal_size().columns, bar_format=_BAR,
+        )  # fmt: skip
+
+    def say(self, message: str) -> None:
+        self._bar.write(message, sys.stderr)
+
+    def log(self, rows: str, last: Mapping[str, float]) -> None:
+        self._bar.set_postfix_str(_figures(last), refresh=False)
+        self._bar.update(last["iteration"] - self._bar.n)
+
+    def end(self, outcome: Outcome) -> None:
+        self._bar.close()
+
+
+def _figures(row: Mapping[str, float]) -> str:
+    labels = {"loss": "loss", "consensus_error": "consensus", "relative_error": "error"}
+    return ", ".join(f"{label} {row[key]:.2e}" for key, label in labels.items() if key in row)

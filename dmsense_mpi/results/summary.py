@@ -11,7 +11,6 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.results import rank, result, theory
 from dmsense_mpi.results.facts import Ending, Fit, Totals
 from dmsense_mpi.results.logger import Logger
-from dmsense_mpi.results.observers import Record
 
 
 def final_factors(endings: list[Ending], logger: Logger) -> Array:
@@ -22,27 +21,29 @@ def final_factors(endings: list[Ending], logger: Logger) -> Array:
 
 
 def conclude(
-    plan: Plan, totals: Totals, endings: list[Ending], fits: list[Fit],
-    logger: Logger, record: Record, libraries: dict[str, str],
-) -> result.Outcome:  # fmt: skip
+    logger: Logger, endings: list[Ending], fits: list[Fit], libraries: dict[str, str]
+) -> result.Outcome:
     """`libraries` holds the versions of those that the backend uses: none, in one process."""
     from importlib.metadata import version  # slow, and only the leader needs it
 
+    plan, totals = logger.plan, logger.totals
     status, factors = _status(endings), final_factors(endings, logger)
     estimate, fit = factors.mean(axis=0), Fit(*map(sum, zip(*fits, strict=True)))
     answers = plan.kind.answers(estimate, plan.truth)
-    quality = _quality(plan, totals, estimate, fit, logger.last_row)
+    quality = _quality(logger, estimate, fit)
     doubts = [] if status in ("diverged", "interrupted") else list(answers.warnings)
     # Before the loss has levelled off, the misfit says nothing of the rank.
     if status == "converged" or (status == "iteration_limit" and logger.levelled_off):
         dimension, width = estimate.shape
         doubts += rank.too_low(width, quality["effective_rank"], quality["misfit"], dimension)
+    for warning in doubts:
+        logger.progress.say(f"warning: {warning}")
 
     summary: dict[str, Any] = {"format": result.FORMAT, "status": status}
     summary["backend"] = "mpi" if libraries else "local"
     summary |= _cost(plan, totals, endings) | quality | answers.values
     if plan.experiment.log.theory and logger.last_row:
-        summary |= theory.landmarks(record.metrics())
+        summary |= theory.landmarks(logger.record.metrics())
     summary["warnings"] = [*totals.warnings, *doubts]
     summary["seconds_by_process"] = [ending.seconds for ending in endings]
     ours = {"dmsense_mpi": version("dmsense-mpi"), "python": platform.python_version()}
@@ -75,9 +76,8 @@ def _cost(plan: Plan, totals: Totals, endings: list[Ending]) -> dict[str, Any]:
     }
 
 
-def _quality(
-    plan: Plan, totals: Totals, estimate: Array, fit: Fit, row: dict[str, float]
-) -> dict[str, Any]:
+def _quality(logger: Logger, estimate: Array, fit: Fit) -> dict[str, Any]:
+    plan, row, count = logger.plan, logger.last_row, logger.totals.independent
     eigenvalues = np.linalg.svd(plan.kind.comparable(estimate), compute_uv=False) ** 2
     misfit, agents = math.sqrt(fit.squared_misfit / (fit.squared_data or 1)), plan.topology.agents
     return {
@@ -86,9 +86,7 @@ def _quality(
         "misfit": misfit,
         **{key: row.get(key) for key in ("consensus_error", "relative_error", "distance")},
         "eigenvalues": eigenvalues.tolist(),
-        "effective_rank": rank.effective_rank(
-            eigenvalues, misfit, len(estimate), totals.independent
-        ),
+        "effective_rank": rank.effective_rank(eigenvalues, misfit, len(estimate), count),
     }
 
 

@@ -10,7 +10,7 @@ from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.formats.table import Format, Table, plain
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator
-from dmsense_mpi.sensing.settings import Data, Synthetic
+from dmsense_mpi.settings import Data, Synthetic
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,11 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
 
-LossName = Literal["squared", "likelihood", "soft_l1"]
 SMALLEST_RATIO = 1e-100  # of p to y. Below it the likelihood is flat, in place of infinite.
 
 

@@ -15,7 +15,7 @@ from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.kinds import KINDS, shipped
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator, Unmeasured
-from dmsense_mpi.sensing.settings import Data
+from dmsense_mpi.settings import Data
 
 
 def measurements(
@@ -91,11 +91,8 @@ def layout_for(kind: Kind, table: Table) -> Layout:
 
 def kinds_in(table: Table) -> list[Kind]:
     """The shipped kinds that a table may hold, going by the names and shapes of its arrays."""
-    return [
-        kind
-        for kind in shipped().values()
-        if any(layout.fits(table.arrays) and layout.suits(table) for layout in kind.layouts)
-    ]
+    layouts = [(kind, layout) for kind in shipped().values() for layout in kind.layouts]
+    return [kind for kind, layout in layouts if layout.fits(table.arrays) and layout.suits(table)]
 
 
 def from_table(kind: Kind, table: Table, data: Data) -> Measurements:
@@ -112,7 +109,7 @@ def from_table(kind: Kind, table: Table, data: Data) -> Measurements:
 
 
 def _other_kinds(table: Table) -> str:
-    others = " or ".join(kind.name for kind in kinds_in(table))
+    others = " or ".join({kind.name: kind for kind in kinds_in(table)})
     return others and f" For these, set data.operator: {others}."
 
 

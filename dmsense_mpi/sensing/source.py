@@ -9,8 +9,8 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.reading import read_file
-from dmsense_mpi.sensing.settings import Data
 from dmsense_mpi.sensing.synthetic import generate
+from dmsense_mpi.settings import Data
 
 PLACEHOLDER = re.compile(r"\{(agent|name)(?::([^{}]{0,4}))?\}")
 
@@ -31,10 +31,8 @@ def load(
 
 
 def describe(data: Data, agent: int, names: Sequence[str]) -> str:
-    """What to call an agent's data in a message: the name of its file, if it has one."""
-    if data.files is None:
-        return "synthetic data"
-    return PLACEHOLDER.sub(lambda match: _fill(match, agent, names[agent]), data.files)
+    """The name of an agent's file."""
+    return PLACEHOLDER.sub(lambda match: _fill(match, agent, names[agent]), str(data.files))
 
 
 def left_over(data: Data, names: Sequence[str], folder: Path) -> list[str]:

@@ -15,11 +15,12 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.formats.files import read_table, write_table
 from dmsense_mpi.formats.table import Table
+from dmsense_mpi.formats.writing import writing
 from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.reading import from_table, kinds_in, layout_for, wanted_by
-from dmsense_mpi.sensing.settings import Data
+from dmsense_mpi.settings import Data
 
 
 def split(measurements: Measurements, agents: int) -> list[Measurements]:
@@ -48,7 +49,7 @@ def split_file(
         if not total:
             raise InputError("there are no measurements to split.")
     table, groups = layout.groups(table) if layout.groups else (table, np.arange(total))
-    try:
+    with writing(folder, InputError):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a failure replaces nothing
             drafts = [Path(scratch, f"agent{agent}{path.suffix}") for agent in range(agents)]
@@ -58,8 +59,6 @@ def split_file(
                 share.unlink()
             for draft in drafts:
                 draft.rename(folder / draft.name)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write there: {error.strerror or error}") from None
     return kind, layout, total
 
 

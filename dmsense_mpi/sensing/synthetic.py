@@ -12,7 +12,7 @@ from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.kind import Ensemble, Kind
 from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.sensing.measurements import Measurements, single_threaded
-from dmsense_mpi.sensing.settings import Synthetic
+from dmsense_mpi.settings import Synthetic
 
 BLOCK_NUMBERS = 2**16  # about so many are drawn from one random stream
 

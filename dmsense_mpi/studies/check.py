@@ -2,46 +2,25 @@
 
 import pickle
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from dmsense_mpi.engine import problem
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.limits import readable_size
+from dmsense_mpi.methods.dgd2 import Dgd2
 from dmsense_mpi.results import theory
 from dmsense_mpi.results.facts import Totals
 from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.settings import Network, Synthetic
 
 _BATCHES = 16  # in which the agents' data are loaded, so that all are never in memory at once
 
 
-@dataclass(frozen=True)
-class Guarantees:
-    """How a synthetic problem stands to the conditions of the two papers."""
-
-    talk_measurements: float  # r d kappa^2, with the kappa of Z
-    rip_rank: int
-    rip_lower_bound: float
-    in_network_tolerance: float
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """What a run would be, and cost."""
-
-    totals: Totals
-    mixing_rho: float  # of a whole mixing step
-    rounds_per_iteration: int
-    message_bytes: int
-    data_bytes: int  # of the agent that has the most
-    working_bytes: int
-    guarantees: Guarantees | None
-
-
-def forecast(plan: Plan) -> Forecast:
-    """Read and check all that a run would, and work out its cost."""
-    experiment, synthetic = plan.experiment, plan.experiment.data.synthetic
+def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Read and check all that a run would. Gives what it would be and cost, and its warnings."""
+    solver, synthetic = plan.experiment.solver, plan.experiment.data.synthetic
     if synthetic:
         dimension = synthetic.dimension
     else:
@@ -53,33 +32,49 @@ def forecast(plan: Plan) -> Forecast:
         data_bytes = max(data_bytes, _size_in_memory(share))
     totals = problem.add_up(plan, dimension, summaries)
 
-    rho = float(np.abs(plan.schedule.spectrum()).max(initial=0))
-    block = dimension * experiment.solver.rank * totals.dtype.itemsize
-    guarantees = None
-    if synthetic:
-        rank = min(2 * experiment.solver.rank, dimension)
-        delta = theory.sampled_rip(_shares(plan), dimension, totals.dtype, rank, experiment.seed)
-        guarantees = Guarantees(
-            synthetic.rank * dimension * synthetic.condition_number**4,
-            rank,
-            delta,
-            theory.in_network_tolerance(rho, plan.topology.agents, delta),
-        )
-    return Forecast(
-        totals,
-        rho,
-        plan.method.mixes * plan.schedule.rounds * (plan.topology.agents > 1),
-        8 * HEADER_WIDTH + plan.method.blocks * block,
-        data_bytes,
-        problem.WORKING_BLOCKS * block,
-        guarantees,
-    )
+    topology, schedule, agents = plan.topology, plan.schedule, plan.topology.agents
+    rho, bound = float(np.abs(schedule.spectrum()).max(initial=0)), agents**-6.0
+    needed = Dgd2.schedule(topology, Network(gossip=schedule.gossip)).rounds
+    block = dimension * solver.rank * totals.dtype.itemsize
+    rounds = plan.method.mixes * schedule.rounds * (agents > 1)
+    per_link = rounds * (8 * HEADER_WIDTH + plan.method.blocks * block)
+    rows = {
+        "method": f"{solver.method}, rank {solver.rank}, at most {solver.iterations:,} iterations",
+        "data": f"{totals.measurements:,} measurements, d = {totals.dimension}, "
+        + ("complex" if totals.complex_valued else "real"),
+        "network": f"{agents} agents, {len(topology.links)} links, diameter {topology.diameter}, "
+        f"rho = {topology.rho:.4g}",
+        "mixing step": f"K = {schedule.rounds:,} ({schedule.gossip}), rho = {rho:.3g}",
+        "condition (12)": f"rho <= m^-6 = {bound:.3g} is "
+        + ("met" if rho <= bound else f"not met; dgd2 needs K = {needed:,} for it"),
+        "traffic per iteration": f"{rounds:,} rounds; "
+        f"{readable_size(per_link * topology.degrees.max())} from the busiest agent, "
+        f"{readable_size(per_link * topology.degrees.sum())} in all",
+        "memory per agent": f"{readable_size(data_bytes)} of data and at most "
+        f"{readable_size(problem.WORKING_BLOCKS * block)} of iterates, besides Python "
+        "and MPI",
+    }
+    return rows | (_guarantees(plan, synthetic, totals, rho) if synthetic else {}), totals.warnings
+
+
+def _guarantees(plan: Plan, synthetic: Synthetic, totals: Totals, rho: float) -> dict[str, str]:
+    """How a synthetic problem stands to the conditions of the two papers."""
+    size, rank = totals.dimension, min(2 * plan.experiment.solver.rank, totals.dimension)
+    delta = theory.sampled_rip(_shares(plan), size, totals.dtype, rank, plan.experiment.seed)
+    tolerance = theory.in_network_tolerance(rho, plan.topology.agents, delta)
+    ratio = totals.measurements / (synthetic.rank * size * synthetic.condition_number**4)
+    return {
+        "N / (r d kappa^2)": f"{ratio:.3g}, with the true rank and the kappa of Z",
+        "RIP constant": f"at least {delta:.3g} for rank {rank}: a lower bound, from "
+        f"{theory.RIP_SAMPLES} random symmetric matrices",
+        "in-network tolerance": f"{tolerance:.3g} (Lemma 1, at that constant)",
+    }
 
 
 def _shares(plan: Plan) -> Iterator[Measurements]:
     agents = np.arange(plan.topology.agents)
     for batch in np.array_split(agents, min(_BATCHES, len(agents))):
-        yield from problem.load_shares(plan, batch.tolist())
+        yield from problem.own_shares(plan, batch.tolist())
 
 
 def _size_in_memory(share: Measurements) -> int:

@@ -15,8 +15,7 @@ from dmsense_mpi.formats.rows import inert, read_lines, rows_of
 from dmsense_mpi.formats.writing import write_text, writing
 from dmsense_mpi.mpi.launcher import launch
 from dmsense_mpi.results import result
-from dmsense_mpi.results.destination import Destination
-from dmsense_mpi.results.folder import Folder
+from dmsense_mpi.results.folder import Folder, clear
 from dmsense_mpi.studies.sweep_file import Point, describe
 
 TABLE = "sweep.csv"
@@ -31,14 +30,14 @@ def run_points(
         with writing(out, InputError):
             (out / TABLE).unlink(missing_ok=True)
         for point in points:
-            Destination().clear(out / point.name)
+            clear(out / point.name)
     for point in points:
         folder = out / point.name
         if not _finished(folder):
             if interrupted():
                 return
             with located(describe(point.labels) or point.file):
-                _run(point, Destination(folder, resume=True), interrupted)
+                _run(point, Folder(folder, resume=True), interrupted)
             if not _finished(folder):
                 return
         summary = result.read_summary(folder)
@@ -74,13 +73,12 @@ def _finished(folder: Path) -> bool:
     return exists and result.read_summary(folder)["status"] != "interrupted"
 
 
-def _run(point: Point, destination: Destination, interrupted: Callable[[], bool]) -> None:
+def _run(point: Point, folder: Folder, interrupted: Callable[[], bool]) -> None:
     plan = plan_experiment(point.experiment, point.file)
     if point.backend == "local":
-        team, folder = Team(), Folder(destination)
-        job.run(team, job.announce(team, plan, folder), folder, interrupted=interrupted)
+        job.run(Team(), plan, folder, interrupted=interrupted)
         return
-    arguments = ["run", str(point.file), "--progress", "none", *destination.flags()]
+    arguments = ["run", str(point.file), "--progress", "none", *folder.flags()]
     arguments += [f"--set={key}={json.dumps(value)}" for key, value in point.settings.items()]
     status = launch(plan, arguments, interrupted, quiet=True)
     if status in (1, 2):

@@ -11,9 +11,9 @@ from typing import Any
 
 from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError, located, suggestion
-from dmsense_mpi.experiment.schema import Experiment
 from dmsense_mpi.experiment.validation import validate
 from dmsense_mpi.formats.yaml_files import read_yaml
+from dmsense_mpi.settings import Experiment
 
 _SECTIONS = ("experiment", "set", "cases", "grid")
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own

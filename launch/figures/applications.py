@@ -12,7 +12,7 @@ from scipy.linalg import orthogonal_procrustes
 import dmsense_mpi
 from dmsense_mpi import Result
 from dmsense_mpi.arrays import Array, adjoint
-from dmsense_mpi.engine.problem import load_shares
+from dmsense_mpi.engine.problem import own_shares
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.planning import plan_file
 
@@ -29,7 +29,7 @@ def tomography(row: Sequence[Axes], plan: Plan, result: Result) -> None:
 def localization(row: Sequence[Axes], plan: Plan, result: Result) -> None:
     truth, points = plan.truth, result.coordinates[:, :2]
     points = points @ orthogonal_procrustes(points, truth)[0]
-    (share,) = load_shares(plan, [0])
+    (share,) = own_shares(plan, [0])
     row[0].plot(*truth[share.operator.pairs].T, color="grey", linewidth=0.4)
     row[0].plot(*truth.T, "k.", markersize=4)
     row[1].plot(*truth.T, "o", color="grey", fillstyle="none", label="true")
@@ -42,7 +42,7 @@ def localization(row: Sequence[Axes], plan: Plan, result: Result) -> None:
 
 def completion(row: Sequence[Axes], plan: Plan, result: Result) -> None:
     known = np.full((len(plan.truth),) * 2, np.nan)
-    for share in load_shares(plan, range(plan.topology.agents)):
+    for share in own_shares(plan, range(plan.topology.agents)):
         i, j = share.operator.pairs.T
         known[i, j] = known[j, i] = share.y
     matrices = {"all agents' entries": known, "completed": result.matrix()}

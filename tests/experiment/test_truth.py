@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from dmsense_mpi.arrays import gaussian
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.truth import as_factor, read_truth
-from dmsense_mpi.sensing.settings import Truth
+from dmsense_mpi.settings import Truth
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(np.complex128, 1e-12), (np.complex64, 1e-5)])

@@ -9,11 +9,10 @@ from numpy.polynomial.chebyshev import Chebyshev
 
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import schedule_for
-from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.gossip.transport import LocalTransport
 from dmsense_mpi.methods.dgd2 import Dgd2
-from dmsense_mpi.methods.settings import Solver
 from dmsense_mpi.network.weights import from_graph
+from dmsense_mpi.settings import Network, Solver
 from tests.support import metropolis
 
 

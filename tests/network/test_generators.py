@@ -4,7 +4,7 @@ import pytest
 from dmsense_mpi import InputError
 from dmsense_mpi.network.files import as_graph
 from dmsense_mpi.network.generators import generate
-from dmsense_mpi.network.settings import Generated
+from dmsense_mpi.settings import Generated
 
 KNOWN = {
     "ring": nx.cycle_graph(12),

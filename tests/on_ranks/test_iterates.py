@@ -9,10 +9,10 @@ import pytest
 import dmsense_mpi as dm
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import schedule_for
-from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.weights import from_graph
+from dmsense_mpi.settings import Network
 from tests.support import dense_problem, measured, metropolis, naive_dgd2, relative_distance
 
 pytestmark = pytest.mark.mpi(min_size=9)

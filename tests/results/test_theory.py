@@ -7,10 +7,10 @@ from scipy.linalg import orthogonal_procrustes, subspace_angles
 
 import dmsense_mpi as dm
 from dmsense_mpi import arrays
-from dmsense_mpi.gossip.settings import Network
 from dmsense_mpi.methods.dgd2 import Dgd2
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.results import measures, theory
+from dmsense_mpi.settings import Network
 from tests.support import ROOT, dense_problem, measured, metropolis
 
 GRAPH = nx.path_graph(4)

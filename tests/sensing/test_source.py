@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.sensing import source, synthetic
 from dmsense_mpi.sensing.kinds import shipped
-from dmsense_mpi.sensing.settings import Data, Synthetic
 from dmsense_mpi.sensing.source import describe
+from dmsense_mpi.settings import Data, Synthetic
 
 
 def problem(operator, dimension=8, measurements=23, rank=2, **keys):

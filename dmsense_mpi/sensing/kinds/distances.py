@@ -8,9 +8,9 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.sensing.kind import Answers, Kind, Layout
 from dmsense_mpi.sensing.kinds.pairs import Pairs
-from dmsense_mpi.sensing.kinds.quadratic import Quadratic
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.settings import Data, Synthetic
+from dmsense_mpi.sensing.operator import Quadratic
+from dmsense_mpi.settings import Data, Synthetic
 
 _FILE = "coordinates.csv"
 

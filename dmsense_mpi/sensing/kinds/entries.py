@@ -8,7 +8,7 @@ from dmsense_mpi.sensing.components import pattern
 from dmsense_mpi.sensing.kind import Answers, Kind, Layout
 from dmsense_mpi.sensing.kinds.pairs import Pairs
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.settings import Data
+from dmsense_mpi.settings import Data
 
 CHUNK = 2**12  # pairs whose rows of the factor are gathered at once, and stay in the cache
 _NEGLIGIBLE = 1e-4  # of the largest singular value: such a column changes Z by only 1e-8

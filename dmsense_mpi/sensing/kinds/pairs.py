@@ -12,8 +12,8 @@ from dmsense_mpi.formats.table import Table
 from dmsense_mpi.sensing.components import components
 from dmsense_mpi.sensing.kind import Ensemble
 from dmsense_mpi.sensing.operator import Operator
-from dmsense_mpi.sensing.settings import Data, Synthetic
 from dmsense_mpi.sensing.shuffle import Shuffle
+from dmsense_mpi.settings import Data, Synthetic
 
 BYTES_PER_ROW = 256  # the least that a solver holds for each row of the factor
 

@@ -8,9 +8,9 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Table, double, require_numeric
 from dmsense_mpi.sensing.kind import Ensemble, Kind, Layout
 from dmsense_mpi.sensing.kinds import stacks
-from dmsense_mpi.sensing.kinds.quadratic import Quadratic
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.settings import Data, Synthetic
+from dmsense_mpi.sensing.operator import Quadratic
+from dmsense_mpi.settings import Data, Synthetic
 
 CHUNK = 2**15  # entries of the vectors in one product: BLAS copies a larger matrix first
 

@@ -11,7 +11,7 @@ from dmsense_mpi.sensing.kind import Ensemble, Kind, Layout
 from dmsense_mpi.sensing.kinds import stacks
 from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.settings import Data, Synthetic
+from dmsense_mpi.settings import Data, Synthetic
 
 
 def _read(table: Table, data: Data) -> Measurements:

@@ -13,8 +13,8 @@ from dmsense_mpi.sensing.kind import Answers, Ensemble, Kind, random_axes
 from dmsense_mpi.sensing.kinds.pauli.columns import COUNTS, EXPECTATIONS
 from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
 from dmsense_mpi.sensing.kinds.pauli.expectations import LETTERS, PauliExpectations
-from dmsense_mpi.sensing.settings import Synthetic
 from dmsense_mpi.sensing.shuffle import Shuffle
+from dmsense_mpi.settings import Synthetic
 
 TRACE_TOLERANCE = 0.1  # a fitted state whose trace is further from 1 earns a warning
 _FILE = "state.npy"

@@ -12,7 +12,7 @@ from dmsense_mpi.sensing.kind import Layout
 from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
 from dmsense_mpi.sensing.kinds.pauli.expectations import LETTERS, PauliExpectations
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.settings import Data
+from dmsense_mpi.settings import Data
 
 
 def _from_expectations(table: Table, data: Data) -> Measurements:

@@ -1,0 +1,139 @@
+"""An experiment's settings, key by key. None stands for a default that depends on other keys.
+
+These are plain dataclasses, so that every layer can read its section, and an agent can receive them
+without importing the validator.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Gt, Le, Lt
+
+from dmsense_mpi import limits
+
+Count = Annotated[int, Ge(1), Le(10**15)]
+Natural = Annotated[int, Ge(0), Le(2**63 - 1)]
+Positive = Annotated[float, Gt(0)]
+NonNegative = Annotated[float, Ge(0)]
+Probability = Annotated[float, Ge(0), Lt(1)]
+WeightRule = Literal["metropolis", "lazy_metropolis", "max_degree"]
+GossipName = Literal["plain", "chebyshev"]
+LossName = Literal["squared", "likelihood", "soft_l1"]
+GeneratorName = Literal[
+    "ring", "path", "star", "grid", "torus", "complete", "exponential", "barbell",
+    "random_regular", "geometric", "erdos_renyi",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    """A random problem with a known truth."""
+
+    dimension: Count
+    rank: Count
+    measurements: Count
+    condition_number: Annotated[float, Ge(1)] = 1.0
+    noise: NonNegative = 0.0
+    complex: bool = False
+    shots: Count | None = None
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The file that holds the true answer, for the logger alone."""
+
+    factor: str | None = None
+    matrix: str | None = None
+
+
+@dataclass(frozen=True)
+class Data:
+    """Where the measurements come from."""
+
+    synthetic: Synthetic | None = None
+    files: str | None = None
+    operator: str = "dense"
+    dimension: Count | None = None
+    index_base: Literal[0, 1] = 0
+    holdout: Probability = 0.0
+    truth: Truth | None = None
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A topology given by its generator."""
+
+    generator: GeneratorName
+    agents: Annotated[int, Ge(1), Le(limits.AGENTS)]
+    weights: WeightRule = "metropolis"
+    probability: Annotated[float, Gt(0), Le(1)] | None = None
+    degree: Count | None = None
+    radius: Positive | None = None
+    rows: Count | None = None
+    seed: Natural | None = None
+
+
+@dataclass(frozen=True)
+class Network:
+    """Who talks to whom, and how much in one mixing step."""
+
+    topology: str | Generated | None = None
+    rounds: Annotated[int, Ge(1), Le(limits.ROUNDS_PER_MIX)] | Literal["auto"] = "auto"
+    gossip: GossipName | None = None
+    target_rho: Annotated[float, Gt(0), Lt(1)] | None = None
+    link_failure: Probability = 0.0
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The method and its parameters."""
+
+    rank: Count
+    method: str = "dgd2"
+    loss: LossName = "squared"
+    loss_scale: Positive | None = None
+    step_size: Positive | Literal["auto"] = "auto"
+    init: str | None = None
+    init_scale: Positive | None = None
+    init_iterations: Count = 300
+    iterations: Natural | None = None
+    tolerance: NonNegative = 1e-10
+
+
+@dataclass(frozen=True)
+class Log:
+    """What goes into metrics.csv."""
+
+    every: Count = 1
+    theory: bool = False
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """When the agents save their state: by iterations (0 is never), or else by elapsed time."""
+
+    every: Natural | None = None
+    seconds: Positive = 300.0
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A whole experiment file."""
+
+    solver: Solver
+    seed: Natural = 0
+    data: Data = Data()
+    network: Network = Network()
+    log: Log = Log()
+    checkpoint: Checkpoint = Checkpoint()
+    timeout: Positive = 600.0
+
+
+def flattened(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under their dotted keys, such as `solver.rank`."""
+    flat: dict[str, Any] = {}
+    for key, value in document.items():
+        nested = isinstance(value, dict)
+        flat |= flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
