@@ -52,7 +52,7 @@ def solve(
             None on a rank 0 that only logs.
         graph: A networkx graph or a topology file. With `comm`, only rank 0's arguments count.
         rank: The number of columns of U: an upper bound on the rank of Z.
-        method: A method's name, or a subclass of `Method`. "auto" needs no tuning.
+        method: A name, "file.py:Class", or a subclass of `Method`. "auto" needs no tuning.
         weights: The rule for the gossip weights. The default is the file's, or "metropolis".
         init: "small_random", "spectral", or factors of shape (d, r) or (m, d, r) or their file.
         truth: The factor X of a known answer X X^H. It is used for the error measures alone.
@@ -60,7 +60,7 @@ def solve(
             result. Without it all agents run in this process, and no MPI is needed.
         out: A results folder to write, which `resume` and `overwrite` refer to.
         progress: Whether to show a bar.
-        keys: Keys of an experiment file, such as `iterations` and `log_every`.
+        keys: Keys of an experiment file, such as `iterations`, `log_every` and `options`.
     """
     with team_on(comm) as team:
         shares, plan = _listed(data, graph), None

@@ -1,9 +1,12 @@
 """The failures that users can act on. Each message names the place, the cause and the remedy."""
 
 import difflib
+import inspect
+import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 
 class DmsenseError(Exception):
@@ -55,3 +58,39 @@ def reading(path: Path, kind: str) -> Iterator[None]:
             raise InputError("not UTF-8 text. Save it as UTF-8.") from None
         except Exception as error:  # parsers promise no particular type for a damaged file
             raise InputError(f"cannot be read as {kind}: {error}") from None
+
+
+@contextmanager
+def blaming(*files: str) -> Iterator[None]:
+    """Turn an exception in the user's `files`, or in others beside them, into an `InputError`."""
+    try:
+        yield
+    except (DmsenseError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        frames, cause = traceback.extract_tb(error.__traceback__), str(error)
+        if isinstance(error, SyntaxError) and error.filename:  # that code never ran
+            frames.append(traceback.FrameSummary(error.filename, error.lineno, "<module>"))
+            cause = error.msg
+        folders = {Path(file).parent for file in files if file}
+        own = [frame for frame in reversed(frames) if Path(frame.filename).parent in folders]
+        if not own:
+            raise
+        inner, *callers = dict.fromkeys(
+            f"{frame.filename}, line {frame.lineno}, in {frame.name}".removesuffix(", in <module>")
+            for frame in own
+        )
+        lines = [f"{inner}: {type(error).__name__}: {cause}", f"    {own[0].line}"]
+        raise InputError(
+            "\n".join([*lines, *(f"  called from {each}" for each in callers)])
+        ) from error
+
+
+def place_of(definition: Any) -> str:
+    """Where a user's class or function is defined, for the start of a message."""
+    name = definition.__qualname__
+    with suppress(OSError, TypeError):  # it was typed at a prompt
+        return (
+            f"{inspect.getfile(definition)}, line {inspect.getsourcelines(definition)[1]}: {name}"
+        )
+    return name

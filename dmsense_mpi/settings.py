@@ -5,7 +5,7 @@ without importing the validator.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
@@ -99,6 +99,7 @@ class Solver:
     init_iterations: Count = 300
     iterations: Natural | None = None
     tolerance: NonNegative = 1e-10
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # the method's own
 
 
 @dataclass(frozen=True)

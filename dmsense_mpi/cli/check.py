@@ -15,7 +15,9 @@ def check(config: Path, assignments: tuple[str, ...]) -> None:
     """Validate the experiment in CONFIG and all its data, and show what a run would cost."""
     from dmsense_mpi.studies.check import forecast
 
-    rows, warnings = forecast(options.plan(config, assignments))
+    plan = options.plan(config, assignments)
+    with plan.loaded():
+        rows, warnings = forecast(plan)
     click.echo(table(f"{config} is valid", rows))
     for warning in warnings:
         click.echo(f"warning: {warning}", err=True)

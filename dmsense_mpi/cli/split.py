@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from dmsense_mpi.cli import options
+from dmsense_mpi.errors import blaming
 
 
 @click.command()
@@ -17,15 +18,21 @@ from dmsense_mpi.cli import options
     metavar="DIR",
     help="The folder for agent0, agent1, ...",
 )
+@click.option("--operator", metavar="NAME", help="Where the file cannot tell, as mine.py:Class.")
 @options.overwrite
-def split(file: Path, agents: int, out: Path, overwrite: bool) -> None:
+def split(file: Path, agents: int, out: Path, operator: str | None, overwrite: bool) -> None:
     """Cut a file of pooled measurements into one file per agent, in the same format."""
+    from dmsense_mpi.experiment.classes import find_operator
+    from dmsense_mpi.experiment.plan import kind_of
     from dmsense_mpi.sensing.split import split_file
 
-    kind, layout, total = split_file(file, agents, out, overwrite)
+    code = find_operator(operator, Path.cwd()) if operator else None
+    named = kind_of(code) if code else None
+    with blaming(code.file if code else ""):
+        kind, layout, total = split_file(file, agents, out, overwrite, named)
     fewest, left_over = divmod(total, agents)
     each = f"{fewest} or {fewest + 1}" if left_over else fewest
     dealt = f"Dealt {total} {layout.dealt} to {agents} agents, {each} each."
     click.echo(f"{dealt} In the experiment file:")
     click.echo(f"  data.files: {out / f'agent{{agent}}{file.suffix}'}")
-    click.echo(f"  data.operator: {kind.name}")
+    click.echo(f"  data.operator: {operator or kind.name}")

@@ -40,6 +40,7 @@ class Snapshot(NamedTuple):
     opened: int  # the round at which that opened
     converged: bool
     stage: Stage
+    streams: list[Any]  # the states of the method's shared random stream, and of each agent's
 
 
 class Checkpoints:
@@ -52,7 +53,7 @@ class Checkpoints:
         self._link_bytes = 8 * plan.topology.degrees[list(agents)].clip(
             1
         )  # of a number on each link
-        settings = _settings(plan)
+        settings, self.digests = _settings(plan), plan.digests  # as when the run first began
         self._identities = {
             agent: settings | {f"the data of {plan.topology.label(agent)}": fingerprint}
             for agent, fingerprint in zip(agents, fingerprints, strict=True)
@@ -71,6 +72,8 @@ class Checkpoints:
                 "identity": identity,
                 "counters": counters | {"numbers_sent": numbers[row]},
                 "stage": {"settings": snapshot.stage.settings, "notes": snapshot.stage.notes},
+                "streams": [snapshot.streams[0], snapshot.streams[1 + row]],
+                "code": self.digests,
                 "opened": snapshot.opened,
                 "converged": snapshot.converged,
             }
@@ -94,6 +97,18 @@ class Checkpoints:
         iterations = {iteration for _, iteration in self._files()}
         return [{i for i in iterations if self._read(agent, i)} for agent in self._identities]
 
+    def edited(self, whole: Sequence[int]) -> list[str]:
+        """Warnings of the user's code that has changed. Mending it must not cost the run."""
+        now = self.digests
+        for agent in list(self._identities)[:1] if whole else ():
+            self.digests = self._read(agent, whole[-1])["facts"].get("code", now)
+        return [
+            f"the file of {label} has changed since this run began, so its earlier iterations "
+            "may come from other code. For a run that repeats, start anew."
+            for label, digest in now.items()
+            if self.digests.get(label, digest) != digest
+        ]
+
     def go_back(self, whole: Sequence[int]) -> Snapshot | None:
         """The newest of these generations. All others go, so that none mixes with new ones."""
         for path, iteration in self._files():
@@ -110,11 +125,13 @@ class Checkpoints:
         )
         numbers = [file["facts"]["counters"].pop("numbers_sent") for file in files]
         sent = np.rint(numbers * self._link_bytes).astype(np.int64)
+        streams = [file["facts"]["streams"] for file in files if "streams" in facts]
         return Snapshot(
             {name: np.stack(rows) for name, rows in state.items()},
             Counters(**facts["counters"], bytes_sent=sent),
             first["header"], facts["opened"], facts["converged"],
             Stage(**facts.get("stage", {}), arrays=arrays),
+            [pair[0] for pair in streams[:1]] + [pair[1] for pair in streams],
         )  # fmt: skip
 
     def _files(self) -> list[tuple[Path, int]]:

@@ -29,14 +29,21 @@ def run(
 
     `data` are this process's measurements, if they are in memory.
     """
-    # Set up. Nothing on disk changes until the input has proved sound on every process.
     if plan:
         record.require_free()
     without_truth = team.share(plan and replace(plan, truth=None))
     plan = plan or without_truth
     team.assign(plan)
+    with plan.loaded():
+        return _run(team, plan, record, progress or Observer(), data, interrupted)
+
+
+def _run(
+    team: Team, plan: Plan, record: Record, progress: Observer,
+    data: Measurements | list[Measurements] | None, interrupted: Callable[[], bool],
+) -> Outcome | None:  # fmt: skip
+    # Set up. Nothing on disk changes until the input has proved sound on every process.
     totals, problem = assemble(team, plan, own_shares(plan, team.agents, data))
-    progress = progress or Observer()
     logger = Logger(plan, totals, record, progress) if team.leads else None
     team.meet()
 
@@ -46,13 +53,15 @@ def run(
     checkpoints = Checkpoints(out, plan, team.agents, fingerprints) if out else None
     readable = team.collect(checkpoints.readable() if checkpoints and resume else [])
     whole = team.share(whole_generations(readable, plan.topology) if readable else [])
+    edited = team.collect(checkpoints.edited(whole) if checkpoints else [])
     if logger:
-        logger.begin(whole[-1] if whole else None)
+        logger.begin(whole[-1] if whole else None, list(dict.fromkeys(edited)))
     team.meet()
     saved = checkpoints.go_back(whole) if checkpoints and problem else None
 
     # Iterate.
-    shape = Shape(plan.topology.agents, totals.dimension, plan.experiment.solver.rank, totals.dtype)
+    rank, columns = plan.experiment.solver.rank, len(plan.method.log_columns)
+    shape = Shape(plan.topology.agents, totals.dimension, rank, totals.dtype, columns)
     channel, endings = team.start(plan, Receiver(logger, shape) if logger else None), []
     if problem:
         mix, reporter = Mix(team.transport(plan)), Reporter(channel, shape, len(team.agents))

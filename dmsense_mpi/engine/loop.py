@@ -1,13 +1,14 @@
 """The one agent loop. Logging, stopping and checkpoints live here, for every method and backend."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.engine import states
 from dmsense_mpi.engine.ballot import Ballot, Event, is_finite
 from dmsense_mpi.engine.checkpoints import Checkpoints, Snapshot
 from dmsense_mpi.engine.problem import Problem
@@ -36,7 +37,10 @@ class Loop:
     ) -> None:
         self._plan, self._problem, self._mix = plan, problem, mix
         self._reporter, self._checkpoints, self._interrupted = reporter, checkpoints, interrupted
-        self._iteration = 0
+        self._iteration, self._saving = (
+            0,
+            bool(checkpoints and plan.experiment.checkpoint.every != 0),
+        )
         self._enter(Stage(), evaluations=0)
         self._began = self._reported = self._saved = time.perf_counter()
 
@@ -45,12 +49,14 @@ class Loop:
         """Iterate from the start, or from a checkpoint, until there is a reason to stop."""
         experiment = self._plan.experiment
         limit, save_every = experiment.solver.iterations or 0, experiment.checkpoint.every
-        state = self._restore(saved) if saved else self._method.start(self._problem.given)
+        state = (
+            self._restore(saved) if saved else self._call(self._method.start, self._problem.given)
+        )
         status: Status | None = "converged" if saved and saved.converged else None
         while status is None and self._iteration < limit:
             if self._iteration % experiment.log.every == 0:
-                self._reporter.add(self._counters(), state)
-            before, state = state, self._method.step(state)
+                self._report(self._counters(), state)
+            before, state = states.kept(state), self._call(self._method.step, state)
             self._iteration += 1
             save = bool(save_every and self._iteration % save_every == 0)
             if self._ballot.closed():
@@ -66,30 +72,45 @@ class Loop:
         counters = self._counters()
         if status == "interrupted" or (status != "diverged" and save_every != 0):
             self._save(state, converged=status == "converged")
-        self._reporter.add(counters, state)
+        self._report(counters, state)
         self._reporter.signal(Signal.END)
         in_this_job = counters.seconds - (saved.counters.seconds if saved else 0)
         return self._ending(status or "iteration_limit", state, counters, in_this_job)
 
-    def _enter(self, stage: Stage, evaluations: int) -> None:
-        """Each stage has a method, an objective and a ballot of its own. The counts go on."""
+    def _enter(self, stage: Stage, evaluations: int, streams: Sequence[Any] = ()) -> None:
+        """Each stage has a method, an objective and a ballot of its own. All else goes on."""
         experiment, objective = self._plan.experiment, self._problem.objective_for(stage)
         objective.evaluations = evaluations
         settings = replace(experiment.solver, **stage.settings)
         self._method = self._plan.method(objective, self._mix, settings, experiment.seed)
         self._stage, self._ballot = stage, Ballot(self._method)
+        for generator, saved in zip(self._generators(), streams, strict=False):
+            generator.bit_generator.state = saved
 
     def _start(self, stage: Stage, given: Array) -> State:
-        self._enter(stage, self._method.objective.evaluations)
-        return self._method.start(given)
+        self._enter(stage, self._method.objective.evaluations, self._streams())
+        return self._call(self._method.start, given)
+
+    def _call(self, function: Callable[[Any], Any], argument: Any) -> State:
+        return states.checked(self._method, function, function(argument), self._saving)
+
+    def _report(self, counters: Counters, state: State) -> None:
+        scalars = (*counters, state.loss, *states.own_columns(self._method, state))
+        self._reporter.add(scalars, state.factor)
+
+    def _generators(self) -> list[np.random.Generator]:
+        return [self._method.shared_stream, *self._method.random_streams]
+
+    def _streams(self) -> list[Any]:
+        return [generator.bit_generator.state for generator in self._generators()]
 
     def _restore(self, saved: Snapshot) -> State:
         mix, counters = self._mix, saved.counters
         self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds = counters
         self._began -= seconds
-        self._enter(saved.stage, evaluations)
+        self._enter(saved.stage, evaluations, saved.streams)
         self._ballot.restore(saved.header, saved.opened)
-        return self._method.state_type(**saved.state)
+        return states.restored(self._method, saved.state)
 
     def _act_on(self, events: set[Event], converged: bool) -> Status | None:
         if self._checkpoints:
@@ -124,7 +145,8 @@ class Loop:
         if self._checkpoints:
             self._reporter.signal(Signal.SYNC)
             ballot = self._mix.header, self._ballot.opened, converged
-            self._checkpoints.save(Snapshot(vars(state), self._counters(), *ballot, self._stage))
+            counters, streams = self._counters(), self._streams()
+            self._checkpoints.save(Snapshot(vars(state), counters, *ballot, self._stage, streams))
             self._saved = time.perf_counter()
 
     def _ending(self, status: Status, state: State, counters: Counters, seconds: float) -> Ending:

@@ -87,7 +87,8 @@ class Problem:
         solver = replace(self._plan.experiment.solver, **stage.settings)
         scale = self._plan.topology.agents / weight
         losses = [build_loss(solver.loss, solver.loss_scale, s.y, s.weight * scale) for s in shares]
-        return Objective([s.operator for s in shares], losses, self._totals.complex_valued)
+        operators, groups = [s.operator for s in shares], [s.group for s in shares]
+        return Objective(operators, losses, self._totals.complex_valued, groups)
 
 
 def own_shares(

@@ -1,22 +1,26 @@
 """The agents' reports to the logger, gathered into batches so that logging costs little.
 
 A batch is one row for each agent: a head, and then the reports. Each report is the counters, the
-agent's loss and its factor. The head is the number of reports, or else a `Signal`.
+agent's loss, the method's own columns and the factor. The head is the number of reports, or else a
+`Signal`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.methods.method import State
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.gossip.mix import OUT_OF_STEP
 from dmsense_mpi.results.facts import Counters, Reports
 from dmsense_mpi.results.logger import Logger
 
 _MOST_REPORTS = 256
 _MOST_BYTES = 2**21  # of all agents' batches together, unless a single report is more
-_SCALARS = len(Counters._fields) + 1
+_COUNTERS = len(Counters._fields)
 
 
 class Signal(IntEnum):
@@ -43,10 +47,11 @@ class Shape:
     dimension: int
     rank: int
     dtype: np.dtype[np.inexact]
+    columns: int  # of the method's own
 
     @property
     def width(self) -> int:
-        return _SCALARS + self.dimension * self.rank * self.dtype.itemsize // 8
+        return _COUNTERS + 1 + self.columns + self.dimension * self.rank * self.dtype.itemsize // 8
 
     @property
     def length(self) -> int:
@@ -61,15 +66,15 @@ class Reporter:
         self._channel, self._used = channel, 1
         self._shape, self._batch = shape, np.zeros((agents_here, shape.length))
 
-    def add(self, counters: Counters, state: State) -> None:
-        if state.factor.shape[2] != self._shape.rank:
-            self.signal(Signal.RANK, state.factor.shape[2])
-            self._shape = replace(self._shape, rank=state.factor.shape[2])
+    def add(self, scalars: Sequence[Any], factors: Array) -> None:
+        if factors.shape[2] != self._shape.rank:
+            self.signal(Signal.RANK, factors.shape[2])
+            self._shape = replace(self._shape, rank=factors.shape[2])
             self._batch = np.zeros((len(self._batch), self._shape.length))
         report = self._batch[:, self._used : self._used + self._shape.width]
-        for place, scalar in enumerate((*counters, state.loss)):
+        for place, scalar in enumerate(scalars):
             report[:, place] = scalar
-        report[:, _SCALARS:].view(state.factor.dtype)[:] = state.factor.reshape(len(report), -1)
+        report[:, len(scalars) :].view(factors.dtype)[:] = factors.reshape(len(report), -1)
         self._used += report.shape[1]
         if self._used == self._batch.shape[1]:
             self.flush()
@@ -96,6 +101,8 @@ class Receiver(Channel):
     def send(self, batch: Array) -> None:
         """Take one batch from all agents."""
         shape, head = self.shape, int(batch[0, 0])
+        if (batch[:, 0] != head).any():
+            raise InputError(OUT_OF_STEP)
         self.ended = head == Signal.END
         if head == Signal.SYNC:
             self._logger.record.sync()
@@ -104,8 +111,11 @@ class Receiver(Channel):
         elif not self.ended:
             rows = batch[:, 1 : 1 + head * shape.width].reshape(shape.agents, head, -1)
             rows = rows.swapaxes(0, 1)
-            *counters, losses = np.moveaxis(rows[:, :, :_SCALARS], 2, 0)
-            factors = np.ascontiguousarray(rows[:, :, _SCALARS:]).view(shape.dtype)
+            scalars = np.moveaxis(rows[:, :, : _COUNTERS + 1 + shape.columns], 2, 0)
+            factors = np.ascontiguousarray(rows[:, :, len(scalars) :]).view(shape.dtype)
             factors = factors.reshape(head, shape.agents, shape.dimension, shape.rank)
+            counters, (losses, *own) = scalars[:_COUNTERS], scalars[_COUNTERS:]
             named = dict(zip(Counters._fields, counters, strict=True))
-            self._logger.log(Reports(named, losses, factors))
+            if np.ptp(named["gossip_rounds"], axis=1).any():
+                raise InputError(OUT_OF_STEP)
+            self._logger.log(Reports(named, losses, own, factors))

@@ -1,6 +1,8 @@
 """What the leader tells every process before a run."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 
 from dmsense_mpi import settings
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import blaming
 from dmsense_mpi.experiment.lookup import Code
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.gossip.schedule import Schedule
@@ -16,6 +19,7 @@ from dmsense_mpi.methods.method import Method
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.kinds import shipped
+from dmsense_mpi.sensing.kinds.own import own_kind
 
 _MAKER = "dmsense type"
 _SECTIONS: list[Any] = [each for each in vars(settings).values() if is_dataclass(each)]
@@ -43,9 +47,22 @@ class Plan:
     @property
     def kind(self) -> Kind:
         if "operator" in self.code:
-            return self.code["operator"].load()
+            return kind_of(self.code["operator"])
         name = self.experiment.data.operator
         return shipped().get(name, Kind(name))
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """The version of each class that is named in a user's file or module."""
+        return {code.label: code.digest for code in self.code.values() if code.file}
+
+    @contextmanager
+    def loaded(self) -> Iterator[None]:
+        """Load the code in this process. Inside, a mistake in the user's is bad input."""
+        for code in self.code.values():
+            code.load()
+        with blaming(*(code.file for code in self.code.values())):
+            yield
 
     def save(self, path: Path) -> None:
         """As JSON and arrays, for the rank 0 that this process starts."""
@@ -74,3 +91,8 @@ class Plan:
                 return makers[keys.pop(_MAKER)](*keys.values()) if _MAKER in keys else keys
 
             return json.loads(archive["plan"].item(), object_hook=decode)
+
+
+def kind_of(code: Code) -> Kind:
+    """The kind that `data.operator` names: a shipped one, or that of a user's `Operator`."""
+    return own_kind(code.load(), code.label) if code.file else code.load()

@@ -11,19 +11,18 @@ import networkx as nx
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, located, refuse_first, suggestion
-from dmsense_mpi.experiment.lookup import Code, find
-from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.errors import InputError, blaming, located, refuse_first, suggestion
+from dmsense_mpi.experiment.classes import look_up
+from dmsense_mpi.experiment.lookup import Code
+from dmsense_mpi.experiment.plan import Plan, kind_of
 from dmsense_mpi.experiment.truth import as_factor, read_array, read_truth
 from dmsense_mpi.experiment.validation import dotted, read_experiment, validate
-from dmsense_mpi.methods import METHODS
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import STARTS, require_a_step
 from dmsense_mpi.network.files import read_topology
 from dmsense_mpi.network.generators import generate
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import from_graph
-from dmsense_mpi.sensing.kinds import KINDS
 from dmsense_mpi.sensing.synthetic import true_factor
 from dmsense_mpi.settings import Experiment, Generated
 
@@ -42,11 +41,11 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
     folder, data = path.absolute().parent, experiment.data
     with located(path):
         _require_sources(experiment)
-        code = look_up(experiment)
+        experiment, code = look_up(experiment, folder)
     topology = load_topology(experiment, path)
     truth = read_truth(data.truth, folder) if data.truth else None
     if data.synthetic:
-        truth = true_factor(code["operator"].load(), data.synthetic, experiment.seed)
+        truth = true_factor(kind_of(code["operator"]), data.synthetic, experiment.seed)
     with located(path):
         return _plan(experiment, code, topology, folder, truth)
 
@@ -74,18 +73,7 @@ def plan_call(
         topology = read_topology(Path(graph), rule)
     else:
         raise InputError("graph: must be a networkx graph, or the path of a topology file")
-    return _plan(experiment, look_up(experiment, own), topology, Path.cwd(), factor, given)
-
-
-def look_up(experiment: Experiment, method: type | None = None) -> dict[str, Code]:
-    """What the experiment's names stand for. A caller may hand over the `method` itself."""
-    solver, data = experiment.solver, experiment.data
-    code = {
-        "method": Code("", "", method) if method else find("solver.method", solver.method, METHODS)
-    }
-    if data.files or data.synthetic:
-        code["operator"] = find("data.operator", data.operator, KINDS)
-    return code
+    return _plan(*look_up(experiment, Path.cwd(), own), topology, Path.cwd(), factor, given)
 
 
 def load_topology(experiment: Experiment, path: Path) -> Topology:
@@ -134,7 +122,8 @@ def _plan(
     gossip = network.gossip or ("plain" if network.link_failure else method.gossip)
     network = replace(network, gossip=gossip)
     experiment = replace(experiment, solver=solver, network=network)
-    return Plan(experiment, code, method.schedule(topology, network), folder, given, truth)
+    with blaming(code["method"].file):
+        return Plan(experiment, code, method.schedule(topology, network), folder, given, truth)
 
 
 def _require_sources(experiment: Experiment) -> None:

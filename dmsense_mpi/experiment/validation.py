@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import asdict, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
@@ -17,6 +17,8 @@ from dmsense_mpi.methods import METHODS
 from dmsense_mpi.methods.starts import STARTS
 from dmsense_mpi.sensing.kinds import KINDS
 from dmsense_mpi.settings import Experiment
+
+_WHOLE = re.compile(r"network.topology|data.truth|solver.options\..+")
 
 
 def read_experiment(path: Path, settings: Mapping[str, Any]) -> Experiment:
@@ -71,6 +73,12 @@ def checked(section: Any, values: Mapping[str, Any], prefix: str = "") -> Any:
         raise InputError(_explain(error.errors(), dotted_keys(section), prefix)) from None
 
 
+def as_plain(section: Any) -> dict[str, Any]:
+    """A checked section in the types that JSON and YAML hold."""
+    validator = _validator(type(section))  # type: ignore[arg-type]
+    return validator.dump_python((section,), mode="json", warnings=False)[0]
+
+
 def dotted_keys(section: Any) -> list[str]:
     """All keys of a section, and of the sections inside it."""
     keys = []
@@ -93,14 +101,17 @@ def _alternatives(section: Any) -> dict[str, tuple[Any, ...]]:
 @cache
 def _validator(section: Any) -> TypeAdapter[Any]:
     """pydantic takes rules for plain dataclasses only through a type around them."""
-    return TypeAdapter(tuple[section], config=ConfigDict(extra="forbid", allow_inf_nan=False))
+    rules = ConfigDict(extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants")
+    return TypeAdapter(tuple[section], config=rules)
 
 
 def _by_key(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A section replaces only the keys that it lists, unless those are alternatives."""
+    """A section replaces only the keys that it lists, unless they are alternatives or a value."""
     for name, value in settings.items():
         key = f"{prefix}{name}"
-        if isinstance(value, dict) and key.lower() not in ("network.topology", "data.truth"):
+        if is_dataclass(value) and not isinstance(value, type):
+            value = asdict(value)
+        if isinstance(value, dict) and not _WHOLE.fullmatch(key.lower()):
             yield from _by_key(value, f"{key}.")
         else:
             yield key, value
@@ -160,6 +171,8 @@ def _explain(errors: list[ErrorDetails], keys: list[str], prefix: str) -> str:
     key = key_of(error["loc"])
     if error["type"] == "missing":
         return f"{prefix}{'solver.rank' if key == 'solver' else key} is missing"
+    if error["type"] in ("value_error", "assertion_error"):  # from a section's own __post_init__
+        return f"{prefix}{key}".rstrip(".") + f": {error['msg'].partition(', ')[2]}"
     wishes = [
         "a section of keys"
         if other["type"] == "dataclass_type"

@@ -16,6 +16,7 @@ from dmsense_mpi.errors import InputError
 PADDING = " \t\xa0'\"="  # what spreadsheets leave around text, as in ="001"
 THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")
 OUT_OF_RANGE = f"but must be finite, below {limits.MAGNITUDE:g}. Correct it, or leave it out."
+_NUMBER = re.compile(r"""[\s'"=]*[-+−]?[.,]?\d""")
 _UNIT = re.compile(r"\s*[(\[](?!.*(2|²|squ)).*[)\]]$")  # a squared length is no length
 
 
@@ -116,6 +117,10 @@ class Table:
     def weights(self, count: int) -> Array:
         """The optional column `weight`."""
         return self.non_negative("weight", count) if self.key("weight") else np.ones(count)
+
+    def starts_with_a_number(self, key: str) -> bool:
+        """Whether a column of text is meant to hold numbers, going by its first cell."""
+        return any(map(_NUMBER.match, self.arrays[key][:1]))
 
     def refuse(self, name: str, faulty: Array, complaint: str) -> None:
         """Raise an error about the first entry of a column that is `faulty`, if any is."""

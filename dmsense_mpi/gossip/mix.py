@@ -16,6 +16,11 @@ from dmsense_mpi.gossip.message import decode, encode
 from dmsense_mpi.gossip.polynomials import Polynomial
 from dmsense_mpi.gossip.transport import Transport
 
+OUT_OF_STEP = (
+    "the agents have made different calls to mix. All must make the same, so let a choice that "
+    "bears on them rest on mix.agree or on shared_stream, and not on one agent's own values."
+)
+
 
 class Mix:
     """Averages arrays with the neighbours' arrays. The first axis is the k agents held here.

@@ -47,7 +47,6 @@ class Auto(Method[AutoState]):
     U' = U + D and T' = T + C, or all of them shrink the radius.
     """
 
-    state_type = AutoState
     gossip = "chebyshev"
     iterations = 20_000
     mixes = 2

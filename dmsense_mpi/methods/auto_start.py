@@ -7,7 +7,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array, adjoint, gaussian
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.quasi_newton import norm
-from dmsense_mpi.methods.starts import initial_factor
+from dmsense_mpi.methods.starts import named_start
 from dmsense_mpi.seeds import stream
 
 # A random start has this share of the data's size, so that its first steps are power iterations.
@@ -35,7 +35,8 @@ def shared_start(method: Method[Any], given: Array | None, accuracy: float) -> t
         return _SHARE * factor, gain
 
     random, gain = _sized(method, random)
-    factor = mix(initial_factor(method, given), accuracy=_CONSENSUS)
+    factor = named_start(objective, mix, method.seed, settings) if given is None else given
+    factor = mix(factor, accuracy=_CONSENSUS)
     if given is None and settings.init == "spectral":
         factor, _ = _sized(method, factor)
     return _without_zero_columns(factor, _SEEDLING * random), gain

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
 from dmsense_mpi.methods.method import Method, State
-from dmsense_mpi.methods.starts import start_and_step
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.settings import Network, Solver
 
@@ -18,7 +17,6 @@ class Dgd2State(State):
 class Dgd2(Method[Dgd2State]):
     """U <- W (W U − alpha grad f(W U)), where W is a whole mixing step."""
 
-    state_type = Dgd2State
     fixed_step = True
     mixes = 2
 
@@ -39,7 +37,7 @@ class Dgd2(Method[Dgd2State]):
         ]
 
     def start(self, given: Array | None) -> Dgd2State:
-        factor, step_size = start_and_step(self, given)
+        factor, step_size = self.start_and_step(given)
         return Dgd2State(factor, self.objective.value(factor), step_size)
 
     def step(self, state: Dgd2State) -> Dgd2State:

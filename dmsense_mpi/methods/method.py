@@ -3,14 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, inner
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
+from dmsense_mpi.methods import starts
+from dmsense_mpi.methods.subspace import estimate_scale
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.objective import Objective
 from dmsense_mpi.settings import GossipName, Network, Solver
 
@@ -48,7 +52,9 @@ class Method(ABC, Generic[StateT]):
     settings: Solver
     seed: int
 
-    state_type: ClassVar[type[State]] = State
+    state_type: ClassVar[type[State]] = State  # or the one in `Method[...]`
+    Options: ClassVar[Any] = object  # a nested dataclass, whose fields `solver.options` sets
+    log_columns: ClassVar[tuple[str, ...]] = ()  # of the state, shape (k,), for metrics.csv
     # The method's own choices, for the keys that an experiment leaves out.
     gossip: ClassVar[GossipName] = "plain"
     init: ClassVar[str] = "small_random"
@@ -57,6 +63,46 @@ class Method(ABC, Generic[StateT]):
     # For `dmsense check`: the mixing steps in an iteration, and the d×r blocks in a message.
     mixes: ClassVar[int] = 1
     blocks: ClassVar[int] = 1
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        named = [kind for base in vars(cls).get("__orig_bases__", ()) for kind in get_args(base)]
+        if named and type(named[0]) is type and "state_type" not in vars(cls):
+            cls.state_type = named[0]
+
+    @cached_property
+    def options(self) -> Any:
+        """The `Options` that the experiment sets."""
+        if not self.settings.options:
+            return self.Options()
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(self.Options).validate_python(self.settings.options)
+
+    @cached_property
+    def random_streams(self) -> list[np.random.Generator]:
+        """One for each agent held here. They follow from the seed, and go on after a resume."""
+        return [stream(self.seed, "method", agent) for agent in self.mix.agents]
+
+    @cached_property
+    def shared_stream(self) -> np.random.Generator:
+        """The same on all agents, for choices that all must make alike, such as whether to mix."""
+        return stream(self.seed, "method, shared")
+
+    def start_and_step(self, given: Array | None) -> tuple[Array, Array]:
+        """The factors of `solver.init`, and `solver.step_size` in shape (k, 1, 1). It may mix."""
+        starts.require_a_step(self.settings)
+        scale, step = None, self.settings.step_size
+        if step == "auto":
+            scale = estimate_scale(self.objective, self.mix, self.seed)
+            step = starts.STEP / scale.curvature
+        if given is None:
+            given = starts.named_start(self.objective, self.mix, self.seed, self.settings, scale)
+        return given, np.full((len(given), 1, 1), step)
+
+    def minibatch(self, factors: Array, size: int) -> tuple[Array, Array]:
+        """Unbiased estimates of `objective.evaluate`, from `size` measurements of each agent."""
+        return self.objective.sample(factors, size, self.random_streams)
 
     @classmethod
     def schedule(cls, topology: Topology, network: Network) -> Schedule:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
 from dmsense_mpi.methods.method import Method, State
-from dmsense_mpi.methods.starts import start_and_step
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.settings import Network
 
@@ -24,7 +23,6 @@ class Tracking(Method[TrackingState]):
     of the pooled loss, whatever the noise. This is the form of Di Lorenzo and Scutari's NEXT.
     """
 
-    state_type = TrackingState
     fixed_step = True
     iterations = 5000
     blocks = 2
@@ -35,7 +33,7 @@ class Tracking(Method[TrackingState]):
         return schedule_for(topology, network, accuracy=min(0.1, 1 / topology.agents))
 
     def start(self, given: Array | None) -> TrackingState:
-        factor, step_size = start_and_step(self, given)
+        factor, step_size = self.start_and_step(given)
         loss, gradient = self.objective.evaluate(factor)
         return TrackingState(factor, loss, step_size, 0 * gradient, gradient)
 

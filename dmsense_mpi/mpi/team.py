@@ -175,6 +175,7 @@ class _Reports(Channel):
 
     def send(self, batch: Array) -> None:
         self.wait()
+        self._waiter.batches += 1
         self._under_way = [self._waiter.comm.Issend(batch[0].copy(), 0, Tag.REPORT)]
         if self._receiver:
             self.receive()

@@ -71,7 +71,7 @@ class MpiTransport(Transport):
                 coefficients[-1] = c
             if chebyshev:
                 following.rows[-1] = current.own
-            wait(current.requests, self._peers)
+            wait(current.requests, self._peers, gossip=True)
 
             coefficients.dot(current.rows, following.own)
             following.header[:] = current.header

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from mpi4py import MPI
 
-from dmsense_mpi.errors import DmsenseError
+from dmsense_mpi.errors import DmsenseError, InputError
+from dmsense_mpi.gossip.mix import OUT_OF_STEP
 
 
 class Tag(IntEnum):
@@ -33,6 +34,7 @@ BACKGROUND = Pace(200, 1e-3)  # for the logger, whose every waking may interrupt
 _LONGEST_SLEEP = 1e-2
 _LONGEST_TICK = 1.0  # a longer gap means that this rank was suspended, and is no peer's silence
 _BEACONS_PER_TIMEOUT, _LONGEST_PAUSE = 10, 2.0  # between beacons, in seconds
+_OVERDUE = 2.0  # seconds after which a message that has left its sender is not on its way
 NOTHING = (b"", MPI.BYTE)
 
 
@@ -48,10 +50,12 @@ class Waiter:
         self.comm = comm
         self.seconds = 0.0  # spent waiting
         self.timeout = math.inf
+        self.batches = 0  # sent to the logger. Beacons tell it, and so show who is ahead.
         self.pace = SHARED_CORE
         self._labels: Sequence[str] = ()
         self._listeners: Sequence[int] = ()
         self._pause, self._next_beacon = _LONGEST_PAUSE, math.inf
+        self._told: dict[int, int] = {}  # each rank's `batches`, as last heard
         self._beacons: list[MPI.Request] = []
 
     def watch(self, timeout: float, labels: Sequence[str], listeners: Sequence[int]) -> None:
@@ -66,7 +70,11 @@ class Waiter:
         return 1 + 3 * self._pause / self.timeout
 
     def wait(
-        self, requests: Sequence[MPI.Request], peers: Sequence[int], patience: float = 1.0
+        self,
+        requests: Sequence[MPI.Request],
+        peers: Sequence[int],
+        patience: float = 1.0,
+        gossip: bool = False,
     ) -> None:
         """Complete `requests`, unless the peer of one is silent for `patience` timeouts."""
         began = time.monotonic()
@@ -77,15 +85,16 @@ class Waiter:
                 break
             os.sched_yield()
         else:
-            self._sleep_until_done(requests, peers, patience * self.timeout)
+            self._sleep_until_done(requests, peers, patience * self.timeout, gossip)
         self.seconds += time.monotonic() - began
 
     def heard_from(self, tag: Tag = Tag.ALIVE, seconds: float = 0.0) -> set[int]:
-        """The ranks whose empty messages have come since the last call, or come in `seconds`."""
+        """The ranks whose messages with this tag came since the last call, or come in `seconds`."""
         ranks, status, end = set(), MPI.Status(), time.monotonic() + seconds
         while True:
             while self.comm.Iprobe(MPI.ANY_SOURCE, tag, status):
-                self.comm.Recv((bytearray(), MPI.BYTE), status.source, tag)
+                self.comm.Recv((told := bytearray(8), MPI.BYTE), status.source, tag)
+                self._told[status.source] = int.from_bytes(told)
                 ranks.add(status.source)
             if time.monotonic() >= end:
                 return ranks
@@ -94,13 +103,15 @@ class Waiter:
     def _send_beacons(self) -> None:
         self._next_beacon = time.monotonic() + self._pause
         self._beacons = [request for request in self._beacons if not request.Test()]
-        self._beacons += [self.comm.Isend(NOTHING, rank, Tag.ALIVE) for rank in self._listeners]
+        beacon = (self.batches.to_bytes(8), MPI.BYTE)
+        self._beacons += [self.comm.Isend(beacon, rank, Tag.ALIVE) for rank in self._listeners]
         self.heard_from()  # so that they never pile up unread
 
     def _sleep_until_done(
-        self, requests: Sequence[MPI.Request], peers: Sequence[int], limit: float
+        self, requests: Sequence[MPI.Request], peers: Sequence[int], limit: float, gossip: bool
     ) -> None:
         waited, last_heard, before = 0.0, dict.fromkeys(peers, 0.0), time.monotonic()
+        behind_since = math.inf
         while not MPI.Request.Testall(requests):
             time.sleep(min(self.pace.shortest_sleep + waited / 50, _LONGEST_SLEEP))
             now = time.monotonic()
@@ -108,6 +119,15 @@ class Waiter:
             last_heard.update(dict.fromkeys(self.heard_from(), waited))
             if now > self._next_beacon:
                 self._send_beacons()
+            if gossip and waited > _OVERDUE:
+                # A neighbour that has reported later iterations has sent all for this one.
+                ahead = any(
+                    self._told.get(peer, 0) > self.batches and not request.Get_status()
+                    for request, peer in zip(requests, peers, strict=True)
+                )
+                behind_since = min(behind_since, waited) if ahead else math.inf
+                if waited - behind_since > _OVERDUE:
+                    raise InputError(OUT_OF_STEP)
             if waited > limit:
                 for request, peer in zip(requests, peers, strict=True):
                     if waited - last_heard[peer] > limit and not request.Get_status():

@@ -40,6 +40,7 @@ class Reports(NamedTuple):
 
     counters: dict[str, Array]  # each of the `Counters`, shape (b, m)
     losses: Array  # (b, m)
+    own: list[Array]  # each of the method's `log_columns`, shape (b, m)
     factors: Array  # (b, m, d, r)
 
 

@@ -100,7 +100,7 @@ class Folder(Record):
                 if (found := file.readline()).endswith("\n") and found != header:
                     raise InputError(
                         f"cannot resume: {self._log} has other columns. Keep solver.rank, "
-                        "data.truth and log.theory as they were."
+                        "data.truth, log.theory and the method's log_columns as they were."
                     )
         if (checkpoint or 0) > limit:
             raise InputError(
@@ -132,6 +132,9 @@ class Folder(Record):
         for section, key in paths:
             if section[key]:
                 section[key] = str(plan.folder / section[key])
+        for section, key in (config["solver"], "method"), (data, "operator"):
+            if (code := plan.code.get(key)) and code.file:
+                section[key] = f"{code.place}:{code.name}"
         if plan.given is not None:
             config["solver"]["init"] = result.START
             _write_table(self.out / result.START, plan.given)

@@ -1,11 +1,14 @@
 """The logger, which measures the agents' reports for the observers. Nothing flows back from it."""
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, distance
+from dmsense_mpi.errors import InputError, place_of
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.methods.method import Method
 from dmsense_mpi.results import measures, theory
 from dmsense_mpi.results.facts import Counters, Reports, Totals
 from dmsense_mpi.results.observers import Observer, Record
@@ -30,8 +33,12 @@ class Logger:
         shape = (1, plan.topology.agents, totals.dimension, experiment.solver.rank)
         self._values = min(shape[2:])  # the singular values in a row
         zeros, factors = np.zeros(shape[:2]), np.zeros(shape, totals.dtype)
-        blank = Reports(dict.fromkeys(Counters._fields, zeros), zeros, factors)
-        self._header = ",".join(self._columns(blank)) + "\n"
+        blank = Reports(dict.fromkeys(Counters._fields, zeros), zeros, [], factors)
+        names = [*self._columns(blank), *_own_names(plan.method)]
+        if len(set(names)) < len(names):
+            taken = max(names, key=names.count)
+            raise InputError(f"{place_of(plan.method)} logs `{taken}`, but that column is taken")
+        self._header, self._own = ",".join(names) + "\n", plan.method.log_columns
         self.last_row: dict[str, float] = {}
         self.last_factors: Array = factors[0]  # the last that were finite
         self._last_losses: deque[tuple[int, float]] = deque(maxlen=2)
@@ -44,8 +51,9 @@ class Logger:
         (then, before), (now, after) = self._last_losses
         return abs(after - before) <= _LEVEL * (now - then) * abs(after)
 
-    def begin(self, checkpoint: int | None) -> None:
+    def begin(self, checkpoint: int | None, warnings: list[str]) -> None:
         """Announce a run from the start, or from a checkpoint's iteration."""
+        self.totals = self.totals._replace(warnings=(*self.totals.warnings, *warnings))
         plan, totals, say = self.plan, self.totals, self.progress.say
         solver, schedule, agents = plan.experiment.solver, plan.schedule, plan.topology.agents
         for observer in self.record, self.progress:
@@ -70,9 +78,11 @@ class Logger:
             return
         if not sound.all():
             counters = {name: values[sound] for name, values in reports.counters.items()}
-            reports = Reports(counters, reports.losses[sound], reports.factors[sound])
+            own = [values[sound] for values in reports.own]
+            reports = Reports(counters, reports.losses[sound], own, reports.factors[sound])
         with np.errstate(all="ignore"):
-            columns = self._columns(reports)
+            means = (values.mean(axis=1) for values in reports.own)
+            columns = self._columns(reports) | dict(zip(self._own, means, strict=True))
         rows = list(zip(*(column.tolist() for column in columns.values()), strict=True))
         self.last_row = dict(zip(columns, rows[-1], strict=True))
         self._last_losses.extend(zip(columns["iteration"][-2:], columns["loss"][-2:], strict=True))
@@ -105,3 +115,10 @@ class Logger:
         if self.plan.experiment.log.theory and self._truth is not None:
             columns |= theory.quantities(factors, self._truth, self._subspace)
         return columns
+
+
+def _own_names(method: type[Method[Any]]) -> tuple[str, ...]:
+    names = method.log_columns
+    if not (isinstance(names, tuple | list) and all(str(name).isidentifier() for name in names)):
+        raise InputError(f"{place_of(method)}.log_columns must list names, as in ('speed',)")
+    return names

@@ -47,7 +47,7 @@ def conclude(
     summary["warnings"] = [*totals.warnings, *doubts]
     summary["seconds_by_process"] = [ending.seconds for ending in endings]
     ours = {"dmsense_mpi": version("dmsense-mpi"), "python": platform.python_version()}
-    summary["versions"] = ours | {"numpy": np.__version__} | libraries
+    summary["versions"] = ours | {"numpy": np.__version__} | libraries | plan.digests
     summary = {key: _finite(value) for key, value in summary.items() if value is not None}
     tables = {result.ESTIMATE: estimate, result.FACTORS: factors, **answers.tables}
     return result.Outcome(summary, tables)

@@ -1,6 +1,7 @@
 """The local objectives of a stack of agents."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,13 +18,18 @@ class Objective:
     """
 
     def __init__(
-        self, operators: Sequence[Operator], losses: Sequence[Loss], complex_valued: bool
+        self,
+        operators: Sequence[Operator],
+        losses: Sequence[Loss],
+        complex_valued: bool,
+        groups: Sequence[int] = (),
     ) -> None:
         self.operators = [
             operator.tuned(loss, len(operators))
             for operator, loss in zip(operators, losses, strict=True)
         ]
         self.losses = losses
+        self._groups = groups or [1] * len(losses)  # as in each agent's `Measurements`
         self.dimension = operators[0].dimension
         self.dtype = np.dtype(np.complex128 if complex_valued else np.float64)
         self.evaluations = 0  # gradients and products per agent; each costs about the same
@@ -34,6 +40,23 @@ class Objective:
         values, gradients = np.empty(len(factors)), np.empty_like(factors)
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
             values[i], gradients[i] = operator.loss_and_gradient(factors[i], loss)
+        return values, gradients
+
+    def sample(
+        self, factors: Array, size: int, streams: Sequence[np.random.Generator]
+    ) -> tuple[Array, Array]:
+        """`evaluate` on `size` groups that each agent draws, scaled up to stand for all its own."""
+        if not (isinstance(size, int | np.integer) and size > 0):
+            raise ValueError(f"a mini-batch needs a whole size of at least 1, not {size!r}")
+        self.evaluations += 1
+        values, gradients = np.empty(len(factors)), np.empty_like(factors)
+        for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
+            group, total = self._groups[i], operator.count // self._groups[i]
+            drawn = np.sort(streams[i].choice(total, min(size, total), replace=False))
+            rows = (drawn[:, None] * group + np.arange(group)).ravel()
+            weights = loss.weights[rows] * max(total / size, 1)
+            part = replace(loss, observed=loss.observed[rows], weights=weights)
+            values[i], gradients[i] = operator.select(rows).loss_and_gradient(factors[i], part)
         return values, gradients
 
     def measure(self, factors: Array) -> list[Array]:

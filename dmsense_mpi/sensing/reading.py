@@ -64,7 +64,9 @@ def wanted_by(kinds: Collection[Kind]) -> Wanted:
         return sorted({n for each in some for n in (*each.names, *(each.optional or ()), "weight")})
 
     def numeric_columns(cells: list[str]) -> list[str]:
-        names = set(map(plain, names_in([layout for layout in tabular if layout.fits(cells)])))
+        fitting = [layout for layout in tabular if layout.fits(cells)]
+        any_name = any(layout.optional is None for layout in fitting)
+        names = set(map(plain, filter(None, cells) if any_name else names_in(fitting)))
         return [cell for cell in cells if plain(cell) in names - text]
 
     return Wanted(

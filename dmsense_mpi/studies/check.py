@@ -1,17 +1,24 @@
 """Validating an experiment, and forecasting its cost, without running it."""
 
-import pickle
+import gc
 from collections.abc import Iterator
+from types import ModuleType
 
 import numpy as np
 
-from dmsense_mpi.engine import problem
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.engine import problem, states
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.gossip.polynomials import Polynomial
+from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.limits import readable_size
 from dmsense_mpi.methods.dgd2 import Dgd2
 from dmsense_mpi.results import theory
 from dmsense_mpi.results.facts import Totals
+from dmsense_mpi.results.logger import Logger
+from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.settings import Network, Synthetic
 
@@ -38,6 +45,9 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
     block = dimension * solver.rank * totals.dtype.itemsize
     rounds = plan.method.mixes * schedule.rounds * (agents > 1)
     per_link = rounds * (8 * HEADER_WIDTH + plan.method.blocks * block)
+    if plan.code["method"].file:
+        fullest = max(range(agents), key=lambda agent: summaries[agent].weight)
+        rounds, per_link = _rehearse(plan, totals, fullest)
     rows = {
         "method": f"{solver.method}, rank {solver.rank}, at most {solver.iterations:,} iterations",
         "data": f"{totals.measurements:,} measurements, d = {totals.dimension}, "
@@ -55,6 +65,34 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         "and MPI",
     }
     return rows | (_guarantees(plan, synthetic, totals, rho) if synthetic else {}), totals.warnings
+
+
+class _Echo(Transport):
+    """One agent, whose neighbours all hold what it holds. It counts the bytes of one link."""
+
+    def gossip(self, header: Array, rows: Array, polynomial: Polynomial, first: int) -> Array:
+        self.bytes_sent += 8 * (len(header) + rows.shape[1]) * polynomial.rounds
+        return rows.astype(np.float64, order="C")
+
+
+def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, int]:
+    """Try a user's start and step on one agent. Gives that step's rounds, and bytes on a link."""
+    experiment, (share,) = plan.experiment, problem.own_shares(plan, [agent])
+    part = problem.prepared(plan, agent, share, totals.dimension)
+    own = problem.Problem(plan, [agent], totals, [part])
+    Logger(plan, totals, Record(), Observer())  # it refuses columns that it could not log
+    mix = Mix(_Echo(plan.schedule, [agent], experiment.seed))
+    mix.header = np.zeros(HEADER_WIDTH)
+    method = plan.method(own.objective, mix, experiment.solver, experiment.seed)
+    saving = experiment.checkpoint.every != 0
+    with np.errstate(all="ignore"):
+        state = states.checked(method, method.start, method.start(own.given), saving)
+        states.own_columns(method, state)
+        mix.rounds = mix.transport.bytes_sent = 0
+        state = states.checked(method, method.step, method.step(state), saving)
+    if saving:
+        states.restored(method, vars(state))
+    return mix.rounds, mix.transport.bytes_sent
 
 
 def _guarantees(plan: Plan, synthetic: Synthetic, totals: Totals, rho: float) -> dict[str, str]:
@@ -78,7 +116,16 @@ def _shares(plan: Plan) -> Iterator[Measurements]:
 
 
 def _size_in_memory(share: Measurements) -> int:
-    """The bytes in all the arrays of any operator. Pickle only finds them, and copies none."""
-    buffers: list[pickle.PickleBuffer] = []
-    rest = pickle.dumps(share, protocol=5, buffer_callback=buffers.append)
-    return len(rest) + sum(memoryview(buffer).nbytes for buffer in buffers)
+    """The bytes in all the arrays that any operator holds."""
+    seen, pending, size = set(), list[object]([share]), 0
+    while pending:
+        if id(part := pending.pop()) in seen or callable(part) or isinstance(part, ModuleType):
+            continue
+        seen.add(id(part))
+        if isinstance(part, np.ndarray) and isinstance(part.base, np.ndarray):
+            pending.append(part.base)
+        elif isinstance(part, np.ndarray):
+            size += part.nbytes
+        else:
+            pending += gc.get_referents(part)
+    return size

@@ -23,6 +23,7 @@ _ALIASES = {
     "error": "relative_error",
     "consensus": "consensus_error",
 }
+_UNDER: Any = "outside lower center"
 _PANEL_INCHES = (4.4, 3.3)
 _STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 
@@ -97,8 +98,10 @@ def _legend(figure: Figure, row: Sequence[Axes]) -> None:
     }
     if entries:
         fitting = int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, entries))))
-        legend = figure.legend(
-            entries.values(), entries, loc="outside lower center", ncols=max(1, fitting)
-        )
-        for text in legend.get_texts():
-            text.set_parse_math(False)  # a dollar sign in a user's label stays one
+        for columns in range(max(1, fitting), 0, -1):
+            legend = figure.legend(entries.values(), entries, loc=_UNDER, ncols=columns)
+            for text in legend.get_texts():
+                text.set_parse_math(False)  # a dollar sign in a user's label stays one
+            if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+                return
+            legend.remove()

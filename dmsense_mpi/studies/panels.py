@@ -118,7 +118,8 @@ def _mark_phases(axes: Axes, run: Run) -> None:
 
 def _finish(axes: Axes, x: str, y: str) -> None:
     axes.set(xlabel=_title(x), ylabel=_title(y))
-    if y not in _LINEAR and any((np.asarray(line.get_ydata()) > 0).any() for line in axes.lines):
+    values = np.concatenate([[], *(np.ravel(line.get_ydata()) for line in axes.lines)])
+    if y not in _LINEAR and (values > 0).any() and not (values < 0).any():
         axes.set_yscale("log", nonpositive="mask")
     if x == "iteration":
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))

@@ -75,6 +75,11 @@ def _finished(folder: Path) -> bool:
 
 def _run(point: Point, folder: Folder, interrupted: Callable[[], bool]) -> None:
     plan = plan_experiment(point.experiment, point.file)
+    if {*plan.digests.values()} != {*point.digests}:
+        raise InputError(
+            f"the file of {' or '.join(plan.digests)} has changed since the sweep began. Run it "
+            "again, which starts anew with the code as it is now."
+        )
     if point.backend == "local":
         job.run(Team(), plan, folder, interrupted=interrupted)
         return

@@ -4,13 +4,14 @@ import hashlib
 import itertools
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError, located, suggestion
+from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.validation import validate
 from dmsense_mpi.formats.yaml_files import read_yaml
 from dmsense_mpi.settings import Experiment
@@ -28,12 +29,16 @@ class Point:
     settings: dict[str, Any]
     experiment: Experiment
     backend: str
+    digests: list[str]  # of the user's code that it names
 
     @cached_property
     def name(self) -> str:
         """Its folder's name. That follows from what is run, so a grid can be extended later."""
         folder = str(self.file.resolve().parent)  # which the experiment's paths are relative to
-        text = json.dumps([asdict(self.experiment), folder, self.backend], sort_keys=True)
+        experiment = asdict(self.experiment)
+        if not experiment["solver"]["options"]:  # so that runs stored without this key are found
+            del experiment["solver"]["options"]
+        text = json.dumps([experiment, folder, self.backend, *self.digests], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
@@ -70,7 +75,13 @@ def read_sweep(path: Path, backend: str) -> list[Point]:
             chosen = str(settings.pop(BACKEND)).lower()
             if chosen not in ("local", "mpi"):
                 raise InputError(f"backend is '{chosen}', but should be local or mpi")
-            points.append(Point(labels, file, settings, validate(document, settings), chosen))
+            experiment = validate(document, settings)
+            named, code = look_up(experiment, file.absolute().parent)
+            solver = replace(experiment.solver, options=named.solver.options)
+            digests = [each.digest for each in code.values() if each.file]
+            points.append(
+                Point(labels, file, settings, replace(experiment, solver=solver), chosen, digests)
+            )
     return points
 
 

@@ -1,0 +1,76 @@
+"""What the loop needs of a method's states. A fault is named with the line of the method."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError, place_of
+from dmsense_mpi.methods.method import Method, State
+
+
+def checked(method: Method[Any], source: Callable[..., Any], state: Any, saving: bool) -> State:
+    """The `state` that `source` returned, if it can be logged and, when `saving`, checkpointed."""
+    agents, objective = len(method.mix.agents), method.objective
+    shape = (agents, objective.dimension, method.settings.rank)
+    if not (hasattr(state, "factor") and hasattr(state, "loss")):
+        _refuse(source, "a State", state)
+    factor = state.factor
+    if getattr(factor, "shape", None) != shape or factor.dtype != objective.dtype:
+        _refuse(
+            source, f"a factor of shape {shape}, for (k, d, r), and of {objective.dtype}", factor
+        )
+    if getattr(state.loss, "size", None) not in (1, agents):
+        _refuse(source, f"a loss of shape ({agents},), with one for each agent", state.loss)
+    for name, value in vars(state).items() if saving else ():
+        if not (isinstance(value, list | tuple) or np.ndim(value)) or len(value) != agents:
+            _refuse(source, f"in `{name}` an array with the k = {agents} agents first", value)
+    return state
+
+
+def kept(state: State) -> State:
+    """A copy with a factor of its own, or a step that works in place would seem to stand still."""
+    before = copy(state)
+    with suppress(AttributeError):  # a tuple in place of a State
+        object.__setattr__(before, "factor", state.factor.copy())
+    return before
+
+
+def own_columns(method: Method[Any], state: State) -> list[Array]:
+    """The values of the method's `log_columns`."""
+    columns: list[Any] = [getattr(state, name, None) for name in method.log_columns]
+    for name, column in zip(method.log_columns, columns, strict=True):
+        if (
+            np.size(column) not in (1, len(state.factor))
+            or np.asarray(column).dtype.kind not in "biuf"
+        ):
+            raise InputError(
+                f"{place_of(type(method))} logs `{name}`, so its state needs that as a real number "
+                f"for each agent, not {_described(column)}"
+            )
+    return [np.ravel(column) for column in columns]
+
+
+def restored(method: Method[Any], arrays: dict[str, Array]) -> State:
+    """The state with the arrays of a checkpoint."""
+    try:
+        return method.state_type(**arrays)
+    except TypeError:
+        raise InputError(
+            f"{place_of(type(method))} cannot resume: the checkpoint holds {', '.join(arrays)}, "
+            f"but its state_type is {method.state_type.__name__}. Set that to the dataclass with "
+            "these fields."
+        ) from None
+
+
+def _refuse(source: Callable[..., Any], wanted: str, found: Any) -> NoReturn:
+    raise InputError(f"{place_of(source)} must return {wanted}, not {_described(found)}")
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"an array of shape {value.shape} and of {value.dtype}"
+    return "nothing" if value is None else f"a {type(value).__name__}"

@@ -1,0 +1,76 @@
+"""The method and the operator that an experiment names, checked, with the method's options."""
+
+import math
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import PydanticUserError
+from pydantic_core import PydanticSerializationError
+
+from dmsense_mpi.errors import InputError, blaming, place_of
+from dmsense_mpi.experiment.lookup import Code, find
+from dmsense_mpi.experiment.validation import as_plain, checked
+from dmsense_mpi.methods import METHODS
+from dmsense_mpi.methods.method import Method
+from dmsense_mpi.sensing.kinds import KINDS
+from dmsense_mpi.sensing.operator import Operator
+from dmsense_mpi.settings import Experiment
+
+
+def look_up(
+    experiment: Experiment, folder: Path, method: type | None = None
+) -> tuple[Experiment, dict[str, Code]]:
+    """The experiment with its labels and all its options, and the code behind its names.
+
+    A caller may hand over the `method` itself.
+    """
+    solver, data, code = experiment.solver, experiment.data, {}
+    if data.files or data.synthetic:
+        code["operator"] = find_operator(data.operator, folder)
+        data = replace(data, operator=code["operator"].label)
+    if method:
+        code["method"] = Code(solver.method, value=method)
+    else:
+        code["method"] = find("solver.method", solver.method, METHODS, folder)
+    _require_subclass(code["method"], Method)
+    options = _options(code["method"], solver.options)
+    solver = replace(solver, method=code["method"].label, options=options)
+    return replace(experiment, solver=solver, data=data), code
+
+
+def find_operator(name: str, folder: Path) -> Code:
+    """The code of a shipped kind, or of a user's `Operator`."""
+    code = find("data.operator", name, KINDS, folder)
+    if code.file:
+        _require_subclass(code, Operator)
+    return code
+
+
+def _require_subclass(code: Code, base: type) -> None:
+    found = code.load()
+    if not (isinstance(found, type) and issubclass(found, base)):
+        place = place_of(found) if isinstance(found, type) else f"{code.file}: {code.name}"
+        raise InputError(f"{place} is no subclass of dmsense_mpi.{base.__name__}")
+    if missing := sorted(getattr(found, "__abstractmethods__", ())):
+        raise InputError(f"{place_of(found)} needs a method {' and a method '.join(missing)}")
+
+
+def _options(code: Code, given: dict[str, Any]) -> dict[str, Any]:
+    """All options as plain data. One that is not finite is a default, which YAML cannot hold."""
+    section = code.load().Options
+    names = [field.name for field in fields(section)] if is_dataclass(section) else []
+    if given and not names:
+        raise InputError(
+            f"solver.options has '{next(iter(given))}', but {code.label} takes no options. A "
+            "method lists its own in a nested @dataclass Options, each with its type."
+        )
+    if len({name.lower() for name in names}) < len(names):
+        raise InputError(f"{place_of(section)} has names that differ only in their letter case")
+    try:
+        with blaming(code.file):
+            values = as_plain(checked(section, given, "solver.options.")) if names else {}
+    except (PydanticUserError, PydanticSerializationError, NameError) as error:
+        cause = str(error).partition(". ")[0]
+        raise InputError(f"{place_of(section)} must hold what YAML can: {cause}") from None
+    return {k: v for k, v in values.items() if not isinstance(v, float) or math.isfinite(v)}
