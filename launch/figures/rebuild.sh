@@ -15,4 +15,5 @@ figure figure2 --y test_error --y consensus
 figure start_size --x init_scale
 figure sample_size --x measurements --y rank
 figure methods --x rounds --x bytes
+figure momentum --y error --y speed
 python launch/figures/applications.py docs/figures
