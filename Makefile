@@ -4,13 +4,16 @@ MPI ?= mpich
 VENV := .venv$(if $(filter mpich,$(MPI)),,-$(MPI))
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint figures bench
+.PHONY: demo test test-slow lint figures bench
 
 demo: $(VENV)/with-$(MPI)
 	$(BIN)/dmsense run launch/demo.yaml
 
 test: $(VENV)/with-test
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest -m 'not slow' $(PYTEST_FLAGS)
+
+test-slow: $(VENV)/with-test
+	$(BIN)/pytest -m slow $(PYTEST_FLAGS)
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check

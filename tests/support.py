@@ -1,5 +1,6 @@
 """Launching the product as users do, each launch under a timeout, and naive references."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,12 +12,18 @@ import psutil
 import pytest
 import yaml
 
-from dmsense_mpi import measurements
+from dmsense_mpi import State, measurements
+from dmsense_mpi.methods.dgd2 import Dgd2
 from dmsense_mpi.mpi.library import mpiexec
+from dmsense_mpi.sensing.losses import Squared
+from dmsense_mpi.sensing.objective import Objective
+from dmsense_mpi.settings import Solver
 
 ROOT = Path(__file__).parents[1]
 DMSENSE = [sys.executable, "-m", "dmsense_mpi"]
 TIMEOUT = 240
+SAMPLES = ROOT / "tests" / "engine" / "samples"
+RECORDED = json.loads((SAMPLES / "recorded_runs.json").read_text())
 
 
 @contextmanager
@@ -24,7 +31,7 @@ def started(*arguments, ranks=None, program=DMSENSE, **options):
     """A running command, alone or under mpiexec, that leaves no process behind."""
     command = [*(mpiexec(ranks) if ranks else []), *program, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-    with subprocess.Popen(command, text=True, **pipes, **options) as process:
+    with subprocess.Popen(command, **pipes, **options) as process:
         try:
             yield process
         finally:
@@ -42,7 +49,7 @@ def dmsense(*arguments, status=0, **options):
 
 def finished(process, status):
     """All that a process printed. `status` is its exit status, or None for any."""
-    output = "".join(process.communicate(timeout=TIMEOUT))
+    output = b"".join(process.communicate(timeout=TIMEOUT)).decode()  # which keeps each \r
     assert status in (None, process.returncode), output
     return output
 
@@ -123,3 +130,22 @@ def naive_dgd2(shares, mixing, factors, step_size, iterations):
 
 def relative_distance(matrix, reference):
     return np.linalg.norm(matrix - reference) / np.linalg.norm(reference)
+
+
+def method_on(mix, **settings):
+    """A method for the agents of `mix`, as a ballot needs one."""
+    (share,), agents = measured(dense_problem([30])[1]), len(mix.agents)
+    losses = [Squared(share.y, share.weight / 30)] * agents
+    return Dgd2(Objective([share.operator] * agents, losses, False), mix, Solver(2, **settings), 0)
+
+
+def at_rest(agents, size=1.0):
+    """A state of such a method, far from U = 0, that is the same on all these agents."""
+    return State(size * np.stack([np.eye(6, 2)] * agents), np.zeros(agents))
+
+
+def assert_repeats(recorded, result):
+    """To rounding, since the record comes from another machine."""
+    counts, estimate = recorded["counts"], np.array(recorded["estimate"]) @ [1, 1j]
+    assert {key: result.summary[key] for key in counts} == counts
+    assert relative_distance(result.matrix(), estimate @ estimate.conj().T) < recorded["tolerance"]

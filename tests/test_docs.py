@@ -3,6 +3,7 @@
 import re
 import sys
 
+import numpy as np
 import pytest
 
 import dmsense_mpi as dm
@@ -31,16 +32,49 @@ def test_the_mpi4py_example_finds_its_matrix():
     assert dmsense(program=[sys.executable, "-c", script], ranks=3).count("converged") == 3
 
 
-def test_the_added_method_solves_the_added_operator():
-    script = "".join(examples("architecture.md")) + "print(result.status)"
-    assert dmsense(program=[sys.executable, "-c", script]) == "converged\n"
+def test_the_architecture_pages_example_runs_with_no_init():
+    (script,) = examples("architecture.md")
+    assert "init=" not in script
+    assert dmsense(program=[sys.executable, "-c", script]) == "converged True\n"
 
 
-def test_every_key_command_and_export_is_documented():
-    settings, api = page("config.md") + page("files.md"), page("api.md")
-    assert [key for key in KEYS if key.rpartition(".")[2] not in settings] == []
-    assert [name for name in COMMANDS if f"`dmsense {name}" not in settings] == []
-    assert [name for name in (*dm.__all__, *KEYWORDS) if f"`{name}" not in api] == []
+def test_the_architecture_page_has_every_part_and_names_no_file_that_is_gone():
+    package, text = ROOT / "dmsense_mpi", page("architecture.md")
+    parts = {f"{path.parent.name}/" for path in package.glob("*/__init__.py")}
+    assert parts <= {*re.findall(r"(?m)^\| `(\w+/)`", text)}
+    files = re.findall(r"`([\w/]+\.py)`", text)
+    assert [
+        name for name in files if not (package / name).exists() and not (ROOT / name).exists()
+    ] == []
+
+
+def test_the_operator_of_the_extending_page_runs_from_its_experiment(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\nimport dmsense_mpi as dm\n" + examples("extending.md")[-1]
+    )
+    truth = np.random.default_rng(0).normal(size=(5, 2))
+    (tmp_path / "sites").mkdir()
+    for agent, (a, b) in enumerate(np.random.default_rng(1).normal(size=(3, 2, 30, 5))):
+        y = np.einsum("ji,ik,jk->j", a, truth @ truth.T, b)
+        np.savez(tmp_path / f"sites/agent{agent}.npz", a=a, b=b, y=y)
+    text = re.findall(r"```yaml\n(.*?)```", page("extending.md"), re.DOTALL)[-1]
+    (tmp_path / "experiment.yaml").write_text(text)
+    assert np.allclose(dm.run(tmp_path / "experiment.yaml").matrix(), truth @ truth.T)
+
+
+def test_the_tables_of_keys_list_every_key_and_no_other():
+    tables = re.findall(
+        r"(?m)^\| Key \| Default .*\n((?:\|.*\n)+)", page("config.md") + page("files.md")
+    )
+    listed = re.findall(r"(?m)^\| `([\w.]+)` \|", "".join(tables))
+    sections = {key.rpartition(".")[0] for key in KEYS}
+    assert set(listed) - sections == set(KEYS) - sections
+
+
+def test_every_command_export_and_keyword_is_documented():
+    assert [name for name in COMMANDS if f"| `dmsense {name}" not in page("config.md")] == []
+    named = re.findall(r"`(\w+)[`(]", page("api.md"))
+    assert [name for name in (*dm.__all__, *KEYWORDS) if name not in named] == []
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.launches
 
 def test_the_tests_on_nine_ranks_pass():
     files = sorted((Path(__file__).parent / "on_ranks").glob("test_*.py"))
-    flags = ["--with-mpi", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
+    flags = ["-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
     output = dmsense(*flags, *files, ranks=9, program=[sys.executable, "-m", "pytest"], cwd=ROOT)
     assert output.count(" passed") == 9
-    assert "skipped" not in output  # pytest-mpi skips silently where ranks are too few
+    assert "skipped" not in output

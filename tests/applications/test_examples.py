@@ -17,6 +17,7 @@ def test_an_example_converges_without_a_warning(name, error):
     assert summary["relative_error"] < error
 
 
+@pytest.mark.slow
 def test_each_example_gets_its_picture(tmp_path):
     dmsense(tmp_path, program=[sys.executable, ROOT / "launch" / "figures" / "applications.py"])
     assert {picture.stem for picture in tmp_path.glob("*.png")} == set(ERRORS)

@@ -32,6 +32,7 @@ def config(tmp_path):
     return write_yaml(tmp_path / "small.yaml", experiment(2, iterations=30))
 
 
+@pytest.mark.slow
 def test_the_demo_reaches_1e_minus_5_within_300_iterations(tmp_path):
     output = dmsense("run", ROOT / "launch/demo.yaml", cwd=tmp_path)
     (out,) = (tmp_path / "runs").iterdir()
@@ -40,9 +41,9 @@ def test_the_demo_reaches_1e_minus_5_within_300_iterations(tmp_path):
     assert result.summary["agents"] == 8
     assert result.metrics["relative_error"][:301].min() < 1e-5
     assert f"runs/{out.name}" in output
-    assert "\r" not in output
 
 
+@pytest.mark.slow
 def test_the_ion_data_on_abilene_come_close_to_the_pooled_fit(tmp_path):
     np.save(tmp_path / "start.npy", 1e-3 * np.random.default_rng(0).normal(size=(11, 8, 4)))
     document = {
@@ -79,6 +80,13 @@ def test_divergence_exits_with_3_and_says_what_to_change(tmp_path, config):
     assert "Warning" not in output
 
 
+def test_a_log_gets_lines_unless_a_bar_is_asked_for(tmp_path, config):
+    lines = dmsense("run", config, cwd=tmp_path)
+    assert "iteration " in lines
+    assert "\r" not in lines
+    assert "\r" in dmsense("run", config, "--backend", "local", "--progress", "bar", cwd=tmp_path)
+
+
 def test_a_terminal_gets_a_bar(tmp_path, config):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
@@ -93,7 +101,7 @@ def test_agent_ranks_import_no_more_than_they_need(tmp_path, config):
     script = (
         "import sys; from dmsense_mpi.cli import main; main()\n"  # it returns on all but rank 0
         "heavy = {'scipy', 'networkx', 'yaml', 'pydantic', 'matplotlib', 'numba', 'h5py', 'tqdm'}\n"
-        "print('imported:', sorted(heavy & set(sys.modules)))"
+        "print(f'imported: {sorted(heavy & set(sys.modules))}')"
     )
     output = dmsense("run", config, ranks=3, program=[sys.executable, "-c", script], cwd=tmp_path)
     assert output.count("imported: []") == 2
@@ -144,6 +152,7 @@ def spoil(**changes):
     ],
     ids=["missing", "truncated", "misshapen", "nan", "asymmetric", "other dimension"],
 )
+@pytest.mark.slow
 def test_a_bad_file_on_one_rank_gets_one_message(tmp_path, fault, cause):
     write_sites(tmp_path, dense_problem([20] * 3)[1])
     fault(tmp_path / "agent2.npz")

@@ -4,14 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pytest
 
 import dmsense_mpi as dm
 from benchmarks.faults import METHODS, outcome
-from tests.support import dense_problem, experiment, write_sites
-
-SAMPLES = Path(__file__).parent / "samples"
+from tests.support import SAMPLES, dense_problem, experiment, write_sites
 
 
 def run(out, iterations, settings=None, method="dgd2", **flags):
@@ -175,3 +174,20 @@ def test_a_run_that_died_in_its_first_checkpoint_starts_anew(tmp_path):
         (tmp_path / "parts" / name).unlink()
     run(tmp_path / "parts", 10, resume=True)
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
+
+
+def test_a_stored_run_of_mixed_operators_resumes_and_is_called_mixed(tmp_path):
+    """Its checkpoints call the operator `dense`."""
+    out = shutil.copytree(SAMPLES / "format1" / "mixed", tmp_path / "out")
+    point, (i, j) = np.array([1.0, 2.0, -1.0]), np.triu_indices(3)
+    vectors = np.eye(3)[i] + 2 * np.eye(3)[j]
+    data = [
+        dm.measurements("entries", i=i, j=j, y=point[i] * point[j]),
+        dm.measurements("rank_one", a=vectors, y=(vectors @ point) ** 2),
+    ]
+    result = dm.solve(data, nx.path_graph(2), 1, method="auto", out=out, resume=True)
+    assert (result.status, result.summary["operator"]) == ("converged", "mixed")
+    assert result.metrics["seconds"][2] == dm.load(SAMPLES / "format1/mixed").metrics["seconds"][2]
+    np.testing.assert_allclose(result.matrix(), np.outer(point, point), atol=1e-8)
+    with pytest.raises(dm.InputError, match="the data of agent 0 changed"):
+        dm.solve(data[::-1], nx.path_graph(2), 1, method="auto", out=out, resume=True)

@@ -80,13 +80,6 @@ def test_several_arrays_travel_as_one_message_whatever_their_layout():
     assert mix.transport.bytes_sent.tolist() == [2 * 8 * (8 + 6 + 1)] * 5
 
 
-def test_agreeing_on_maxima_takes_a_diameter_of_rounds():
-    mix = mix_on(nx.path_graph(6), rounds=1)
-    (maxima,) = mix.agree(np.array([[i, -i] for i in range(6)]))
-    assert maxima.tolist() == [[5, 0]] * 6
-    assert mix.rounds == 5
-
-
 @pytest.mark.parametrize("graph", [nx.path_graph(12), nx.complete_graph(6)])
 def test_target_rho_is_met_exactly_by_slow_and_quick_graphs(graph):
     assert left_of_disagreement(

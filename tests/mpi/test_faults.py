@@ -15,7 +15,7 @@ import dmsense_mpi as dm
 from benchmarks.faults import METHODS, outcome, rank_processes, rows_in, trial
 from tests.support import TIMEOUT, dmsense, experiment, finished, started, write_yaml
 
-pytestmark = pytest.mark.launches
+pytestmark = [pytest.mark.launches, pytest.mark.slow]
 
 
 def endless(tmp_path, agents=2, **keys):

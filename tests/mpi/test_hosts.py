@@ -14,7 +14,7 @@ import dmsense_mpi as dm
 from dmsense_mpi.mpi.library import launcher_name, mpiexec
 from tests.support import DMSENSE, dense_problem, dmsense, measured, write_yaml
 
-pytestmark = pytest.mark.launches
+pytestmark = [pytest.mark.launches, pytest.mark.slow]
 
 HOSTS = {"north": 3, "middle": 2, "south": 2}  # and their ranks; north has the logger
 PREFIX = f"dmsense{os.getpid()}-"

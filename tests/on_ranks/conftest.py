@@ -19,6 +19,7 @@ def first_ranks():
     world, made = MPI.COMM_WORLD, []
 
     def split(size):
+        assert size <= world.size
         made.append(world.Split(0 if world.rank < size else 1))
         return made[-1] if world.rank < size else None
 

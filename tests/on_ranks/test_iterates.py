@@ -1,6 +1,7 @@
 """MPI ranks, the local backend and a naive reference all compute the same iterates."""
 
 from contextlib import closing
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -13,9 +14,16 @@ from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.settings import Network
-from tests.support import dense_problem, measured, metropolis, naive_dgd2, relative_distance
-
-pytestmark = pytest.mark.mpi(min_size=9)
+from tests.staged import Staged, spoilt
+from tests.support import (
+    RECORDED,
+    assert_repeats,
+    dense_problem,
+    measured,
+    metropolis,
+    naive_dgd2,
+    relative_distance,
+)
 
 
 def own_share(data, comm):
@@ -99,3 +107,29 @@ def test_one_ranks_bad_input_is_raised_on_all_and_leaves_the_communicator_usable
     with pytest.raises(dm.InputError, match="rank 0 only logs and its data would be left out"):
         dm.solve(measured(shares)[0], nx.path_graph(2), 2, comm=comm)
     assert comm.allreduce(1) == 3
+
+
+@pytest.mark.filterwarnings("ignore:the rank may be too low")
+@pytest.mark.parametrize("loggers", [0, 1])
+def test_stages_begun_in_process_go_on_alike_on_ranks(first_ranks, tmp_path, loggers):
+    if not (comm := first_ranks(3 + loggers)):
+        return
+    data, graph = measured(spoilt(dense_problem([50, 70, 90])[1])), nx.path_graph(3)
+    solve = partial(dm.solve, graph=graph, rank=1, method=Staged, tolerance=1e-6)
+    if comm.rank == 0:
+        local = solve(data)
+        solve(data, iterations=5, out=tmp_path)
+    on_ranks = solve(own_share(data, comm), comm=comm, out=tmp_path, resume=True)
+    if comm.rank == 0:
+        assert on_ranks.summary["bytes_sent"] == local.summary["bytes_sent"]
+        assert on_ranks.metrics["loss"] == pytest.approx(local.metrics["loss"], rel=1e-6)
+        assert np.abs(local.factors - on_ranks.factors).max() < 1e-9
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_recorded_runs_repeat_on_ranks(first_ranks):
+    if not (comm := first_ranks(4)):
+        return
+    for run in RECORDED.values():
+        if run["experiment"]["network"]["topology"]["agents"] == 3:
+            assert_repeats(run, dm.run(run["experiment"], comm=comm))

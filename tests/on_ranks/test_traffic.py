@@ -11,8 +11,6 @@ from mpi4py import MPI
 import dmsense_mpi as dm
 from tests.support import dense_problem, measured
 
-pytestmark = pytest.mark.mpi(min_size=9)
-
 GRAPH = nx.lollipop_graph(3, 2)
 NONBLOCKING_SENDS = {"Isend", "Issend", "Send_init"}
 POINT_TO_POINT = NONBLOCKING_SENDS | {"Irecv", "Recv_init", "Iprobe"}

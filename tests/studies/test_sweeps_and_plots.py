@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 import dmsense_mpi as dm
+from dmsense_mpi.experiment.validation import validate
+from dmsense_mpi.studies.figure import draw
+from dmsense_mpi.studies.runs import Run
 from dmsense_mpi.studies.sweep import run_points
-from dmsense_mpi.studies.sweep_file import read_sweep
+from dmsense_mpi.studies.sweep_file import Point, read_sweep
 from tests.support import (
     ROOT,
     TIMEOUT,
@@ -50,6 +53,7 @@ def test_a_sweep_has_a_row_for_each_run_and_records_divergence(swept):
     assert dm.load(swept / rows[5]["run"]).summary["iterations"] == alone.summary["iterations"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_sweep_continues_and_repeats_nothing(tmp_path):
     long = {"solver.iterations": 3000, "solver.tolerance": 0}
     study, out = (
@@ -151,3 +155,38 @@ def test_a_dollar_sign_in_a_label_stays_text(command):
 def test_a_bad_plot_is_refused(command, swept, flags, message):
     with pytest.raises(dm.InputError, match=message):
         command("plot", swept, *flags)
+
+
+def test_the_sweep_over_the_heavy_balls_momentum_shows_its_gain(command):
+    assert len((ROOT / "launch/heavy_ball.py").read_text().splitlines()) < 40
+    dmsense("sweep", ROOT / "launch/figures/momentum.yaml", "--out", "sweep")
+    rows = {row["solver.options.momentum"]: row for row in table(Path("sweep"))}
+    assert all(float(row["relative_error"]) < 1e-7 for row in rows.values())
+    assert int(rows["0.8"]["iterations"]) < int(rows["0"]["iterations"]) / 3
+    command("plot", "sweep", "--y", "speed", "--out", "figure.svg")
+    assert "momentum = 0.8" in Path("figure.svg").read_text()
+
+
+def test_a_point_keeps_the_name_that_its_released_folder_has():
+    experiment = validate({"SOLVER": {"rank": 2, "method": "Auto"}}, {})
+    assert Point({}, Path("/study/base.yaml"), {}, experiment, "local", []).name == "9f1acccd1ddb"
+
+
+@pytest.mark.launches
+def test_a_sweep_of_ones_own_method_runs_on_ranks_with_its_options(tmp_path):
+    keys = {"solver.method": f"{ROOT}/launch/heavy_ball.py:HeavyBall", "solver.iterations": 20}
+    keys |= {"solver.options.momentum": 0.9, "solver.init_scale": 0.1}
+    dmsense("sweep", sweep_file(tmp_path, set=keys, grid={"backend": ["mpi"]}), cwd=tmp_path)
+    (row,) = table(tmp_path / "runs/study")
+    local = dm.run(experiment(step_size=0.2), keys).summary
+    assert (row["backend"], float(row["loss"])) == ("mpi", pytest.approx(local["loss"], rel=1e-9))
+
+
+def test_the_legend_fits_and_negative_values_are_not_hidden(tmp_path):
+    runs = [Run(tmp_path / str(i), {"solver.options.momentum": f"0.{i}"}) for i in range(6)]
+    for run in runs:
+        run.folder.mkdir()
+        (run.folder / "metrics.csv").write_text("iteration,loss,tilt\n0,1,-1\n1,0.1,2\n")
+    figure = draw(runs, ["iteration"], ["loss", "tilt"], threshold=0)
+    assert figure.legends[0].get_window_extent().width <= figure.bbox.width
+    assert [axes.get_yscale() for axes in figure.axes] == ["log", "linear"]
