@@ -116,7 +116,7 @@ def _data_rows(
 
 def _with_decimal_points(table: Table, header: _Header, wanted: Wanted) -> Table:
     """The table with a point for each decimal comma in a number, unless that takes a guess."""
-    names = list(filter(table.starts_with_a_number, wanted.header(header.cells)))
+    names = list(filter(table.has_numbers, wanted.header(header.cells)))
     commas = _cells_with(",", table, names)
     if not commas:
         counted = [name for name in names if plain(name) in wanted.whole]

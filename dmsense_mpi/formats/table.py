@@ -118,9 +118,9 @@ class Table:
         """The optional column `weight`."""
         return self.non_negative("weight", count) if self.key("weight") else np.ones(count)
 
-    def starts_with_a_number(self, key: str) -> bool:
-        """Whether a column of text is meant to hold numbers, going by its first cell."""
-        return any(map(_NUMBER.match, self.arrays[key][:1]))
+    def has_numbers(self, key: str) -> bool:
+        """Whether a column of text is meant to hold numbers, since any cell does."""
+        return any(map(_NUMBER.match, self.arrays[key]))
 
     def refuse(self, name: str, faulty: Array, complaint: str) -> None:
         """Raise an error about the first entry of a column that is `faulty`, if any is."""

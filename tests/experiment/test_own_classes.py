@@ -320,7 +320,7 @@ def test_a_sweep_takes_no_run_from_another_version_of_the_file(config):
 def test_an_operator_gets_columns_as_numbers_after_a_split(command, config, suffix):
     i, j = np.triu_indices(5)
     y = np.square(1.5 * (TRUTH[i] + TRUTH[j])).sum(axis=1)
-    rows = [f"{a};{b};1,5;{value}".replace(".", ",") for a, b, value in zip(i, j, y, strict=True)]
+    rows = [f"{a};{b}.0;1,5;{value}".replace(".", ",") for a, b, value in zip(i, j, y, strict=True)]
     Path("pooled.csv").write_text("\n".join(["Sums", "I;J;scale;value", *rows]))
     io.savemat("pooled.mat", {"i": i, "j": j, "scale": np.full(15, 1.5), "y": y})
     with config.with_name("mine.py").open("a") as file:

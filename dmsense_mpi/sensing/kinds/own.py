@@ -55,12 +55,12 @@ def _read(
 
 
 def _array(table: Table, key: str, count: int) -> Array:
-    """As it was saved. But a column becomes numbers if it starts so, and MATLAB's has one axis."""
+    """As it was saved. But a column of text becomes numbers, and MATLAB's has one axis."""
     array = table.arrays[key]
-    if table.row_name and table.starts_with_a_number(key):
+    if table.row_name and table.has_numbers(key):
         numbers = table.reals(key)
-        whole = np.strings.isdigit(np.strings.strip(array, " +-")).all()
-        return numbers.astype(np.int64) if whole and np.abs(numbers).max() < 2**53 else numbers
+        whole = (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**31  # so products fit
+        return numbers.astype(np.int64) if whole else numbers
     if array.dtype.kind in "fc" and not in_range(array).all():
         raise InputError(f"{key} holds {array[~in_range(array)].flat[0]}, {OUT_OF_RANGE}")
     return array.ravel() if table.matlab and array.shape in ((1, count), (count, 1)) else array
