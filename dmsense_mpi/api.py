@@ -17,6 +17,7 @@ from dmsense_mpi.methods.method import Method
 from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.results.observers import Bar, Record
 from dmsense_mpi.results.result import Result
+from dmsense_mpi.sensing.kinds import KINDS
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.settings import WeightRule
 
@@ -65,7 +66,7 @@ def solve(
     with team_on(comm) as team:
         shares, plan = _listed(data, graph), None
         operators = [share.operator for share in shares if len(share.y)]
-        kinds = set(team.collect([each.kind or type(each).__name__ for each in operators]))
+        kinds = set(team.collect([each.kind or _name_of(type(each)) for each in operators]))
         if team.leads:
             from dmsense_mpi.experiment.planning import plan_call
 
@@ -138,3 +139,8 @@ def _listed(data: Shares, graph: Any) -> list[Measurements]:
     if not all(isinstance(share, Measurements) for share in shares):
         raise InputError("data must be Measurements, as dmsense_mpi.measurements(...) makes them")
     return shares
+
+
+def _name_of(operator: type) -> str:
+    """A user's class must not pass for the shipped kind of its name."""
+    return operator.__name__ + " (own)" * (operator.__name__.lower() in KINDS)

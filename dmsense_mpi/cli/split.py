@@ -19,8 +19,11 @@ from dmsense_mpi.errors import blaming
     help="The folder for agent0, agent1, ...",
 )
 @click.option("--operator", metavar="NAME", help="Where the file cannot tell, as mine.py:Class.")
+@click.option("--dimension", type=click.IntRange(1), help="For such a class, if it needs one.")
 @options.overwrite
-def split(file: Path, agents: int, out: Path, operator: str | None, overwrite: bool) -> None:
+def split(
+    file: Path, agents: int, out: Path, operator: str | None, dimension: int | None, overwrite: bool
+) -> None:
     """Cut a file of pooled measurements into one file per agent, in the same format."""
     from dmsense_mpi.experiment.classes import find_operator
     from dmsense_mpi.experiment.plan import kind_of
@@ -29,7 +32,7 @@ def split(file: Path, agents: int, out: Path, operator: str | None, overwrite: b
     code = find_operator(operator, Path.cwd()) if operator else None
     named = kind_of(code) if code else None
     with blaming(code.file if code else ""):
-        kind, layout, total = split_file(file, agents, out, overwrite, named)
+        kind, layout, total = split_file(file, agents, out, overwrite, named, dimension)
     fewest, left_over = divmod(total, agents)
     each = f"{fewest} or {fewest + 1}" if left_over else fewest
     dealt = f"Dealt {total} {layout.dealt} to {agents} agents, {each} each."

@@ -5,7 +5,7 @@ import json
 import re
 import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,10 +24,10 @@ from dmsense_mpi.settings import flattened
 FORMAT = 1
 _NAME = re.compile(r"agent(\d+)-iteration(\d+)\.npz(\.partial)?")
 _KEPT = 2  # whole generations, so that a damaged one can fall back to the one before
-# Keys that a resumed run may change. Files may move: their contents are compared instead.
+# Keys that a resumed run may change, or that are compared in another way: files by their content.
 _FREE_KEYS = re.compile(
     r"(solver\.iterations|log|checkpoint|timeout"
-    r"|data\.files|data\.truth|network\.topology|solver\.init)(\..*)?"
+    r"|solver\.options|data\.files|data\.truth|network\.topology|solver\.init)(\..*)?"
 )
 
 
@@ -50,9 +50,8 @@ class Checkpoints:
         self, out: Path, plan: Plan, agents: Sequence[int], fingerprints: Sequence[str]
     ) -> None:
         self._folder = out / CHECKPOINTS
-        self._link_bytes = 8 * plan.topology.degrees[list(agents)].clip(
-            1
-        )  # of a number on each link
+        # Files count the numbers sent over one link. This is a number's bytes on all of them.
+        self._link_bytes = 8 * plan.topology.degrees[list(agents)].clip(1)
         settings, self.digests = _settings(plan), plan.digests  # as when the run first began
         self._identities = {
             agent: settings | {f"the data of {plan.topology.label(agent)}": fingerprint}
@@ -127,7 +126,7 @@ class Checkpoints:
         sent = np.rint(numbers * self._link_bytes).astype(np.int64)
         streams = [file["facts"]["streams"] for file in files if "streams" in facts]
         return Snapshot(
-            {name: np.stack(rows) for name, rows in state.items()},
+            {name: _stacked(rows) for name, rows in state.items()},
             Counters(**facts["counters"], bytes_sent=sent),
             first["header"], facts["opened"], facts["converged"],
             Stage(**facts.get("stage", {}), arrays=arrays),
@@ -192,12 +191,19 @@ def _settings(plan: Plan) -> dict[str, Any]:
     experiment, topology = plan.experiment, plan.topology
     settings = flattened(asdict(experiment))
     kept = {key: value for key, value in settings.items() if not _FREE_KEYS.fullmatch(key)}
+    for field in fields(options) if is_dataclass(options := plan.method.Options) else ():
+        kept[f"solver.options.{field.name}"] = experiment.solver.options.get(field.name, "unset")
     if "operator" not in plan.code:  # data in memory are known by their fingerprints alone
         del kept["data.operator"]
     return kept | {
         "the start": experiment.solver.init if plan.given is None else _digest(plan.given),
         "the topology": _digest(topology.links.astype("<i8"), topology.weights),
     }
+
+
+def _stacked(rows: list[Array]) -> Any:
+    """One array, unless the agents' parts differ in shape."""
+    return np.stack(rows) if len({row.shape for row in rows}) == 1 else rows
 
 
 def _digest(*arrays: Array) -> str:

@@ -37,10 +37,8 @@ class Loop:
     ) -> None:
         self._plan, self._problem, self._mix = plan, problem, mix
         self._reporter, self._checkpoints, self._interrupted = reporter, checkpoints, interrupted
-        self._iteration, self._saving = (
-            0,
-            bool(checkpoints and plan.experiment.checkpoint.every != 0),
-        )
+        self._iteration = 0
+        self._saving = bool(checkpoints and plan.experiment.checkpoint.every != 0)
         self._enter(Stage(), evaluations=0)
         self._began = self._reported = self._saved = time.perf_counter()
 
@@ -146,7 +144,9 @@ class Loop:
             self._reporter.signal(Signal.SYNC)
             ballot = self._mix.header, self._ballot.opened, converged
             counters, streams = self._counters(), self._streams()
-            self._checkpoints.save(Snapshot(vars(state), counters, *ballot, self._stage, streams))
+            self._checkpoints.save(
+                Snapshot(states.arrays_of(state), counters, *ballot, self._stage, streams)
+            )
             self._saved = time.perf_counter()
 
     def _ending(self, status: Status, state: State, counters: Counters, seconds: float) -> Ending:

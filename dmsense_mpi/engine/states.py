@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from dataclasses import fields, is_dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,10 +26,16 @@ def checked(method: Method[Any], source: Callable[..., Any], state: Any, saving:
         )
     if getattr(state.loss, "size", None) not in (1, agents):
         _refuse(source, f"a loss of shape ({agents},), with one for each agent", state.loss)
-    for name, value in vars(state).items() if saving else ():
+    for name, value in arrays_of(state).items() if saving else ():
         if not (isinstance(value, list | tuple) or np.ndim(value)) or len(value) != agents:
             _refuse(source, f"in `{name}` an array with the k = {agents} agents first", value)
     return state
+
+
+def arrays_of(state: State) -> dict[str, Any]:
+    """All that a checkpoint saves of a state, whether or not its class has slots."""
+    names = [field.name for field in fields(state)] if is_dataclass(state) else []
+    return {name: getattr(state, name) for name in names} | vars(state)
 
 
 def kept(state: State) -> State:

@@ -1,6 +1,6 @@
 """The method and the operator that an experiment names, checked, with the method's options."""
 
-import math
+import inspect
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,11 @@ from dmsense_mpi.methods.method import Method
 from dmsense_mpi.sensing.kinds import KINDS
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.settings import Experiment
+
+_CALLED: dict[type, tuple[str, ...]] = {  # by the engine
+    Method: ("__init__", "schedule", "doubts", "start", "step", "settled"),
+    Operator: ("measure", "product", "loss_and_gradient", "select", "widened", "components"),
+}
 
 
 def look_up(
@@ -54,23 +59,38 @@ def _require_subclass(code: Code, base: type) -> None:
         raise InputError(f"{place} is no subclass of dmsense_mpi.{base.__name__}")
     if missing := sorted(getattr(found, "__abstractmethods__", ())):
         raise InputError(f"{place_of(found)} needs a method {' and a method '.join(missing)}")
+    # A call with the wrong number of arguments would fail in our code, with no line of the user's.
+    for name in _CALLED[base] if code.file else ():
+        own, parameters = getattr(found, name), inspect.signature(getattr(base, name)).parameters
+        try:
+            inspect.signature(own).bind(*parameters)
+        except TypeError:
+            place = place_of(own if inspect.isroutine(own) else found)
+            raise InputError(f"{place} must be a {name}({', '.join(parameters)})") from None
 
 
 def _options(code: Code, given: dict[str, Any]) -> dict[str, Any]:
-    """All options as plain data. One that is not finite is a default, which YAML cannot hold."""
+    """The options as plain data, from which each agent builds the method's `Options` once."""
     section = code.load().Options
     names = [field.name for field in fields(section)] if is_dataclass(section) else []
     if given and not names:
         raise InputError(
             f"solver.options has '{next(iter(given))}', but {code.label} takes no options. A "
-            "method lists its own in a nested @dataclass Options, each with its type."
+            "method lists its own in a nested @dataclass Options, each with its type. To drop "
+            "those of the experiment, set solver.options to {}."
         )
     if len({name.lower() for name in names}) < len(names):
         raise InputError(f"{place_of(section)} has names that differ only in their letter case")
+    if not names:
+        return {}
     try:
         with blaming(code.file):
-            values = as_plain(checked(section, given, "solver.options.")) if names else {}
+            checked(section, given, "solver.options.")
+            values = as_plain(section, given)
+            repeated = as_plain(section, values)
     except (PydanticUserError, PydanticSerializationError, NameError) as error:
         cause = str(error).partition(". ")[0]
         raise InputError(f"{place_of(section)} must hold what YAML can: {cause}") from None
-    return {k: v for k, v in values.items() if not isinstance(v, float) or math.isfinite(v)}
+    if repeated != values:
+        raise InputError(f"{place_of(section)} holds a type that changes each time it is read")
+    return values

@@ -5,10 +5,10 @@ from typing import Any
 import networkx as nx
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, suggestion
+from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.validation import checked
 from dmsense_mpi.network.generators import graph_of
-from dmsense_mpi.sensing.kinds import KINDS, shipped
+from dmsense_mpi.sensing.kinds import kind_named
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.synthetic import generate, true_factor
 from dmsense_mpi.settings import Generated, Synthetic
@@ -21,10 +21,8 @@ def synthetic(
 
     `problem` holds the keys of `data.synthetic`: `dimension`, `rank`, `measurements` and others.
     """
-    if operator not in KINDS:
-        raise InputError(f"unknown operator '{operator}'. {suggestion(str(operator), KINDS)}")
     network = checked(Generated, {"generator": "complete", "agents": agents, "seed": seed})
-    kind, spec, seed = shipped()[operator], checked(Synthetic, problem), network.seed or 0
+    kind, spec, seed = kind_named(operator), checked(Synthetic, problem), network.seed or 0
     shares = generate(kind, spec, seed, range(network.agents), network.agents)
     return shares, true_factor(kind, spec, seed)
 

@@ -7,8 +7,8 @@ hold the last form.
 import hashlib
 import socket
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -17,6 +17,8 @@ from types import ModuleType
 from typing import Any
 
 from dmsense_mpi.errors import InputError, blaming, reading, suggestion
+
+_FOLDERS: set[Path] = set()  # of the users' files that have run
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,11 @@ class Code:
                 f"{path} is missing on {socket.gethostname()}, or is not as it was when the run "
                 "was planned. Every host needs the same file at the same path."
             )
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # it may import its neighbours, as a script does
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = self.file
         try:
-            exec(compile(source, self.file, "exec", dont_inherit=True), vars(module))
+            with _beside(path.parent):
+                exec(compile(source, self.file, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
@@ -97,8 +98,34 @@ def find(key: str, name: str, shipped: Mapping[str, str], folder: Path) -> Code:
         return Code(label, place, attribute, file, _digest(Path(file).read_bytes()))
 
 
+@contextmanager
+def _beside(folder: Path) -> Iterator[None]:
+    """Let a file import its neighbours as a script does, and not another folder's of one name."""
+    for name, module in list(sys.modules.items()) if _FOLDERS - {folder} else ():
+        top, file = name.partition(".")[0], Path(getattr(module, "__file__", None) or "")
+        clashes = (folder / f"{top}.py").exists() or (folder / top).is_dir()
+        places = (other / top for other in _FOLDERS - {folder})
+        if clashes and any(
+            file.with_suffix("").is_relative_to(each) for each in places if file.name
+        ):
+            del sys.modules[name]
+    _FOLDERS.add(folder)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))  # for imports inside functions; here it hides nothing
+
+
 def _source_of(module: str) -> str:
-    with suppress(ImportError, ValueError):
+    """A module's file, or nothing. Finding it runs the packages above it."""
+    if not all(map(str.isidentifier, module.split("."))):
+        return ""
+    parent = module.rpartition(".")[0]
+    above = _source_of(parent) if parent else ""
+    with suppress(ImportError), blaming(above):
         return getattr(find_spec(module), "origin", None) or ""
     return ""
 

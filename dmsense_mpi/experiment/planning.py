@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,12 @@ import networkx as nx
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, blaming, located, refuse_first, suggestion
+from dmsense_mpi.errors import InputError, blaming, located, place_of, refuse_first, suggestion
 from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.lookup import Code
 from dmsense_mpi.experiment.plan import Plan, kind_of
 from dmsense_mpi.experiment.truth import as_factor, read_array, read_truth
-from dmsense_mpi.experiment.validation import dotted, read_experiment, validate
+from dmsense_mpi.experiment.validation import checked, dotted, read_experiment, validate
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import STARTS, require_a_step
 from dmsense_mpi.network.files import read_topology
@@ -122,6 +122,11 @@ def _plan(
     gossip = network.gossip or ("plain" if network.link_failure else method.gossip)
     network = replace(network, gossip=gossip)
     experiment = replace(experiment, solver=solver, network=network)
+    if code["method"].file:  # its defaults have passed no check yet
+        with located(place_of(method)):
+            checked(Experiment, asdict(experiment))
+            if method.init not in STARTS:
+                raise InputError(f"init is '{method.init}'. {suggestion(str(method.init), STARTS)}")
     with blaming(code["method"].file):
         return Plan(experiment, code, method.schedule(topology, network), folder, given, truth)
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, fields, is_dataclass, replace
+from contextlib import suppress
+from dataclasses import MISSING, asdict, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
@@ -73,10 +74,20 @@ def checked(section: Any, values: Mapping[str, Any], prefix: str = "") -> Any:
         raise InputError(_explain(error.errors(), dotted_keys(section), prefix)) from None
 
 
-def as_plain(section: Any) -> dict[str, Any]:
-    """A checked section in the types that JSON and YAML hold."""
-    validator = _validator(type(section))  # type: ignore[arg-type]
-    return validator.dump_python((section,), mode="json", warnings=False)[0]
+def as_plain(section: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Checked values, with the defaults filled in, as the types that JSON and YAML hold.
+
+    The section is not built, since it may change its values. A default that would be refused as a
+    value, such as infinity, is left out.
+    """
+    hints, tidy, plain = get_type_hints(section, include_extras=True), _tidied(values, section), {}
+    for field in filter(lambda field: field.init, fields(section)):
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        validator = _validator(hints[field.name])
+        with suppress(ValidationError):
+            value = validator.validate_python([tidy.get(field.name, default)])
+            plain[field.name] = validator.dump_python(value, mode="json", warnings=False)[0]
+    return plain
 
 
 def dotted_keys(section: Any) -> list[str]:
@@ -101,8 +112,7 @@ def _alternatives(section: Any) -> dict[str, tuple[Any, ...]]:
 @cache
 def _validator(section: Any) -> TypeAdapter[Any]:
     """pydantic takes rules for plain dataclasses only through a type around them."""
-    rules = ConfigDict(extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants")
-    return TypeAdapter(tuple[section], config=rules)
+    return TypeAdapter(tuple[section], config=ConfigDict(extra="forbid", allow_inf_nan=False))
 
 
 def _by_key(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -111,7 +121,8 @@ def _by_key(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         key = f"{prefix}{name}"
         if is_dataclass(value) and not isinstance(value, type):
             value = asdict(value)
-        if isinstance(value, dict) and not _WHOLE.fullmatch(key.lower()):
+        cleared = key.lower() == "solver.options" and not value
+        if isinstance(value, dict) and not (cleared or _WHOLE.fullmatch(key.lower())):
             yield from _by_key(value, f"{key}.")
         else:
             yield key, value

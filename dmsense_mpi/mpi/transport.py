@@ -7,6 +7,7 @@ import numpy as np
 from mpi4py import MPI
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import DmsenseError
 from dmsense_mpi.gossip.polynomials import Polynomial
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.gossip.transport import Transport
@@ -71,7 +72,11 @@ class MpiTransport(Transport):
                 coefficients[-1] = c
             if chebyshev:
                 following.rows[-1] = current.own
-            wait(current.requests, self._peers, gossip=True)
+            try:
+                wait(current.requests, self._peers, gossip=True)
+            except MPI.Exception as error:
+                hint = "Do all agents pass arrays of the same shapes to mix?"
+                raise DmsenseError(f"MPI refused a neighbour's message ({error}). {hint}") from None
 
             coefficients.dot(current.rows, following.own)
             following.header[:] = current.header

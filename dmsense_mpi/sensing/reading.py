@@ -12,7 +12,7 @@ from dmsense_mpi.errors import InputError, located, suggestion
 from dmsense_mpi.formats.files import read_table
 from dmsense_mpi.formats.table import Table, Wanted, plain, unit_of
 from dmsense_mpi.sensing.kind import Kind, Layout
-from dmsense_mpi.sensing.kinds import KINDS, shipped
+from dmsense_mpi.sensing.kinds import KINDS, kind_named, shipped
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator, Unmeasured
 from dmsense_mpi.settings import Data
@@ -36,10 +36,8 @@ def measurements(
     wanted = wanted_by(shipped().values())
     table = Table({name: _as_array(name, array, wanted) for name, array in arrays.items()})
     if isinstance(operator, str):
-        if operator not in KINDS:
-            raise InputError(f"unknown operator '{operator}'. {suggestion(operator, KINDS)}")
         data = Data(dimension=dimension, index_base=1 if index_base else 0)
-        return from_table(shipped()[operator], table, data)
+        return from_table(kind_named(operator), table, data)
     if not isinstance(operator, Operator) or not table.key("y"):
         raise InputError("give an operator's name, or an instance of Operator with its values y.")
     y = table.reals("y", operator.count)

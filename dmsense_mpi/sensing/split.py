@@ -11,13 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from dmsense_mpi import limits
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.formats.files import read_table, write_table
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.formats.writing import writing
+from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.kind import Kind, Layout
-from dmsense_mpi.sensing.kinds import shipped
+from dmsense_mpi.sensing.kinds import KINDS, shipped
+from dmsense_mpi.sensing.kinds.own import agree
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.reading import from_table, kinds_in, layout_for, wanted_by
 from dmsense_mpi.settings import Data
@@ -32,7 +34,12 @@ def split(measurements: Measurements, agents: int) -> list[Measurements]:
 
 
 def split_file(
-    path: Path, agents: int, folder: Path, overwrite: bool, kind: Kind | None = None
+    path: Path,
+    agents: int,
+    folder: Path,
+    overwrite: bool,
+    kind: Kind | None = None,
+    dimension: int | None = None,
 ) -> tuple[Kind, Layout, int]:
     """Write the shares that `split` would make as agent0, agent1, ..., in the file's own format.
 
@@ -45,8 +52,9 @@ def split_file(
     table = read_table(path, wanted)
     with located(path):
         kind = kind or _kind_of(table)
-        layout, total = layout_for(kind, table), from_table(kind, table, Data()).groups
-        if not total:
+        layout, data = layout_for(kind, table), Data(dimension=dimension)
+        pooled = from_table(kind, table, data)
+        if not (total := pooled.groups):
             raise InputError("there are no measurements to split.")
     table, groups = layout.groups(table) if layout.groups else (table, np.arange(total))
     with writing(folder, InputError):
@@ -54,7 +62,10 @@ def split_file(
         with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a failure replaces nothing
             drafts = [Path(scratch, f"agent{agent}{path.suffix}") for agent in range(agents)]
             for draft, rows in zip(drafts, _dealt(groups, agents), strict=True):
-                write_table(draft, _part(table, layout, rows, len(groups)), path, wanted)
+                part = _part(table, layout, rows, len(groups))
+                if kind.name not in KINDS:
+                    _require_same(from_table(kind, part, data), pooled, rows)
+                write_table(draft, part, path, wanted)
             for share in earlier:
                 share.unlink()
             for draft in drafts:
@@ -104,3 +115,14 @@ def _part(table: Table, layout: Layout, chosen: Array, count: int) -> Table:
         else:
             arrays[key] = array
     return replace(table, arrays=arrays)
+
+
+def _require_same(share: Measurements, pooled: Measurements, rows: Array) -> None:
+    """Only the shapes of a user's arrays are known, and they may mislead."""
+    probe = gaussian(stream(0, "probe"), (pooled.operator.dimension, 1), pooled.operator.dtype)
+    found = share.operator.measure(probe[: share.operator.dimension])
+    if not agree(found, pooled.operator.measure(probe)[rows]):
+        raise InputError(
+            "the shares would not measure what the whole file does: each array is cut along its "
+            "first axis that is as long as y. Write the agents' files yourself."
+        )

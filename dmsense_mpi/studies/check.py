@@ -91,7 +91,7 @@ def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, int]:
         mix.rounds = mix.transport.bytes_sent = 0
         state = states.checked(method, method.step, method.step(state), saving)
     if saving:
-        states.restored(method, vars(state))
+        states.restored(method, states.arrays_of(state))
     return mix.rounds, mix.transport.bytes_sent
 
 

@@ -57,7 +57,8 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
     pairs = [(x, y) for y in ys for x in (xs[:1] if y == "network" else xs)]
     figure, row = _layout(len(pairs))
     for axes, (x, y) in zip(row, pairs, strict=True):
-        _panel(axes, runs, x, _ALIASES.get(y, y))
+        own = y in _ALIASES and any(y in run.metrics for run in runs)
+        _panel(axes, runs, x, y if own else _ALIASES.get(y, y))
     _legend(figure, row)
     return figure
 

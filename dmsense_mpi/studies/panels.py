@@ -21,8 +21,9 @@ _MOST_NAMED = 30  # agents
 
 def curves(axes: Axes, runs: Sequence[Run], x: str, y: str) -> None:
     """A metric along each run. Seeds share a colour, and a cross marks divergence."""
+    having = {run for run in runs if y in run.metrics} or {*runs}  # a method's own column
     for index, (label, group) in enumerate(grouped(runs).items()):
-        for run in group:
+        for run in filter(having.__contains__, group):
             xs, ys = run.column(x), run.column(y)
             style: dict[str, Any] = {
                 "color": f"C{index % 10}",

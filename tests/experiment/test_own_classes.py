@@ -72,10 +72,12 @@ class Descent(dm.Method[Stepping]):
         loud: bool = False
         label: str = ""
         band: tuple[int, int] = (1, 2)
+        floor: float = None
 
         def __post_init__(self):
             if self.L < 0:
                 raise ValueError("L is a size")
+            object.__setattr__(self, "label", self.label + "!")
 
     def start(self, given):
         factor, step_size = self.start_and_step(given)
@@ -148,9 +150,7 @@ def test_options_are_read_like_any_section_and_text_stays_text(config):
     seen = "return Stepping(factor, self.objective.value(factor), step_size)"
     edit(config, seen, "raise dm.InputError(repr(self.options))")
     options = {"BATCH": "7", "l": 2, "cap": None, "order": "LAST", "loud": "true", "label": "Auto"}
-    shown = (
-        "batch=7, L=2.0, cap=None, ceiling=inf, order='last', loud=True, label='Auto', band=(1, 2)"
-    )
+    shown = "batch=7, L=2.0, cap=None, ceiling=inf, order='last', loud=True, label='Auto!'"
     for source, settings in (config, {"solver.options": options}), ("out/config.yaml", {}):
         with pytest.raises(dm.InputError, match=re.escape(shown)):
             dm.run(source, settings, out="out", overwrite=True)
@@ -211,6 +211,22 @@ MISTAKES = {  # the text, its replacement, the line named if it is another, and 
         "taken",
     ),
     "option": ("label: str", "label: np.ndarray", "    @dataclass(frozen=True)\n", "what YAML can"),
+    "signature": ("def start(self, given)", "def start(self)", "", r"start\(self, given\)"),
+    "select": ("self.b[indices])", "self.b[indices - 1])", "def select", "of those rows"),
+    "fused": (
+        "def select(",
+        "def loss_and_gradient(*_): pass\n    def select(",
+        "",
+        "must return the loss",
+    ),
+    "dtype": ("right, left.dtype", "right, 'real'", "class Bil", "to a NumPy type"),
+    "default": (
+        "    def start(",
+        "    init = 'spectrall'\n    def start(",
+        "class Desc",
+        "'spectral'",
+    ),
+    "gossip": ("    def start(", "    gossip = 'cheby'\n    def start(", "class Desc", "cheby"),
     "case": ("label: str", "l: str", "    @dataclass(frozen=True)\n", "their letter case"),
 }
 
@@ -265,6 +281,8 @@ def test_a_resume_refuses_other_options_and_warns_of_other_code_from_then_on(con
     assert resume(6).summary["warnings"] == []
     with pytest.raises(dm.InputError, match=r"solver.options.batch was 40 and is now 41"):
         resume(9, **{"solver.options.batch": 41})
+    with pytest.raises(dm.InputError, match=r"solver.options.ceiling was unset and is now 2"):
+        resume(9, **{"solver.options.ceiling": 2})
     edit(config, "self.options.L *", "self.options.L / 2 *")
     for iterations in 9, 12:
         with pytest.warns(UserWarning, match="has changed since this run began"):
@@ -329,5 +347,45 @@ def test_an_operator_gets_columns_as_numbers_after_a_split(command, config, suff
     flags = ["--agents", 3, "--out", "study/sites", "--operator", "study/mine.py:Five"]
     command("split", f"pooled.{suffix}", *flags)
     data = {"files": f"sites/agent{{agent}}.{suffix}", "operator": "mine.py:Sums", "dimension": 5}
-    result = dm.run(config, {"data": data, "solver": {"method": "auto", "options": None}})
+    result = dm.run(config, {"data": data, "solver": {"method": "auto", "options": {}}})
     assert relative_distance(result.matrix(), TRUTH @ TRUTH.T) < 1e-7
+
+
+def test_files_in_two_folders_each_get_their_own_neighbour(config):
+    for version in "12":
+        (folder := config.with_name(f"v{version}")).mkdir()
+        (folder / "constants_of_this_test.py").write_text(f"LIMIT = {version}")
+        text = "    iterations = LIMIT\n    def start("
+        source = MINE.replace("    def start(", text)
+        source = source.replace(
+            "import numpy", "from constants_of_this_test import *\nimport numpy"
+        )
+        (folder / "mine.py").write_text(source)
+        summary = dm.run(config, {"solver.method": f"v{version}/mine.py:Descent"}).summary
+        assert summary["iterations"] == int(version)
+
+
+def test_a_mistake_in_the_package_above_a_module_is_named(config, monkeypatch):
+    (package := Path("broken_of_this_test")).mkdir()
+    (package / "__init__.py").write_text("import absent_of_this_test")
+    (package / "solvers.py").write_text(MINE)
+    monkeypatch.syspath_prepend(Path.cwd())
+    with pytest.raises(dm.InputError, match=r"__init__\.py, line 1: ModuleNotFoundError"):
+        dm.run(config, {"solver.method": "broken_of_this_test.solvers:Descent"})
+
+
+def test_a_split_that_would_cut_what_all_agents_need_is_refused(command, config):
+    old, new = "left, right, left.dtype", "left, right[: len(left)] + right.mean(0), left.dtype"
+    config.with_name("mine.py").write_text(MINE.replace(old, new).replace("def select", "def pick"))
+    flags = ["--agents", 2, "--out", "sites", "--operator", "study/mine.py:Bilinear"]
+    with pytest.raises(dm.InputError, match="would not measure what the whole file does"):
+        command("split", "study/agent0.npz", *flags)
+    assert not list(Path("sites").iterdir())
+
+
+@pytest.mark.launches
+@pytest.mark.slow
+def test_agents_that_mix_other_shapes_are_asked_about_them(config):
+    once = "        return Stepping(factor, loss,"
+    edit(config, once, f"        self.mix(np.ones((1, 1 + self.mix.agents[0])))\n{once}")
+    assert dmsense("run", config, status=1).count("arrays of the same shapes") == 1

@@ -141,3 +141,24 @@ def test_a_method_may_have_attributes_of_its_own_with_the_names_of_ours():
             return dm.State(self.mix(state.factor - self.options.rate * gradient), loss)
 
     assert solve(Older, init=START).status == "converged"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Remembering(dm.State):
+    predictions: list  # of another length for each agent
+
+
+class Lagging(dm.Method[Remembering]):
+    def start(self, given):
+        return Remembering(given, self.objective.value(given), self.objective.measure(given))
+
+    def step(self, state):
+        pairs = zip(self.objective.losses, state.predictions, strict=True)
+        gradient = self.objective.product([2 * loss(p)[1] for loss, p in pairs], state.factor)
+        return self.start(self.mix(state.factor - 0.1 * gradient))
+
+
+def test_a_state_with_slots_and_arrays_of_unequal_lengths_resumes(tmp_path):
+    solve(Lagging, init=START, iterations=4, out=tmp_path)
+    resumed = solve(Lagging, init=START, iterations=9, out=tmp_path, resume=True)
+    assert np.array_equal(resumed.factors, solve(Lagging, init=START, iterations=9).factors)

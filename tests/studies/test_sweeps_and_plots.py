@@ -190,3 +190,12 @@ def test_the_legend_fits_and_negative_values_are_not_hidden(tmp_path):
     figure = draw(runs, ["iteration"], ["loss", "tilt"], threshold=0)
     assert figure.legends[0].get_window_extent().width <= figure.bbox.width
     assert [axes.get_yscale() for axes in figure.axes] == ["log", "linear"]
+
+
+def test_a_methods_own_column_is_drawn_for_the_runs_that_have_it(tmp_path):
+    runs = [Run(tmp_path / name, {"case": name}) for name in ("relative_error", "error")]
+    for run in runs:
+        run.folder.mkdir()
+        (run.folder / "metrics.csv").write_text(f"iteration,{run.folder.name}\n0,1\n")
+    (axes,) = draw(runs, ["iteration"], ["error"], threshold=0).axes
+    assert [line.get_label() for line in axes.lines] == ["error"]

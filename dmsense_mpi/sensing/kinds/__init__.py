@@ -3,6 +3,7 @@
 from functools import cache
 from pkgutil import resolve_name
 
+from dmsense_mpi.errors import InputError, suggestion
 from dmsense_mpi.sensing.kind import Kind
 
 KINDS = {
@@ -12,6 +13,12 @@ KINDS = {
     "distances": "dmsense_mpi.sensing.kinds.distances:KIND",
     "pauli": "dmsense_mpi.sensing.kinds.pauli:KIND",
 }
+
+
+def kind_named(name: str) -> Kind:
+    if name not in KINDS:
+        raise InputError(f"unknown operator '{name}'. {suggestion(str(name), KINDS)}")
+    return shipped()[name]
 
 
 @cache

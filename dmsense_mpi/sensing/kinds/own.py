@@ -13,6 +13,7 @@ from dmsense_mpi.formats.table import OUT_OF_RANGE, Table, in_range
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.kinds import shipped
+from dmsense_mpi.sensing.losses import Squared
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.settings import Data
@@ -51,6 +52,7 @@ def _read(
         )
     made = operator(**keywords)
     _require_sound(made, len(y))
+    _require_consistent(made, y)
     return Measurements(made, y, table.weights(len(y)))
 
 
@@ -72,6 +74,8 @@ def _require_sound(operator: Operator, count: int) -> None:
     for name in ("dimension", "count", "dtype"):
         if getattr(operator, name, None) is None:
             raise InputError(f"{place_of(kind)} must set self.{name}")
+    if not isinstance(operator.dtype, np.dtype | type):
+        raise InputError(f"{place_of(kind)} must set self.dtype to a NumPy type, such as float")
     if not isinstance(operator.dimension, int | np.integer) or operator.count != count:
         raise InputError(
             f"{place_of(kind)} has dimension {operator.dimension!r} and count {operator.count!r}, "
@@ -93,3 +97,33 @@ def _require_sound(operator: Operator, count: int) -> None:
             f"{found:.6g} for {expected:.6g}. It must return (sum_j w_j A_j) V with each A_j made "
             "symmetric (Hermitian, if complex), as (A + A^H) / 2."
         )
+
+
+def _require_consistent(operator: Operator, y: Array) -> None:
+    """What a class adds to `measure` and `product` must agree with them."""
+    kind, rng = type(operator), stream(0, "consistent")
+    factor = gaussian(rng, (operator.dimension, 2), operator.dtype)
+    loss = Squared(y, rng.random(len(y)))
+    value, gradient = Operator.loss_and_gradient(operator, factor, loss)
+    match operator.loss_and_gradient(factor, loss):
+        case (own_value, own_gradient) if agree(own_value, value) and agree(own_gradient, gradient):
+            pass
+        case _:
+            raise InputError(
+                f"{place_of(kind.loss_and_gradient)} must return the loss and the gradient that "
+                "measure and product give"
+            )
+    if kind.select is not Operator.select and len(y):
+        rows = rng.permutation(len(y))[:8]
+        part = operator.select(rows)
+        expected = operator.measure(factor)[rows]
+        if not (isinstance(part, Operator) and agree(part.measure(factor), expected)):
+            raise InputError(f"{place_of(kind.select)} must return the operator of those rows")
+
+
+def agree(found: Any, expected: Any) -> bool:
+    """Whether two results of an operator are the same to rounding."""
+    same_shape = found is not None and np.shape(found) == np.shape(expected)
+    return same_shape and bool(
+        np.linalg.norm(found - expected) <= _ROUNDING * np.linalg.norm(expected)
+    )
