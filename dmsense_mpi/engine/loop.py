@@ -47,14 +47,13 @@ class Loop:
         """Iterate from the start, or from a checkpoint, until there is a reason to stop."""
         experiment = self._plan.experiment
         limit, save_every = experiment.solver.iterations or 0, experiment.checkpoint.every
-        state = (
-            self._restore(saved) if saved else self._call(self._method.start, self._problem.given)
-        )
+        state = self._restore(saved) if saved else self._started(self._problem.given)
         status: Status | None = "converged" if saved and saved.converged else None
         while status is None and self._iteration < limit:
             if self._iteration % experiment.log.every == 0:
                 self._report(self._counters(), state)
-            before, state = states.kept(state), self._call(self._method.step, state)
+            thorough = self._saving and not self._iteration  # a fault need not wait for a save
+            before, state = states.stepped(self._method, state, thorough)
             self._iteration += 1
             save = bool(save_every and self._iteration % save_every == 0)
             if self._ballot.closed():
@@ -87,14 +86,15 @@ class Loop:
 
     def _start(self, stage: Stage, given: Array) -> State:
         self._enter(stage, self._method.objective.evaluations, self._streams())
-        return self._call(self._method.start, given)
+        return self._started(given)
 
-    def _call(self, function: Callable[[Any], Any], argument: Any) -> State:
-        return states.checked(self._method, function, function(argument), self._saving)
+    def _started(self, given: Array | None) -> State:
+        method = self._method
+        return states.checked(method, method.start, method.start(given), self._saving)
 
     def _report(self, counters: Counters, state: State) -> None:
-        scalars = (*counters, state.loss, *states.own_columns(self._method, state))
-        self._reporter.add(scalars, state.factor)
+        own = states.own_columns(self._method, state) if self._method.log_columns else ()
+        self._reporter.add((*counters, state.loss, *own), state.factor)
 
     def _generators(self) -> list[np.random.Generator]:
         return [self._method.shared_stream, *self._method.random_streams]
@@ -141,6 +141,7 @@ class Loop:
     def _save(self, state: State, converged: bool) -> None:
         """The log is written first, so a checkpoint vouches for all the rows before it."""
         if self._checkpoints:
+            states.checked(self._method, self._method.step, state, saving=True)
             self._reporter.signal(Signal.SYNC)
             ballot = self._mix.header, self._ballot.opened, converged
             counters, streams = self._counters(), self._streams()

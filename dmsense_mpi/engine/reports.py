@@ -8,6 +8,7 @@ agent's loss, the method's own columns and the factor. The head is the number of
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class Shape:
     dtype: np.dtype[np.inexact]
     columns: int  # of the method's own
 
-    @property
+    @cached_property
     def width(self) -> int:
         return _COUNTERS + 1 + self.columns + self.dimension * self.rank * self.dtype.itemsize // 8
 

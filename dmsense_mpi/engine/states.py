@@ -1,7 +1,6 @@
 """What the loop needs of a method's states. A fault is named with the line of the method."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from copy import copy
 from dataclasses import fields, is_dataclass
 from typing import Any, NoReturn
@@ -38,12 +37,14 @@ def arrays_of(state: State) -> dict[str, Any]:
     return {name: getattr(state, name) for name in names} | vars(state)
 
 
-def kept(state: State) -> State:
-    """A copy with a factor of its own, or a step that works in place would seem to stand still."""
-    before = copy(state)
-    with suppress(AttributeError):  # a tuple in place of a State
-        object.__setattr__(before, "factor", state.factor.copy())
-    return before
+def stepped(method: Method[Any], state: State, saving: bool) -> tuple[State, State]:
+    """The states before and after a step. One that works in place must not seem to stand still."""
+    factor = state.factor.copy()
+    after = checked(method, method.step, method.step(state), saving)
+    before = copy(state) if after is state else state
+    if isinstance(before, State):
+        object.__setattr__(before, "factor", factor)
+    return before, after
 
 
 def own_columns(method: Method[Any], state: State) -> list[Array]:

@@ -171,12 +171,17 @@ class _Reports(Channel):
 
     def __init__(self, waiter: Waiter, senders: range, receiver: Receiver | None) -> None:
         self._waiter, self._senders, self._receiver = waiter, senders, receiver
+        self._outgoing, self._incoming = np.empty(0), np.empty((0, 0))
         self._under_way: list[MPI.Request] = []
 
     def send(self, batch: Array) -> None:
         self.wait()
         self._waiter.batches += 1
-        self._under_way = [self._waiter.comm.Issend(batch[0].copy(), 0, Tag.REPORT)]
+        if len(self._outgoing) < batch.shape[1]:
+            self._outgoing = np.empty(batch.shape[1])
+        message = self._outgoing[: batch.shape[1]]
+        message[:] = batch[0]
+        self._under_way = [self._waiter.comm.Issend(message, 0, Tag.REPORT)]
         if self._receiver:
             self.receive()
 
@@ -187,9 +192,10 @@ class _Reports(Channel):
     def receive(self) -> bool:
         """Deliver the agents' next batch. False if that was the last."""
         assert self._receiver
-        batch = np.empty((len(self._senders), self._receiver.shape.length))
-        pairs = zip(batch, self._senders, strict=True)
+        if self._incoming.shape[1] != (length := self._receiver.shape.length):
+            self._incoming = np.empty((len(self._senders), length))
+        pairs = zip(self._incoming, self._senders, strict=True)
         requests = [self._waiter.comm.Irecv(row, rank, Tag.REPORT) for row, rank in pairs]
         self._waiter.wait(requests, self._senders, self._waiter.patience_from_afar)
-        self._receiver.send(batch)
+        self._receiver.send(self._incoming)
         return not self._receiver.ended
