@@ -47,7 +47,7 @@ class Loop:
         """Iterate from the start, or from a checkpoint, until there is a reason to stop."""
         experiment = self._plan.experiment
         limit, save_every = experiment.solver.iterations or 0, experiment.checkpoint.every
-        state = self._restore(saved) if saved else self._started(self._problem.given)
+        state = self._restore(saved) if saved else self._start(self._problem.given)
         status: Status | None = "converged" if saved and saved.converged else None
         while status is None and self._iteration < limit:
             if self._iteration % experiment.log.every == 0:
@@ -62,7 +62,9 @@ class Loop:
                 save |= Event.CHECKPOINT in events
                 self._ballot.open(before, state, self._events_due())
             if status == "converged" and (following := self._method.next_stage(self._stage, state)):
-                state, status = self._start(*following), None
+                stage, given = following
+                self._enter(stage, self._method.objective.evaluations, self._streams())
+                state, status = self._start(given), None
             if save and status is None and self._iteration < limit:
                 self._save(state, converged=False)
 
@@ -84,11 +86,7 @@ class Loop:
         for generator, saved in zip(self._generators(), streams, strict=False):
             generator.bit_generator.state = saved
 
-    def _start(self, stage: Stage, given: Array) -> State:
-        self._enter(stage, self._method.objective.evaluations, self._streams())
-        return self._started(given)
-
-    def _started(self, given: Array | None) -> State:
+    def _start(self, given: Array | None) -> State:
         method = self._method
         return states.checked(method, method.start, method.start(given), self._saving)
 

@@ -79,10 +79,10 @@ def _options(code: Code, given: dict[str, Any]) -> dict[str, Any]:
             "method lists its own in a nested @dataclass Options, each with its type. To drop "
             "those of the experiment, set solver.options to {}."
         )
+    if not names or (code.value and not given):  # a caller's class may keep `Options` to itself
+        return {}
     if len({name.lower() for name in names}) < len(names):
         raise InputError(f"{place_of(section)} has names that differ only in their letter case")
-    if not names:
-        return {}
     try:
         with blaming(code.file):
             checked(section, given, "solver.options.")

@@ -129,7 +129,9 @@ def test_a_step_that_works_in_place_does_not_seem_to_have_converged():
 
 def test_a_method_may_have_attributes_of_its_own_with_the_names_of_ours():
     class Older(dm.Method):
+        @dataclass
         class Options:
+            mask: np.ndarray = None
             rate = 0.2
 
         def start(self, given):
