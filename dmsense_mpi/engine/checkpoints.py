@@ -99,7 +99,7 @@ class Checkpoints:
     def edited(self, whole: Sequence[int]) -> list[str]:
         """Warnings of the user's code that has changed. Mending it must not cost the run."""
         now = self.digests
-        for agent in list(self._identities)[:1] if whole else ():
+        for agent in list(self._identities)[:1] if whole and now else ():
             self.digests = self._read(agent, whole[-1])["facts"].get("code", now)
         return [
             f"the file of {label} has changed since this run began, so its earlier iterations "

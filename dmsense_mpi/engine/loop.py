@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine import states
 from dmsense_mpi.engine.ballot import Ballot, Event, is_finite
 from dmsense_mpi.engine.checkpoints import Checkpoints, Snapshot
@@ -47,7 +46,8 @@ class Loop:
         """Iterate from the start, or from a checkpoint, until there is a reason to stop."""
         experiment = self._plan.experiment
         limit, save_every = experiment.solver.iterations or 0, experiment.checkpoint.every
-        state = self._restore(saved) if saved else self._start(self._problem.given)
+        given = self._problem.given
+        state = self._restore(saved) if saved else states.started(self._method, given, self._saving)
         status: Status | None = "converged" if saved and saved.converged else None
         while status is None and self._iteration < limit:
             if self._iteration % experiment.log.every == 0:
@@ -64,7 +64,7 @@ class Loop:
             if status == "converged" and (following := self._method.next_stage(self._stage, state)):
                 stage, given = following
                 self._enter(stage, self._method.objective.evaluations, self._streams())
-                state, status = self._start(given), None
+                state, status = states.started(self._method, given, self._saving), None
             if save and status is None and self._iteration < limit:
                 self._save(state, converged=False)
 
@@ -85,10 +85,6 @@ class Loop:
         self._stage, self._ballot = stage, Ballot(self._method)
         for generator, saved in zip(self._generators(), streams, strict=False):
             generator.bit_generator.state = saved
-
-    def _start(self, given: Array | None) -> State:
-        method = self._method
-        return states.checked(method, method.start, method.start(given), self._saving)
 
     def _report(self, counters: Counters, state: State) -> None:
         own = states.own_columns(self._method, state) if self._method.log_columns else ()

@@ -37,6 +37,10 @@ def arrays_of(state: State) -> dict[str, Any]:
     return {name: getattr(state, name) for name in names} | vars(state)
 
 
+def started(method: Method[Any], given: Array | None, saving: bool) -> State:
+    return checked(method, method.start, method.start(given), saving)
+
+
 def stepped(method: Method[Any], state: State, saving: bool) -> tuple[State, State]:
     """The states before and after a step. One that works in place must not seem to stand still."""
     factor = state.factor.copy()

@@ -1,1 +1,1 @@
-"""The settings: their schema and checks, the lookup of names, and the plan made from them."""
+"""Checking the settings, the lookup of names, and the plan made from them."""

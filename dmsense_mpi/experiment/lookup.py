@@ -44,7 +44,7 @@ class Code:
         return getattr(module, self.name)
 
     def _import(self) -> ModuleType:
-        if not _source_of(self.place):
+        if self.file and not _source_of(self.place):
             raise InputError(
                 f"{socket.gethostname()} has no module {self.place}. Install it there."
             )

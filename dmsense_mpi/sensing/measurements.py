@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.arrays import Array, gaussian, group_rows
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.operator import Operator
@@ -62,7 +62,7 @@ class Measurements:
 
     def select_groups(self, groups: Array) -> "Measurements":
         """These groups alone, in this order."""
-        return self.select((groups[:, None] * self.group + np.arange(self.group)).ravel())
+        return self.select(group_rows(groups, self.group))
 
     def hold_out(
         self, share: float, rng: np.random.Generator

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, group_rows
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.operator import Operator
 
@@ -53,7 +53,7 @@ class Objective:
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
             group, total = self._groups[i], operator.count // self._groups[i]
             drawn = np.sort(streams[i].choice(total, min(size, total), replace=False))
-            rows = (drawn[:, None] * group + np.arange(group)).ravel()
+            rows = group_rows(drawn, group)
             weights = loss.weights[rows] * max(total / size, 1)
             part = replace(loss, observed=loss.observed[rows], weights=weights)
             values[i], gradients[i] = operator.select(rows).loss_and_gradient(factors[i], part)

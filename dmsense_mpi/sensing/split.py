@@ -5,6 +5,7 @@ The measurements are dealt in turn, so that each share of a sorted file is like 
 
 import re
 import tempfile
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,15 +58,16 @@ def split_file(
         if not (total := pooled.groups):
             raise InputError("there are no measurements to split.")
     table, groups = layout.groups(table) if layout.groups else (table, np.arange(total))
+    dealt = _dealt(groups, agents)
     with writing(folder, InputError):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a failure replaces nothing
             drafts = [Path(scratch, f"agent{agent}{path.suffix}") for agent in range(agents)]
-            for draft, rows in zip(drafts, _dealt(groups, agents), strict=True):
-                part = _part(table, layout, rows, len(groups))
-                if kind.name not in KINDS:
-                    _require_same(from_table(kind, part, data), pooled, rows)
-                write_table(draft, part, path, wanted)
+            if kind.name not in KINDS:
+                parts = (_part(table, layout, rows, len(groups)) for rows in dealt)
+                _require_same((from_table(kind, part, data) for part in parts), pooled, dealt)
+            for draft, rows in zip(drafts, dealt, strict=True):
+                write_table(draft, _part(table, layout, rows, len(groups)), path, wanted)
             for share in earlier:
                 share.unlink()
             for draft in drafts:
@@ -117,12 +119,13 @@ def _part(table: Table, layout: Layout, chosen: Array, count: int) -> Table:
     return replace(table, arrays=arrays)
 
 
-def _require_same(share: Measurements, pooled: Measurements, rows: Array) -> None:
+def _require_same(shares: Iterable[Measurements], pooled: Measurements, dealt: list[Array]) -> None:
     """Only the shapes of a user's arrays are known, and they may mislead."""
     probe = gaussian(stream(0, "probe"), (pooled.operator.dimension, 1), pooled.operator.dtype)
-    found = share.operator.measure(probe[: share.operator.dimension])
-    if not agree(found, pooled.operator.measure(probe)[rows]):
-        raise InputError(
-            "the shares would not measure what the whole file does: each array is cut along its "
-            "first axis that is as long as y. Write the agents' files yourself."
-        )
+    expected = pooled.operator.measure(probe)
+    for share, rows in zip(shares, dealt, strict=True):
+        if not agree(share.operator.measure(probe[: share.operator.dimension]), expected[rows]):
+            raise InputError(
+                "the shares would not measure what the whole file does: each array is cut along "
+                "its first axis that is as long as y. Write the agents' files yourself."
+            )

@@ -86,10 +86,10 @@ def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, int]:
     method = plan.method(own.objective, mix, experiment.solver, experiment.seed)
     saving = experiment.checkpoint.every != 0
     with np.errstate(all="ignore"):
-        state = states.checked(method, method.start, method.start(own.given), saving)
+        state = states.started(method, own.given, saving)
         states.own_columns(method, state)
         mix.rounds = mix.transport.bytes_sent = 0
-        state = states.checked(method, method.step, method.step(state), saving)
+        _, state = states.stepped(method, state, saving)
     if saving:
         states.restored(method, states.arrays_of(state))
     return mix.rounds, mix.transport.bytes_sent
