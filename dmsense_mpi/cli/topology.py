@@ -108,5 +108,6 @@ def _describe(network: "Topology", path: Path) -> str:
         "rho": f"{network.rho:.6g}",
         "least eigenvalue": f"{network.eigenvalues.min(initial=1):.4g}",
         "K for rho^K <= m^-6": f"{plain:,} rounds, or {chebyshev:,} of Chebyshev gossip",
+        "an exact sum": f"{network.tree.rounds:,} rounds, with gossip: relay",
     }
     return table(f"{path}: {network.agents} agents, {len(network.links)} links", rows)

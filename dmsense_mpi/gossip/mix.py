@@ -27,7 +27,7 @@ class Mix:
 
     Every agent must make the same calls, with the same shapes and the same accuracy.
 
-    A message is one row of float64: a header, merged by maximum, and then the arrays, averaged.
+    A message is one row of float64: a header, merged by maximum, and then the arrays, added up.
     The engine owns `header`, so its news travels with whatever a method sends.
     """
 
@@ -37,6 +37,7 @@ class Mix:
         self.rounds = 0
         self.seconds = 0.0  # in all mixing steps
         self._recipe = lru_cache(maxsize=64)(self._recipe_for)
+        self._tree_rounds = self.schedule.topology.tree.rounds
 
     @overload
     def __call__(self, array: Array, /, *, accuracy: float | None = None) -> Array: ...
@@ -48,7 +49,7 @@ class Mix:
         """One mixing step of one array or several, which keeps the mean over all agents.
 
         It is the experiment's ordinary step, unless `accuracy` gives the share of the agents'
-        disagreement that may be left.
+        disagreement that may be left. Under `gossip: relay` none is ever left.
         """
         mixed = self._step(None, arrays, accuracy)
         return mixed[0] if len(mixed) == 1 else mixed
@@ -63,23 +64,44 @@ class Mix:
         mixed = self._step(maxima, arrays, accuracy)
         return [np.tile(maxima, (len(scalars), 1)), *mixed]
 
+    @overload
+    def total(self, array: Array, /) -> Array: ...
+    @overload
+    def total(self, array: Array, second: Array, /, *more: Array) -> list[Array]: ...
+    def total(self, *arrays: Array) -> Array | list[Array]:
+        """The sums of one array or several over all agents: the same on each, bit for bit.
+
+        They are relayed along the topology's spanning tree, whatever `network.gossip` is.
+        """
+        began = time.perf_counter()
+        sums = decode(self._relayed(self.header, encode(arrays, len(self.agents))), arrays)
+        self.seconds += time.perf_counter() - began
+        return sums[0] if len(sums) == 1 else sums
+
     def _step(
         self, maxima: Array | None, arrays: Sequence[Array], accuracy: float | None
     ) -> list[Array]:
         began, header = time.perf_counter(), self.header
-        polynomial, blend = self._recipe(accuracy, maxima is not None, bool(arrays))
         if maxima is not None:
             header = np.concatenate([header, maxima])
         sent = encode(arrays, len(self.agents))
-        received = self.transport.gossip(header, sent, polynomial, self.rounds)
-        self.rounds += polynomial.rounds
-        if blend != 1:
-            received = blend * received + (1 - blend) * sent
+        if self.schedule.gossip == "relay":
+            received = self._relayed(header, sent) / self.schedule.topology.agents
+        else:
+            polynomial, blend = self._recipe(accuracy, maxima is not None, bool(arrays))
+            received = self.transport.gossip(header, sent, polynomial, self.rounds)
+            self.rounds += polynomial.rounds
+            if blend != 1:
+                received = blend * received + (1 - blend) * sent
         if maxima is not None:
             self.header[:], maxima[:] = header[: len(self.header)], header[len(self.header) :]
         mixed = decode(received, arrays)
         self.seconds += time.perf_counter() - began
         return mixed
+
+    def _relayed(self, header: Array, rows: Array) -> Array:
+        self.rounds += self._tree_rounds
+        return self.transport.relay(header, rows)
 
     def _recipe_for(
         self, accuracy: float | None, agreeing: bool, averaging: bool

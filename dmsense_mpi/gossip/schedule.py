@@ -6,7 +6,7 @@ import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import InputError, refuse_first
 from dmsense_mpi.gossip.polynomials import Chebyshev, Polynomial, Power
 from dmsense_mpi.network.topology import Topology, gossip_matrix
 from dmsense_mpi.seeds import stream
@@ -31,6 +31,8 @@ class Schedule:
 
     def rounds_for(self, accuracy: float) -> int:
         """The fewest rounds that leave at most this share of any disagreement."""
+        if self.gossip == "relay":
+            return self.topology.tree.rounds
         if self.gossip == "chebyshev":
             return Chebyshev.rounds_for(accuracy, *self._interval)
         return Power.rounds_for(accuracy, self.rho)
@@ -45,7 +47,38 @@ class Schedule:
 
     def spectrum(self) -> Array:
         """The eigenvalues of the ordinary mixing step but for its 1, with every link up."""
+        if self.gossip == "relay":
+            return np.zeros_like(self.topology.eigenvalues)
         return 1 - self.blend + self.blend * self.polynomial(self.rounds)(self.topology.eigenvalues)
+
+
+def gossip_for(network: Network, preferred: GossipName) -> GossipName:
+    """The kind that `network` names, or else the nearest to a method's own that suits its keys."""
+    partial = "target_rho" if network.target_rho else "rounds" if network.rounds != "auto" else ""
+    refuse_first(
+        (
+            network.target_rho and network.rounds != "auto",
+            "network.target_rho takes the place of network.rounds. Remove one.",
+        ),
+        (
+            network.link_failure and network.gossip == "chebyshev",
+            "network.link_failure goes with gossip: plain only. When links fail, Chebyshev "
+            "gossip makes the agents' disagreement grow.",
+        ),
+        (
+            network.link_failure and network.gossip == "relay",
+            "network.link_failure goes with gossip: plain only. A relay's tree has no other path "
+            "around a failed link.",
+        ),
+        (
+            partial and network.gossip == "relay",
+            f"network.{partial} does not go with gossip: relay, whose every step is exact and "
+            "takes the rounds of its tree. Remove one.",
+        ),
+    )
+    if network.gossip or network.link_failure:
+        return network.gossip or "plain"
+    return "chebyshev" if partial and preferred == "relay" else preferred
 
 
 def schedule_for(
@@ -57,6 +90,8 @@ def schedule_for(
     """
     rho = _rho_with_failures(topology, network.link_failure)
     schedule = Schedule(topology, network.gossip or "plain", rho, network.link_failure)
+    if network.gossip == "relay":
+        return replace(schedule, rounds=topology.tree.rounds)
     if network.rounds != "auto":
         return replace(schedule, rounds=network.rounds)
     rounds = schedule.rounds_for(network.target_rho or accuracy)

@@ -28,6 +28,13 @@ class Transport(ABC):
         `first` is the number of its first round in the run.
         """
 
+    @abstractmethod
+    def relay(self, header: Array, rows: Array) -> Array:
+        """The sum of all agents' `rows`, as new float64 rows, along the tree. Merges `header`.
+
+        An agent adds its children's sums to its own row in the order of their numbers.
+        """
+
 
 class LocalTransport(Transport):
     """Applies all the rounds of a mixing step as one precomputed matrix.
@@ -52,6 +59,21 @@ class LocalTransport(Transport):
             weights = self.schedule.link_weights(self.seed, round_)
             rows = gossip_matrix(topology.agents, topology.links, weights) @ rows
         return rows
+
+    def relay(self, header: Array, rows: Array) -> Array:
+        tree, sums = self.schedule.topology.tree, rows.astype(np.float64, order="C")
+        self.bytes_sent = self.bytes_sent + 8 * (len(header) + rows.shape[1]) * tree.degrees
+        for agent, parent in self._inwards:
+            sums[parent] += sums[agent]
+        sums[:] = sums[tree.depths == 0].sum(axis=0)
+        return sums
+
+    @cached_property
+    def _inwards(self) -> list[tuple[int, int]]:
+        """The agents outside the tree's centre with their parents, the deepest first."""
+        tree = self.schedule.topology.tree
+        order = np.argsort(-tree.depths, kind="stable")[: np.count_nonzero(tree.depths)]
+        return list(zip(order.tolist(), tree.parents[order].tolist(), strict=True))
 
     @cached_property
     def _modes(self) -> tuple[Array, Array]:

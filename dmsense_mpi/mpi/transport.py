@@ -7,10 +7,10 @@ import numpy as np
 from mpi4py import MPI
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import DmsenseError
 from dmsense_mpi.gossip.polynomials import Polynomial
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.gossip.transport import Transport
+from dmsense_mpi.mpi.relay import Branch
 from dmsense_mpi.mpi.waiting import Tag, Waiter
 
 
@@ -38,6 +38,7 @@ class MpiTransport(Transport):
         self._waiter = waiter
         self._weights = _row_of(schedule.topology.weights[self._links])
         self._buffers: dict[tuple[int, int], tuple[_Buffer, _Buffer]] = {}
+        self._branch = Branch(schedule.topology.tree, waiter, agent, first_rank)
 
     def close(self) -> None:
         """Give the persistent requests back to MPI."""
@@ -45,6 +46,14 @@ class MpiTransport(Transport):
             for request in (*pair[0].requests, *pair[1].requests):
                 request.Free()
         self._buffers.clear()
+        self._branch.close()
+
+    def relay(self, header: Array, rows: Array) -> Array:
+        waited = self._waiter.seconds
+        total = self._branch.total(header, rows)
+        self.bytes_sent += (8 * len(header) + total.nbytes) * self._branch.degree
+        self.waiting_seconds += self._waiter.seconds - waited
+        return total
 
     def gossip(self, header: Array, rows: Array, polynomial: Polynomial, first: int) -> Array:
         """Two buffers take turns, and a round completes its sends: none is reused in flight."""
@@ -57,7 +66,7 @@ class MpiTransport(Transport):
         chebyshev = self.schedule.gossip == "chebyshev"
         if chebyshev:
             current.rows[-1] = 0  # its weight in the first round is 0, but it may hold NaN
-        wait, waited, news = self._waiter.wait, self._waiter.seconds, False
+        wait, waited, news = self._waiter.wait_for_neighbours, self._waiter.seconds, False
         if not self._ranks:
             wait([], [])  # a lone agent must still show that it is alive
 
@@ -72,11 +81,7 @@ class MpiTransport(Transport):
                 coefficients[-1] = c
             if chebyshev:
                 following.rows[-1] = current.own
-            try:
-                wait(current.requests, self._peers, gossip=True)
-            except MPI.Exception as error:
-                hint = "Do all agents pass arrays of the same shapes to mix?"
-                raise DmsenseError(f"MPI refused a neighbour's message ({error}). {hint}") from None
+            wait(current.requests, self._peers)
 
             coefficients.dot(current.rows, following.own)
             following.header[:] = current.header

@@ -88,6 +88,14 @@ class Waiter:
             self._sleep_until_done(requests, peers, patience * self.timeout, gossip)
         self.seconds += time.monotonic() - began
 
+    def wait_for_neighbours(self, requests: Sequence[MPI.Request], peers: Sequence[int]) -> None:
+        """Complete the requests of a call to `mix`, which all agents must have made alike."""
+        try:
+            self.wait(requests, peers, gossip=True)
+        except MPI.Exception as error:
+            hint = "Do all agents pass arrays of the same shapes to mix?"
+            raise DmsenseError(f"MPI refused a neighbour's message ({error}). {hint}") from None
+
     def heard_from(self, tag: Tag = Tag.ALIVE, seconds: float = 0.0) -> set[int]:
         """The ranks whose messages with this tag came since the last call, or come in `seconds`."""
         ranks, status, end = set(), MPI.Status(), time.monotonic() + seconds

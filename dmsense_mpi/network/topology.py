@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.network.tree import Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,7 @@ class Topology:
     weights: Array  # (links,)
     eigenvalues: Array  # (m - 1,): those of W but for its 1, ascending
     diameter: int
+    tree: Tree
     rule: str | None = None  # that gave the weights, unless they were spelled out
 
     @property

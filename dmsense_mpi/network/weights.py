@@ -11,6 +11,7 @@ from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, suggestion
 from dmsense_mpi.network.topology import Topology, gossip_matrix
+from dmsense_mpi.network.tree import shallowest_tree
 
 # A link's weight, from the larger of its two degrees and the graph's largest degree.
 RULES: dict[str, Callable[[Array, int], Array]] = {
@@ -109,5 +110,6 @@ def _checked(
     if eigenvalues.max(initial=0) > 1 - _ROUNDING:
         a, b = (names[end] for end in links[weights.argmin()])
         raise InputError(f"the link {a} - {b} weighs so little that the graph is disconnected")
-    diameter = int(csgraph.shortest_path(adjacency, unweighted=True).max())
-    return Topology(tuple(names), links, weights, eigenvalues, diameter, rule)
+    distances = csgraph.shortest_path(adjacency, unweighted=True)
+    diameter, tree = int(distances.max()), shallowest_tree(distances)
+    return Topology(tuple(names), links, weights, eigenvalues, diameter, tree, rule)
