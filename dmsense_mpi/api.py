@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -32,7 +32,7 @@ Shares = Measurements | Sequence[Measurements] | Mapping[Any, Measurements] | No
 def solve(
     data: Shares,
     graph: "nx.Graph | FilePath | None",
-    rank: int,
+    rank: int | Literal["auto"],
     *,
     method: str | type[Method[Any]] = "dgd2",
     weights: WeightRule | None = None,
@@ -52,7 +52,8 @@ def solve(
             or one pooled `Measurements`, which is dealt out. With `comm`, this rank's own, and
             None on a rank 0 that only logs.
         graph: A networkx graph or a topology file. With `comm`, only rank 0's arguments count.
-        rank: The number of columns of U: an upper bound on the rank of Z.
+        rank: The number of columns of U: an upper bound on the rank of Z. The method "auto" can
+            find it, given "auto".
         method: A name, "file.py:Class", or a subclass of `Method`. "auto" needs no tuning.
         weights: The rule for the gossip weights. The default is the file's, or "metropolis".
         init: "small_random", "spectral", or factors of shape (d, r) or (m, d, r) or their file.

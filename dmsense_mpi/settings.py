@@ -18,7 +18,7 @@ Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Probability = Annotated[float, Ge(0), Lt(1)]
 WeightRule = Literal["metropolis", "lazy_metropolis", "max_degree"]
-GossipName = Literal["plain", "chebyshev"]
+GossipName = Literal["plain", "chebyshev", "relay"]
 LossName = Literal["squared", "likelihood", "soft_l1"]
 GeneratorName = Literal[
     "ring", "path", "star", "grid", "torus", "complete", "exponential", "barbell",
@@ -58,6 +58,7 @@ class Data:
     index_base: Literal[0, 1] = 0
     holdout: Probability = 0.0
     truth: Truth | None = None
+    balance: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Network:
 class Solver:
     """The method and its parameters."""
 
-    rank: Count
+    rank: Count | Literal["auto"]
     method: str = "dgd2"
     loss: LossName = "squared"
     loss_scale: Positive | None = None
@@ -100,6 +101,11 @@ class Solver:
     iterations: Natural | None = None
     tolerance: NonNegative = 1e-10
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # the method's own
+
+    @property
+    def columns(self) -> int:
+        """Those of U. `rank: auto` starts with one, and each of its stages names a number."""
+        return 1 if self.rank == "auto" else self.rank
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from typing import Any
 
 from dmsense_mpi.limits import readable_size
 
-EXIT_STATUS = {"converged": 0, "iteration_limit": 0, "diverged": 3, "interrupted": 4}
+EXIT_STATUS = {"converged": 0, "stalled": 0, "iteration_limit": 0, "diverged": 3, "interrupted": 4}
 _HEADLINES = {
     "converged": "Converged after {iterations:,} iterations",
+    "stalled": "Stalled after {iterations:,} iterations: do not trust this fit",
     "iteration_limit": "Reached the limit of {iterations:,} iterations",
     "diverged": "Diverged, and stopped at iteration {iterations:,}",
     "interrupted": "Stopped with a checkpoint at iteration {iterations:,}",
@@ -18,6 +19,10 @@ _FIGURES = {
     "holdout_loss": ("held-out loss", ".4g"),
     "consensus_error": ("consensus error", ".2e"),
     "relative_error": ("relative error", ".2e"),
+}
+_OPTIMALITY = {
+    "global": "global: no matrix of any rank was found to fit better",
+    "local": "local: not shown to be the best of any rank, as is usual with noise",
 }
 _MOST_EIGENVALUES = 8
 
@@ -39,13 +44,15 @@ def describe(summary: dict[str, Any], out: Path, resume_command: str) -> str:
 
 
 def _remedy(summary: dict[str, Any]) -> str:
-    more_rounds = f"network.rounds (it was {summary['rounds_per_mix']})"
-    if "step_size" not in summary:
-        return f"Raise {more_rounds}, or change solver.init."
-    return (
-        f"Lower solver.step_size (it was {summary['step_size']:.3g}), raise {more_rounds}, or use "
-        "solver.method: auto."
-    )
+    rounds = f"raise network.rounds (it was {summary['rounds_per_mix']})"
+    remedies = [] if summary["gossip"] == "relay" else [rounds]
+    if "step_size" in summary:
+        step = f"lower solver.step_size (it was {summary['step_size']:.3g})"
+        remedies = [step, *remedies, "use solver.method: auto"]
+    else:
+        remedies.append("change solver.init")
+    text = ", or ".join(filter(None, [", ".join(remedies[:-1]), remedies[-1]]))
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def _findings(summary: dict[str, Any]) -> dict[str, str]:
@@ -61,6 +68,8 @@ def _findings(summary: dict[str, Any]) -> dict[str, str]:
     if len(eigenvalues) > _MOST_EIGENVALUES:
         eigenvalues[_MOST_EIGENVALUES:] = ["..."]
     rows["eigenvalues"] = f"{', '.join(eigenvalues)} (effective rank {summary['effective_rank']})"
+    if summary["status"] == "converged" and "optimality" in summary:
+        rows["optimality"] = _OPTIMALITY[summary["optimality"]]
     return rows
 
 

@@ -45,7 +45,7 @@ class Ballot:
         self._mix.header[Event.UNSETTLED] = 1
         self.opened = self._mix.rounds  # at this round
         objective = method.objective
-        shape = (_PROJECTIONS, objective.dimension * method.settings.rank)
+        shape = (_PROJECTIONS, objective.dimension * method.settings.columns)
         self._probes = gaussian(stream(method.seed, "ballot"), shape, objective.dtype)
         self._loss_at_zero = np.array(
             [loss(np.zeros_like(loss.observed))[0] for loss in objective.losses]
@@ -72,15 +72,23 @@ class Ballot:
             header[event] = 1
         if not is_finite(after):
             header[Event.DIVERGED] = header[Event.UNSETTLED] = 1
-        elif not (self._method.settings.tolerance and self._method.settled(before, after)):
+        elif self._method.unanimous or not self.settled(before, after):
             header[Event.UNSETTLED] = 1
         else:
             flat = after.factor.reshape(len(after.factor), -1)
             departed = np.abs(after.loss - self._loss_at_zero) > _DEPARTURE * self._loss_at_zero
             projections = (flat @ self._probes.T).real
-            header[_SIZE] = np.linalg.norm(flat, axis=1).max() * departed.any()
+            if departed.any() or self._method.examines_fit:
+                header[_SIZE] = max(np.linalg.norm(flat, axis=1).max(), np.finfo(float).tiny)
             header[_LARGEST] = projections.max(axis=0)
             header[_SMALLEST_NEGATED] = -projections.min(axis=0)
+
+    def settled(self, before: State, after: State) -> bool:
+        """Whether the agents held here would stop. With a tolerance of 0 they never do."""
+        method = self._method
+        return bool(
+            method.settings.tolerance and method.settled(before, after) and is_finite(after)
+        )
 
     def restore(self, header: Array, opened: int) -> None:
         """Take up a saved ballot, without the events that belonged to the earlier job's clock."""

@@ -15,7 +15,7 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.formats.writing import replacing, writing
-from dmsense_mpi.methods.method import Stage
+from dmsense_mpi.methods.method import Conclusion, Stage
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results.facts import Counters
 from dmsense_mpi.results.result import CHECKPOINTS
@@ -39,7 +39,8 @@ class Snapshot(NamedTuple):
     header: Array  # the ballot under way
     opened: int  # the round at which that opened
     converged: bool
-    stage: Stage
+    conclusion: Conclusion | None  # the first release wrote none
+    stage: Stage  # with the patience that is left
     streams: list[Any]  # the states of the method's shared random stream, and of each agent's
 
 
@@ -70,7 +71,8 @@ class Checkpoints:
                 "format": FORMAT,
                 "identity": identity,
                 "counters": counters | {"numbers_sent": numbers[row]},
-                "stage": {"settings": snapshot.stage.settings, "notes": snapshot.stage.notes},
+                "stage": {k: v for k, v in vars(snapshot.stage).items() if k != "arrays"},
+                "conclusion": snapshot.conclusion,
                 "streams": [snapshot.streams[0], snapshot.streams[1 + row]],
                 "code": self.digests,
                 "opened": snapshot.opened,
@@ -129,6 +131,7 @@ class Checkpoints:
             {name: _stacked(rows) for name, rows in state.items()},
             Counters(**facts["counters"], bytes_sent=sent),
             first["header"], facts["opened"], facts["converged"],
+            Conclusion(*facts["conclusion"]) if facts.get("conclusion") else None,
             Stage(**facts.get("stage", {}), arrays=arrays),
             [pair[0] for pair in streams[:1]] + [pair[1] for pair in streams],
         )  # fmt: skip

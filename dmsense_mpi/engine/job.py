@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dmsense_mpi.engine.checkpoints import Checkpoints, whole_generations
+from dmsense_mpi.engine.examination import examine_rank
 from dmsense_mpi.engine.loop import Loop
 from dmsense_mpi.engine.problem import assemble, own_shares
 from dmsense_mpi.engine.reports import Receiver, Reporter, Shape
@@ -13,7 +14,7 @@ from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.result import Outcome
-from dmsense_mpi.results.summary import conclude, final_factors
+from dmsense_mpi.results.summary import conclude, final_factors, rank_in_doubt
 from dmsense_mpi.sensing.measurements import Measurements
 
 
@@ -31,6 +32,7 @@ def run(
     """
     if plan:
         record.require_free()
+        plan = plan.continuing(record.earlier_gossip())
     without_truth = team.share(plan and replace(plan, truth=None))
     plan = plan or without_truth
     team.assign(plan)
@@ -60,7 +62,7 @@ def _run(
     saved = checkpoints.go_back(whole) if checkpoints and problem else None
 
     # Iterate.
-    rank, columns = plan.experiment.solver.rank, len(plan.method.log_columns)
+    rank, columns = plan.experiment.solver.columns, len(plan.method.log_columns)
     shape = Shape(plan.topology.agents, totals.dimension, rank, totals.dtype, columns)
     channel, endings = team.start(plan, Receiver(logger, shape) if logger else None), []
     if problem:
@@ -73,9 +75,11 @@ def _run(
     endings = team.collect(endings)
     estimate = team.share(final_factors(endings, logger).mean(axis=0) if logger else None)
     fits = team.collect([problem.fit(estimate)] if problem else [])
+    in_doubt = team.share(rank_in_doubt(logger, endings, fits) if logger else None)
+    findings = examine_rank(team, plan, problem, estimate) if in_doubt else []
     if not logger:
         return None
-    outcome = conclude(logger, endings, fits, team.libraries())
+    outcome = conclude(logger, endings, fits, findings, team.libraries())
     for observer in record, progress:
         observer.end(outcome)
     return outcome

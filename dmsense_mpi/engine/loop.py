@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.engine.reports import Reporter, Signal
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.methods.method import Method, Stage, State
+from dmsense_mpi.methods.method import Conclusion, Method, Stage, State
 from dmsense_mpi.results.facts import Counters, Ending, Status
 
 _REPORT_SECONDS = 0.25  # how stale the progress display and metrics.csv may get
@@ -24,6 +25,7 @@ class Loop:
     """Runs a method, stage after stage, for the agents in this process."""
 
     _method: Method[Any]  # that of the stage under way
+    _stage: Stage
 
     def __init__(
         self,
@@ -38,7 +40,8 @@ class Loop:
         self._reporter, self._checkpoints, self._interrupted = reporter, checkpoints, interrupted
         self._iteration = 0
         self._saving = bool(checkpoints and plan.experiment.checkpoint.every != 0)
-        self._enter(Stage(), evaluations=0)
+        self._conclusion: Conclusion | None = None
+        self._enter(plan.method.first_stage(plan.experiment.solver), evaluations=0)
         self._began = self._reported = self._saved = time.perf_counter()
 
     @np.errstate(all="ignore")  # divergence is reported, once
@@ -48,7 +51,9 @@ class Loop:
         limit, save_every = experiment.solver.iterations or 0, experiment.checkpoint.every
         given = self._problem.given
         state = self._restore(saved) if saved else states.started(self._method, given, self._saving)
-        status: Status | None = "converged" if saved and saved.converged else None
+        status: Status | None = None
+        if saved and saved.converged:
+            state, status = self._end_stage(state, "converged")
         while status is None and self._iteration < limit:
             if self._iteration % experiment.log.every == 0:
                 self._report(self._counters(), state)
@@ -61,20 +66,43 @@ class Loop:
                 status = self._act_on(events, converged)
                 save |= Event.CHECKPOINT in events
                 self._ballot.open(before, state, self._events_due())
-            if status == "converged" and (following := self._method.next_stage(self._stage, state)):
-                stage, given = following
-                self._enter(stage, self._method.objective.evaluations, self._streams())
-                state, status = states.started(self._method, given, self._saving), None
+            if self._method.unanimous and self._ballot.settled(before, state):
+                status = "converged"
+            if status == "converged" or (status != "diverged" and self._iteration == self._due):
+                state, status = self._end_stage(state, status)
             if save and status is None and self._iteration < limit:
-                self._save(state, converged=False)
+                self._save(state)
 
         counters = self._counters()
         if status == "interrupted" or (status != "diverged" and save_every != 0):
-            self._save(state, converged=status == "converged")
+            self._save(state)
+        if "answer" in self._stage.arrays:
+            factors = np.stack(self._stage.arrays["answer"])
+            state = copy(state)
+            vars(state).update(factor=factors, loss=self._problem.objective.value(factors))
         self._report(counters, state)
         self._reporter.signal(Signal.END)
         in_this_job = counters.seconds - (saved.counters.seconds if saved else 0)
         return self._ending(status or "iteration_limit", state, counters, in_this_job)
+
+    def _end_stage(self, state: State, status: Status | None) -> tuple[State, Status | None]:
+        """Go on with the next stage, or stop at the method's conclusion."""
+        method, at_rest = self._method, status == "converged"
+        following = None if self._conclusion else method.next_stage(self._stage, state, at_rest)
+        match following:
+            case (Stage() as stage, given):
+                self._enter(stage, method.objective.evaluations, self._streams())
+                return states.started(
+                    self._method, given, self._saving
+                ), None if at_rest else status
+            case (Conclusion() as conclusion, factors):
+                self._conclusion = conclusion
+                self._stage = replace(
+                    self._stage, arrays={**self._stage.arrays, "answer": [*factors]}
+                )
+            case _ if at_rest:
+                self._conclusion = self._conclusion or Conclusion()
+        return state, self._conclusion.status if self._conclusion else status
 
     def _enter(self, stage: Stage, evaluations: int, streams: Sequence[Any] = ()) -> None:
         """Each stage has a method, an objective and a ballot of its own. All else goes on."""
@@ -82,7 +110,9 @@ class Loop:
         objective.evaluations = evaluations
         settings = replace(experiment.solver, **stage.settings)
         self._method = self._plan.method(objective, self._mix, settings, experiment.seed)
+        self._method.enter_stage(stage)
         self._stage, self._ballot = stage, Ballot(self._method)
+        self._due = None if stage.patience is None else self._iteration + stage.patience
         for generator, saved in zip(self._generators(), streams, strict=False):
             generator.bit_generator.state = saved
 
@@ -101,6 +131,7 @@ class Loop:
         self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds = counters
         self._began -= seconds
         self._enter(saved.stage, evaluations, saved.streams)
+        self._conclusion = saved.conclusion
         self._ballot.restore(saved.header, saved.opened)
         return states.restored(self._method, saved.state)
 
@@ -132,15 +163,16 @@ class Loop:
         evaluations = self._method.objective.evaluations
         return Counters(self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds)
 
-    def _save(self, state: State, converged: bool) -> None:
+    def _save(self, state: State) -> None:
         """The log is written first, so a checkpoint vouches for all the rows before it."""
         if self._checkpoints:
             states.checked(self._method, self._method.step, state, saving=True)
             self._reporter.signal(Signal.SYNC)
-            ballot = self._mix.header, self._ballot.opened, converged
+            ballot = self._mix.header, self._ballot.opened, bool(self._conclusion), self._conclusion
+            stage = replace(self._stage, patience=self._due and self._due - self._iteration)
             counters, streams = self._counters(), self._streams()
             self._checkpoints.save(
-                Snapshot(states.arrays_of(state), counters, *ballot, self._stage, streams)
+                Snapshot(states.arrays_of(state), counters, *ballot, stage, streams)
             )
             self._saved = time.perf_counter()
 
@@ -149,4 +181,4 @@ class Loop:
         shares = {"computing": seconds - mixing, "exchanging": mixing - waiting, "waiting": waiting}
         step_size = float(np.ravel(state.step_size)[0]) if hasattr(state, "step_size") else None
         status = status if is_finite(state) else "diverged"
-        return Ending(status, counters, state.factor, step_size, shares)
+        return Ending(status, counters, state.factor, step_size, shares, self._conclusion)

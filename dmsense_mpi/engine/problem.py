@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.engine.shares import ShareSummary, mixed_units, summarized, swamping
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.experiment.plan import Plan
@@ -27,18 +27,6 @@ WORKING_BLOCKS = 64  # of d×r, a generous bound on what any method holds for on
 Part = tuple[Measurements, Measurements | None]  # an agent's: those to fit, and any held out
 
 
-class ShareSummary(NamedTuple):
-    """What rank 0 learns of one agent's data."""
-
-    dtype: np.dtype[np.inexact]
-    measurements: int
-    independent: int
-    weight: float
-    held_weight: float
-    components: Array | None
-    unit: str
-
-
 class Problem:
     """The part of the problem that the agents in this process hold."""
 
@@ -46,24 +34,24 @@ class Problem:
         self, plan: Plan, agents: Sequence[int], totals: Totals, parts: list[Part]
     ) -> None:
         self._plan, self._totals, self._kept = plan, totals, [kept for kept, _ in parts]
-        shape = (plan.topology.agents, totals.dimension, plan.experiment.solver.rank)
-        size = WORKING_BLOCKS * len(agents) * totals.dtype.itemsize * shape[1] * shape[2]
-        limits.require_memory(size, f"iterates of {shape[1]}×{shape[2]} (solver.rank)")
+        shape = (plan.topology.agents, totals.dimension, plan.experiment.solver.columns)
+        self._require_memory(shape[2])
         held = [held for _, held in parts if held]
-        self.objective = self._objective(self._kept, totals.weight, Stage())
-        self._held_out = self._objective(held, totals.held_weight, Stage()) if held else None
+        self.objective = self._objective(self._kept, totals.weight)
+        self._held_out = self._objective(held, totals.held_weight) if held else None
         self.given = plan.given  # (k, d, r)
         if plan.given is not None:
             self.given = np.broadcast_to(plan.given, shape)[list(agents)].astype(totals.dtype)
 
     def objective_for(self, stage: Stage) -> Objective:
-        if not (stage.settings or stage.arrays):
-            return self.objective
-        ys = stage.arrays.get("y", [share.y for share in self._kept])
-        weights = stage.arrays.get("weight", [share.weight for share in self._kept])
-        triples = zip(self._kept, ys, weights, strict=True)
-        shares = [replace(share, y=y, weight=weight) for share, y, weight in triples]
-        return self._objective(shares, self._totals.weight, stage)
+        solver, own = replace(self._plan.experiment.solver, **stage.settings), self.objective
+        self._require_memory(solver.columns)
+        ys = stage.arrays.get("y", [loss.observed for loss in own.losses])
+        weights = stage.arrays.get("weight", [loss.weights for loss in own.losses])
+        pairs = zip(ys, weights, strict=True)
+        return own.with_losses(
+            [build_loss(solver.loss, solver.loss_scale, *pair) for pair in pairs]
+        )
 
     def fingerprints(self) -> list[str]:
         """Synthetic values follow from the settings, but each processor rounds them its own way."""
@@ -83,9 +71,13 @@ class Problem:
             float(sum(loss.weights @ loss.observed**2 for loss, _ in pairs)),
         )
 
-    def _objective(self, shares: list[Measurements], weight: float, stage: Stage) -> Objective:
-        solver = replace(self._plan.experiment.solver, **stage.settings)
-        scale = self._plan.topology.agents / weight
+    def _require_memory(self, columns: int) -> None:
+        dimension, blocks = self._totals.dimension, WORKING_BLOCKS * len(self._kept)
+        size = blocks * dimension * columns * self._totals.dtype.itemsize
+        limits.require_memory(size, f"iterates of {dimension}×{columns} (solver.rank)")
+
+    def _objective(self, shares: list[Measurements], weight: float) -> Objective:
+        solver, scale = self._plan.experiment.solver, self._plan.topology.agents / weight
         losses = [build_loss(solver.loss, solver.loss_scale, s.y, s.weight * scale) for s in shares]
         operators, groups = [s.operator for s in shares], [s.group for s in shares]
         return Objective(operators, losses, self._totals.complex_valued, groups)
@@ -138,22 +130,10 @@ def prepared(plan: Plan, agent: int, share: Measurements, dimension: int) -> Par
     with located(file or plan.topology.label(agent)):
         share = replace(share, operator=share.operator.widened(dimension))
         share.require_suits(experiment.solver.loss)
+        share = share.balanced() if experiment.data.balance else share
         if not experiment.data.holdout:
             return share, None
         return share.hold_out(experiment.data.holdout, stream(experiment.seed, "holdout", agent))
-
-
-def summarized(kept: Measurements, held: Measurements | None) -> ShareSummary:
-    """What an agent tells of its measurements."""
-    return ShareSummary(
-        kept.operator.dtype,
-        kept.operator.count,
-        kept.independent,
-        float(kept.weight.sum()),
-        float(held.weight.sum()) if held else 0.0,
-        kept.operator.components(kept.weight > 0),
-        kept.unit,
-    )
 
 
 def add_up(plan: Plan, dimension: int, shares: list[ShareSummary]) -> Totals:
@@ -162,7 +142,7 @@ def add_up(plan: Plan, dimension: int, shares: list[ShareSummary]) -> Totals:
     labels = [share.components for share in shares if share.components is not None]
     complex_valued = any(np.dtype(share.dtype).kind == "c" for share in shares)
     independent = sum(share.independent for share in shares)
-    scarce = too_few_measurements(independent, dimension, experiment.solver.rank, complex_valued)
+    scarce = too_few_measurements(independent, dimension, experiment.solver.columns, complex_valued)
     totals = Totals(
         dimension,
         complex_valued,
@@ -173,7 +153,8 @@ def add_up(plan: Plan, dimension: int, shares: list[ShareSummary]) -> Totals:
         (
             *plan.method.doubts(plan.schedule, experiment.solver),
             *source.left_over(experiment.data, plan.topology.names, plan.folder),
-            *_mixed_units(plan, shares),
+            *mixed_units(plan.topology, shares),
+            *swamping(plan.topology, shares),
             *scarce,
             *disconnected(labels),
         ),
@@ -184,7 +165,7 @@ def add_up(plan: Plan, dimension: int, shares: list[ShareSummary]) -> Totals:
         raise InputError("data.holdout is too small to hold back any measurement")
     if truth is not None and len(truth) != dimension:
         raise InputError(f"the truth has dimension {len(truth)}, but the data have {dimension}")
-    shape = (len(shares), dimension, experiment.solver.rank)
+    shape = (len(shares), dimension, experiment.solver.columns)
     if given is not None and given.shape not in (shape, shape[1:]):
         raise InputError(
             f"solver.init has shape {given.shape}, but this run needs {shape[1:]} or {shape}"
@@ -192,10 +173,3 @@ def add_up(plan: Plan, dimension: int, shares: list[ShareSummary]) -> Totals:
     if given is not None and np.iscomplexobj(given) and not complex_valued:
         raise InputError("solver.init is complex, but the measurements are real")
     return totals
-
-
-def _mixed_units(plan: Plan, shares: list[ShareSummary]) -> list[str]:
-    users = {share.unit: agent for agent, share in enumerate(shares) if share.unit}
-    listed = ", ".join(f"{plan.topology.label(agent)} in {unit}" for unit, agent in users.items())
-    mixed = f"the files state different units ({listed}), and none is converted. Use one for all."
-    return [mixed] if len(users) > 1 else []

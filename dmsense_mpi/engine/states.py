@@ -15,7 +15,7 @@ from dmsense_mpi.methods.method import Method, State
 def checked(method: Method[Any], source: Callable[..., Any], state: Any, saving: bool) -> State:
     """The `state` that `source` returned, if it can be logged and, when `saving`, checkpointed."""
     agents, objective = len(method.mix.agents), method.objective
-    shape = (agents, objective.dimension, method.settings.rank)
+    shape = (agents, objective.dimension, method.settings.columns)
     if not (hasattr(state, "factor") and hasattr(state, "loss")):
         _refuse(source, "a State", state)
     factor = state.factor

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.network.tree import Tree
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.sensing.kinds.own import own_kind
@@ -35,6 +36,7 @@ class Plan:
     folder: Path  # that the experiment's paths are relative to
     given: Array | None  # the start, (d, r) or (m, d, r), if `init` names a file
     truth: Array | None  # a factor; never sent to other ranks
+    gossip_named: bool  # by the experiment, and not left to the method
 
     @property
     def topology(self) -> Topology:
@@ -42,7 +44,7 @@ class Plan:
 
     @property
     def method(self) -> type[Method[Any]]:
-        return self.code["method"].load()
+        return self.code["method"].load().variant(self.schedule.gossip)
 
     @property
     def kind(self) -> Kind:
@@ -55,6 +57,16 @@ class Plan:
     def digests(self) -> dict[str, str]:
         """The version of each class that is named in a user's file or module."""
         return {code.label: code.digest for code in self.code.values() if code.file}
+
+    def continuing(self, gossip: settings.GossipName | None) -> "Plan":
+        """The plan for a run that began with this gossip, when its method did not yet relay."""
+        if self.gossip_named or self.schedule.gossip != "relay" or gossip is None:
+            return self
+        network = replace(self.experiment.network, gossip=gossip)
+        schedule = self.code["method"].load().variant(gossip).schedule(self.topology, network)
+        return replace(
+            self, experiment=replace(self.experiment, network=network), schedule=schedule
+        )
 
     @contextmanager
     def loaded(self) -> Iterator[None]:
@@ -83,7 +95,7 @@ class Plan:
     @staticmethod
     def load(path: Path) -> "Plan":
         with np.load(path) as archive:
-            known = [Plan, Code, Schedule, Topology, *_SECTIONS]
+            known = [Plan, Code, Schedule, Topology, Tree, *_SECTIONS]
             makers: dict[str, Any] = {kind.__name__: kind for kind in known}
             makers |= {"path": Path, "array": lambda name: archive[name][()]}
 

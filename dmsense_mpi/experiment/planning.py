@@ -17,6 +17,7 @@ from dmsense_mpi.experiment.lookup import Code
 from dmsense_mpi.experiment.plan import Plan, kind_of
 from dmsense_mpi.experiment.truth import as_factor, read_array, read_truth
 from dmsense_mpi.experiment.validation import checked, dotted, read_experiment, validate
+from dmsense_mpi.gossip.schedule import gossip_for
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import STARTS, require_a_step
 from dmsense_mpi.network.files import read_topology
@@ -51,7 +52,7 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
 
 
 def plan_call(
-    operator: str, graph: Any, rule: Any, rank: int, method: Any, init: Any, truth: Any,
+    operator: str, graph: Any, rule: Any, rank: Any, method: Any, init: Any, truth: Any,
     keywords: Mapping[str, Any],
 ) -> Plan:  # fmt: skip
     """The plan for the arguments of `solve`, whose data are in memory."""
@@ -104,13 +105,12 @@ def _plan(
         raise InputError("log.theory needs a truth: synthetic data, or data.truth")
     if solver.loss_scale and solver.loss != "soft_l1":
         raise InputError("solver.loss_scale goes with loss: soft_l1 only")
-    if network.target_rho and network.rounds != "auto":
-        raise InputError("network.target_rho takes the place of network.rounds. Remove one.")
-    if network.link_failure and network.gossip == "chebyshev":
-        raise InputError(
-            "network.link_failure goes with gossip: plain only. When links fail, Chebyshev "
-            "gossip makes the agents' disagreement grow."
-        )
+    if experiment.data.balance and solver.loss == "likelihood":
+        raise InputError("data.balance does not go with the likelihood: counts have no units")
+    if solver.rank == "auto" and not method.examines_fit:
+        raise InputError("solver.rank: auto goes with solver.method: auto only. Give a number.")
+    if solver.rank == "auto" and given is not None:
+        raise InputError("solver.rank: auto starts from one column of its own. Remove solver.init.")
     if method.fixed_step:
         require_a_step(solver)
     solver = replace(
@@ -119,7 +119,7 @@ def _plan(
         iterations=method.iterations if solver.iterations is None else solver.iterations,
         loss_scale=solver.loss_scale or (1.0 if solver.loss == "soft_l1" else None),
     )
-    gossip = network.gossip or ("plain" if network.link_failure else method.gossip)
+    gossip, named = gossip_for(network, method.gossip), bool(network.gossip)
     network = replace(network, gossip=gossip)
     experiment = replace(experiment, solver=solver, network=network)
     if code["method"].file:  # its defaults have passed no check yet
@@ -128,7 +128,8 @@ def _plan(
             if method.init not in STARTS:
                 raise InputError(f"init is '{method.init}'. {suggestion(str(method.init), STARTS)}")
     with blaming(code["method"].file):
-        return Plan(experiment, code, method.schedule(topology, network), folder, given, truth)
+        schedule = method.variant(gossip).schedule(topology, network)
+    return Plan(experiment, code, schedule, folder, given, truth, named)
 
 
 def _require_sources(experiment: Experiment) -> None:

@@ -4,5 +4,5 @@ METHODS = {
     "dgd2": "dmsense_mpi.methods.dgd2:Dgd2",
     "tracking": "dmsense_mpi.methods.tracking:Tracking",
     "nuclear_norm": "dmsense_mpi.methods.nuclear_norm:NuclearNorm",
-    "auto": "dmsense_mpi.methods.auto:Auto",
+    "auto": "dmsense_mpi.methods.auto.relayed:Auto",
 }

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar, get_args
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
@@ -32,14 +32,27 @@ class State:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """How one stage of a run differs from the experiment: plain data, for a checkpoint."""
+    """How one stage of a run differs from the experiment: plain data, for a checkpoint.
+
+    Each of the `arrays` holds one of any length for each agent held here. `y` and `weight` replace
+    those of its loss. `answer` holds the factors that count if the run ends during this stage.
+    """
 
     settings: Mapping[str, Any] = field(default_factory=dict)  # keys of `solver`, such as `rank`
     notes: Mapping[str, Any] = field(default_factory=dict)  # as JSON, and alike on all agents
-    # One of any length for each agent held here. `y` and `weight` replace its measurements' own.
     arrays: Mapping[str, Sequence[Array]] = field(default_factory=dict)
+    patience: int | None = None  # it ends after so many iterations, at rest or not
 
 
+class Conclusion(NamedTuple):
+    """What a method makes of the fit at which it stops: plain data, alike on all agents."""
+
+    status: Literal["converged", "stalled"] = "converged"
+    optimality: Literal["global", "local"] | None = None
+    warnings: Sequence[str] = ()
+
+
+Next = tuple[Stage | Conclusion, Array]
 StateT = TypeVar("StateT", bound=State)
 
 
@@ -60,6 +73,9 @@ class Method(ABC, Generic[StateT]):
     init: ClassVar[str] = "small_random"
     iterations: ClassVar[int] = 1000
     fixed_step: ClassVar[bool] = False  # whether it takes `step_size`, which limits its losses
+    # A method that examines its fit at rest may stop at U = 0, and takes `rank: auto`.
+    examines_fit: ClassVar[bool] = False
+    unanimous: ClassVar[bool] = False  # whether `settled` is alike on all, and so needs no vote
     # For `dmsense check`: the mixing steps in an iteration, and the d×r blocks in a message.
     mixes: ClassVar[int] = 1
     blocks: ClassVar[int] = 1
@@ -105,6 +121,11 @@ class Method(ABC, Generic[StateT]):
         return self.objective.sample(factors, size, self.random_streams)
 
     @classmethod
+    def variant(cls, gossip: GossipName) -> "type[Method[Any]]":
+        """The class that runs under this kind of gossip."""
+        return cls
+
+    @classmethod
     def schedule(cls, topology: Topology, network: Network) -> Schedule:
         """The ordinary mixing step. A method overrides this to choose its `rounds: auto`."""
         return schedule_for(topology, network, accuracy=1e-2)
@@ -138,8 +159,15 @@ class Method(ABC, Generic[StateT]):
         rounding = 16 * np.finfo(float).eps * old[:, :1]
         return bool((new - old <= np.sqrt(tolerance) * old + rounding).all())
 
-    def next_stage(self, stage: Stage, state: StateT) -> tuple[Stage, Array] | None:
-        """Once `stage` has converged: the next one and the factors given to its `start`, if any.
+    @classmethod
+    def first_stage(cls, settings: Solver) -> Stage:
+        return Stage()
+
+    def enter_stage(self, stage: Stage) -> None:
+        """Each stage has a method of its own, which is told so before anything else."""
+
+    def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next | None:
+        """Once `stage` has ended: the next one or the conclusion, if any, each with its factors.
 
         It may communicate, and all agents must decide alike.
         """

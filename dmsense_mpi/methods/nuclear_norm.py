@@ -37,7 +37,7 @@ class NuclearNorm(Method[State]):
 
     def start(self, given: Array | None) -> State:
         eigenvalues, vectors = np.linalg.eigh(self._minimize())
-        rank = self.settings.rank
+        rank = self.settings.columns
         factor = (vectors * np.sqrt(eigenvalues.clip(0)))[None, :, : -rank - 1 : -1]
         factor = np.pad(factor, ((0, 0), (0, 0), (0, rank - factor.shape[2])))
         return State(factor, self.objective.value(factor))

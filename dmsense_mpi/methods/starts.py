@@ -22,9 +22,9 @@ def named_start(
     """The factors that `solver.init` names. A `scale` fits them to the data's units."""
     if settings.init != "spectral":
         mu = settings.init_scale or objective.dimension**-3 * (scale.size if scale else 1)
-        return small_random(objective, mix, seed, settings.rank, mu)
+        return small_random(objective, mix, seed, settings.columns, mu)
     norm = (scale or estimate_scale(objective, mix, seed)).curvature
-    factor = spectral(objective, mix, seed, settings.rank, settings.init_iterations, norm)
+    factor = spectral(objective, mix, seed, settings.columns, settings.init_iterations, norm)
     # M estimates Z only in the units in which the measurements are an isometry.
     if scale and np.sqrt(norm) > _STABLE_SIZE * scale.size:
         return factor * (scale.size / np.sqrt(norm))

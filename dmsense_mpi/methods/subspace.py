@@ -31,13 +31,13 @@ def dominant_subspace(
     """
     weights = [loss.weights * loss.observed for loss in objective.losses]
     start = gaussian(stream(seed, "subspace"), (objective.dimension, columns), objective.dtype)
-    basis = _orthonormal(np.stack([start] * len(mix.agents)))
+    basis = orthonormal(np.stack([start] * len(mix.agents)))
     own = objective.product(weights, basis)
     tracked = mix(own, accuracy=_STEP_ACCURACY)
     for _ in range(iterations):
         outside = tracked - basis @ (adjoint(basis) @ tracked)
         moving = inner(outside, outside) > tolerance**2 * inner(tracked, tracked)
-        basis = _orthonormal(tracked + shift * basis)
+        basis = orthonormal(tracked + shift * basis)
         previous, own = own, objective.product(weights, basis)
         anyone_moving, tracked = mix.agree(
             moving[:, None], tracked + own - previous, accuracy=_STEP_ACCURACY
@@ -48,7 +48,7 @@ def dominant_subspace(
     return basis, tracked
 
 
-def _orthonormal(blocks: Array) -> Array:
+def orthonormal(blocks: Array) -> Array:
     """Q of the QR whose R has a positive diagonal: the one that keeps the agents aligned."""
     q, r = np.linalg.qr(blocks)
     diagonal = np.diagonal(r, axis1=-2, axis2=-1).real

@@ -5,8 +5,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.methods.method import Conclusion
 
-Status = Literal["converged", "iteration_limit", "diverged", "interrupted"]
+Status = Literal["converged", "stalled", "iteration_limit", "diverged", "interrupted"]
 
 
 class Totals(NamedTuple):
@@ -52,6 +53,7 @@ class Ending(NamedTuple):
     factors: Array
     step_size: float | None
     seconds: dict[str, float]  # computing, exchanging and waiting, in this job
+    conclusion: Conclusion | None
 
 
 class Fit(NamedTuple):

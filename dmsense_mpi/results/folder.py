@@ -18,6 +18,7 @@ from dmsense_mpi.formats.writing import replacing, write_text, writing
 from dmsense_mpi.results import result
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.sensing.kinds import shipped
+from dmsense_mpi.settings import GossipName
 
 _ANSWERS = [name for kind in shipped().values() for name in kind.files]
 # The summary comes first: once it is gone, the folder no longer claims to hold a finished run.
@@ -58,6 +59,15 @@ class Folder(Record):
                 f"{self.path} already holds a run. Choose another --out, continue with --resume, "
                 "or replace the results with --overwrite."
             )
+
+    def earlier_gossip(self) -> GossipName | None:
+        if not (self.resume and self.path and (self.path / result.CONFIG).exists()):
+            return None
+        from dmsense_mpi.experiment.validation import read_experiment
+
+        with suppress(InputError):  # the checkpoints will tell if the guess was wrong
+            return read_experiment(self.path / result.CONFIG, {}).network.gossip
+        return None
 
     def open(self) -> Path:
         self.out = self.path or _fresh_folder(self.name)

@@ -16,6 +16,7 @@ from dmsense_mpi.results.result import COUNT_COLUMNS
 from dmsense_mpi.sensing.synthetic import generate
 
 _LARGEST = 1e60  # an iterate beyond this has diverged, and its fourth power is still finite
+_UNKNOWN_RANK = 10  # the singular values in a row under `rank: auto`
 _LEVEL = 1e-4  # a loss that changes by less than this share per iteration has levelled off
 
 
@@ -30,8 +31,9 @@ class Logger:
         if experiment.log.theory and synthetic:
             (pooled,) = generate(plan.kind, synthetic, experiment.seed, [0], 1)
             self._subspace = theory.spectral_subspace(pooled, synthetic.rank)
-        shape = (1, plan.topology.agents, totals.dimension, experiment.solver.rank)
-        self._values = min(shape[2:])  # the singular values in a row
+        shape = (1, plan.topology.agents, totals.dimension, experiment.solver.columns)
+        rank = experiment.solver.rank
+        self._values = min(totals.dimension, _UNKNOWN_RANK if rank == "auto" else rank)
         zeros, factors = np.zeros(shape[:2]), np.zeros(shape, totals.dtype)
         blank = Reports(dict.fromkeys(Counters._fields, zeros), zeros, [], factors)
         names = [*self._columns(blank), *_own_names(plan.method)]

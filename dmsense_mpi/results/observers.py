@@ -8,6 +8,7 @@ from pathlib import Path
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.results.result import Outcome, parse_columns
+from dmsense_mpi.settings import GossipName
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0  # between lines, in seconds
 _BAR = "{bar} {n}/{total} {elapsed}{postfix}"
@@ -39,6 +40,10 @@ class Record(Observer):
 
     def require_free(self) -> None:
         """Refuse to replace anything unasked."""
+
+    def earlier_gossip(self) -> GossipName | None:
+        """That of the run to resume, if there is one."""
+        return None
 
     def open(self) -> Path | None:
         """Where checkpoints go, if anywhere."""

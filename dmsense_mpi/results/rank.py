@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.methods.pooled import unknowns
 
 _NEGLIGIBLE = 1e-5  # of the largest eigenvalue: what surplus columns keep under gradient descent
+_SEEN = 30.0  # in misfits: the data would show a surplus column of that share, so it is none
+_ROUNDING = 1e-13
 _NOISE_MARGIN = 3.0
-_EXACT_FIT, _NO_FIT = 1e-3, 0.99  # misfits outside these say nothing about the rank
 
 
 def effective_rank(eigenvalues: Array, misfit: float, dimension: int, measurements: int) -> int:
@@ -18,30 +20,18 @@ def effective_rank(eigenvalues: Array, misfit: float, dimension: int, measuremen
     an eigenvalue of up to about 2 misfit ‖Z‖_F sqrt(d/N), the edge of a random matrix's spectrum.
     """
     noise = _NOISE_MARGIN * misfit * np.sqrt(dimension / max(measurements, 1))
-    floor = max(_NEGLIGIBLE * eigenvalues[0], min(noise, 0.5) * np.linalg.norm(eigenvalues))
+    negligible = np.clip(_SEEN * misfit, _ROUNDING, _NEGLIGIBLE)
+    floor = max(negligible * eigenvalues[0], min(noise, 0.5) * np.linalg.norm(eigenvalues))
     return int((eigenvalues > floor).sum())
-
-
-def too_low(rank: int, effective: int, misfit: float, dimension: int) -> Iterator[str]:
-    """A warning if every column carries signal and the data are still not explained."""
-    if effective == rank < dimension and _EXACT_FIT < misfit < _NO_FIT:
-        yield (
-            f"the rank may be too low: no column of {rank} is spare, and the fit misses the data "
-            f"by {misfit:.1%}. If that is more than their noise, raise solver.rank. data.holdout "
-            "shows whether it helps."
-        )
 
 
 def too_few_measurements(
     measurements: int, dimension: int, rank: int, complex_valued: bool
 ) -> Iterator[str]:
     """A warning if a matrix of this rank has more degrees of freedom than there are data."""
-    rank = min(rank, dimension)
-    unknowns = dimension * rank - rank * (rank - 1) // 2
-    if complex_valued:
-        unknowns = 2 * dimension * rank - rank**2
-    if measurements < unknowns:
+    rank, needed = min(rank, dimension), unknowns(dimension, rank, complex_valued)
+    if measurements < needed:
         yield (
-            f"there are fewer measurements ({measurements:,}) than unknowns ({unknowns:,} at rank "
+            f"there are fewer measurements ({measurements:,}) than unknowns ({needed:,} at rank "
             f"{rank}), so other matrices may fit as well. Lower solver.rank, or measure more."
         )

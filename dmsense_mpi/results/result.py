@@ -38,7 +38,7 @@ class Result:
 
     @property
     def status(self) -> str:
-        """Why the run stopped: converged, iteration_limit, diverged or interrupted."""
+        """Why the run stopped: converged, stalled, iteration_limit, diverged or interrupted."""
         return self.summary["status"]
 
     def matrix(self) -> Array:

@@ -8,9 +8,12 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.methods.method import Conclusion
 from dmsense_mpi.results import rank, result, theory
 from dmsense_mpi.results.facts import Ending, Fit, Totals
 from dmsense_mpi.results.logger import Logger
+
+_CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
 
 
 def final_factors(endings: list[Ending], logger: Logger) -> Array:
@@ -20,26 +23,36 @@ def final_factors(endings: list[Ending], logger: Logger) -> Array:
     return np.concatenate([ending.factors for ending in endings])
 
 
+def rank_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> bool:
+    """Whether the fit is at rest with no column to spare, and its method has not examined it."""
+    status = _status(endings)
+    resting = status == "converged" or (status == "iteration_limit" and logger.levelled_off)
+    if not resting or (endings[0].conclusion or Conclusion()).optimality:
+        return False
+    quality = _quality(logger, final_factors(endings, logger).mean(axis=0), _pooled(fits))
+    return quality["misfit"] > _CLOSE_FIT and quality["effective_rank"] == quality["rank"]
+
+
 def conclude(
-    logger: Logger, endings: list[Ending], fits: list[Fit], libraries: dict[str, str]
-) -> result.Outcome:
+    logger: Logger, endings: list[Ending], fits: list[Fit], findings: list[str],
+    libraries: dict[str, str],
+) -> result.Outcome:  # fmt: skip
     """`libraries` holds the versions of those that the backend uses: none, in one process."""
     from importlib.metadata import version  # slow, and only the leader needs it
 
     plan, totals = logger.plan, logger.totals
     status, factors = _status(endings), final_factors(endings, logger)
-    estimate, fit = factors.mean(axis=0), Fit(*map(sum, zip(*fits, strict=True)))
+    estimate, fit = factors.mean(axis=0), _pooled(fits)
     answers = plan.kind.answers(estimate, plan.truth)
     quality = _quality(logger, estimate, fit)
     doubts = [] if status in ("diverged", "interrupted") else list(answers.warnings)
-    # Before the loss has levelled off, the misfit says nothing of the rank.
-    if status == "converged" or (status == "iteration_limit" and logger.levelled_off):
-        dimension, width = estimate.shape
-        doubts += rank.too_low(width, quality["effective_rank"], quality["misfit"], dimension)
+    conclusion = endings[0].conclusion or Conclusion()
+    doubts += [*conclusion.warnings, *findings]
     for warning in doubts:
         logger.progress.say(f"warning: {warning}")
 
     summary: dict[str, Any] = {"format": result.FORMAT, "status": status}
+    summary["optimality"] = conclusion.optimality
     summary["backend"] = "mpi" if libraries else "local"
     summary |= _cost(plan, totals, endings) | quality | answers.values
     if plan.experiment.log.theory and logger.last_row:
@@ -57,6 +70,10 @@ def _status(endings: list[Ending]) -> str:
     return "diverged" if any(each.status == "diverged" for each in endings) else endings[0].status
 
 
+def _pooled(fits: list[Fit]) -> Fit:
+    return Fit(*map(sum, zip(*fits, strict=True)))
+
+
 def _cost(plan: Plan, totals: Totals, endings: list[Ending]) -> dict[str, Any]:
     counters = endings[0].counters
     return {
@@ -70,6 +87,7 @@ def _cost(plan: Plan, totals: Totals, endings: list[Ending]) -> dict[str, Any]:
         "gossip_rounds": counters.gossip_rounds,
         "bytes_sent": int(sum(np.sum(ending.counters.bytes_sent) for ending in endings)),
         "rho": plan.topology.rho,
+        "gossip": plan.schedule.gossip,
         "rounds_per_mix": plan.schedule.rounds,
         "step_size": endings[0].step_size,
         "seconds": max(ending.counters.seconds for ending in endings),
@@ -85,6 +103,7 @@ def _quality(logger: Logger, estimate: Array, fit: Fit) -> dict[str, Any]:
         "holdout_loss": fit.holdout_loss / agents if plan.experiment.data.holdout else None,
         "misfit": misfit,
         **{key: row.get(key) for key in ("consensus_error", "relative_error", "distance")},
+        "rank": estimate.shape[1],
         "eigenvalues": eigenvalues.tolist(),
         "effective_rank": rank.effective_rank(eigenvalues, misfit, len(estimate), count),
     }

@@ -42,10 +42,16 @@ class Measurements:
     @property
     def independent(self) -> int:
         """At most so many independent numbers were measured."""
-        counted = int(np.count_nonzero(self.weight))
-        if self.group == 1 or not counted:
-            return counted
-        return counted - counted // self.group + 1  # all settings' outcomes sum to the same trace
+        return independent(self.weight, self.group)
+
+    @property
+    def mean_square(self) -> float:
+        """Of y, by the weights."""
+        return float(self.weight @ self.y**2 / (self.weight.sum() or 1))
+
+    def balanced(self) -> "Measurements":
+        """With weights that make up for the units of y."""
+        return replace(self, weight=self.weight / (self.mean_square or 1))
 
     def require_suits(self, loss: str) -> None:
         """Refuse a loss that has no meaning for these measurements."""
@@ -67,12 +73,8 @@ class Measurements:
     def hold_out(
         self, share: float, rng: np.random.Generator
     ) -> tuple["Measurements", "Measurements"]:
-        """The measurements to fit and, in whole groups, the `share` of them that is held back.
-
-        The number held is rounded up or down at random, so that a network of agents with two or
-        three groups each still holds back the right share.
-        """
-        held = rng.permutation(self.groups) < int(share * self.groups + rng.random())
+        """The measurements to fit and, in whole groups, the `share` of them that is held back."""
+        held = held_out(self.groups, share, rng)
         return self.select_groups(np.flatnonzero(~held)), self.select_groups(np.flatnonzero(held))
 
     def fingerprint(self) -> str:
@@ -85,3 +87,20 @@ class Measurements:
         for part in (self.y, self.weight, leading_bits):
             checksum.update(np.ascontiguousarray(part).data)
         return checksum.hexdigest()[:16]
+
+
+def independent(weight: Array, group: int) -> int:
+    """At most so many independent numbers are among measurements with these weights."""
+    counted = int(np.count_nonzero(weight))
+    if group == 1 or not counted:
+        return counted
+    return counted - counted // group + 1  # all settings' outcomes sum to the same trace
+
+
+def held_out(groups: int, share: float, rng: np.random.Generator) -> Array:
+    """Which of so many groups to hold back.
+
+    Their number is rounded up or down at random, so that a network of agents with two or three
+    groups each still holds back the right share.
+    """
+    return rng.permutation(groups) < int(share * groups + rng.random())

@@ -1,12 +1,14 @@
 """The local objectives of a stack of agents."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, group_rows
 from dmsense_mpi.sensing.losses import Loss
+from dmsense_mpi.sensing.measurements import independent
 from dmsense_mpi.sensing.operator import Operator
 
 
@@ -29,10 +31,22 @@ class Objective:
             for operator, loss in zip(operators, losses, strict=True)
         ]
         self.losses = losses
-        self._groups = groups or [1] * len(losses)  # as in each agent's `Measurements`
+        self.groups = groups or [1] * len(losses)  # as in each agent's `Measurements`
         self.dimension = operators[0].dimension
         self.dtype = np.dtype(np.complex128 if complex_valued else np.float64)
         self.evaluations = 0  # gradients and products per agent; each costs about the same
+
+    def with_losses(self, losses: Sequence[Loss]) -> "Objective":
+        """The same operators under other losses."""
+        other = copy(self)
+        other.losses = losses
+        return other
+
+    @property
+    def independent(self) -> list[int]:
+        """At most so many independent numbers count for each agent."""
+        pairs = zip(self.losses, self.groups, strict=True)
+        return [independent(loss.weights, group) for loss, group in pairs]
 
     def evaluate(self, factors: Array) -> tuple[Array, Array]:
         """Each agent's loss, shape (k,), and gradient, shape (k, d, r), at its own factor."""
@@ -51,7 +65,7 @@ class Objective:
         self.evaluations += 1
         values, gradients = np.empty(len(factors)), np.empty_like(factors)
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
-            group, total = self._groups[i], operator.count // self._groups[i]
+            group, total = self.groups[i], operator.count // self.groups[i]
             drawn = np.sort(streams[i].choice(total, min(size, total), replace=False))
             rows = group_rows(drawn, group)
             weights = loss.weights[rows] * max(total / size, 1)

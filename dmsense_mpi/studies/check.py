@@ -9,6 +9,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine import problem, states
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
+from dmsense_mpi.engine.shares import summarized
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.polynomials import Polynomial
@@ -35,19 +36,22 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         dimension = problem.common_dimension(plan, sizes)
     summaries, data_bytes = [], 0
     for agent, share in enumerate(_shares(plan)):
-        summaries.append(problem.summarized(*problem.prepared(plan, agent, share, dimension)))
+        summaries.append(summarized(*problem.prepared(plan, agent, share, dimension)))
         data_bytes = max(data_bytes, _size_in_memory(share))
     totals = problem.add_up(plan, dimension, summaries)
 
     topology, schedule, agents = plan.topology, plan.schedule, plan.topology.agents
     rho, bound = float(np.abs(schedule.spectrum()).max(initial=0)), agents**-6.0
     needed = Dgd2.schedule(topology, Network(gossip=schedule.gossip)).rounds
-    block = dimension * solver.rank * totals.dtype.itemsize
+    block = dimension * solver.columns * totals.dtype.itemsize
     rounds = plan.method.mixes * schedule.rounds * (agents > 1)
-    per_link = rounds * (8 * HEADER_WIDTH + plan.method.blocks * block)
+    message = 8 * HEADER_WIDTH + plan.method.blocks * block
+    sent = rounds * message * topology.degrees  # by each agent
+    if schedule.gossip == "relay":
+        sent = plan.method.mixes * message * topology.tree.degrees
     if plan.code["method"].file:
         fullest = max(range(agents), key=lambda agent: summaries[agent].weight)
-        rounds, per_link = _rehearse(plan, totals, fullest)
+        rounds, sent = _rehearse(plan, totals, fullest)
     rows = {
         "method": f"{solver.method}, rank {solver.rank}, at most {solver.iterations:,} iterations",
         "data": f"{totals.measurements:,} measurements, d = {totals.dimension}, "
@@ -58,8 +62,8 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         "condition (12)": f"rho <= m^-6 = {bound:.3g} is "
         + ("met" if rho <= bound else f"not met; dgd2 needs K = {needed:,} for it"),
         "traffic per iteration": f"{rounds:,} rounds; "
-        f"{readable_size(per_link * topology.degrees.max())} from the busiest agent, "
-        f"{readable_size(per_link * topology.degrees.sum())} in all",
+        f"{readable_size(sent.max())} from the busiest agent, "
+        f"{readable_size(sent.sum())} in all",
         "memory per agent": f"{readable_size(data_bytes)} of data and at most "
         f"{readable_size(problem.WORKING_BLOCKS * block)} of iterates, besides Python "
         "and MPI",
@@ -70,34 +74,41 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
 class _Echo(Transport):
     """One agent, whose neighbours all hold what it holds. It counts the bytes of one link."""
 
+    relayed = 0  # those of a link in the tree, besides
+
     def gossip(self, header: Array, rows: Array, polynomial: Polynomial, first: int) -> Array:
         self.bytes_sent += 8 * (len(header) + rows.shape[1]) * polynomial.rounds
         return rows.astype(np.float64, order="C")
 
+    def relay(self, header: Array, rows: Array) -> Array:
+        self.relayed += 8 * (len(header) + rows.shape[1])
+        return self.schedule.topology.agents * rows.astype(np.float64, order="C")
 
-def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, int]:
-    """Try a user's start and step on one agent. Gives that step's rounds, and bytes on a link."""
+
+def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, Array]:
+    """Try a user's start and step on one agent. Gives that step's rounds and each agent's bytes."""
     experiment, (share,) = plan.experiment, problem.own_shares(plan, [agent])
     part = problem.prepared(plan, agent, share, totals.dimension)
     own = problem.Problem(plan, [agent], totals, [part])
     Logger(plan, totals, Record(), Observer())  # it refuses columns that it could not log
-    mix = Mix(_Echo(plan.schedule, [agent], experiment.seed))
+    mix = Mix(echo := _Echo(plan.schedule, [agent], experiment.seed))
     mix.header = np.zeros(HEADER_WIDTH)
     method = plan.method(own.objective, mix, experiment.solver, experiment.seed)
     saving = experiment.checkpoint.every != 0
     with np.errstate(all="ignore"):
         state = states.started(method, own.given, saving)
         states.own_columns(method, state)
-        mix.rounds = mix.transport.bytes_sent = 0
+        mix.rounds = echo.bytes_sent = echo.relayed = 0
         _, state = states.stepped(method, state, saving)
     if saving:
         states.restored(method, states.arrays_of(state))
-    return mix.rounds, mix.transport.bytes_sent
+    topology = plan.topology
+    return mix.rounds, echo.bytes_sent * topology.degrees + echo.relayed * topology.tree.degrees
 
 
 def _guarantees(plan: Plan, synthetic: Synthetic, totals: Totals, rho: float) -> dict[str, str]:
     """How a synthetic problem stands to the conditions of the two papers."""
-    size, rank = totals.dimension, min(2 * plan.experiment.solver.rank, totals.dimension)
+    size, rank = totals.dimension, min(2 * plan.experiment.solver.columns, totals.dimension)
     delta = theory.sampled_rip(_shares(plan), size, totals.dtype, rank, plan.experiment.seed)
     tolerance = theory.in_network_tolerance(rho, plan.topology.agents, delta)
     ratio = totals.measurements / (synthetic.rank * size * synthetic.condition_number**4)

@@ -17,6 +17,7 @@ from dmsense_mpi.formats.yaml_files import read_yaml
 from dmsense_mpi.settings import Experiment
 
 _SECTIONS = ("experiment", "set", "cases", "grid")
+_LATER_KEYS = (("solver", "options"), ("data", "balance"))  # runs stored without them are found
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own
 
 
@@ -36,8 +37,9 @@ class Point:
         """Its folder's name. That follows from what is run, so a grid can be extended later."""
         folder = str(self.file.resolve().parent)  # which the experiment's paths are relative to
         experiment = asdict(self.experiment)
-        if not experiment["solver"]["options"]:  # so that runs stored without this key are found
-            del experiment["solver"]["options"]
+        for section, key in _LATER_KEYS:
+            if not experiment[section][key]:
+                del experiment[section][key]
         text = json.dumps([experiment, folder, self.backend, *self.digests], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from dmsense_mpi.methods.quasi_newton import Memory, Whitening
 from scipy.linalg import sqrtm
 
 from dmsense_mpi.arrays import gaussian
-from dmsense_mpi.methods.quasi_newton import Memory, Whitening
 
 SHAPE, DAMPING, PLACES = (1, 5, 2), 0.3, 3
 

@@ -1,11 +1,9 @@
-"""The decisions of `auto`. They rest on agreed scalars alone, so all agents take them alike."""
+"""The decisions of the tracked `auto`. They rest on agreed scalars, so all take them alike."""
 
 import math
 from typing import NamedTuple
 
-_WIDEST = 1.0  # the trust radius, as a share of ‖U‖_F: a quartic is no quadratic beyond it
-_NARROWEST = 1e-15  # a shorter step is lost in rounding
-_SHRINK, _GROW = 0.3, 3.0  # the next radius, in units of a step that was rejected or accepted
+from dmsense_mpi.methods.auto.quasi_newton import Trust
 
 _COARSEST = 0.5  # a weaker mix cannot show how far the agents are apart
 _FINEST = 1e-6  # a spread that survives such a mix comes from rounding
@@ -13,7 +11,6 @@ _TIGHTEN, _RELAX = 0.25, 1.25  # the most that the accuracy changes in one itera
 _STEP_SPREAD = 0.1  # the share by which the agents' steps may differ
 
 _LEAK = 0.5  # the disagreement that forgetting may add to the tracker, in units of a step's own
-_DOUBT = 0.1  # the distance that remains falls no faster, since one short step proves nothing
 
 
 class Verdict(NamedTuple):
@@ -40,18 +37,20 @@ class Controls(NamedTuple):
 
     misfit: float  # the pooled loss, roughly
     accuracy: float  # of the first mix
-    radius: float = _WIDEST
+    radius: float = Trust().radius
     leak: float = 0.0  # the share of its correction that the tracker forgets
-    remaining: float = 1.0
+    remaining: float = Trust().remaining
+
+    @property
+    def trust(self) -> Trust:
+        return Trust(self.radius, self.remaining)
 
     def after(self, verdict: Verdict) -> "Controls":
         """The controls for the next iteration."""
-        taken = min(verdict.length, self.radius)
         accuracy = self._accuracy_after(verdict)
-        remaining = max(min(verdict.remaining, 1.0), _DOUBT * self.remaining)
+        radius, remaining = self.trust.after(verdict.accepted, verdict.length, verdict.remaining)
         if not verdict.accepted:
-            return Controls(self.misfit, accuracy, max(_SHRINK * taken, _NARROWEST), 0.0, remaining)
-        radius = min(max(self.radius, _GROW * taken), _WIDEST)
+            return Controls(self.misfit, accuracy, radius, 0.0, remaining)
         leak = min(_LEAK * verdict.change / verdict.correction, 1.0) if verdict.correction else 0.0
         return Controls(verdict.misfit, accuracy, radius, leak, remaining)
 

@@ -1,5 +1,6 @@
-"""`auto`: preconditioned L-BFGS on a tracked gradient, with nothing to tune. See docs/auto.md."""
+"""`auto` on gossip: every agent runs L-BFGS on its own estimate of the pooled gradient."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,22 +8,19 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array, inner
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
-from dmsense_mpi.methods.auto_controls import Controls, Verdict, first_accuracy, rounded
-from dmsense_mpi.methods.auto_start import shared_start
-from dmsense_mpi.methods.method import Method, State
-from dmsense_mpi.methods.quasi_newton import Memory, Whitening, norm
+from dmsense_mpi.methods.auto.controls import Controls, Verdict, first_accuracy, rounded
+from dmsense_mpi.methods.auto.quasi_newton import Memory, Whitening, norm
+from dmsense_mpi.methods.auto.search import Searching
+from dmsense_mpi.methods.auto.start import shared_start
+from dmsense_mpi.methods.method import State
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.settings import Network, Solver
+from dmsense_mpi.settings import Network
 
-_PAIRS = 10  # the usual memory of L-BFGS
-_DAMPING = 0.5  # mu, in units of the distance from Z to a perfect fit, sqrt(loss × gain)
-_BOOST = 2.0  # of the gain, after a full step along which the loss is concave
 _ORDINARY = 0.1  # the accuracy of the second mix, which a diameter of rounds about gives anyway
-_ROUNDING = 1e-14  # no smaller share of ‖Z‖ can be told from zero
 
 
 @dataclass(frozen=True, eq=False)
-class AutoState(State):
+class TrackedState(State):
     gradient: Array  # (k, d, r): the agent's own, where it took `loss`
     tracker: Array  # (k, d, r): its estimate T of the pooled gradient
     pairs: Array  # with `gain`, its `Memory`
@@ -39,7 +37,7 @@ class Trial(NamedTuple):
     change: Array  # C = grad f_i(U + D) − grad f_i(U)
 
 
-class Auto(Method[AutoState]):
+class TrackedAuto(Searching[TrackedState]):
     """Every agent runs the same L-BFGS on its estimate T of the pooled gradient.
 
     An iteration tries the step D = −H T, within a trust radius, and mixes the `Trial` twice: once
@@ -48,7 +46,6 @@ class Auto(Method[AutoState]):
     """
 
     gossip = "chebyshev"
-    iterations = 20_000
     mixes = 2
     blocks = len(Trial._fields)
 
@@ -56,31 +53,24 @@ class Auto(Method[AutoState]):
     def schedule(cls, topology: Topology, network: Network) -> Schedule:
         return schedule_for(topology, network, accuracy=_ORDINARY)
 
-    @classmethod
-    def doubts(cls, schedule: Schedule, settings: Solver) -> list[str]:
-        ignored = "auto chooses its own steps, so solver.step_size has no effect."
-        return [] if settings.step_size == "auto" else [ignored]
-
-    def start(self, given: Array | None) -> AutoState:
+    def start(self, given: Array | None) -> TrackedState:
         accuracy = first_accuracy(self.mix.schedule.topology.agents)
-        factor, gain = shared_start(self, given, accuracy)
+        factor, gain = shared_start(self, given, self.rows, accuracy)
         loss, gradient = self.objective.evaluate(factor)
         largest, tracker = self.mix.agree(loss[:, None], gradient, accuracy=_ORDINARY * accuracy)
         controls = np.array([Controls(misfit, accuracy) for misfit in largest[:, 0]])
-        memory = Memory.empty(factor, _PAIRS, gain)
-        return AutoState(factor, loss, gradient, tracker, memory.pairs, memory.gain, controls)
+        memory = Memory.empty(factor, gain)
+        return TrackedState(factor, loss, gradient, tracker, memory.pairs, memory.gain, controls)
 
     @np.errstate(all="ignore")  # a trial may overflow, and is then rejected
-    def step(self, state: AutoState) -> AutoState:
+    def step(self, state: TrackedState) -> TrackedState:
         controls = Controls(*state.controls[0])
         if self._at_rest(controls):
             return replace(state, factor=self.mix(state.factor))
 
         memory = Memory(state.pairs, state.gain)
-        whitening = Whitening(state.factor, _DAMPING * np.sqrt(controls.misfit * state.gain))
-        full_step = memory.step(state.tracker, whitening)
-        length = norm(full_step) / norm(state.factor)
-        step = full_step * np.minimum(controls.radius / length, 1)[:, None, None]
+        whitening = Whitening(state.factor, controls.misfit, state.gain, self.rows)
+        step, length, reach = memory.proposal(state.tracker, whitening, controls.radius)
         loss, gradient = self.objective.evaluate(state.factor + step)
         correction = state.tracker - state.gradient
         tracker = state.tracker - controls.leak * correction
@@ -89,16 +79,15 @@ class Auto(Method[AutoState]):
         misfit, *blocks = self.mix(loss, *own, accuracy=rounded(controls.accuracy))
         rough = Trial(*blocks)
         curvature = inner(rough.step, rough.change)
-        growth = state.gain * whitening.growth(rough.tracker)
         opinions = np.array([
             inner(rough.step, rough.tracker) + curvature / 2,
             curvature,
             -curvature,
             misfit,
             length,
-            np.maximum(whitening.reach(full_step), growth**2),
-            _spread(own.step, rough.step, whitening.root),
-            _spread(own.change, rough.change, whitening.inverse),
+            memory.remaining(reach, rough.tracker, whitening),
+            _spread(own.step, rough.step, whitening.of_step),
+            _spread(own.change, rough.change, whitening.of_gradient),
             norm(own.change),
             norm(correction),
         ]).T  # fmt: skip
@@ -113,19 +102,18 @@ class Auto(Method[AutoState]):
         if verdict.concavity < 0:
             memory = memory.with_pair(trial.step, trial.change, whitening)
         elif verdict.curvature <= 0:  # where the agents differ on its sign, the old pairs stay
-            memory = memory.cleared(1.0 if shortened else _BOOST)
+            memory = memory.after_concave(shortened)
         factor, tracker = trial.factor + trial.step, trial.tracker + trial.change
-        return AutoState(factor, loss, gradient, tracker, memory.pairs, memory.gain, following)
+        return TrackedState(factor, loss, gradient, tracker, memory.pairs, memory.gain, following)
 
-    def settled(self, before: AutoState, after: AutoState) -> bool:
+    def settled(self, before: TrackedState, after: TrackedState) -> bool:
         return self._at_rest(Controls(*after.controls[0]))
 
     def _at_rest(self, controls: Controls) -> bool:
         """Whether only consensus is left to do. It also holds at a perfect fit, and after NaN."""
-        tolerance = max(self.settings.tolerance, _ROUNDING)
-        return not (controls.remaining > tolerance and controls.misfit > 0)
+        return controls.trust.at_rest(self.settings.tolerance, controls.misfit)
 
-    def _restarted(self, state: AutoState) -> AutoState:
+    def _restarted(self, state: TrackedState) -> TrackedState:
         """When even a shortened step fails, suspect the pairs and a gradient that is outdated."""
         loss, gradient = self.objective.evaluate(state.factor)
         tracker = self.mix(state.tracker + (gradient - state.gradient))
@@ -133,6 +121,6 @@ class Auto(Method[AutoState]):
         return replace(state, loss=loss, gradient=gradient, tracker=tracker, pairs=pairs)
 
 
-def _spread(own: Array, mixed: Array, whitener: Array) -> Array:
+def _spread(own: Array, mixed: Array, whitened: Callable[[Array], Array]) -> Array:
     """How far each agent's own block is from the mixed one, as a share of that, when whitened."""
-    return norm((own - mixed) @ whitener) / norm(mixed @ whitener)
+    return norm(whitened(own - mixed)) / norm(whitened(mixed))

@@ -2,10 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, inner
+
+_PAIRS = 10  # the usual memory of L-BFGS
+_DAMPING = 0.5  # mu, in units of the distance from Z to a perfect fit, sqrt(loss × gain)
+_BOOST = 2.0  # of the gain, after a full step along which the loss is concave
+
+_WIDEST = 1.0  # the trust radius, as a share of ‖U‖_F: a quartic is no quadratic beyond it
+_NARROWEST = 1e-15  # a shorter step is lost in rounding
+_SHRINK, _GROW = 0.3, 3.0  # the next radius, in units of a step that was rejected or accepted
+_DOUBT = 0.1  # the distance that remains falls no faster, since one short step proves nothing
+ROUNDING = 1e-14  # no smaller share of ‖Z‖ can be told from zero
 
 _EPSILON = float(np.finfo(float).eps)
 _TINY = float(np.finfo(float).tiny)
@@ -18,9 +29,14 @@ class Whitening:
     With P = (U^H U + mu I)^(1/2), a step becomes D P and a gradient G P^-1. The damping mu stands
     for the curvature that a column keeps as it vanishes. P is the Hermitian root, which has no
     signs or order of eigenvectors for the agents to disagree on.
+
+    Where the rows are measured unevenly, all this holds for S U, with `rows` on the diagonal of S.
     """
 
-    def __init__(self, factor: Array, damping: Array) -> None:
+    def __init__(
+        self, factor: Array, misfit: float, gain: Array, rows: Array | float = 1.0
+    ) -> None:
+        factor, damping, self.rows = rows * factor, _DAMPING * np.sqrt(misfit * gain), rows
         gram = adjoint(factor) @ factor
         squares, self._vectors = np.linalg.eigh(np.where(np.isfinite(gram), gram, 0))
         self._factor = factor
@@ -31,13 +47,23 @@ class Whitening:
         self.inverse = (self._vectors / roots) @ adjoint(self._vectors)
         self._basis = factor @ self.inverse
 
+    def of_step(self, step: Array) -> Array:
+        return (self.rows * step) @ self.root
+
+    def of_gradient(self, gradient: Array) -> Array:
+        return (gradient / self.rows) @ self.inverse
+
+    def length(self, step: Array) -> Array:
+        """‖D‖_F / ‖U‖_F."""
+        return norm(self.rows * step) / norm(self._factor)
+
     def precondition(self, gradient: Array) -> Array:
         """(I − Q Q^H / 2) G with Q = U P^-1: inside the range of U, both terms of a step move Z."""
         return gradient - self._basis @ (adjoint(self._basis) @ gradient / 2)
 
     def reach(self, step: Array) -> Array:
         """‖D U^H‖_F / ‖Z‖: about the share by which the step D changes Z."""
-        moved = (step @ self._vectors) * np.sqrt(self._squares)[:, None, :]
+        moved = (self.rows * step @ self._vectors) * np.sqrt(self._squares)[:, None, :]
         return norm(moved) / self._size
 
     def growth(self, gradient: Array) -> Array:
@@ -45,7 +71,8 @@ class Whitening:
 
         It does not depend on the axis's length, so it sees a weak column that has yet to rise.
         """
-        slopes = np.vecdot((self._factor @ self._vectors).mT, (gradient @ self._vectors).mT).real
+        axes, gradient = self._factor @ self._vectors, gradient / self.rows @ self._vectors
+        slopes = np.vecdot(axes.mT, gradient.mT).real
         return (slopes / self._squares).min(axis=1, initial=0) / -self._size
 
 
@@ -61,15 +88,19 @@ class Memory:
     gain: Array  # (k,): the inverse curvature that is assumed wherever the pairs say nothing
 
     @classmethod
-    def empty(cls, factor: Array, places: int, gain: Array) -> "Memory":
-        return cls(np.zeros((len(factor), 2, places, _rows(factor).shape[-1])), gain)
+    def empty(cls, factor: Array, gain: Array) -> "Memory":
+        return cls(np.zeros((len(factor), 2, _PAIRS, _rows(factor).shape[-1])), gain)
 
-    def cleared(self, boost: float = 1.0) -> "Memory":
-        return Memory(np.zeros_like(self.pairs), boost * self.gain)
+    def cleared(self) -> "Memory":
+        return Memory(np.zeros_like(self.pairs), self.gain)
+
+    def after_concave(self, shortened: bool) -> "Memory":
+        """The memory after a step along which the loss is concave, and so no pair can tell of."""
+        return Memory(np.zeros_like(self.pairs), self.gain * (1.0 if shortened else _BOOST))
 
     def with_pair(self, step: Array, change: Array, whitening: Whitening) -> "Memory":
         """The memory with this pair in place of its oldest, and with the gain that fits it."""
-        step, change = step @ whitening.root, change @ whitening.inverse
+        step, change = whitening.of_step(step), whitening.of_gradient(change)
         curvature = np.abs(inner(step, change))
         pairs, scale = np.empty_like(self.pairs), np.sqrt(curvature)[:, None, None]
         pairs[:, :, :-1] = self.pairs[:, :, 1:]
@@ -85,12 +116,46 @@ class Memory:
         steps, changes = self.pairs[:, 0], self.pairs[:, 1]
         above, identity = _above_and_on_diagonal(steps.shape[1])
         inverse = np.linalg.inv(above * (steps @ changes.mT) + identity)
-        row = _rows(gradient @ whitening.inverse)
+        row = _rows(whitening.of_gradient(gradient))
         shares = row @ steps.mT @ inverse.mT
         rest = _blocks(row - shares @ changes, gradient)
         row = _rows(whitening.precondition(rest)) * self.gain[:, None, None]
         row += (shares - row @ changes.mT) @ inverse @ steps
-        return _blocks(row, gradient) @ -whitening.inverse
+        return _blocks(row, gradient) @ -whitening.inverse / whitening.rows
+
+    def proposal(self, gradient: Array, whitening: Whitening, radius: float) -> tuple[Array, ...]:
+        """The step within the radius, and the length and the reach of the full one."""
+        step = self.step(gradient, whitening)
+        length = whitening.length(step)
+        return step * np.minimum(radius / length, 1)[:, None, None], length, whitening.reach(step)
+
+    def remaining(self, reach: Array, gradient: Array, whitening: Whitening) -> Array:
+        """The distance from the solution, as a share of ‖Z‖, given the reach of a full step."""
+        return np.maximum(reach, (self.gain * whitening.growth(gradient)) ** 2)
+
+
+class Trust(NamedTuple):
+    """How far a step may go, as a share of ‖U‖_F, and how far the solution is, of ‖Z‖."""
+
+    radius: float = _WIDEST
+    remaining: float = 1.0
+
+    def after(self, accepted: bool, length: float, remaining: float) -> "Trust":
+        """After a step of this full length, which suggests that so much remains."""
+        taken = min(length, self.radius)
+        remaining = max(min(remaining, 1.0), _DOUBT * self.remaining)
+        if accepted:
+            return Trust(min(max(self.radius, _GROW * taken), _WIDEST), remaining)
+        return Trust(max(_SHRINK * taken, _NARROWEST), remaining)
+
+    def at_rest(self, tolerance: float, misfit: float) -> bool:
+        """It also holds at a perfect fit, and after NaN."""
+        return not (self.remaining > max(tolerance, ROUNDING) and misfit > 0)
+
+    @property
+    def spent(self) -> bool:
+        """Whether even the shortest step has failed."""
+        return self.radius <= _NARROWEST
 
 
 def norm(blocks: Array) -> Array:

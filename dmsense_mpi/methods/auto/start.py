@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, gaussian
+from dmsense_mpi.methods.auto.quasi_newton import norm
 from dmsense_mpi.methods.method import Method
-from dmsense_mpi.methods.quasi_newton import norm
 from dmsense_mpi.methods.starts import named_start
 from dmsense_mpi.seeds import stream
 
@@ -18,7 +18,9 @@ _CONSENSUS = 1e-8  # what is left of the differences between starts that agents 
 _TINY = float(np.finfo(float).tiny)
 
 
-def shared_start(method: Method[Any], given: Array | None, accuracy: float) -> tuple[Array, Array]:
+def shared_start(
+    method: Method[Any], given: Array | None, rows: Array | float, accuracy: float | None = None
+) -> tuple[Array, Array]:
     """The first factors, and a first guess of the loss's inverse curvature in Z, shape (k,).
 
     By default that is M V, with M = (1/N) sum_j y_j A_j and a random V that all agents draw alike.
@@ -26,7 +28,7 @@ def shared_start(method: Method[Any], given: Array | None, accuracy: float) -> t
     gradient would remove that, and it would keep a surplus column from vanishing.
     """
     objective, mix, settings = method.objective, method.mix, method.settings
-    shape = (objective.dimension, settings.rank)
+    shape = (objective.dimension, settings.columns)
     draw = gaussian(stream(method.seed, "shared start"), shape, objective.dtype)
     random = np.stack([draw] * len(mix.agents))
     if given is None and settings.init != "spectral" and settings.init_scale is None:
@@ -34,15 +36,15 @@ def shared_start(method: Method[Any], given: Array | None, accuracy: float) -> t
         factor, gain = _sized(method, _of_norm_one(mix(own, accuracy=accuracy)))
         return _SHARE * factor, gain
 
-    random, gain = _sized(method, random)
+    random, gain = _sized(method, random / rows, rows)
     factor = named_start(objective, mix, method.seed, settings) if given is None else given
     factor = mix(factor, accuracy=_CONSENSUS)
     if given is None and settings.init == "spectral":
         factor, _ = _sized(method, factor)
-    return _without_zero_columns(factor, _SEEDLING * random), gain
+    return _without_zero_columns(rows * factor, _SEEDLING * rows * random) / rows, gain
 
 
-def _sized(method: Method[Any], factor: Array) -> tuple[Array, Array]:
+def _sized(method: Method[Any], factor: Array, rows: Array | float = 1.0) -> tuple[Array, Array]:
     """The multiple of U whose predictions p are as large as y, and ‖Z‖_F^2 / sum_j w_j p_j^2.
 
     Both may be rough, so the largest agent's sums stand for the pooled ones.
@@ -53,7 +55,7 @@ def _sized(method: Method[Any], factor: Array) -> tuple[Array, Array]:
     observed, predicted = largest[0]
     if predicted == 0:
         return np.zeros_like(factor), np.ones(len(factor))
-    gain = np.square(norm(adjoint(factor) @ factor)) / predicted
+    gain = np.square(norm(adjoint(rows * factor) @ (rows * factor))) / predicted
     return (observed / predicted) ** 0.25 * factor, gain
 
 

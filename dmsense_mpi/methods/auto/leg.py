@@ -1,0 +1,155 @@
+"""Where a descent of `auto` has ended, and how the next one is sent off."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array, adjoint, gaussian
+from dmsense_mpi.methods.auto.quasi_newton import ROUNDING
+from dmsense_mpi.methods.method import Method, Next, Stage
+from dmsense_mpi.methods.pooled import Column, Pooled
+from dmsense_mpi.methods.subspace import orthonormal
+
+PATIENCE = 100  # iterations before the first review; a well-posed problem needs a third of them
+_EXACT = 100.0  # the misfit of an exact fit, in tolerances
+_ROUGHEST = 1e-4  # and at most this
+
+
+class Notes(NamedTuple):
+    """What the search remembers from one descent to the next."""
+
+    tolerance: float  # the experiment's
+    choosing: bool  # whether it chooses the rank too
+    phase: str = "fit"
+    patience: int = PATIENCE
+    began: float = np.inf  # the loss at which this descent began
+    evened: bool = False  # whether loud terms are turned down, or have been
+    tried: float = np.inf  # the loss that the last trial set out to beat
+    resting: bool = False  # whether the fit that did so was at rest
+    rough: float = 0.0  # the tolerance of the trial
+    gain: float = 0.0  # the share of that loss which wider fits have removed beyond noise
+    widest: int = 0  # and the rank at which they did
+    starts: int = 0  # fresh ones, since the fit last changed
+    agreed: int = 0  # those that came to the same loss
+    held: float = np.inf  # the lowest held-out loss
+    misses: int = 0  # columns in a row that did not lower it
+
+
+@dataclass(frozen=True, eq=False)
+class Leg:
+    """One finished descent. Factors here have shape (d, r), and are the same on all agents."""
+
+    method: Method[Any]
+    stage: Stage
+    factors: Array  # (k, d, r): each agent's own
+    at_rest: bool
+
+    @cached_property
+    def notes(self) -> Notes:
+        return Notes(**self.stage.notes)
+
+    @cached_property
+    def pooled(self) -> Pooled:
+        mix = self.method.mix
+        return Pooled(self.method.objective, mix.total, mix.schedule.topology.agents)
+
+    @cached_property
+    def factor(self) -> Array:
+        return self.factors[0] if self.method.unanimous else self.pooled.mean(self.factors)
+
+    @cached_property
+    def _fit(self) -> list[float]:
+        own = []
+        for loss, p in zip(
+            self.pooled.objective.losses, self.pooled.measure(self.factor), strict=True
+        ):
+            y, used = loss.observed, loss.weights * loss.observed != 0
+            shares = np.abs(p[used] / y[used] - 1)
+            missed = 2 * np.count_nonzero(shares > self.exact_misfit) > len(shares)
+            own.append(
+                (
+                    loss(p)[0],
+                    loss(0 * p)[0],
+                    loss.weights @ (p - y) ** 2,
+                    loss.weights @ y**2,
+                    missed,
+                )
+            )
+        return self.pooled.mean(own).tolist()
+
+    @property
+    def loss(self) -> float:
+        return self._fit[0]
+
+    @property
+    def vanished(self) -> bool:
+        """Whether Z = 0 fits as well."""
+        return self.loss >= (1 - ROUNDING) * self._fit[1]
+
+    @property
+    def misfit(self) -> float:
+        """‖p − y‖ / ‖y‖."""
+        return (self._fit[2] / (self._fit[3] or 1)) ** 0.5
+
+    @property
+    def exact_misfit(self) -> float:
+        return min(_EXACT * max(self.notes.tolerance, ROUNDING), _ROUGHEST)
+
+    @property
+    def exact(self) -> bool:
+        """Whether the data are met, and most of each agent's own in their own units."""
+        return self.misfit <= self.exact_misfit and not self._fit[4]
+
+    def kept(self, name: str) -> Array:
+        """One of the stage's arrays that all agents hold alike."""
+        return self.stage.arrays[name][0]
+
+    def column(self, factor: Array) -> Column:
+        return self.pooled.best_column(factor, self.method.shared_stream, rows_of(self.stage))
+
+    def fresh_column(self) -> Array:
+        """M v for a random v, like the first start, at half the size that predicts y."""
+        pooled, rows = self.pooled, rows_of(self.stage)
+        losses = pooled.objective.losses
+        draw = gaussian(self.method.shared_stream, (len(self.factor), 1), self.factor.dtype)
+        values = [loss.weights * loss.observed for loss in losses]
+        column = pooled.mean(pooled.objective.product(values, pooled.stack(draw / rows))) / rows**2
+        column /= np.abs(column).max() or 1
+        return column * np.sqrt(pooled.size_for(pooled.measure(column))) / 2
+
+    def cut(self, factor: Array, rank: int) -> Array:
+        """The leading axes, in a basis that has no signs or order for processors to differ on."""
+        scaled = factor * rows_of(self.stage)
+        axes = np.linalg.eigh(adjoint(scaled) @ scaled).eigenvectors[:, -rank:]
+        draw = gaussian(self.method.shared_stream, axes.shape, factor.dtype)
+        return factor @ orthonormal((axes @ adjoint(axes) @ draw)[None])[0]
+
+    def noting(self, **changes: Any) -> "Leg":
+        """The same, for a next descent with these notes."""
+        return self._with(replace(self.stage, notes={**self.stage.notes, **changes}))
+
+    def keeping(self, **arrays: Any) -> "Leg":
+        """The same, for a next descent with these arrays of each agent. None drops one."""
+        merged = {**self.stage.arrays, **arrays}
+        return self._with(
+            replace(self.stage, arrays={k: v for k, v in merged.items() if v is not None})
+        )
+
+    def descend(self, phase: str, factor: Array, tolerance: float | None = None) -> Next:
+        """The next descent."""
+        notes = self.notes._replace(phase=phase)
+        settings = {"rank": factor.shape[1], "tolerance": tolerance or notes.tolerance}
+        stage = Stage(settings, notes._asdict(), self.stage.arrays, notes.patience)
+        return stage, self.pooled.stack(factor)
+
+    def _with(self, stage: Stage) -> "Leg":
+        other = replace(self, stage=stage)
+        vars(other).update({k: v for k, v in vars(self).items() if k not in ("stage", "notes")})
+        return other
+
+
+def rows_of(stage: Stage) -> Array | float:
+    """The scales of the rows, shape (d, 1), once they have proved uneven."""
+    return stage.arrays["rows"][0] if "rows" in stage.arrays else 1.0

@@ -1,0 +1,78 @@
+"""Measurements of unequal size: rows to scale, terms to turn down, and agents that go unheard."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.methods.pooled import Pooled
+
+_PROBES = 8  # random ones, which give a size to within a factor of about 2
+_UNEVEN_ROWS = 2.0  # the mean over the harmonic mean; the probes' own scatter gives 4/3 at most
+_UNEVEN_TERMS = 100.0
+_NUDGE = 0.1  # of ‖U‖
+
+
+def row_scales(pooled: Pooled, factor: Array, streams: list[Generator]) -> Array | None:
+    """The root of the Gauss-Newton matrix's diagonal, shape (d, 1), unless that is about even.
+
+    For row i the diagonal is sum_j w_j ‖(A_j U)_i‖^2, which is the mean square of that row of
+    (sum_j e_j sqrt(w_j) A_j) U over random e_j. Each agent works out its own part.
+    """
+    objective, squares = pooled.objective, np.zeros((len(streams), len(factor)))
+    for _ in range(_PROBES):
+        pairs = zip(objective.losses, streams, strict=True)
+        draws = [np.sqrt(f.weights) * rng.standard_normal(len(f.weights)) for f, rng in pairs]
+        squares += np.square(np.abs(objective.product(draws, pooled.stack(factor)))).sum(axis=2)
+    diagonal = pooled.mean(squares)
+    seen = diagonal[diagonal > 0]
+    if not (len(seen) and np.mean(seen) * np.mean(1 / seen) > _UNEVEN_ROWS):
+        return None
+    return np.sqrt(np.where(diagonal > 0, diagonal / seen.mean(), 1))[:, None]
+
+
+class Hearing(NamedTuple):
+    """How the terms of the loss compare, and whether the fit has heeded them all."""
+
+    evened: list[Array] | None  # weights with the loud terms turned down, if there are any such
+    unheeded: float  # the pooled gradient, as a share of the faintest agent's pull
+    faintest: int
+    loudest: int
+
+
+def hearing(
+    pooled: Pooled, mix: Mix, factor: Array, rows: Array | float, rng: Generator
+) -> Hearing:
+    """An agent's pull is how much its gradient changes when U does, by U's own size.
+
+    A gradient that is small beside the pooled pull may still be all that a faint agent asks for.
+    """
+    objective = pooled.objective
+    probes = gaussian(rng, (_PROBES, *factor.shape), factor.dtype) / rows
+    responses = zip(*map(pooled.measure, probes), strict=True)
+    levels = [
+        loss.weights * np.square(each).mean(axis=0)
+        for loss, each in zip(objective.losses, responses, strict=True)
+    ]
+    typical = np.array([np.median(v[v > 0]) if v.any() else np.inf for v in levels])
+    means = np.array([v[v > 0].mean() if v.any() else 0.0 for v in levels])
+
+    nudge = _NUDGE * probes[0] * np.linalg.norm(factor * rows) / np.linalg.norm(probes[0] * rows)
+    own, nudged = (objective.evaluate(pooled.stack(f))[1] / rows for f in (factor, factor + nudge))
+    pulls = np.linalg.norm(nudged - own, axis=(1, 2)) / _NUDGE * typical / means
+    pulls = np.where(pulls > 0, pulls, np.inf)
+
+    scalars = np.column_stack([-pulls, means, -typical])
+    (largest,) = mix.agree(scalars)
+    agents = np.array(mix.agents)[:, None]
+    (holders,) = mix.agree(np.where(scalars == largest, agents, -1))
+    (least_pull, loud, quiet), (faintest, loudest, _) = np.abs(largest[0]), holders[0]
+    evened = [f.weights / (1 + v / quiet) for f, v in zip(objective.losses, levels, strict=True)]
+    return Hearing(
+        evened if loud > _UNEVEN_TERMS * quiet else None,
+        float(np.linalg.norm(pooled.mean(own)) / least_pull),
+        int(faintest),
+        int(loudest),
+    )

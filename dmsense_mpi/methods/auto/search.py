@@ -1,0 +1,50 @@
+"""What both forms of `auto` share: descents, each followed by a review that decides on the next."""
+
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.gossip.schedule import Schedule
+from dmsense_mpi.methods.auto import escape, growth
+from dmsense_mpi.methods.auto.leg import PATIENCE, Leg, Notes, rows_of
+from dmsense_mpi.methods.method import Method, Next, Stage, StateT
+from dmsense_mpi.settings import Solver
+
+_AFTER = {
+    "fit": escape.review,
+    "strict": escape.review,
+    "wider": escape.cut_back,
+    "back": escape.compare,
+    "afresh": escape.regrow,
+    "first": growth.hold_out,
+    "grow": growth.grown,
+    "trim": growth.trimmed,
+}
+
+
+class Searching(Method[StateT]):
+    """A descent, in each stage of the search. A subclass supplies its `start` and `step`."""
+
+    iterations = 20_000
+    examines_fit = True
+    rows: Array | float = 1.0
+
+    @classmethod
+    def doubts(cls, schedule: Schedule, settings: Solver) -> list[str]:
+        ignored = "auto chooses its own steps, so solver.step_size has no effect."
+        return [] if settings.step_size == "auto" else [ignored]
+
+    @classmethod
+    def first_stage(cls, settings: Solver) -> Stage:
+        """On gossip, where a new start costs many rounds, a rank that is given runs until rest."""
+        choosing = settings.rank == "auto"
+        notes = Notes(settings.tolerance, choosing, "first" if choosing else "fit")
+        patience = PATIENCE if cls.unanimous or choosing else None
+        return Stage({"rank": settings.columns}, notes._asdict(), patience=patience)
+
+    def enter_stage(self, stage: Stage) -> None:
+        self.rows = rows_of(stage)
+
+    def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next:
+        """The checkpoints of the first release have no notes."""
+        leg = Leg(
+            self, stage if stage.notes else self.first_stage(self.settings), state.factor, at_rest
+        )
+        return _AFTER[leg.notes.phase](leg)

@@ -1,0 +1,157 @@
+"""The pooled loss at a factor that all agents share, and what one more column would do for it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.sensing.objective import Objective
+
+OPTIMAL = 1e-8  # a fit is optimal if no further column removes this share of its loss
+
+_LANCZOS_STEPS = 60
+_SHARP = 0.2  # the residual of a negative Ritz pair, as a share of its value, that suffices
+_EXHAUSTED = 1e-6  # the same for any other, as a share of the spectrum
+_LENGTHS = 2.0 ** -np.arange(-1, 40)  # squared, to try for a new column; 1 predicts the size of y
+
+# Noise lets a column gain about twice what as many unknowns of a linear fit would, since it can
+# choose its direction. This leaves room for measurements that are less even than Gaussian ones.
+_CHOICE, _CONFIDENCE = 3.0, 0.999
+_FEWEST_WITNESSES = 5  # a gain that comes from fewer measurements is put down to outliers
+_BEYOND_DOUBT = 1e-6  # unless it leaves no more than this share of the loss
+
+
+class Column(NamedTuple):
+    """One more column for a factor."""
+
+    vector: Array  # (d, 1)
+    gain: float  # the share of the loss that it removes, with the others held still
+
+    def added_to(self, factor: Array) -> Array:
+        return np.hstack([factor, self.vector])
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """Factors here have shape (d, r). All agents make the same calls, and get the same results."""
+
+    objective: Objective
+    total: Callable[[Array], Array]  # like `mix.total`
+    agents: int  # m
+
+    def mean(self, own: Array | Sequence[Any]) -> Any:
+        """The mean over all agents of a number or an array, given for each agent held here."""
+        return self.total(np.array(own))[0] / self.agents
+
+    def stack(self, factor: Array) -> Array:
+        return np.stack([factor] * len(self.objective.losses))
+
+    def measure(self, factor: Array) -> list[Array]:
+        return self.objective.measure(self.stack(factor))
+
+    def loss(self, factor: Array) -> float:
+        return float(self.mean(self.objective.value(self.stack(factor))))
+
+    def size_for(self, predictions: list[Array]) -> float:
+        """The multiple of these predictions that is as large as y."""
+        pairs = zip(self.objective.losses, predictions, strict=True)
+        observed, made = self.mean(
+            [(f.weights @ f.observed**2, f.weights @ p**2) for f, p in pairs]
+        )
+        return float(np.sqrt(observed / made)) if made else 0.0
+
+    def best_column(self, factor: Array, rng: Generator, rows: Array | float = 1.0) -> Column:
+        """The lowest eigenvector of the gradient G in Z, at the length that lowers the loss most.
+
+        The loss is convex in Z, so where U is stationary and G is positive semidefinite, no matrix
+        of any rank fits better. Scaled `rows` change G's eigenvalues, but not their signs.
+        """
+        losses, predictions = self.objective.losses, self.measure(factor)
+        slopes = [loss(p)[1] for loss, p in zip(losses, predictions, strict=True)]
+        start = gaussian(rng, (len(factor), 1), self.objective.dtype)
+        lowest, vector = _lowest_eigenpair(
+            lambda v: self.mean(self.objective.product(slopes, self.stack(v / rows))) / rows, start
+        )
+        vector = vector / rows
+        if not lowest < 0:
+            return Column(0 * vector, 0.0)
+        added = self.measure(vector)
+        lines = list(zip(losses, predictions, added, strict=True))
+        lengths = np.append(0, _LENGTHS * self.size_for(added))
+        values = self.mean([[f(p + t * q)[0] for t in lengths] for f, p, q in lines])
+        best = np.nanargmin(values)
+        return Column(np.sqrt(lengths[best]) * vector, float(1 - values[best] / values[0]))
+
+    def beyond_noise(self, narrow: Array, wide: Array) -> bool:
+        """Whether the columns that `wide` has more gain more than they would from noise alone.
+
+        It is an F-test of the loss that they remove against the loss that is left.
+        """
+        from scipy.special import fdtri
+
+        own = []
+        fits = self.objective.losses, self.measure(narrow), self.measure(wide)
+        for loss, p, q, count, voice in zip(
+            *fits, self.objective.independent, self._voices(), strict=True
+        ):
+            value, slopes = loss(p)
+            gains = voice * slopes * (p - q)
+            own.append(
+                (voice * value, voice * loss(q)[0], gains.sum(), gains @ gains, count * self.agents)
+            )
+        before, after, gains, squares, count = self.mean(own)
+        few, many = (unknowns(len(f), f.shape[1], np.iscomplexobj(f)) for f in (narrow, wide))
+        if not few < many < count:
+            return False
+        expected = _CHOICE * fdtri(many - few, count - many, _CONFIDENCE) * after / (count - many)
+        witnessed = self.agents * gains**2 > _FEWEST_WITNESSES * squares
+        clear = witnessed and before - after > expected * (many - few)
+        return bool(clear or after < _BEYOND_DOUBT * before)
+
+    def _voices(self) -> Array:
+        """A factor for each agent's loss that turns down the loud, whose noise may be loud too."""
+        counts = np.array(self.objective.independent)
+        sizes = np.array([loss.weights @ loss.observed**2 for loss in self.objective.losses])
+        levels, telling = sizes / counts.clip(1), (counts >= _FEWEST_WITNESSES) & (sizes > 0)
+        inverses = telling * counts / np.where(telling, levels, 1)
+        inverse, count = self.mean(np.column_stack([inverses, telling * counts]))
+        return 1 / (1 + levels * inverse / (count or 1))
+
+
+def unknowns(dimension: int, rank: int, complex_valued: bool) -> int:
+    """The real degrees of freedom of a positive semidefinite matrix of this rank."""
+    rank = min(rank, dimension)
+    if complex_valued:
+        return 2 * dimension * rank - rank**2
+    return dimension * rank - rank * (rank - 1) // 2
+
+
+def rank_too_low(rank: int, wider: int, gain: float) -> str:
+    """The warning for a fit whose loss falls by the share `gain` at the rank `wider`."""
+    return (
+        f"the rank is too low: at rank {wider} the loss is {gain:.0%} lower than at rank {rank}, "
+        "which is more than noise would explain. Raise solver.rank, or set it to auto with "
+        "solver.method: auto."
+    )
+
+
+def _lowest_eigenpair(apply: Callable[[Array], Array], start: Array) -> tuple[float, Array]:
+    """By the Lanczos method. It stops early at a negative eigenvalue, which need not be exact."""
+    steps = min(_LANCZOS_STEPS, len(start))
+    basis, projected = np.zeros((steps, len(start)), start.dtype), np.zeros((steps, steps))
+    rest, size = start[:, 0], np.linalg.norm(start)
+    for k in range(steps):
+        basis[k] = rest / size
+        rest, known = apply(basis[k, :, None])[:, 0], basis[: k + 1]
+        for _ in range(2):  # once more, for what rounding has left
+            shares = known.conj() @ rest
+            rest, projected[k, : k + 1] = rest - shares @ known, projected[k, : k + 1] + shares.real
+        size = np.linalg.norm(rest)
+        values, vectors = np.linalg.eigh(np.nan_to_num(projected[: k + 1, : k + 1]))
+        residual, spread = size * abs(vectors[-1, 0]), np.abs(values).max()
+        if not (residual > -_SHARP * values[0] and size > _EXHAUSTED * spread):
+            break
+    return values[0], (np.copysign(1, vectors[0, 0]) * vectors[:, 0] @ known)[:, None]
