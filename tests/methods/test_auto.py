@@ -8,7 +8,7 @@ import pytest
 from scipy.optimize import least_squares
 
 import dmsense_mpi
-from dmsense_mpi.methods.auto import Auto
+from dmsense_mpi.methods.auto.tracked import TrackedAuto
 from tests.support import (
     ROOT,
     dense_problem,
@@ -17,8 +17,6 @@ from tests.support import (
     real_data,
     relative_distance,
 )
-
-pytestmark = pytest.mark.filterwarnings("ignore:the rank may be too low")
 
 
 def solve(shares, rank, graph=None, method="auto", **options):
@@ -177,7 +175,7 @@ def test_a_step_that_overshoots_is_rejected_and_the_trackers_keep_the_mean_gradi
     _, shares = dense_problem([5, 20, 40, 80], noise=0.1)
     states = []
 
-    class Overshooting(Auto):
+    class Overshooting(TrackedAuto):
         def step(self, state):
             states.append(state)
             return super().step(replace(state, gain=state.gain * (1e4 if len(states) == 8 else 1)))

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from dmsense_mpi.methods.quasi_newton import Memory, Whitening
 from scipy.linalg import sqrtm
 
 from dmsense_mpi.arrays import gaussian
+from dmsense_mpi.methods.auto.quasi_newton import Memory, Whitening
 
-SHAPE, DAMPING, PLACES = (1, 5, 2), 0.3, 3
+SHAPE, DAMPING, PLACES = (1, 5, 2), 0.3, 10
+MISFIT, GAIN = 4 * DAMPING**2, np.ones(1)
 
 
 def as_vector(block):
@@ -15,12 +16,12 @@ def as_vector(block):
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
-@pytest.mark.parametrize("pairs", [0, 2, 5])
+@pytest.mark.parametrize("pairs", [0, 2, 13])
 def test_the_step_is_that_of_dense_bfgs_updates_with_the_last_pairs(dtype, pairs):
     rng = np.random.default_rng(0)
     factor, gradient = gaussian(rng, SHAPE, dtype), gaussian(rng, SHAPE, dtype)
-    whitening = Whitening(factor, np.array([DAMPING]))
-    memory, history = Memory.empty(factor, PLACES, np.array([0.7])), []
+    whitening = Whitening(factor, MISFIT, GAIN)
+    memory, history = Memory.empty(factor, np.array([0.7])), []
     root = sqrtm(factor[0].conj().T @ factor[0] + DAMPING * np.eye(2))
     inverse = np.linalg.inv(root)
     for _ in range(pairs):
@@ -45,6 +46,6 @@ def test_the_step_is_that_of_dense_bfgs_updates_with_the_last_pairs(dtype, pairs
 def test_growth_sees_a_column_that_would_rise_however_short_it_is(length):
     factor = np.eye(4, 2)[None] * [2, length]
     slopes = np.diag([0, -3.0, 0, 0])  # of the loss in Z
-    whitening = Whitening(factor, np.array([DAMPING]))
+    whitening = Whitening(factor, MISFIT, GAIN)
     assert whitening.growth(slopes @ factor) == pytest.approx([3 / 2**2], rel=1e-2)
     assert whitening.growth(-slopes @ factor) == 0
