@@ -32,8 +32,9 @@ def review(leg: Leg) -> Next:
     heard = hearing(leg.pooled, method.mix, leg.factor, rows_of(leg.stage), method.shared_stream)
     heeded = heard.unheeded <= max(notes.tolerance, ROUNDING) ** 0.5
     resting = heeded and (leg.at_rest or notes.phase == "strict")
-    if heard.evened and not (resting or notes.evened):
-        return _go_on(leg.keeping(weight=heard.evened).noting(evened=True), leg.factor, anew=True)
+    if heard.evened and not notes.evened:
+        leg = leg.keeping(weight=heard.evened, rows=None).noting(evened=True)
+        return _go_on(leg, leg.factor, anew=True)
     if not heeded and (leg.at_rest or notes.phase == "strict"):
         if notes.phase == "strict" and leg.loss > _LOWER * notes.began:
             return _conclude(
@@ -83,12 +84,13 @@ def compare(leg: Leg) -> Next:
     rank = answer.shape[2]
     if leg.loss < (_LOWER if notes.resting else _CLEARLY) * notes.tried:
         if leg.loss < _LEVEL * notes.tried:
-            leg = leg.noting(starts=0, agreed=0)
+            leg = leg.noting(starts=1, agreed=0)
         return _go_on(leg.noting(tried=np.inf), leg.factor, anew=True)
     widen = notes.phase == "back" and notes.widest == wide.shape[1] < rank + _MOST_COLUMNS
     if widen and notes.resting and (column := leg.column(wide)).gain > OPTIMAL:
         return _trial(leg, "wider", column.added_to(wide))
-    if notes.widest and notes.starts < _MOST_STARTS and notes.agreed < _AGREEING:
+    wanted = _AGREEING if notes.widest or notes.starts > notes.agreed else 1
+    if (notes.widest or notes.resting) and notes.starts < _MOST_STARTS and notes.agreed < wanted:
         return _trial(leg.noting(starts=notes.starts + 1), "afresh", leg.fresh_column())
     if not notes.resting:
         return _go_on(leg.noting(starts=_MOST_STARTS - 1), leg.pooled.mean(answer))

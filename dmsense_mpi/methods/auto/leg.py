@@ -11,6 +11,7 @@ from dmsense_mpi.methods.auto.quasi_newton import ROUNDING
 from dmsense_mpi.methods.method import Method, Next, Stage
 from dmsense_mpi.methods.pooled import Column, Pooled
 from dmsense_mpi.methods.subspace import orthonormal
+from dmsense_mpi.sensing.losses import Loss
 
 PATIENCE = 100  # iterations before the first review; a well-posed problem needs a third of them
 _EXACT = 100.0  # the misfit of an exact fit, in tolerances
@@ -37,6 +38,24 @@ class Notes(NamedTuple):
     misses: int = 0  # columns in a row that did not lower it
 
 
+class _Fit(NamedTuple):
+    """How well a factor fits one agent's data, or the mean of that over all."""
+
+    loss: float
+    loss_at_zero: float
+    residuals: float  # the weighted sum of their squares
+    values: float  # and of the squares of y
+    unmet: float  # 1 if the misfit is above a limit, in sum or for most measurements
+
+    @classmethod
+    def of(cls, loss: Loss, predicted: Array, limit: float) -> "_Fit":
+        y, used = loss.observed, loss.weights * loss.observed != 0
+        residuals, values = loss.weights @ (predicted - y) ** 2, loss.weights @ y**2
+        missed = np.abs(predicted[used] / y[used] - 1) > limit
+        unmet = not residuals <= limit**2 * values or 2 * missed.sum() > len(missed)
+        return cls(loss(predicted)[0], loss(0 * predicted)[0], residuals, values, unmet)
+
+
 @dataclass(frozen=True, eq=False)
 class Leg:
     """One finished descent. Factors here have shape (d, r), and are the same on all agents."""
@@ -60,38 +79,23 @@ class Leg:
         return self.factors[0] if self.method.unanimous else self.pooled.mean(self.factors)
 
     @cached_property
-    def _fit(self) -> list[float]:
-        own = []
-        for loss, p in zip(
-            self.pooled.objective.losses, self.pooled.measure(self.factor), strict=True
-        ):
-            y, used = loss.observed, loss.weights * loss.observed != 0
-            shares = np.abs(p[used] / y[used] - 1)
-            missed = 2 * np.count_nonzero(shares > self.exact_misfit) > len(shares)
-            own.append(
-                (
-                    loss(p)[0],
-                    loss(0 * p)[0],
-                    loss.weights @ (p - y) ** 2,
-                    loss.weights @ y**2,
-                    missed,
-                )
-            )
-        return self.pooled.mean(own).tolist()
+    def _fit(self) -> _Fit:
+        pairs = zip(self.pooled.objective.losses, self.pooled.measure(self.factor), strict=True)
+        return _Fit(*self.pooled.mean([_Fit.of(*pair, self.exact_misfit) for pair in pairs]).tolist())
 
     @property
     def loss(self) -> float:
-        return self._fit[0]
+        return self._fit.loss
 
     @property
     def vanished(self) -> bool:
         """Whether Z = 0 fits as well."""
-        return self.loss >= (1 - ROUNDING) * self._fit[1]
+        return self.loss >= (1 - ROUNDING) * self._fit.loss_at_zero
 
     @property
     def misfit(self) -> float:
         """‖p − y‖ / ‖y‖."""
-        return (self._fit[2] / (self._fit[3] or 1)) ** 0.5
+        return (self._fit.residuals / (self._fit.values or 1)) ** 0.5
 
     @property
     def exact_misfit(self) -> float:
@@ -99,8 +103,8 @@ class Leg:
 
     @property
     def exact(self) -> bool:
-        """Whether the data are met, and most of each agent's own in their own units."""
-        return self.misfit <= self.exact_misfit and not self._fit[4]
+        """Whether every agent's data are met, in their own units."""
+        return not self._fit.unmet
 
     def kept(self, name: str) -> Array:
         """One of the stage's arrays that all agents hold alike."""

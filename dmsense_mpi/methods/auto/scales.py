@@ -50,7 +50,7 @@ def hearing(
     A gradient that is small beside the pooled pull may still be all that a faint agent asks for.
     """
     objective = pooled.objective
-    probes = gaussian(rng, (_PROBES, *factor.shape), factor.dtype) / rows
+    probes = gaussian(rng, (_PROBES, *factor.shape), factor.dtype)
     responses = zip(*map(pooled.measure, probes), strict=True)
     levels = [
         loss.weights * np.square(each).mean(axis=0)
@@ -59,7 +59,7 @@ def hearing(
     typical = np.array([np.median(v[v > 0]) if v.any() else np.inf for v in levels])
     means = np.array([v[v > 0].mean() if v.any() else 0.0 for v in levels])
 
-    nudge = _NUDGE * probes[0] * np.linalg.norm(factor * rows) / np.linalg.norm(probes[0] * rows)
+    nudge = _NUDGE * probes[0] / rows * np.linalg.norm(factor * rows) / np.linalg.norm(probes[0])
     own, nudged = (objective.evaluate(pooled.stack(f))[1] / rows for f in (factor, factor + nudge))
     pulls = np.linalg.norm(nudged - own, axis=(1, 2)) / _NUDGE * typical / means
     pulls = np.where(pulls > 0, pulls, np.inf)
