@@ -1,22 +1,34 @@
-"""The search at a given rank: has the fit heeded all, is it optimal, and is there a better one?"""
+"""The search at a given rank: has the fit heeded all, is it optimal, and is there a better one?
+
+Each function takes a finished descent, and returns the next one or the conclusion:
+
+    fit → review → wider → cut_back → back → compare → afresh → regrow → compare → …
+"""
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.auto.leg import PATIENCE, Leg, rows_of
 from dmsense_mpi.methods.auto.quasi_newton import ROUNDING
-from dmsense_mpi.methods.auto.scales import Hearing, hearing, row_scales
+from dmsense_mpi.methods.auto.scales import hearing, row_scales
 from dmsense_mpi.methods.method import Conclusion, Next
 from dmsense_mpi.methods.pooled import OPTIMAL, rank_too_low
 
-_LOWER = 1 - 1e-6  # a loss below this share of another is lower
-_CLEARLY = 0.5
-_MOST_STARTS, _AGREEING = 8, 3
-_UNCONFIRMED = "unconfirmed"
-_BRISK = 0.1  # a descent that leaves this share of its loss is not disturbed
-_LEVEL = 0.999  # nor one that has kept this share since a trial failed
+# Shares of another loss.
+_LOWER = 1 - 1e-6  # below this a loss is lower, and above it the difference may be rounding
+_LEVEL = 0.999  # above this it is that of the same minimum, or of a descent that gets nowhere
+_FAR_LOWER = 0.5  # a trial must reach this to replace a fit that is still on its way down
+_BRISK = 0.1  # a descent that leaves less of its loss is not disturbed
+
 _TRIAL = 1e-3  # the tolerance of a trial, as a share of the misfit that it sets out to beat
 _MOST_COLUMNS = 3  # that a trial adds, while each gains more than noise would
+_MOST_STARTS = 8
+_AGREEING = 3  # fresh starts that must find a fit again, once there is a sign of other minima
+
+_UNCONFIRMED = (
+    "this fit may be a poor local minimum: a higher rank fits far better, and no fresh start came "
+    "to the same loss. Try another seed, or a higher solver.rank."
+)
 
 
 def review(leg: Leg) -> Next:
@@ -30,24 +42,22 @@ def review(leg: Leg) -> Next:
     rows = row_scales(leg.pooled, leg.factor, method.random_streams)
     leg = leg.keeping(rows=None if rows is None else leg.pooled.stack(rows))
     heard = hearing(leg.pooled, method.mix, leg.factor, rows_of(leg.stage), method.shared_stream)
-    heeded = heard.unheeded <= max(notes.tolerance, ROUNDING) ** 0.5
-    resting = heeded and (leg.at_rest or notes.phase == "strict")
     if heard.evened and not notes.evened:
         leg = leg.keeping(weight=heard.evened, rows=None).noting(evened=True)
         return _go_on(leg, leg.factor, anew=True)
-    if not heeded and (leg.at_rest or notes.phase == "strict"):
+
+    stopped = leg.at_rest or notes.phase == "strict"
+    if stopped and not heard.unheeded <= max(notes.tolerance, ROUNDING) ** 0.5:
         if notes.phase == "strict" and leg.loss > _LOWER * notes.began:
-            return _conclude(
-                leg, Conclusion("stalled", "local", [_unheard(leg, heard)]), leg.factors
-            )
-        return leg.noting(began=leg.loss, patience=2 * notes.patience).descend(
-            "strict", leg.factor, ROUNDING
-        )
-    if resting and leg.misfit <= leg.exact_misfit:
+            warning = heard.complaint(method.mix.schedule.topology)
+            return _conclude(leg, Conclusion("stalled", "local", [warning]), leg.factors)
+        leg = leg.noting(began=leg.loss, patience=2 * notes.patience)
+        return leg.descend("strict", leg.factor, ROUNDING)
+    if stopped and leg.misfit <= leg.exact_misfit:
         return _conclude(leg, Conclusion(optimality="global"), leg.factors)
-    if not resting and (leg.loss < _BRISK * notes.began or leg.loss > _LEVEL * notes.tried):
+    if not stopped and (leg.loss < _BRISK * notes.began or leg.loss > _LEVEL * notes.tried):
         return _go_on(leg, leg.factor)
-    return _try_a_column(leg.noting(resting=resting), leg.factor)
+    return _try_a_column(leg.noting(resting=stopped), leg.factor)
 
 
 def _try_a_column(leg: Leg, factor: Array) -> Next:
@@ -57,14 +67,18 @@ def _try_a_column(leg: Leg, factor: Array) -> Next:
         if leg.notes.resting:
             return _conclude(leg, Conclusion(optimality="global"), answer)
         return _go_on(leg, factor)
-    leg = leg.noting(tried=leg.loss, rough=_TRIAL * leg.misfit, gain=0.0, widest=0)
+    leg = leg if leg.uneven else leg.noting(gain=0.0, widest=0)
+    leg = leg.noting(tried=leg.loss, rough=_TRIAL * leg.misfit)
     leg = leg.keeping(answer=answer, wide=leg.pooled.stack(factor))
     return _trial(leg, "wider", column.added_to(factor))
 
 
 def cut_back(leg: Leg) -> Next:
-    """After a descent with more columns than were asked for."""
-    if leg.pooled.beyond_noise(leg.kept("wide"), leg.factor):
+    """After a descent with more columns than were asked for.
+
+    Columns can fit the noise of a few loud terms, so only even ones are evidence of the rank.
+    """
+    if not leg.uneven and leg.pooled.beyond_noise(leg.kept("wide"), leg.factor):
         leg = leg.noting(gain=1 - leg.loss / leg.notes.tried, widest=leg.factor.shape[1])
     leg = leg.keeping(wide=leg.pooled.stack(leg.factor))
     return _trial(leg, "back", leg.cut(leg.factor, leg.kept("answer").shape[1]))
@@ -82,34 +96,35 @@ def compare(leg: Leg) -> Next:
     """After a trial has come to the rank asked for."""
     notes, wide, answer = leg.notes, leg.kept("wide"), np.stack(leg.stage.arrays["answer"])
     rank = answer.shape[2]
-    if leg.loss < (_LOWER if notes.resting else _CLEARLY) * notes.tried:
-        if leg.loss < _LEVEL * notes.tried:
+    if leg.loss < (_LOWER if notes.resting else _FAR_LOWER) * notes.tried:
+        if leg.loss < _LEVEL * notes.tried:  # the old fit counts as a start that went astray
             leg = leg.noting(starts=1, agreed=0)
         return _go_on(leg.noting(tried=np.inf), leg.factor, anew=True)
+
     widen = notes.phase == "back" and notes.widest == wide.shape[1] < rank + _MOST_COLUMNS
     if widen and notes.resting and (column := leg.column(wide)).gain > OPTIMAL:
         return _trial(leg, "wider", column.added_to(wide))
     wanted = _AGREEING if notes.widest or notes.starts > notes.agreed else 1
     if (notes.widest or notes.resting) and notes.starts < _MOST_STARTS and notes.agreed < wanted:
         return _trial(leg.noting(starts=notes.starts + 1), "afresh", leg.fresh_column())
+
     if not notes.resting:
-        return _go_on(leg.noting(starts=_MOST_STARTS - 1), leg.pooled.mean(answer))
+        starts = min(notes.starts, _MOST_STARTS - 1)  # which leaves one for the fit at rest
+        return _go_on(leg.noting(starts=starts), leg.pooled.mean(answer))
     if not notes.widest:
         return _conclude(leg, Conclusion("converged", "local"), answer)
     if notes.choosing:
-        return _go_on(
-            leg.noting(tried=np.inf, starts=0, agreed=0), leg.cut(wide, rank + 1), anew=True
-        )
-    warnings = [rank_too_low(rank, notes.widest, notes.gain)]
+        leg = leg.noting(tried=np.inf, starts=0, agreed=0, widest=0)
+        return _go_on(leg, leg.cut(wide, rank + 1), anew=True)
     if notes.agreed:
-        return _conclude(leg, Conclusion("converged", "local", warnings), answer)
-    return _conclude(leg, Conclusion("stalled", "local", [_UNCONFIRMED, *warnings]), answer)
+        warning = rank_too_low(rank, notes.widest, notes.gain)
+        return _conclude(leg, Conclusion("converged", "local", [warning]), answer)
+    return _conclude(leg, Conclusion("stalled", "local", [_UNCONFIRMED]), answer)
 
 
 def _trial(leg: Leg, phase: str, factor: Array) -> Next:
-    return leg.descend(
-        phase, factor, leg.notes.tolerance and max(leg.notes.tolerance, leg.notes.rough)
-    )
+    tolerance = leg.notes.tolerance and max(leg.notes.tolerance, leg.notes.rough)
+    return leg.descend(phase, factor, tolerance)
 
 
 def _go_on(leg: Leg, factor: Array, anew: bool = False) -> Next:
@@ -123,20 +138,6 @@ def _conclude(leg: Leg, conclusion: Conclusion, factors: Array) -> Next:
     if "weight" not in leg.stage.arrays:
         return conclusion, factors
     leg = leg.keeping(weight=None, rows=None, answer=None, wide=None)
-    return leg.noting(began=np.inf, tried=np.inf, patience=PATIENCE).descend(
-        "fit", leg.pooled.mean(factors)
-    )
-
-
-def _unheard(leg: Leg, heard: Hearing) -> str:
-    label = leg.method.mix.schedule.topology.label
-    if heard.evened and heard.faintest != heard.loudest:
-        return (
-            f"the fit came to rest before the data of {label(heard.faintest)} had their say: those "
-            f"of {label(heard.loudest)} swamp them. If the sites use different units, set "
-            "data.balance: true."
-        )
-    return (
-        "the fit came to rest where the gradient is not zero. The measurements may differ too "
-        "much in size for double precision: give them weights that make up for it."
-    )
+    leg = leg.noting(began=np.inf, tried=np.inf, patience=PATIENCE)
+    leg = leg.noting(widest=0) if conclusion.optimality == "global" else leg
+    return leg.descend("fit", leg.pooled.mean(factors))

@@ -19,10 +19,8 @@ _FALLING = 0.5  # a descent that leaves less than this share of its loss goes on
 def hold_out(leg: Leg) -> Next:
     """After a first descent with one column, which shows how the measurements compare."""
     method, objective, pooled = leg.method, leg.method.objective, leg.pooled
-    rows = row_scales(pooled, leg.factor, method.random_streams)
-    heard = hearing(
-        pooled, method.mix, leg.factor, 1.0 if rows is None else rows, method.shared_stream
-    )
+    heard = hearing(pooled, method.mix, leg.factor, 1.0, method.shared_stream)
+    rows = None if heard.evened else row_scales(pooled, leg.factor, method.random_streams)
     weights = heard.evened or [loss.weights for loss in objective.losses]
     sizes = list(zip(weights, objective.groups, method.random_streams, strict=True))
     groups = pooled.agents * pooled.mean([np.count_nonzero(w) / size for w, size, _ in sizes])

@@ -81,7 +81,9 @@ class Leg:
     @cached_property
     def _fit(self) -> _Fit:
         pairs = zip(self.pooled.objective.losses, self.pooled.measure(self.factor), strict=True)
-        return _Fit(*self.pooled.mean([_Fit.of(*pair, self.exact_misfit) for pair in pairs]).tolist())
+        return _Fit(
+            *self.pooled.mean([_Fit.of(*pair, self.exact_misfit) for pair in pairs]).tolist()
+        )
 
     @property
     def loss(self) -> float:
@@ -105,6 +107,11 @@ class Leg:
     def exact(self) -> bool:
         """Whether every agent's data are met, in their own units."""
         return not self._fit.unmet
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the loss has loud terms again, after a search with them turned down."""
+        return self.notes.evened and "weight" not in self.stage.arrays
 
     def kept(self, name: str) -> Array:
         """One of the stage's arrays that all agents hold alike."""

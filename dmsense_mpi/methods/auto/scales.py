@@ -8,6 +8,7 @@ from numpy.random import Generator
 from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.pooled import Pooled
+from dmsense_mpi.network.topology import Topology
 
 _PROBES = 8  # random ones, which give a size to within a factor of about 2
 _UNEVEN_ROWS = 2.0  # the mean over the harmonic mean; the probes' own scatter gives 4/3 at most
@@ -41,6 +42,19 @@ class Hearing(NamedTuple):
     faintest: int
     loudest: int
 
+    def complaint(self, topology: Topology) -> str:
+        """The warning for a fit that rests, and has not heeded them all."""
+        if self.evened and self.faintest != self.loudest:
+            faintest, loudest = topology.label(self.faintest), topology.label(self.loudest)
+            return (
+                f"the fit came to rest before the data of {faintest} had their say: those of "
+                f"{loudest} swamp them. If the sites use different units, set data.balance: true."
+            )
+        return (
+            "the fit came to rest where the gradient is not zero. The measurements may differ too "
+            "much in size for double precision: give them weights that make up for it."
+        )
+
 
 def hearing(
     pooled: Pooled, mix: Mix, factor: Array, rows: Array | float, rng: Generator
@@ -59,20 +73,23 @@ def hearing(
     typical = np.array([np.median(v[v > 0]) if v.any() else np.inf for v in levels])
     means = np.array([v[v > 0].mean() if v.any() else 0.0 for v in levels])
 
+    loud, loudest = _highest(mix, means)
+    quiet = -_highest(mix, -typical)[0]
+    evened = None
+    if loud > _UNEVEN_TERMS * quiet:
+        pairs = zip(objective.losses, levels, strict=True)
+        evened = [loss.weights / (1 + level / quiet) for loss, level in pairs]
+        rows = 1.0  # they would hide what is left to do in the rows of the loud terms
+
     nudge = _NUDGE * probes[0] / rows * np.linalg.norm(factor * rows) / np.linalg.norm(probes[0])
     own, nudged = (objective.evaluate(pooled.stack(f))[1] / rows for f in (factor, factor + nudge))
     pulls = np.linalg.norm(nudged - own, axis=(1, 2)) / _NUDGE * typical / means
-    pulls = np.where(pulls > 0, pulls, np.inf)
+    pull, faintest = _highest(mix, -np.where(pulls > 0, pulls, np.inf))
+    return Hearing(evened, float(np.linalg.norm(pooled.mean(own)) / -pull), faintest, loudest)
 
-    scalars = np.column_stack([-pulls, means, -typical])
-    (largest,) = mix.agree(scalars)
-    agents = np.array(mix.agents)[:, None]
-    (holders,) = mix.agree(np.where(scalars == largest, agents, -1))
-    (least_pull, loud, quiet), (faintest, loudest, _) = np.abs(largest[0]), holders[0]
-    evened = [f.weights / (1 + v / quiet) for f, v in zip(objective.losses, levels, strict=True)]
-    return Hearing(
-        evened if loud > _UNEVEN_TERMS * quiet else None,
-        float(np.linalg.norm(pooled.mean(own)) / least_pull),
-        int(faintest),
-        int(loudest),
-    )
+
+def _highest(mix: Mix, values: Array) -> tuple[float, int]:
+    """The highest of all agents' values, and an agent that has it."""
+    (highest,) = mix.agree(values[:, None])
+    (holder,) = mix.agree(np.where(values == highest[:, 0], mix.agents, -1)[:, None])
+    return highest[0, 0], int(holder[0, 0])
