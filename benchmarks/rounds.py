@@ -1,4 +1,4 @@
-"""The gossip rounds that `method: auto` takes to stop by itself, and how close it then is.
+"""The rounds and bytes that `method: auto` takes to stop by itself, and how close it then is.
 
     python -m benchmarks.rounds [--seeds 10] [TABLE ...]
 
@@ -11,7 +11,6 @@ import argparse
 import os
 import statistics
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
@@ -30,6 +29,11 @@ from dmsense_mpi.arrays import Array
 DIMENSION, TRUE_RANK, MEASUREMENTS = 50, 2, 1000  # the problem of Maros and Scutari
 RING = {"generator": "ring", "agents": 8}
 RANDOM = {"generator": "erdos_renyi", "agents": 100, "probability": 0.05}  # drawn anew per seed
+NETWORKS = {
+    "ring of 8": RING,
+    "G(100, 0.05)": RANDOM,
+    "path of 20": {"generator": "path", "agents": 20},
+}
 ABILENE = Path(__file__).parents[1] / "topologies" / "abilene.yaml"
 
 Case = Callable[[int], tuple[Result, float]]  # from a seed to a run and its error
@@ -39,17 +43,16 @@ Rows = Iterator[tuple[str, Case]]
 def synthetic(
     seed: int,
     topology: dict[str, Any],
-    rank: int = 4,
     kappa: float = 1,
     measurements: int = MEASUREMENTS,
-    link_failure: float = 0,
+    **network: Any,
 ) -> tuple[Result, float]:
     problem = {"dimension": DIMENSION, "rank": TRUE_RANK, "measurements": measurements}
     result = dmsense_mpi.run({
         "seed": seed,
         "data": {"synthetic": problem | {"condition_number": kappa}},
-        "network": {"topology": topology, "link_failure": link_failure},
-        "solver": {"method": "auto", "rank": rank},
+        "network": {"topology": topology, **network},
+        "solver": {"method": "auto", "rank": 4},
         "log": {"every": 10**6},
     })  # fmt: skip
     return result, result.summary["relative_error"]
@@ -114,11 +117,15 @@ def in_units(seed: int, of_matrices: float, of_y: float) -> tuple[Result, float]
 
 
 def exact() -> Rows:
-    for name, topology in {"ring of 8": RING, "G(100, 0.05)": RANDOM}.items():
+    for name, topology in NETWORKS.items():
         for kappa in (1, 10):
-            for rank in (2, 4):
-                case = partial(synthetic, topology=topology, rank=rank, kappa=kappa)
-                yield f"{name}, kappa {kappa}, rank {rank}", case
+            yield f"{name}, kappa {kappa}", partial(synthetic, topology=topology, kappa=kappa)
+
+
+def gossip() -> Rows:
+    for name, topology in NETWORKS.items():
+        yield f"{name}, Chebyshev", partial(synthetic, topology=topology, gossip="chebyshev")
+    yield "ring of 8, 20% of links failing", partial(synthetic, topology=RING, link_failure=0.2)
 
 
 def noisy() -> Rows:
@@ -136,16 +143,15 @@ def units() -> Rows:
 
 
 def networks() -> Rows:
-    for generator in ("path", "star", "barbell"):
+    for generator in ("star", "barbell"):
         topology = {"generator": generator, "agents": 20}
         yield f"{generator} of 20", partial(synthetic, topology=topology)
     yield "one agent", partial(synthetic, topology={"generator": "complete", "agents": 1})
     crowd = RANDOM | {"agents": MEASUREMENTS // 2}
     yield "G(500, 0.05), 2 measurements each", partial(synthetic, topology=crowd)
-    yield "ring of 8, 20% of links failing", partial(synthetic, topology=RING, link_failure=0.2)
 
 
-TABLES = {table.__name__: table for table in (exact, noisy, units, networks)}
+TABLES = {table.__name__: table for table in (exact, networks, gossip, noisy, units)}
 
 
 def measured_row(label: str, case: Case, seeds: int) -> list[str]:
@@ -154,20 +160,21 @@ def measured_row(label: str, case: Case, seeds: int) -> list[str]:
     iterations = [result.summary["iterations"] for result in results]
     rounds = [result.summary["gossip_rounds"] for result in results]
     counts = statistics.median(iterations), statistics.median(rounds), max(rounds)
-    return [label, f"{converged} of {seeds}", *(f"{n:,.0f}" for n in counts), f"{max(errors):.0e}"]
+    sent = max(result.summary["bytes_sent"] for result in results)
+    cells = *(f"{n:,.0f}" for n in counts), f"{sent / 1e6:,.2f}", f"{max(errors):.0e}"
+    return [label, f"{converged} of {seeds}", *cells]
 
 
 def main(arguments: Sequence[str] = ()) -> None:
-    parser = argparse.ArgumentParser(description="Count the gossip rounds of method: auto.")
+    parser = argparse.ArgumentParser(description="Count the rounds and bytes of method: auto.")
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(TABLES)}")
     parser.add_argument("--seeds", type=int, default=10)
     chosen = parser.parse_args(arguments)
     if unknown := set(chosen.tables) - set(TABLES):
         parser.error(f"no such table: {', '.join(sorted(unknown))}")
-    warnings.simplefilter("ignore", UserWarning)  # noisy data earn a warning about the rank
+    header = "converged", "iterations, median", "rounds, median", "most", "MB, most", "worst error"
     for name in chosen.tables or TABLES:
-        header = name, "converged", "iterations, median", "rounds, median", "most", "worst error"
-        print_table(header, (measured_row(*row, chosen.seeds) for row in TABLES[name]()))
+        print_table((name, *header), (measured_row(*row, chosen.seeds) for row in TABLES[name]()))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-# What each method pays in communication, on the paper's problem over a ring of 8.
+# The methods that need no tuning, on the paper's problem over a ring of 8. See also rivals.yaml.
 experiment: ../demo.yaml
 set:
   checkpoint.every: 0
 cases:
   auto: {solver: {method: auto, step_size: auto, init_scale: null}}
-  tracking: {solver: {method: tracking, step_size: auto, init_scale: null, iterations: 400}}
-  dgd2, the paper's K = 58: {}
-  dgd2, the best K = 1: {network.rounds: 1}   # the fewest rounds to an error of 1e-5
+  auto on Chebyshev gossip:
+    solver: {method: auto, step_size: auto, init_scale: null}
+    network.gossip: chebyshev
+  dgd2 as in the paper: {}

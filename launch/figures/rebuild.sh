@@ -2,11 +2,15 @@
 # Rebuild every picture in docs/figures from its sweep. Run it from the top folder: make figures
 set -eu
 
+sweep() {
+    dmsense sweep "launch/figures/$1.yaml" --out "runs/figures/$1" --overwrite
+}
+
 # figure SWEEP [OPTIONS OF dmsense plot]
 figure() {
     name=$1
     shift
-    dmsense sweep "launch/figures/$name.yaml" --out "runs/figures/$name" --overwrite
+    sweep "$name"
     dmsense plot "runs/figures/$name" --out "docs/figures/$name.png" "$@"
 }
 
@@ -14,6 +18,8 @@ figure figure1 --y test_error --y misalignment --y singular_ratio
 figure figure2 --y test_error --y consensus
 figure start_size --x init_scale
 figure sample_size --x measurements --y rank
-figure methods --x rounds --x bytes
 figure momentum --y error --y speed
+sweep methods
+sweep rivals
+python launch/figures/methods.py runs/figures docs/figures/methods.png
 python launch/figures/applications.py docs/figures
