@@ -24,6 +24,9 @@ DMSENSE = [sys.executable, "-m", "dmsense_mpi"]
 TIMEOUT = 240
 SAMPLES = ROOT / "tests" / "engine" / "samples"
 RECORDED = json.loads((SAMPLES / "recorded_runs.json").read_text())
+for _run in RECORDED.values():  # the first release's `auto` took this gossip by default
+    if _run["experiment"]["solver"]["method"] == "auto":
+        _run["experiment"]["network"].setdefault("gossip", "chebyshev")
 
 
 @contextmanager

@@ -1,22 +1,23 @@
-"""What the summary says about the rank: eigenvalues, warnings and the held-out loss."""
+"""The rank: eigenvalues, warnings, the held-out loss, and `rank: auto`."""
 
 import networkx as nx
 import numpy as np
 import pytest
 
 import dmsense_mpi
-from tests.support import dense_problem
+from benchmarks.honesty import chosen_rank
+from tests.support import dense_problem, measured, relative_distance
 
 NOISE = 0.1
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # they are read from the summary
 
 
-def fit(rank, counts=(100,) * 4, noise=NOISE, complex_valued=False, **options):
+def fit(rank, counts=(100,) * 4, noise=NOISE, complex_valued=False, method="auto", **options):
     """The fit to a 10×10 matrix of rank 3."""
     _, shares = dense_problem(counts, 10, 3, complex_valued, noise)
     data = [dmsense_mpi.measurements("dense", A=matrices, y=y) for matrices, y in shares]
-    return dmsense_mpi.solve(data, nx.path_graph(len(counts)), rank, method="auto", **options)
+    return dmsense_mpi.solve(data, nx.path_graph(len(counts)), rank, method=method, **options)
 
 
 def warned(result, text):
@@ -32,9 +33,41 @@ def test_surplus_columns_do_not_count_towards_the_effective_rank(noise):
     assert result.summary["warnings"] == []
 
 
-@pytest.mark.parametrize(("rank", "expected"), [(1, True), (2, True), (3, False)])
-def test_a_rank_that_cannot_explain_the_data_is_a_warning(rank, expected):
-    assert warned(fit(rank, noise=0), "the rank may be too low") == expected
+@pytest.mark.parametrize("method", ["auto", "tracking"])
+@pytest.mark.parametrize("noise", [0, NOISE, 5 * NOISE])
+@pytest.mark.parametrize("rank", [1, 2, 3, 4])
+def test_too_low_a_rank_is_a_warning_and_noise_is_none(rank, noise, method):
+    result = fit(rank, noise=noise, method=method)
+    assert warned(result, "the rank is too low") == (rank < 3)
+
+
+@pytest.mark.parametrize("noise", [0, 0.03])
+@pytest.mark.parametrize("seed", range(8))
+def test_rank_auto_finds_the_true_rank_for_every_operator(seed, noise):
+    rank, summary = chosen_rank(seed, noise)
+    assert (summary["status"], summary["rank"], summary["warnings"]) == ("converged", rank, [])
+
+
+@pytest.mark.parametrize("gossip", ["relay", "chebyshev"])
+def test_rank_auto_ends_with_the_fit_of_all_the_data(gossip):
+    chosen, given = fit("auto", gossip=gossip), fit(3)
+    assert chosen.factors.shape == (4, 10, 3)
+    assert relative_distance(chosen.matrix(), given.matrix()) < 1e-7
+
+
+def test_rank_auto_warns_if_the_data_are_too_few_for_the_rank_that_fits_them():
+    _, shares = dense_problem([9, 9], 10, 3)
+    result = dmsense_mpi.solve(measured(shares), nx.path_graph(2), "auto", method="auto")
+    assert warned(result, "than unknowns")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [({"method": "dgd2"}, "method: auto only"), ({"init": np.ones((10, 1))}, "Remove solver.init")],
+)
+def test_rank_auto_is_refused_where_it_cannot_work(keys, message):
+    with pytest.raises(dmsense_mpi.InputError, match=message):
+        fit("auto", **keys)
 
 
 @pytest.mark.parametrize(("complex_valued", "unknowns"), [(False, 27), (True, 51)])

@@ -65,7 +65,6 @@ def test_a_protein_is_rebuilt_from_its_short_distances(protein):
     assert rmsd(result, atoms) < 1e-4
 
 
-@pytest.mark.filterwarnings("ignore:the rank may be too low")
 def test_soft_l1_at_least_halves_what_outliers_do_to_a_protein(protein):
     pairs, distances, atoms = protein
     distances[np.random.default_rng(0).choice(len(pairs), 26, replace=False)] *= 2

@@ -22,8 +22,6 @@ PAULI = {
 KET = np.array([1, 0, 0.5, 0, 0, 0, 0, 1j]) / 1.5  # it is changed by any reordering of the qubits
 MIXED = 0.8 * np.outer(KET, KET.conj()) + 0.2 * np.eye(8) / 8
 
-pytestmark = pytest.mark.filterwarnings("ignore:the rank may be too low")
-
 
 def words(letters):
     return ["".join(word) for word in itertools.product(letters, repeat=3)]
@@ -79,7 +77,7 @@ def test_the_summary_has_the_purity_and_fidelity_of_the_state():
 
 def test_too_low_a_rank_flatters_the_fidelity_and_the_holdout_shows_it():
     rows = counts_of(MIXED, shots=2000)
-    with pytest.warns(UserWarning, match="the rank may be too low"):
+    with pytest.warns(UserWarning, match="the rank is too low"):
         low = fit_counts(rows, rank=2, truth=KET, holdout=0.2).summary
     full = fit_counts(rows, rank=8, truth=KET, holdout=0.2).summary
     assert low["fidelity"] > full["fidelity"] + 0.03

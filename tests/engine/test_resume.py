@@ -2,15 +2,17 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import networkx as nx
 import numpy as np
 import pytest
+import yaml
 
 import dmsense_mpi as dm
 from benchmarks.faults import METHODS, outcome
-from tests.support import SAMPLES, dense_problem, experiment, write_sites
+from tests.support import SAMPLES, dense_problem, experiment, measured, write_sites
 
 
 def run(out, iterations, settings=None, method="dgd2", **flags):
@@ -133,6 +135,33 @@ def test_a_stored_run_of_format_1_loads_and_resumes(tmp_path, method):
     assert resumed.metrics["seconds"][2] == stored.metrics["seconds"][2]
     assert resumed.status == "converged"
     assert resumed.summary["relative_error"] < 1e-7
+
+
+def test_a_stored_run_of_auto_resumes_from_its_original_file_with_the_gossip_it_had(tmp_path):
+    out = shutil.copytree(SAMPLES / "format1" / "auto", tmp_path / "out")
+    document = yaml.safe_load((out / "config.yaml").read_text())
+    document["solver"]["iterations"] = 12
+    expected = dm.run(document)
+    del document["network"]["gossip"]
+    resumed = dm.run(document, out=out, resume=True)
+    assert resumed.summary["gossip"] == "chebyshev"
+    assert resumed.summary["bytes_sent"] == expected.summary["bytes_sent"]
+    assert resumed.factors == pytest.approx(expected.factors, abs=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("gossip", ["relay", "chebyshev"])
+@pytest.mark.parametrize("rank", [1, "auto"])
+def test_auto_resumes_bit_for_bit_in_every_stage_of_its_search(tmp_path, rank, gossip):
+    (matrices, y), *rest = dense_problem([30] * 3, noise=0.05)[1]
+    data = measured([(20 * matrices, 20 * y), *rest])
+    solve = partial(dm.solve, data, nx.path_graph(3), rank, method="auto", gossip=gossip)
+    iterations = solve(out=tmp_path / "whole").summary["iterations"]
+    for limit in [*range(7, iterations, 13), 20_000]:
+        solve(iterations=limit, out=tmp_path / "parts", resume=True)
+    whole, parts = outcome(tmp_path / "whole"), outcome(tmp_path / "parts")
+    assert whole["status"] == "converged"
+    assert parts == whole
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -11,7 +11,7 @@ from tests.support import dense_problem, measured, relative_distance
 
 TRUTH, SHARES = dense_problem([50, 70, 90])
 
-pytestmark = pytest.mark.filterwarnings("ignore:the rank may be too low")
+pytestmark = pytest.mark.filterwarnings("ignore:the rank is too low")
 
 
 def solve(method=Staged, **keys):

@@ -37,8 +37,7 @@ def test_a_weak_component_that_still_rises_has_not_converged():
 
 def test_agents_that_stand_still_but_disagree_have_not_converged():
     settings = {"data.synthetic.noise": 0.5, "network.rounds": 2, "solver.tolerance": 1e-6}
-    with pytest.warns(UserWarning, match="rank may be too low"):  # noise looks the same
-        result = dm.run(experiment(6, step_size=0.05, iterations=1500), settings)
+    result = dm.run(experiment(6, step_size=0.05, iterations=1500), settings)
     assert abs(result.metrics["loss"][-1] - result.metrics["loss"][-2]) < 1e-12
     assert result.summary["consensus_error"] > 1e-4
     assert result.status == "iteration_limit"

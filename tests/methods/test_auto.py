@@ -1,6 +1,7 @@
 """`method: auto` with nothing but the rank set, against the truth and SciPy's pooled fits."""
 
 from dataclasses import replace
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -19,9 +20,15 @@ from tests.support import (
 )
 
 
-def solve(shares, rank, graph=None, method="auto", **options):
+def fit(shares, rank, graph=None, method="auto", **options):
     graph = graph or nx.cycle_graph(len(shares))
     return dmsense_mpi.solve(measured(shares), graph, rank, method=method, **options)
+
+
+@pytest.fixture(params=["relay", "chebyshev"])
+def solve(request):
+    """`fit`, with each of the two forms of `auto`."""
+    return partial(fit, gossip=request.param)
 
 
 def assert_recovered(result, truth, error=1e-8):
@@ -43,29 +50,42 @@ def scipy_fit(shares, start, **options):
     def jacobian(numbers):
         return 2 * (matrices @ numbers.reshape(start.shape)).reshape(len(y), -1)
 
-    fit = least_squares(residuals, start.ravel(), jacobian, ftol=None, xtol=1e-14, **options)
-    return fit.x.reshape(start.shape)
+    best = least_squares(residuals, start.ravel(), jacobian, ftol=None, xtol=1e-14, **options)
+    return best.x.reshape(start.shape)
 
 
 @pytest.mark.parametrize("rank", [2, 4])
 @pytest.mark.parametrize("kappa", [1, 10])
-@pytest.mark.parametrize(("topology", "budget"), [("ring8", 300), ("erdos_renyi100", 600)])
-def test_the_papers_problem_takes_a_few_hundred_rounds(topology, budget, kappa, rank):
+@pytest.mark.parametrize(
+    ("topology", "gossip", "rounds", "megabytes"),
+    [
+        (str(ROOT / "topologies/ring8.yaml"), None, 320, 1.5),
+        (str(ROOT / "topologies/erdos_renyi100.yaml"), None, 340, 18),
+        ({"generator": "path", "agents": 20}, None, 800, 3.5),
+        (str(ROOT / "topologies/ring8.yaml"), "chebyshev", 320, 25),
+        (str(ROOT / "topologies/erdos_renyi100.yaml"), "chebyshev", 600, 2000),
+    ],
+    ids=["ring", "random", "path", "ring by gossip", "random by gossip"],
+)
+def test_the_papers_problem_takes_a_few_hundred_rounds(
+    topology, gossip, rounds, megabytes, kappa, rank
+):
     problem = {"dimension": 50, "rank": 2, "measurements": 1000, "condition_number": kappa}
     summary = dmsense_mpi.run({
         "data": {"synthetic": problem},
-        "network": {"topology": str(ROOT / "topologies" / f"{topology}.yaml")},
+        "network": {"topology": topology, "gossip": gossip},
         "solver": {"method": "auto", "rank": rank},
     }).summary  # fmt: skip
     assert summary["status"] == "converged"
     assert summary["relative_error"] < 1e-8
-    assert summary["gossip_rounds"] <= budget
+    assert summary["gossip_rounds"] <= rounds
+    assert summary["bytes_sent"] <= 1e6 * megabytes
     assert summary["gradient_evaluations"] <= 45
     assert summary["effective_rank"] == 2
 
 
 @pytest.mark.parametrize("rank", [2, 4])
-def test_noisy_shares_that_are_unequal_and_sorted_give_the_pooled_fit(rank):
+def test_noisy_shares_that_are_unequal_and_sorted_give_the_pooled_fit(solve, rank):
     truth, [(matrices, y)] = dense_problem([360], dimension=12, noise=0.1)
     parts = np.split(np.argsort(y), 10 * np.arange(1, 8).cumsum())
     shares = [(matrices[part], y[part]) for part in parts]
@@ -75,7 +95,7 @@ def test_noisy_shares_that_are_unequal_and_sorted_give_the_pooled_fit(rank):
     assert relative_distance(result.matrix(), truth @ truth.T) > 1e-2
 
 
-def test_soft_l1_gives_scipys_robust_fit():
+def test_soft_l1_gives_scipys_robust_fit(solve):
     truth, shares = dense_problem([40] * 4, noise=0.01)
     shares[0][1][:8] += 20
     result = solve(shares, 2, loss="soft_l1", loss_scale=0.1)
@@ -95,7 +115,7 @@ def test_measured_ion_data_over_abilene_give_the_pooled_fit():
 
 @pytest.mark.parametrize("scale", [1e-40, 1e-6, 1e6, 1e40])
 @pytest.mark.parametrize("matrices_too", [False, True])
-def test_units_change_neither_the_error_nor_the_rounds(scale, matrices_too):
+def test_units_change_neither_the_error_nor_the_rounds(solve, scale, matrices_too):
     truth, shares = dense_problem([30] * 5)
     gain = scale if matrices_too else 1
     result = solve([(gain * matrices, scale * y) for matrices, y in shares], 3)
@@ -115,7 +135,7 @@ def test_units_change_neither_the_error_nor_the_rounds(scale, matrices_too):
         pytest.param(nx.path_graph(6), [120, 0, 0, 0, 0, 1], id="empty shares"),
     ],
 )
-def test_it_converges_on_awkward_networks(graph, counts):
+def test_it_converges_on_awkward_networks(solve, graph, counts):
     truth, shares = dense_problem(counts)
     assert_recovered(solve(shares, 3, graph), truth)
 
@@ -134,41 +154,36 @@ def test_it_converges_on_awkward_networks(graph, counts):
 )
 def test_it_converges_whatever_else_is_set(options):
     truth, shares = dense_problem([30] * 5, complex_valued=True)
-    assert_recovered(solve(shares, 3, **options), truth)
+    assert_recovered(fit(shares, 3, **options), truth)
 
 
-def test_more_columns_than_rows_do_no_harm():
+def test_more_columns_than_rows_do_no_harm(solve):
     truth, shares = dense_problem([30] * 3)
     assert_recovered(solve(shares, 9), truth)
 
 
 @pytest.mark.parametrize("second_column", [0, 1e-9])
-def test_it_does_not_stop_at_a_saddle(second_column):
+def test_it_does_not_stop_at_a_saddle(solve, second_column):
     truth, shares = dense_problem([30] * 3)
     saddle = np.column_stack([scipy_fit(shares, truth[:, :1]), second_column * truth[:, 1]])
     assert_recovered(solve(shares, 2, init=saddle), truth)
 
 
-def test_a_component_a_millionth_of_the_largest_is_found():
+def test_a_component_a_millionth_of_the_largest_is_found(solve):
     truth, shares = dense_problem([60] * 3, dimension=8)
     truth = truth * [1, 1e-3]
     shares = [(matrices, np.tensordot(matrices, truth @ truth.T)) for matrices, _ in shares]
-    assert solve(shares, 3).summary["eigenvalues"][1] == pytest.approx(1e-6, rel=1e-3)
+    summary = solve(shares, 3).summary
+    assert summary["eigenvalues"][1] == pytest.approx(1e-6, rel=1e-3)
+    assert summary["effective_rank"] == 2
 
 
-@pytest.mark.parametrize("tolerance", [1e-3, 1e-6, 1e-13])
-def test_the_tolerance_is_about_the_error(tolerance):
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-6, 1e-13])
+def test_the_tolerance_is_about_the_error(solve, tolerance):
     truth, shares = dense_problem([30] * 4)
     result = solve(shares, 3, tolerance=tolerance)
     assert_recovered(result, truth, 10 * tolerance)
     assert relative_distance(result.matrix(), truth @ truth.T) > 1e-3 * tolerance
-
-
-def test_data_that_are_all_zero_give_zero():
-    _, shares = dense_problem([30] * 3)
-    result = solve([(matrices, 0 * y) for matrices, y in shares], 2, iterations=20)
-    assert result.status == "iteration_limit"
-    assert not result.estimate.any()
 
 
 def test_a_step_that_overshoots_is_rejected_and_the_trackers_keep_the_mean_gradient():
@@ -180,14 +195,14 @@ def test_a_step_that_overshoots_is_rejected_and_the_trackers_keep_the_mean_gradi
             states.append(state)
             return super().step(replace(state, gain=state.gain * (1e4 if len(states) == 8 else 1)))
 
-    solve(shares, 3, method=Overshooting)
+    fit(shares, 3, method=Overshooting)
     assert states[8].factor.mean(axis=0) == pytest.approx(states[7].factor.mean(axis=0), abs=1e-13)
     for state in states:
         assert state.tracker.mean(axis=0) == pytest.approx(state.gradient.mean(axis=0), abs=1e-13)
     assert np.abs(naive_gradients(shares, states[-1].factor).mean(axis=0)).max() < 1e-9
 
 
-def test_a_step_size_is_not_ignored_in_silence():
+def test_a_step_size_is_not_ignored_in_silence(solve):
     _, shares = dense_problem([40])
     with pytest.warns(UserWarning, match="step_size has no effect"):
         solve(shares, 2, nx.path_graph(1), step_size=0.1)

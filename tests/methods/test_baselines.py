@@ -29,7 +29,6 @@ def test_tracking_is_the_textbook_recursion():
     assert np.abs(result.factors - factors).max() < 1e-12
 
 
-@pytest.mark.filterwarnings("ignore:the rank may be too low")
 def test_on_noisy_data_tracking_finds_the_pooled_fit_and_dgd2_settles_beside_it():
     truth, shares = dense_problem([20, 60, 30, 50], noise=0.1)
     matrices, y = map(np.concatenate, zip(*shares, strict=True))

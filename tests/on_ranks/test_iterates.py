@@ -10,6 +10,7 @@ import pytest
 import dmsense_mpi as dm
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import schedule_for
+from dmsense_mpi.gossip.transport import LocalTransport
 from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.weights import from_graph
@@ -58,7 +59,9 @@ def test_dgd2_is_the_papers_equation_3(first_ranks, agents, loggers):
         {"method": "dgd2", "link_failure": 0.2},
         {"method": "tracking", "link_failure": 0.2},
         {"method": "auto", "link_failure": 0.2},
+        {"method": "auto", "gossip": "chebyshev"},
         {"method": "auto"},
+        {"method": "tracking", "gossip": "relay"},
     ],
     ids=str,
 )
@@ -96,6 +99,48 @@ def test_large_messages_are_not_overwritten_in_flight(first_ranks, gossip):
             assert np.abs(mixed - np.tensordot(mixing[comm.rank], stack, 1)).max() < 1e-12
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        nx.path_graph(1),
+        nx.path_graph(2),
+        nx.star_graph(6),
+        nx.cycle_graph(8),
+        nx.barbell_graph(3, 1),
+    ],
+    ids=str,
+)
+def test_a_total_has_the_same_bits_on_every_rank_and_in_process(first_ranks, graph):
+    if not (comm := first_ranks(len(graph))):
+        return
+    schedule, rng = schedule_for(from_graph(graph), Network(), 0.1), np.random.default_rng(0)
+    with closing(MpiTransport(schedule, 0, Waiter(comm), comm.rank, 0)) as transport:
+        mix, local = Mix(transport), Mix(LocalTransport(schedule, 0))
+        for size in [1, 20_000] * 3:
+            stack = rng.normal(size=(len(graph), size))
+            total = mix.total(stack[comm.rank, None])[0]
+            mix(stack[comm.rank, None])  # gossip shares the links
+            assert np.abs(total - stack.sum(axis=0)).max() < 1e-13
+            assert np.array_equal(total, local.total(stack)[0])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("loggers", [0, 1])
+@pytest.mark.parametrize(("method", "rank"), [("auto", 1), ("auto", "auto"), ("tracking", 1)])
+def test_the_rank_is_judged_alike_on_both_backends(first_ranks, method, rank, loggers):
+    if not (comm := first_ranks(3 + loggers)):
+        return
+    data = measured(dense_problem([50, 70, 90], noise=0.05)[1])
+    solve = partial(dm.solve, graph=nx.path_graph(3), rank=rank, method=method, tolerance=1e-7)
+    on_ranks = solve(own_share(data, comm), comm=comm)
+    assert on_ranks.status == "converged"
+    assert on_ranks.summary["rank"] == (1 if rank == 1 else 2)
+    assert ("the rank is too low" in "".join(on_ranks.summary["warnings"])) == (rank == 1)
+    assert method != "auto" or (on_ranks.factors == on_ranks.factors[0]).all()
+    if comm.rank == 0:
+        assert relative_distance(on_ranks.matrix(), solve(data).matrix()) < 1e-6
+
+
 def test_one_ranks_bad_input_is_raised_on_all_and_leaves_the_communicator_usable(first_ranks):
     if not (comm := first_ranks(3)):
         return
@@ -109,7 +154,7 @@ def test_one_ranks_bad_input_is_raised_on_all_and_leaves_the_communicator_usable
     assert comm.allreduce(1) == 3
 
 
-@pytest.mark.filterwarnings("ignore:the rank may be too low")
+@pytest.mark.filterwarnings("ignore:the rank is too low")
 @pytest.mark.parametrize("loggers", [0, 1])
 def test_stages_begun_in_process_go_on_alike_on_ranks(first_ranks, tmp_path, loggers):
     if not (comm := first_ranks(3 + loggers)):

@@ -1,6 +1,7 @@
 """What a run asks of MPI, seen from the communicator that it is given."""
 
 from collections import Counter
+from fractions import Fraction
 from typing import NamedTuple
 
 import networkx as nx
@@ -9,7 +10,7 @@ import pytest
 from mpi4py import MPI
 
 import dmsense_mpi as dm
-from tests.support import dense_problem, measured
+from tests.support import dense_problem, experiment, measured
 
 GRAPH = nx.lollipop_graph(3, 2)
 NONBLOCKING_SENDS = {"Isend", "Issend", "Send_init"}
@@ -80,16 +81,34 @@ def test_dgd2_takes_exactly_2k_rounds_per_iteration_over_graph_links(first_ranks
 
 
 @pytest.mark.parametrize("method", ["dgd2", "tracking", "auto"])
+@pytest.mark.parametrize("gossip", ["chebyshev", "relay"])
 def test_every_method_sends_small_messages_to_neighbours_and_counts_them(
-    first_ranks, watch, method
+    first_ranks, watch, method, gossip
 ):
     if not (comm := first_ranks(6)):
         return
-    result, calls = watched_run(watch, comm, method=method, iterations=10)
+    result, calls = watched_run(watch, comm, method=method, gossip=gossip, iterations=10)
     sends = to_agents(calls)
     assert {call.name for call in calls} <= POINT_TO_POINT
     assert all(GRAPH.has_edge(comm.rank - 1, call.peer - 1) for call in sends)
     assert all(call.size <= 8 * (4 * 12 * 2 + 40) for call in sends)  # four blocks and scalars
     counts, sizes = comm.allreduce(np.array([len(sends), sum(call.size for call in sends)]))
-    assert counts == 2 * len(GRAPH.edges) * result.summary["gossip_rounds"]
+    per_round = 2 * len(GRAPH.edges) if gossip == "chebyshev" else Fraction(2 * 4, 3)  # the tree's
+    assert counts == per_round * result.summary["gossip_rounds"]
     assert sizes == result.summary["bytes_sent"]
+
+
+@pytest.mark.parametrize(("noise", "rank", "limit"), [(0, 4, 1.5e6), (0.1, 2, 3e6)])
+def test_auto_solves_the_papers_problem_in_few_bytes_its_search_included(
+    first_ranks, watch, noise, rank, limit
+):
+    if not (comm := first_ranks(9)):
+        return
+    watched, calls = watch(comm)
+    synthetic = {"dimension": 50, "rank": 2, "measurements": 1000, "noise": noise}
+    document = experiment(8, method="auto", rank=rank) | {"data": {"synthetic": synthetic}}
+    summary = dm.run(document, comm=watched).summary
+    sends = [call for call in to_agents(calls) if call.name == "Send_init"]
+    assert summary["status"] == "converged"
+    assert all((call.peer - comm.rank) % 8 in (1, 7) for call in sends)
+    assert comm.allreduce(sum(call.size for call in sends)) == summary["bytes_sent"] <= limit

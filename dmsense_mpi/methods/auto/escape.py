@@ -16,7 +16,8 @@ from dmsense_mpi.methods.pooled import OPTIMAL, rank_too_low
 
 # Shares of another loss.
 _LOWER = 1 - 1e-6  # below this a loss is lower, and above it the difference may be rounding
-_LEVEL = 0.999  # above this it is that of the same minimum, or of a descent that gets nowhere
+_LEVEL = 0.999  # a descent that has kept this much since a trial failed needs no new trial
+_ALIKE = 0.99  # minima that are so close fit equally well
 _FAR_LOWER = 0.5  # a trial must reach this to replace a fit that is still on its way down
 _BRISK = 0.1  # a descent that leaves less of its loss is not disturbed
 
@@ -88,7 +89,7 @@ def regrow(leg: Leg) -> Next:
     """After a descent on the way from a fresh start, which gains a column at a time."""
     if leg.factor.shape[1] < leg.kept("answer").shape[1]:
         return _trial(leg, "afresh", leg.column(leg.factor).added_to(leg.factor))
-    agrees = abs(leg.loss / leg.notes.tried - 1) < 1 - _LEVEL
+    agrees = abs(leg.loss / leg.notes.tried - 1) < 1 - _ALIKE
     return compare(leg.noting(agreed=leg.notes.agreed + agrees))
 
 
@@ -97,7 +98,7 @@ def compare(leg: Leg) -> Next:
     notes, wide, answer = leg.notes, leg.kept("wide"), np.stack(leg.stage.arrays["answer"])
     rank = answer.shape[2]
     if leg.loss < (_LOWER if notes.resting else _FAR_LOWER) * notes.tried:
-        if leg.loss < _LEVEL * notes.tried:  # the old fit counts as a start that went astray
+        if leg.loss < _ALIKE * notes.tried:  # the old fit counts as a start that went astray
             leg = leg.noting(starts=1, agreed=0)
         return _go_on(leg.noting(tried=np.inf), leg.factor, anew=True)
 

@@ -1,0 +1,123 @@
+"""What `auto` does at rest: it leaves bad minima, and says how far its fit can be trusted."""
+
+import itertools
+from functools import reduce
+
+import networkx as nx
+import numpy as np
+import pytest
+
+import dmsense_mpi as dm
+from benchmarks import honesty
+from benchmarks.random_problems import PAULI
+from dmsense_mpi.methods.auto import escape
+from tests.support import dense_problem, experiment, measured, relative_distance
+
+on_both_forms = pytest.mark.parametrize("gossip", ["relay", "chebyshev"])
+
+
+def solve(data, rank, **options):
+    return dm.solve(data, nx.cycle_graph(4), rank, method="auto", **options)
+
+
+@pytest.fixture(scope="module")
+def ghz():
+    """The GHZ state of four qubits, and 1,000 shots in each of the 81 settings."""
+    rng, ket, rows = np.random.default_rng(0), np.eye(16)[[0, -1]].sum(axis=0) / 2**0.5, []
+    outcomes = ["".join(bits) for bits in itertools.product("01", repeat=4)]
+    for setting in itertools.product("XYZ", repeat=4):
+        basis = reduce(np.kron, [np.linalg.eigh(-PAULI[axis]).eigenvectors for axis in setting])
+        counts = rng.multinomial(1000, np.abs(ket @ basis) ** 2 * (1 - 1e-12))
+        rows += [("".join(setting), *row) for row in zip(outcomes, counts, strict=True)]
+    setting, outcome, count = zip(*rows, strict=True)
+    return ket, dm.measurements("pauli", setting=setting, outcome=outcome, count=count)
+
+
+@on_both_forms
+@pytest.mark.parametrize("seed", range(8))
+def test_a_pure_state_is_found_at_rank_1_whatever_the_seed(ghz, gossip, seed):
+    ket, data = ghz
+    summary = solve(data, 1, loss="likelihood", truth=ket, seed=seed, gossip=gossip).summary
+    assert summary["status"] == "converged"
+    assert summary["fidelity"] > 0.999
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_ill_conditioned_matrix_is_completed_at_its_own_rank(seed):
+    synthetic = {"dimension": 40, "rank": 3, "measurements": 400, "condition_number": 30}
+    document = experiment(4, method="auto", rank=3, iterations=3000)
+    result = dm.run(
+        document, {"seed": seed, "data": {"operator": "entries", "synthetic": synthetic}}
+    )
+    assert (result.status, result.summary["optimality"]) == ("converged", "global")
+    assert result.summary["relative_error"] < 1e-6
+
+
+def chain():
+    """Entries of x x^T for x = (1, ..., 1) near the diagonal, and a start with half flipped."""
+    i, j = np.nonzero(np.triu(np.tri(16, k=2)))
+    return dm.measurements("entries", i=i, j=j, y=np.ones(len(i))), np.repeat([[1.0], [-1]], 8, 0)
+
+
+@on_both_forms
+def test_it_leaves_a_true_local_minimum_in_which_descent_stays(gossip):
+    data, flipped = chain()
+    with pytest.warns(UserWarning, match="the rank is too low"):
+        stuck = dm.solve(data, nx.cycle_graph(4), 1, method="tracking", init=flipped, step_size=1)
+    assert relative_distance(stuck.matrix(), np.ones((16, 16))) > 1
+    result = solve(data, 1, init=flipped, gossip=gossip)
+    assert (result.status, result.summary["optimality"]) == ("converged", "global")
+    assert result.matrix() == pytest.approx(np.ones((16, 16)), abs=1e-7)
+
+
+def test_a_fit_that_a_higher_rank_beats_and_no_fresh_start_confirms_has_stalled(monkeypatch):
+    data = measured(dense_problem([100] * 4, 10, 3)[1])
+    with pytest.warns(UserWarning, match="the rank is too low"):
+        assert solve(data, 2).status == "converged"
+    monkeypatch.setattr(escape, "_MOST_STARTS", 0)
+    with pytest.warns(UserWarning, match="may be a poor local minimum"):
+        assert solve(data, 2).status == "stalled"
+
+
+@on_both_forms
+@pytest.mark.parametrize(("rank", "optimality"), [(2, "local"), (6, "global")])
+def test_optimality_is_global_just_where_the_gradient_in_z_is_psd(gossip, rank, optimality):
+    _, shares = dense_problem([40] * 4, noise=0.1)
+    result = solve(measured(shares), rank, gossip=gossip)
+    gradient = sum(np.tensordot(np.tensordot(a, result.matrix()) - y, a, 1) for a, y in shares)
+    assert (result.status, result.summary["optimality"]) == ("converged", optimality)
+    assert (np.linalg.eigvalsh(gradient)[0] > -1e-6) == (optimality == "global")
+
+
+@on_both_forms
+@pytest.mark.parametrize("rank", [2, "auto"])
+@pytest.mark.parametrize("sign", [0, -1], ids=["zero", "negative definite"])
+def test_a_best_fit_of_zero_converges(gossip, sign, rank):
+    i, j = np.triu_indices(6)
+    result = solve(dm.measurements("entries", i=i, j=j, y=sign * (i == j)), rank, gossip=gossip)
+    assert (result.status, result.summary["optimality"]) == ("converged", "global")
+    assert not result.estimate.any()
+
+
+def test_a_run_that_ends_during_a_trial_gives_the_fit_at_the_rank_asked_for():
+    data = measured(dense_problem([40] * 4, noise=0.1)[1])
+    whole = solve(data, 2)
+    result = solve(data, 2, iterations=whole.summary["iterations"] - 20)
+    assert result.status == "iteration_limit"
+    assert "optimality" not in result.summary
+    assert result.estimate == pytest.approx(whole.estimate)
+
+
+# The first two of each kind, and those that once were wrong or drew a false warning.
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", [*range(16), 37, 44, 74, 84, 157, 165, 188, 221, 229])
+def test_converged_is_never_said_over_a_fit_that_scipy_beats(seed):
+    trial = honesty.trial(seed)
+    assert not trial.wrong
+    assert not (trial.rank_warning and trial.spare >= 0)
+    assert trial.summary["status"] == "converged" or trial.drawn["loud"] > 1
+
+
+def test_that_comparison_would_catch_a_run_that_stops_early(monkeypatch):
+    monkeypatch.setattr("dmsense_mpi.methods.auto.leg.Leg.exact", True)
+    assert honesty.trial(157).wrong
