@@ -45,11 +45,22 @@ def on_a_regular_graph(agents: int) -> dict[str, Any]:
     return result.summary
 
 
+def message_bytes(summary: dict[str, Any]) -> float:
+    """A sum sends one message each way over each of its tree's links."""
+    sums = summary["gossip_rounds"] / summary["rounds_per_mix"]
+    return float(summary["bytes_sent"] / (2 * (summary["agents"] - 1) * sums))
+
+
 def traffic(summary: dict[str, Any]) -> list[str]:
-    agents, rounds = summary["agents"], summary["gossip_rounds"]
-    sent, per_iteration = summary["bytes_sent"] / agents, rounds / summary["iterations"]
-    counts = f"{per_iteration:.0f}", f"{summary['iterations']}", f"{sent / 1e6:.0f} MB"
-    return [f"{agents:,}", f"{summary['rho']:.2f}", f"{sent / rounds / 1e3:.1f} kB", *counts]
+    agents, message = summary["agents"], f"{message_bytes(summary) / 1e3:.1f} kB"
+    sent = f"{summary['bytes_sent'] / agents / 1e6:.2f} MB"
+    return [
+        f"{agents:,}",
+        message,
+        str(summary["rounds_per_mix"]),
+        str(summary["iterations"]),
+        sent,
+    ]
 
 
 def thousand_agents_in_one_process() -> list[str]:
@@ -65,7 +76,7 @@ def thousand_agents_in_one_process() -> list[str]:
 
 
 def model(summary: dict[str, Any]) -> Iterator[list[str]]:
-    """An iteration takes gradient + rounds × degree × (latency + message / bandwidth).
+    """An iteration takes at most gradient + rounds × degree × (latency + message / bandwidth).
 
     The rounds, and the d×r blocks in a message, are those of `summary`. Messages go one by one.
     """
@@ -76,8 +87,7 @@ def model(summary: dict[str, Any]) -> Iterator[list[str]]:
     measured = {"shared memory, measured": (short, 8 * (big - small) / (long - short))}
     share = Problem(Synthetic(100, 5, MODEL_SHARE), large().rank)
     gradient = work("gradient:seconds_per_pass", share, 21).value["dmsense"]
-    rounds = summary["gossip_rounds"] / summary["iterations"]
-    message = summary["bytes_sent"] / (summary["agents"] * DEGREE * summary["gossip_rounds"])
+    rounds, message = summary["rounds_per_mix"], message_bytes(summary)
     message *= share.synthetic.dimension * share.rank / (PAPER.synthetic.dimension * PAPER.rank)
     for name, (latency, bandwidth) in (measured | NETWORKS).items():
         gossip = rounds * DEGREE * (latency + message / bandwidth)
@@ -92,7 +102,7 @@ def main() -> None:
     )
     summaries = [on_a_regular_graph(agents) for agents in (10, 100, MODEL_RANKS)]
     print_table(
-        (f"m, at degree {DEGREE}", "rho", "an agent sends in a round", "rounds in an iteration",
+        (f"m, at degree {DEGREE}", "a message", "rounds in an iteration",
          "iterations", "an agent sends in all"),
         map(traffic, summaries),
     )  # fmt: skip

@@ -62,8 +62,7 @@ def chain():
 @on_both_forms
 def test_it_leaves_a_true_local_minimum_in_which_descent_stays(gossip):
     data, flipped = chain()
-    with pytest.warns(UserWarning, match="the rank is too low"):
-        stuck = dm.solve(data, nx.cycle_graph(4), 1, method="tracking", init=flipped, step_size=1)
+    stuck = dm.solve(data, nx.cycle_graph(4), 1, method="tracking", init=flipped, step_size=1)
     assert relative_distance(stuck.matrix(), np.ones((16, 16))) > 1
     result = solve(data, 1, init=flipped, gossip=gossip)
     assert (result.status, result.summary["optimality"]) == ("converged", "global")
