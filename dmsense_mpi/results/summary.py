@@ -48,12 +48,10 @@ def conclude(
     doubts = [] if status in ("diverged", "interrupted") else list(answers.warnings)
     conclusion = endings[0].conclusion or Conclusion()
     doubts += [*conclusion.warnings, *findings]
-    if (
-        plan.experiment.solver.rank == "auto" and estimate.shape[1] > 1
-    ):  # 1 was checked at the start
-        doubts += rank.too_few_measurements(
-            totals.independent, *estimate.shape, totals.complex_valued
-        )
+    dimension, width = estimate.shape
+    if plan.experiment.solver.rank == "auto" and width > 1:  # one column was checked at the start
+        count, complex_valued = totals.independent, totals.complex_valued
+        doubts += rank.too_few_measurements(count, dimension, width, complex_valued)
     for warning in doubts:
         logger.progress.say(f"warning: {warning}")
 
