@@ -7,4 +7,4 @@ network:
   topology: ../topologies/ring8.yaml
 solver:
   method: auto
-  rank: 4   # two spare axes let a folded layout turn over
+  rank: 4   # an upper bound: the eigenvalues show that two axes suffice
