@@ -132,9 +132,9 @@ def unknowns(dimension: int, rank: int, complex_valued: bool) -> int:
 def rank_too_low(rank: int, wider: int, gain: float) -> str:
     """The warning for a fit whose loss falls by the share `gain` at the rank `wider`."""
     return (
-        f"the rank is too low: at rank {wider} the loss is {min(gain, 0.99):.0%} lower than at rank {rank}, "
-        "which is more than noise would explain. Raise solver.rank, or set it to auto with "
-        "solver.method: auto."
+        f"the rank is too low: at rank {wider} the loss is {min(gain, 0.99):.0%} lower than at "
+        f"rank {rank}, which is more than noise would explain. Raise solver.rank, or set it to "
+        "auto with solver.method: auto."
     )
 
 
