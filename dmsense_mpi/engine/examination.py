@@ -26,6 +26,7 @@ def examine_rank(team: Team, plan: Plan, problem: Problem | None, estimate: Arra
         return parts[0]
     pooled = Pooled(problem.objective, total, plan.topology.agents)
     column = pooled.best_column(estimate, stream(plan.experiment.seed, "examination"))
-    rank, clear = estimate.shape[1], pooled.beyond_noise(estimate, column.added_to(estimate))
+    clear = pooled.evidence(estimate, column.added_to(estimate)).beyond_noise
+    rank = estimate.shape[1]
     findings = team.collect([[rank_too_low(rank, rank + 1, column.gain)] if clear else []])
     return findings[0] if findings else []

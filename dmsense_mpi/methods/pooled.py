@@ -10,7 +10,9 @@ from numpy.random import Generator
 from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.sensing.objective import Objective
 
-OPTIMAL = 1e-8  # a fit is optimal if no further column removes this share of its loss
+# A fit is optimal if no further column removes this share of its loss, and no eigenvalue of the
+# gradient in Z is below zero by this share of the largest. Each sees what the other can miss.
+_LEAST_GAIN, _LEAST_SLOPE = 1e-8, 1e-5
 
 _LANCZOS_STEPS = 60
 _SHARP = 0.2  # the residual of a negative Ritz pair, as a share of its value, that suffices
@@ -29,9 +31,22 @@ class Column(NamedTuple):
 
     vector: Array  # (d, 1)
     gain: float  # the share of the loss that it removes, with the others held still
+    slope: float  # the descent in Z along it, as a share of the steepest in either sense
+
+    @property
+    def helps(self) -> bool:
+        """Under stiff measurements it may gain nothing until the others give way."""
+        return self.gain > _LEAST_GAIN or self.slope > _LEAST_SLOPE
 
     def added_to(self, factor: Array) -> Array:
         return np.hstack([factor, self.vector])
+
+
+class Evidence(NamedTuple):
+    """Whether the gain of further columns is clearly more than noise gives, or clearly not."""
+
+    beyond_noise: bool
+    within_noise: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +67,10 @@ class Pooled:
     def measure(self, factor: Array) -> list[Array]:
         return self.objective.measure(self.stack(factor))
 
-    def loss(self, factor: Array) -> float:
-        return float(self.mean(self.objective.value(self.stack(factor))))
+    def tempered(self, factor: Array) -> list[Array]:
+        """The predictions by which fits of different ranks are compared."""
+        pairs = zip(self.objective.losses, self.measure(factor), strict=True)
+        return [loss.tempered(predicted) for loss, predicted in pairs]
 
     def size_for(self, predictions: list[Array]) -> float:
         """The multiple of these predictions that is as large as y."""
@@ -72,28 +89,32 @@ class Pooled:
         losses, predictions = self.objective.losses, self.measure(factor)
         slopes = [loss(p)[1] for loss, p in zip(losses, predictions, strict=True)]
         start = gaussian(rng, (len(factor), 1), self.objective.dtype)
-        lowest, vector = _lowest_eigenpair(
+        lowest, spread, vector = _lowest_eigenpair(
             lambda v: self.mean(self.objective.product(slopes, self.stack(v / rows))) / rows, start
         )
         vector = vector / rows
         if not lowest < 0:
-            return Column(0 * vector, 0.0)
+            return Column(0 * vector, 0.0, 0.0)
         added = self.measure(vector)
         lines = list(zip(losses, predictions, added, strict=True))
         lengths = np.append(0, _LENGTHS * self.size_for(added))
         values = self.mean([[f(p + t * q)[0] for t in lengths] for f, p, q in lines])
         best = np.nanargmin(values)
-        return Column(np.sqrt(lengths[best]) * vector, float(1 - values[best] / values[0]))
+        gain = float(1 - values[best] / values[0])
+        return Column(np.sqrt(lengths[best or -1]) * vector, gain, -lowest / spread)
 
-    def beyond_noise(self, narrow: Array, wide: Array) -> bool:
-        """Whether the columns that `wide` has more gain more than they would from noise alone.
+    def promise(self, factor: Array, column: Column) -> float:
+        """About what this column would remove from the loss, under Gaussian measurements."""
+        fits = self.objective.losses, self.tempered(factor), self.objective.independent
+        loss, count = self.mean([(f(p)[0], n) for f, p, n in zip(*fits, strict=True)])
+        return float(column.slope**2 * loss * min(4 * len(factor) / (count * self.agents), 1))
 
-        It is an F-test of the loss that they remove against the loss that is left.
-        """
+    def evidence(self, narrow: Array, wide: Array) -> Evidence:
+        """An F-test of the loss that the further columns of `wide` remove against what is left."""
         from scipy.special import fdtri
 
         own = []
-        fits = self.objective.losses, self.measure(narrow), self.measure(wide)
+        fits = self.objective.losses, self.tempered(narrow), self.tempered(wide)
         for loss, p, q, count, voice in zip(
             *fits, self.objective.independent, self._voices(), strict=True
         ):
@@ -105,11 +126,11 @@ class Pooled:
         before, after, gains, squares, count = self.mean(own)
         few, many = (unknowns(len(f), f.shape[1], np.iscomplexobj(f)) for f in (narrow, wide))
         if not few < many < count:
-            return False
-        expected = _CHOICE * fdtri(many - few, count - many, _CONFIDENCE) * after / (count - many)
+            return Evidence(beyond_noise=False, within_noise=False)
+        bound = fdtri(many - few, count - many, _CONFIDENCE) * after * (many - few) / (count - many)
         witnessed = self.agents * gains**2 > _FEWEST_WITNESSES * squares
-        clear = witnessed and before - after > expected * (many - few)
-        return bool(clear or after < _BEYOND_DOUBT * before)
+        clear = (witnessed and before - after > _CHOICE * bound) or after < _BEYOND_DOUBT * before
+        return Evidence(bool(clear), bool(before - after <= bound))
 
     def _voices(self) -> Array:
         """A factor for each agent's loss that turns down the loud, whose noise may be loud too."""
@@ -131,15 +152,16 @@ def unknowns(dimension: int, rank: int, complex_valued: bool) -> int:
 
 def rank_too_low(rank: int, wider: int, gain: float) -> str:
     """The warning for a fit whose loss falls by the share `gain` at the rank `wider`."""
+    percent = min(100 * gain, 99)
     return (
-        f"the rank is too low: at rank {wider} the loss is {min(gain, 0.99):.0%} lower than at "
+        f"the rank is too low: at rank {wider} the loss is {percent:.2g}% lower than at "
         f"rank {rank}, which is more than noise would explain. Raise solver.rank, or set it to "
         "auto with solver.method: auto."
     )
 
 
-def _lowest_eigenpair(apply: Callable[[Array], Array], start: Array) -> tuple[float, Array]:
-    """By the Lanczos method. It stops early at a negative eigenvalue, which need not be exact."""
+def _lowest_eigenpair(apply: Callable[[Array], Array], start: Array) -> tuple[float, float, Array]:
+    """By the Lanczos method, and with the largest modulus seen. A negative value may be rough."""
     steps = min(_LANCZOS_STEPS, len(start))
     basis, projected = np.zeros((steps, len(start)), start.dtype), np.zeros((steps, steps))
     rest, size = start[:, 0], np.linalg.norm(start)
@@ -154,4 +176,4 @@ def _lowest_eigenpair(apply: Callable[[Array], Array], start: Array) -> tuple[fl
         residual, spread = size * abs(vectors[-1, 0]), np.abs(values).max()
         if not (residual > -_SHARP * values[0] and size > _EXHAUSTED * spread):
             break
-    return values[0], (np.copysign(1, vectors[0, 0]) * vectors[:, 0] @ known)[:, None]
+    return values[0], spread, (np.copysign(1, vectors[0, 0]) * vectors[:, 0] @ known)[:, None]

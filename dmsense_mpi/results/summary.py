@@ -24,10 +24,10 @@ def final_factors(endings: list[Ending], logger: Logger) -> Array:
 
 
 def rank_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> bool:
-    """Whether the fit is at rest with no column to spare, and its method has not examined it."""
+    """Whether the fit is at rest with no column to spare, and its method does not examine it."""
     status = _status(endings)
     resting = status == "converged" or (status == "iteration_limit" and logger.levelled_off)
-    if not resting or (endings[0].conclusion or Conclusion()).optimality:
+    if not resting or logger.plan.method.examines_fit:
         return False
     quality = _quality(logger, final_factors(endings, logger).mean(axis=0), _pooled(fits))
     return quality["misfit"] > _CLOSE_FIT and quality["effective_rank"] == quality["rank"]

@@ -9,6 +9,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 
 SMALLEST_RATIO = 1e-100  # of p to y. Below it the likelihood is flat, in place of infinite.
+_FARTHEST = 3.0  # a tempered residual, in units of the median |y|
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,10 @@ class Loss(ABC):
     @abstractmethod
     def __call__(self, predicted: Array) -> tuple[float, Array]:
         """The loss, and its n derivatives in the predictions."""
+
+    def tempered(self, predicted: Array) -> Array:
+        """The predictions, moved up to any outliers whose size would hide how well the rest fit."""
+        return predicted
 
 
 class Squared(Loss):
@@ -43,6 +48,11 @@ class SoftL1(Loss):
         root = np.sqrt(1 + np.square(residual / self.scale))
         pull = 0.5 * self.weights * residual
         return float(pull.dot(residual / (1 + root))), pull / root
+
+    def tempered(self, predicted: Array) -> Array:
+        sizes = np.abs(self.observed[self.weights * self.observed != 0])
+        reach = _FARTHEST * max(self.scale, float(np.median(sizes)) if len(sizes) else 0.0)
+        return np.clip(predicted, self.observed - reach, self.observed + reach)
 
 
 class Likelihood(Loss):

@@ -52,6 +52,7 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
     if plan.code["method"].file:
         fullest = max(range(agents), key=lambda agent: summaries[agent].weight)
         rounds, sent = _rehearse(plan, totals, fullest)
+    growing = "; that is at rank 1, and grows with the rank" * (solver.rank == "auto")
     rows = {
         "method": f"{solver.method}, rank {solver.rank}, at most {solver.iterations:,} iterations",
         "data": f"{totals.measurements:,} measurements, d = {totals.dimension}, "
@@ -63,10 +64,10 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         + ("met" if rho <= bound else f"not met; dgd2 needs K = {needed:,} for it"),
         "traffic per iteration": f"{rounds:,} rounds; "
         f"{readable_size(sent.max())} from the busiest agent, "
-        f"{readable_size(sent.sum())} in all",
+        f"{readable_size(sent.sum())} in all{growing}",
         "memory per agent": f"{readable_size(data_bytes)} of data and at most "
         f"{readable_size(problem.WORKING_BLOCKS * block)} of iterates, besides Python "
-        "and MPI",
+        f"and MPI{growing}",
     }
     return rows | (_guarantees(plan, synthetic, totals, rho) if synthetic else {}), totals.warnings
 

@@ -55,6 +55,37 @@ def test_rank_auto_ends_with_the_fit_of_all_the_data(gossip):
     assert relative_distance(chosen.matrix(), given.matrix()) < 1e-7
 
 
+@pytest.mark.parametrize("rank", [1, 2])
+@pytest.mark.parametrize("seed", range(3))
+def test_rank_auto_needs_no_held_out_settings_for_two_qubits(seed, rank):
+    sizes = {"dimension": 4, "rank": rank, "measurements": 9, "shots": 10_000}
+    data, _ = dmsense_mpi.synthetic("pauli", agents=3, seed=seed, **sizes)
+    result = dmsense_mpi.solve(data, nx.path_graph(3), "auto", method="auto", loss="likelihood")
+    assert (result.status, result.summary["rank"]) == ("converged", rank)
+
+
+@pytest.mark.parametrize("rank", [2, 3, "auto"])
+def test_gross_outliers_do_not_hide_the_rank_from_soft_l1(rank):
+    rng = np.random.default_rng(1)
+    truth, vectors = rng.normal(size=(8, 3)), rng.normal(size=(300, 8))
+    y = np.square(vectors @ truth).sum(axis=1) + NOISE * rng.normal(size=300)
+    y[::25] *= 1000
+    data = dmsense_mpi.measurements("rank_one", a=vectors, y=y)
+    keys = {"method": "auto", "loss": "soft_l1", "loss_scale": NOISE}
+    result = dmsense_mpi.solve(data, nx.path_graph(3), rank, **keys)
+    assert result.summary["rank"] == (2 if rank == 2 else 3)
+    assert warned(result, "the rank is too low") == (rank == 2)
+
+
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_search_that_is_cut_short_says_nothing_of_the_rank(seed):
+    sizes = {"dimension": 40, "rank": 3, "measurements": 400, "condition_number": 30}
+    data, _ = dmsense_mpi.synthetic("entries", agents=4, seed=seed, **sizes)
+    result = dmsense_mpi.solve(data, nx.cycle_graph(4), 3, method="auto", seed=seed, iterations=60)
+    assert result.status == "iteration_limit"
+    assert not warned(result, "the rank is too low")
+
+
 def test_rank_auto_warns_if_the_data_are_too_few_for_the_rank_that_fits_them():
     _, shares = dense_problem([9, 9], 10, 3)
     result = dmsense_mpi.solve(measured(shares), nx.path_graph(2), "auto", method="auto")

@@ -78,6 +78,64 @@ def test_a_fit_that_a_higher_rank_beats_and_no_fresh_start_confirms_has_stalled(
         assert solve(data, 2).status == "stalled"
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("operator", "seed", "dimension", "rank", "count"),
+    [("distances", 12, 30, 2, 120), ("rank_one", 0, 20, 1, 38), ("rank_one", 3, 20, 1, 34)],
+)
+def test_scarce_exact_data_are_met_or_the_run_stalls(operator, seed, dimension, rank, count):
+    sizes = {"dimension": dimension, "rank": rank, "measurements": count}
+    data, _ = dm.synthetic(operator, agents=4, seed=seed, **sizes)
+    summary = solve(data, rank, seed=seed, log_every=1000).summary
+    assert summary["status"] == ("converged" if summary["misfit"] < 1e-6 else "stalled")
+    assert not any("rank is too low" in warning for warning in summary["warnings"])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_fold_that_few_distances_show_is_not_called_converged():
+    points = np.random.default_rng(3).uniform(size=(50, 2))
+    distances = np.linalg.norm(points[:, None] - points, axis=2)
+    i, j = np.nonzero(np.triu(distances < 0.35, 1))
+    columns = {"i": i, "j": j, "distance": distances[i, j]}
+    data = [
+        dm.measurements("distances", dimension=50, **{k: v[n::4] for k, v in columns.items()})
+        for n in range(4)
+    ]
+    summary = solve(data, 2, seed=3, log_every=1000).summary
+    assert summary["status"] == ("converged" if summary["misfit"] < 1e-6 else "stalled")
+
+
+def sketches(offset=0.0, first=None):
+    """An 8×2 factor, and its exact sketches by vectors with this mean, but for the first."""
+    rng = np.random.default_rng(2)
+    truth, vectors = rng.normal(size=(8, 2)), rng.normal(size=(240, 8)) + offset
+    y = np.square(vectors @ truth).sum(axis=1)
+    y[0] = first or y[0]
+    return truth, [dm.measurements("rank_one", a=vectors[n::4], y=y[n::4]) for n in range(4)]
+
+
+@pytest.mark.parametrize("rank", [2, "auto"])
+def test_measurements_too_stiff_for_the_descent_stall_and_milder_ones_converge(rank):
+    truth, data = sketches(offset=1000)
+    with pytest.warns(UserWarning, match="the descent cannot follow"):
+        result = solve(data, rank, log_every=1000)
+    assert (result.status, result.summary["optimality"]) == ("stalled", "local")
+    truth, data = sketches(offset=3)
+    result = solve(data, rank)
+    assert (result.status, result.summary["warnings"]) == ("converged", [])
+    assert relative_distance(result.matrix(), truth @ truth.T) < 1e-7
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("value", "status"), [(1e6, "converged"), (1e20, "stalled")])
+def test_a_value_that_hides_the_loss_of_all_others_stalls_and_keeps_the_fit(value, status):
+    truth, data = sketches(first=value)
+    result = solve(data, 2, loss="soft_l1", loss_scale=0.1)
+    assert result.status == status
+    assert any("missing data" in w for w in result.summary["warnings"]) == (status == "stalled")
+    assert relative_distance(result.matrix(), truth @ truth.T) < 1e-3
+
+
 @on_both_forms
 @pytest.mark.parametrize(("rank", "optimality"), [(2, "local"), (6, "global")])
 def test_optimality_is_global_just_where_the_gradient_in_z_is_psd(gossip, rank, optimality):

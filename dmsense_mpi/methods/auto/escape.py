@@ -11,25 +11,24 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.auto.leg import PATIENCE, Leg, rows_of
 from dmsense_mpi.methods.auto.quasi_newton import ROUNDING
 from dmsense_mpi.methods.auto.scales import hearing, row_scales
+from dmsense_mpi.methods.auto.verdicts import HIDDEN, confirmed, verdict
 from dmsense_mpi.methods.method import Conclusion, Next
-from dmsense_mpi.methods.pooled import OPTIMAL, rank_too_low
 
 # Shares of another loss.
 _LOWER = 1 - 1e-6  # below this a loss is lower, and above it the difference may be rounding
+_UNSEEN = 1e-10  # a trial may fail to show a smaller gain
 _LEVEL = 0.999  # a descent that has kept this much since a trial failed needs no new trial
 _ALIKE = 0.99  # minima that are so close fit equally well
 _FAR_LOWER = 0.5  # a trial must reach this to replace a fit that is still on its way down
 _BRISK = 0.1  # a descent that leaves less of its loss is not disturbed
 
 _TRIAL = 1e-3  # the tolerance of a trial, as a share of the misfit that it sets out to beat
+_FEEBLE = 1e-3  # a trial that gains less, as a share of its column's promise, could not descend
 _MOST_COLUMNS = 3  # that a trial adds, while each gains more than noise would
 _MOST_STARTS = 8
-_AGREEING = 3  # fresh starts that must find a fit again, once there is a sign of other minima
+_FLAT = 1e-12  # at Z = 0 the gradient is exact, so a slope beyond rounding counts
 
-_UNCONFIRMED = (
-    "this fit may be a poor local minimum: a higher rank fits far better, and no fresh start came "
-    "to the same loss. Try another seed, or a higher solver.rank."
-)
+_NO_EVIDENCE = {"owed": 0.0, "halved": False, "gain": 0.0, "widest": 0}
 
 
 def review(leg: Leg) -> Next:
@@ -37,8 +36,9 @@ def review(leg: Leg) -> Next:
     notes, method = leg.notes, leg.method
     if leg.at_rest and leg.exact:
         return Conclusion(optimality="global"), leg.factors
-    if leg.vanished and notes.tolerance:
-        return _try_a_column(leg.noting(resting=True), 0 * leg.factor)
+    vanished = leg.loss >= (1 - ROUNDING) * leg.loss_at_zero
+    if vanished and notes.tolerance and leg.column(0 * leg.factor).slope < _FLAT:
+        return _conclude(leg, Conclusion(optimality="global"), 0 * leg.factors)
 
     rows = row_scales(leg.pooled, leg.factor, method.random_streams)
     leg = leg.keeping(rows=None if rows is None else leg.pooled.stack(rows))
@@ -58,29 +58,36 @@ def review(leg: Leg) -> Next:
         return _conclude(leg, Conclusion(optimality="global"), leg.factors)
     if not stopped and (leg.loss < _BRISK * notes.began or leg.loss > _LEVEL * notes.tried):
         return _go_on(leg, leg.factor)
-    return _try_a_column(leg.noting(resting=stopped), leg.factor)
+    return _try_a_column(leg.noting(resting=stopped))
 
 
-def _try_a_column(leg: Leg, factor: Array) -> Next:
-    answer = leg.factors if factor is leg.factor else leg.pooled.stack(factor)
-    column = leg.column(factor)
-    if column.gain <= OPTIMAL:
-        if leg.notes.resting:
-            return _conclude(leg, Conclusion(optimality="global"), answer)
-        return _go_on(leg, factor)
-    leg = leg if leg.uneven else leg.noting(gain=0.0, widest=0)
+def _try_a_column(leg: Leg) -> Next:
+    column, resting = leg.column(leg.factor), leg.notes.resting
+    if resting and (1 - column.gain) * leg.loss > _LOWER * leg.loss_at_zero:
+        return _conclude(leg, Conclusion("stalled", "local", [HIDDEN]), leg.factors)
+    if not column.helps:
+        if resting:
+            return _conclude(leg, Conclusion(optimality="global"), leg.factors)
+        return _go_on(leg, leg.factor)
+    if not leg.uneven:
+        owed = _FEEBLE * leg.pooled.promise(leg.factor, column) if resting else 0.0
+        leg = leg.noting(**_NO_EVIDENCE).noting(owed=owed)
     leg = leg.noting(tried=leg.loss, rough=_TRIAL * leg.misfit)
-    leg = leg.keeping(answer=answer, wide=leg.pooled.stack(factor))
-    return _trial(leg, "wider", column.added_to(factor))
+    leg = leg.keeping(answer=leg.factors, wide=leg.pooled.stack(leg.factor))
+    return _trial(leg, "wider", column.added_to(leg.factor))
 
 
 def cut_back(leg: Leg) -> Next:
     """After a descent with more columns than were asked for.
 
-    Columns can fit the noise of a few loud terms, so only even ones are evidence of the rank.
+    Columns can fit the noise of a few loud terms, so only even ones give evidence.
     """
-    if not leg.uneven and leg.pooled.beyond_noise(leg.kept("wide"), leg.factor):
-        leg = leg.noting(gain=1 - leg.loss / leg.notes.tried, widest=leg.factor.shape[1])
+    if not leg.uneven:
+        tried, owed = leg.notes.tried, leg.notes.owed
+        paid = owed < max(tried - leg.loss, _UNSEEN * tried)
+        leg = leg.noting(owed=0.0 if paid else owed, halved=leg.loss < tried / 2)
+        if leg.pooled.evidence(leg.kept("wide"), leg.factor).beyond_noise:
+            leg = leg.noting(gain=1 - leg.loss / tried, widest=leg.factor.shape[1])
     leg = leg.keeping(wide=leg.pooled.stack(leg.factor))
     return _trial(leg, "back", leg.cut(leg.factor, leg.kept("answer").shape[1]))
 
@@ -103,24 +110,19 @@ def compare(leg: Leg) -> Next:
         return _go_on(leg.noting(tried=np.inf), leg.factor, anew=True)
 
     widen = notes.phase == "back" and notes.widest == wide.shape[1] < rank + _MOST_COLUMNS
-    if widen and notes.resting and (column := leg.column(wide)).gain > OPTIMAL:
+    if widen and notes.resting and (column := leg.column(wide)).helps:
         return _trial(leg, "wider", column.added_to(wide))
-    wanted = _AGREEING if notes.widest or notes.starts > notes.agreed else 1
-    if (notes.widest or notes.resting) and notes.starts < _MOST_STARTS and notes.agreed < wanted:
+    unconfirmed = notes.starts < _MOST_STARTS and not confirmed(notes)
+    if unconfirmed and (notes.widest or notes.resting):
         return _trial(leg.noting(starts=notes.starts + 1), "afresh", leg.fresh_column())
 
     if not notes.resting:
         starts = min(notes.starts, _MOST_STARTS - 1)  # which leaves one for the fit at rest
         return _go_on(leg.noting(starts=starts), leg.pooled.mean(answer))
-    if not notes.widest:
-        return _conclude(leg, Conclusion("converged", "local"), answer)
-    if notes.choosing:
+    if notes.widest and notes.choosing:
         leg = leg.noting(tried=np.inf, starts=0, agreed=0, widest=0)
         return _go_on(leg, leg.cut(wide, rank + 1), anew=True)
-    if notes.agreed:
-        warning = rank_too_low(rank, notes.widest, notes.gain)
-        return _conclude(leg, Conclusion("converged", "local", [warning]), answer)
-    return _conclude(leg, Conclusion("stalled", "local", [_UNCONFIRMED]), answer)
+    return _conclude(leg, verdict(notes, rank), answer)
 
 
 def _trial(leg: Leg, phase: str, factor: Array) -> Next:
@@ -140,5 +142,5 @@ def _conclude(leg: Leg, conclusion: Conclusion, factors: Array) -> Next:
         return conclusion, factors
     leg = leg.keeping(weight=None, rows=None, answer=None, wide=None)
     leg = leg.noting(began=np.inf, tried=np.inf, patience=PATIENCE)
-    leg = leg.noting(widest=0) if conclusion.optimality == "global" else leg
+    leg = leg.noting(**_NO_EVIDENCE) if conclusion.optimality == "global" else leg
     return leg.descend("fit", leg.pooled.mean(factors))

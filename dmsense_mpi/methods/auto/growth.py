@@ -7,11 +7,10 @@ import numpy as np
 from dmsense_mpi.methods.auto.leg import PATIENCE, Leg
 from dmsense_mpi.methods.auto.scales import hearing, row_scales
 from dmsense_mpi.methods.method import Next
-from dmsense_mpi.methods.pooled import OPTIMAL
 from dmsense_mpi.sensing.measurements import held_out
 
 _SHARE = 0.2  # that each agent holds out
-_FEWEST_GROUPS = 20  # with fewer none is held out, and the rank grows until the fit is optimal
+_FEWEST_GROUPS = 20  # with fewer none is held out, and an F-test says which columns are spare
 _MISSES = 2  # columns in a row that do not help, since one alone may be a poor fit's bad luck
 _FALLING = 0.5  # a descent that leaves less than this share of its loss goes on
 
@@ -42,7 +41,7 @@ def grown(leg: Leg) -> Next:
         leg = leg.noting(misses=leg.notes.misses + 1)
     dimension, rank = leg.factor.shape
     wanting = not leg.exact and leg.notes.misses < _MISSES and rank < dimension
-    if wanting and (column := leg.column(leg.factor)).gain > OPTIMAL:
+    if wanting and (column := leg.column(leg.factor)).helps:
         return leg.noting(began=leg.loss).descend("grow", column.added_to(leg.factor))
     return _trim(leg)
 
@@ -52,7 +51,11 @@ def trimmed(leg: Leg) -> Next:
     if _falling(leg):
         return leg.noting(began=leg.loss).descend("trim", leg.factor)
     held, margin = _held_out_loss(leg)
-    if leg.exact or held < margin * leg.notes.held:
+    if held:
+        spare = held < margin * leg.notes.held
+    else:
+        spare = leg.pooled.evidence(leg.factor, leg.kept("answer")).within_noise
+    if leg.exact or spare:
         lowest = min(held, leg.notes.held)
         return _trim(leg.keeping(answer=leg.pooled.stack(leg.factor)).noting(held=lowest))
     return _fit_all(leg)
@@ -77,7 +80,7 @@ def _falling(leg: Leg) -> bool:
 def _held_out_loss(leg: Leg) -> tuple[float, float]:
     """With it, the factor by which two such losses may differ by chance."""
     held, pooled = leg.stage.arrays["held"], leg.pooled
-    triples = zip(pooled.objective.losses, held, pooled.measure(leg.factor), strict=True)
+    triples = zip(pooled.objective.losses, held, pooled.tempered(leg.factor), strict=True)
     own = [(replace(loss, weights=w)(p)[0], np.count_nonzero(w)) for loss, w, p in triples]
     loss, count = pooled.mean(own).tolist()
     return loss, 1 + (pooled.agents * count or 1) ** -0.5

@@ -30,6 +30,8 @@ class Notes(NamedTuple):
     tried: float = np.inf  # the loss that the last trial set out to beat
     resting: bool = False  # whether the fit that did so was at rest
     rough: float = 0.0  # the tolerance of the trial
+    owed: float = 0.0  # the least that it must remove from that loss, unless it has
+    halved: bool = False  # whether a wider fit has halved that loss, for whatever reason
     gain: float = 0.0  # the share of that loss which wider fits have removed beyond noise
     widest: int = 0  # and the rank at which they did
     starts: int = 0  # fresh ones, since the fit last changed
@@ -90,9 +92,8 @@ class Leg:
         return self._fit.loss
 
     @property
-    def vanished(self) -> bool:
-        """Whether Z = 0 fits as well."""
-        return self.loss >= (1 - ROUNDING) * self._fit.loss_at_zero
+    def loss_at_zero(self) -> float:
+        return self._fit.loss_at_zero
 
     @property
     def misfit(self) -> float:
