@@ -10,9 +10,10 @@ from numpy.random import Generator
 from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.sensing.objective import Objective
 
-# A fit is optimal if no further column removes this share of its loss, and no eigenvalue of the
-# gradient in Z is below zero by this share of the largest. Each sees what the other can miss.
-_LEAST_GAIN, _LEAST_SLOPE = 1e-8, 1e-5
+_LEAST_GAIN = 1e-8  # the share of the loss that a column must remove, if it has no promise
+# At an optimum, the gradient in Z keeps what the descent has left, and may hold nothing else. So a
+# negative eigenvalue promises nothing if it is small beside the others or beside the loss.
+_LEAST_SLOPE, _CLOSE = 1e-5, 1e-3
 
 _LANCZOS_STEPS = 60
 _SHARP = 0.2  # the residual of a negative Ritz pair, as a share of its value, that suffices
@@ -32,11 +33,12 @@ class Column(NamedTuple):
     vector: Array  # (d, 1)
     gain: float  # the share of the loss that it removes, with the others held still
     slope: float  # the descent in Z along it, as a share of the steepest in either sense
+    promise: float  # the loss that such a slope would remove under Gaussian measurements
 
     @property
     def helps(self) -> bool:
         """Under stiff measurements it may gain nothing until the others give way."""
-        return self.gain > _LEAST_GAIN or self.slope > _LEAST_SLOPE
+        return self.gain > _LEAST_GAIN or self.promise > 0
 
     def added_to(self, factor: Array) -> Array:
         return np.hstack([factor, self.vector])
@@ -94,20 +96,30 @@ class Pooled:
         )
         vector = vector / rows
         if not lowest < 0:
-            return Column(0 * vector, 0.0, 0.0)
+            return Column(0 * vector, 0.0, 0.0, 0.0)
         added = self.measure(vector)
         lines = list(zip(losses, predictions, added, strict=True))
         lengths = np.append(0, _LENGTHS * self.size_for(added))
         values = self.mean([[f(p + t * q)[0] for t in lengths] for f, p, q in lines])
         best = np.nanargmin(values)
         gain = float(1 - values[best] / values[0])
-        return Column(np.sqrt(lengths[best or -1]) * vector, gain, -lowest / spread)
+        slope = -lowest / spread
+        bound = -lowest * np.linalg.norm(factor * rows) ** 2  # on the gain of any Z of this trace
+        level, count = self._level(predictions)
+        telling = slope > _LEAST_SLOPE and bound > _CLOSE * level and factor.shape[1] < len(factor)
+        promise = telling * slope**2 * min(4 * len(factor) / count, 1) * level
+        return Column(np.sqrt(lengths[best or -1]) * vector, gain, slope, float(promise))
 
-    def promise(self, factor: Array, column: Column) -> float:
-        """About what this column would remove from the loss, under Gaussian measurements."""
-        fits = self.objective.losses, self.tempered(factor), self.objective.independent
-        loss, count = self.mean([(f(p)[0], n) for f, p, n in zip(*fits, strict=True)])
-        return float(column.slope**2 * loss * min(4 * len(factor) / (count * self.agents), 1))
+    def _level(self, predictions: list[Array]) -> tuple[float, float]:
+        """The loss, or the squared loss with its slopes if that is less, and the count of terms."""
+        own, objective = [], self.objective
+        for loss, p, count in zip(
+            objective.losses, predictions, objective.independent, strict=True
+        ):
+            (value, slopes), used = loss(p), loss.weights > 0
+            own.append((value, (slopes[used] ** 2 / loss.weights[used]).sum(), count * self.agents))
+        value, squared, count = self.mean(own)
+        return min(value, squared), count
 
     def evidence(self, narrow: Array, wide: Array) -> Evidence:
         """An F-test of the loss that the further columns of `wide` remove against what is left."""

@@ -69,6 +69,7 @@ def test_the_likelihood_fit_is_the_maximum_over_all_states(state):
 def test_the_summary_has_the_purity_and_fidelity_of_the_state():
     result = fit_counts(counts_of(MIXED, shots=20_000), rank=8, truth=KET)
     fit, summary = density(result), result.summary
+    assert (result.status, summary["optimality"]) == ("converged", "global")
     assert summary["purity"] == pytest.approx(np.trace(fit @ fit).real)
     assert summary["fidelity"] == pytest.approx((KET.conj() @ fit @ KET).real)
     assert summary["purity"] == pytest.approx(np.trace(MIXED @ MIXED).real, abs=0.01)
@@ -77,7 +78,7 @@ def test_the_summary_has_the_purity_and_fidelity_of_the_state():
 
 def test_too_low_a_rank_flatters_the_fidelity_and_the_holdout_shows_it():
     rows = counts_of(MIXED, shots=2000)
-    with pytest.warns(UserWarning, match="the rank is too low"):
+    with pytest.warns(UserWarning, match=r"the rank is too low|rank 3 fits far better"):
         low = fit_counts(rows, rank=2, truth=KET, holdout=0.2).summary
     full = fit_counts(rows, rank=8, truth=KET, holdout=0.2).summary
     assert low["fidelity"] > full["fidelity"] + 0.03

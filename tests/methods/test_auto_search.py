@@ -146,6 +146,17 @@ def test_optimality_is_global_just_where_the_gradient_in_z_is_psd(gossip, rank, 
     assert (np.linalg.eigvalsh(gradient)[0] > -1e-6) == (optimality == "global")
 
 
+@pytest.mark.parametrize(("rank", "noise"), [(3, 0.1), (3, 1e-3), (8, 1e-6)])
+def test_an_optimum_at_which_the_gradient_in_z_is_zero_is_no_stall(rank, noise):
+    """Every entry is measured twice, with opposite errors."""
+    rng, (i, j) = np.random.default_rng(0), np.tile(np.triu_indices(8), 2)
+    truth, errors = rng.normal(size=(8, rank)), noise * rng.normal(size=36)
+    y = (truth @ truth.T)[i, j] + np.append(errors, -errors)
+    result = solve(dm.measurements("entries", i=i, j=j, y=y), rank)
+    assert result.status == "converged"
+    assert result.matrix() == pytest.approx(truth @ truth.T, abs=1e-7)
+
+
 @on_both_forms
 @pytest.mark.parametrize("rank", [2, "auto"])
 @pytest.mark.parametrize("sign", [0, -1], ids=["zero", "negative definite"])

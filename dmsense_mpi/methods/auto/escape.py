@@ -70,8 +70,7 @@ def _try_a_column(leg: Leg) -> Next:
             return _conclude(leg, Conclusion(optimality="global"), leg.factors)
         return _go_on(leg, leg.factor)
     if not leg.uneven:
-        owed = _FEEBLE * leg.pooled.promise(leg.factor, column) if resting else 0.0
-        leg = leg.noting(**_NO_EVIDENCE).noting(owed=owed)
+        leg = leg.noting(**_NO_EVIDENCE).noting(owed=resting * _FEEBLE * column.promise)
     leg = leg.noting(tried=leg.loss, rough=_TRIAL * leg.misfit)
     leg = leg.keeping(answer=leg.factors, wide=leg.pooled.stack(leg.factor))
     return _trial(leg, "wider", column.added_to(leg.factor))
