@@ -26,6 +26,7 @@ _TRIAL = 1e-3  # the tolerance of a trial, as a share of the misfit that it sets
 _FEEBLE = 1e-3  # a trial that gains less, as a share of its column's promise, could not descend
 _MOST_COLUMNS = 3  # that a trial adds, while each gains more than noise would
 _MOST_STARTS = 8
+_NEARLY = 100.0  # a misfit so close to exact may be only what the tolerance has left
 _FLAT = 1e-12  # at Z = 0 the gradient is exact, so a slope beyond rounding counts
 
 _NO_EVIDENCE = {"owed": 0.0, "halved": False, "gain": 0.0, "widest": 0}
@@ -52,10 +53,11 @@ def review(leg: Leg) -> Next:
         if notes.phase == "strict" and leg.loss > _LOWER * notes.began:
             warning = heard.complaint(method.mix.schedule.topology)
             return _conclude(leg, Conclusion("stalled", "local", [warning]), leg.factors)
-        leg = leg.noting(began=leg.loss, patience=2 * notes.patience)
-        return leg.descend("strict", leg.factor, ROUNDING)
+        return _strictly(leg, ROUNDING)
     if stopped and leg.misfit <= leg.exact_misfit:
         return _conclude(leg, Conclusion(optimality="global"), leg.factors)
+    if leg.at_rest and notes.phase == "fit" and leg.misfit <= _NEARLY * leg.exact_misfit:
+        return _strictly(leg, notes.tolerance / _NEARLY)
     if not stopped and (leg.loss < _BRISK * notes.began or leg.loss > _LEVEL * notes.tried):
         return _go_on(leg, leg.factor)
     return _try_a_column(leg.noting(resting=stopped))
@@ -127,6 +129,11 @@ def compare(leg: Leg) -> Next:
 def _trial(leg: Leg, phase: str, factor: Array) -> Next:
     tolerance = leg.notes.tolerance and max(leg.notes.tolerance, leg.notes.rough)
     return leg.descend(phase, factor, tolerance)
+
+
+def _strictly(leg: Leg, tolerance: float) -> Next:
+    leg = leg.noting(began=leg.loss, patience=2 * leg.notes.patience)
+    return leg.descend("strict", leg.factor, tolerance)
 
 
 def _go_on(leg: Leg, factor: Array, anew: bool = False) -> Next:
