@@ -68,11 +68,11 @@ def test_a_protein_is_rebuilt_from_its_short_distances(protein):
 @pytest.mark.slow
 def test_a_protein_that_rests_just_short_of_an_exact_fit_has_not_stalled(protein):
     pairs, distances, _ = protein
-    data = dmsense_mpi.measurements("distances", i=pairs[:, 0], j=pairs[:, 1], distance=distances)
-    result = dmsense_mpi.solve(data, nx.path_graph(3), 5, method="auto", seed=7, log_every=1000)
+    result = locate(pairs, distances, 5, seed=7, log_every=1000)
     assert (result.status, result.summary["optimality"]) == ("converged", "global")
 
 
+@pytest.mark.filterwarnings("ignore:this fit may be a poor local minimum")
 def test_soft_l1_at_least_halves_what_outliers_do_to_a_protein(protein):
     pairs, distances, atoms = protein
     distances[np.random.default_rng(0).choice(len(pairs), 26, replace=False)] *= 2
