@@ -73,6 +73,7 @@ def test_a_protein_that_rests_just_short_of_an_exact_fit_has_not_stalled(protein
 
 
 @pytest.mark.filterwarnings("ignore:this fit may be a poor local minimum")
+@pytest.mark.slow
 def test_soft_l1_at_least_halves_what_outliers_do_to_a_protein(protein):
     pairs, distances, atoms = protein
     distances[np.random.default_rng(0).choice(len(pairs), 26, replace=False)] *= 2

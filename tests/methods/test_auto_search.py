@@ -176,9 +176,11 @@ def test_a_run_that_ends_during_a_trial_gives_the_fit_at_the_rank_asked_for():
     assert result.estimate == pytest.approx(whole.estimate)
 
 
-# The first two of each kind, and those that once were wrong or drew a false warning.
+HARD = [pytest.param(n, marks=pytest.mark.slow) for n in (37, 44, 74, 84, 157, 165, 188, 221, 229)]
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("seed", [*range(16), 37, 44, 74, 84, 157, 165, 188, 221, 229])
+@pytest.mark.parametrize("seed", [*range(16), *HARD])
 def test_converged_is_never_said_over_a_fit_that_scipy_beats(seed):
     trial = honesty.trial(seed)
     assert not trial.wrong

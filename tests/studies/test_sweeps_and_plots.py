@@ -157,6 +157,7 @@ def test_a_bad_plot_is_refused(command, swept, flags, message):
         command("plot", swept, *flags)
 
 
+@pytest.mark.slow
 def test_the_sweep_over_the_heavy_balls_momentum_shows_its_gain(command):
     assert len((ROOT / "launch/heavy_ball.py").read_text().splitlines()) < 40
     dmsense("sweep", ROOT / "launch/figures/momentum.yaml", "--out", "sweep")
