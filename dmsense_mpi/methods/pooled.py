@@ -105,21 +105,20 @@ class Pooled:
         gain = float(1 - values[best] / values[0])
         slope = -lowest / spread
         bound = -lowest * np.linalg.norm(factor * rows) ** 2  # on the gain of any Z of this trace
-        level, count = self._level(predictions)
+        squared, count = self._squared_loss(slopes)
+        level = min(values[0], squared)  # the two differ where outliers pull less than they count
         telling = slope > _LEAST_SLOPE and bound > _CLOSE * level and factor.shape[1] < len(factor)
         promise = telling * slope**2 * min(4 * len(factor) / count, 1) * level
         return Column(np.sqrt(lengths[best or -1]) * vector, gain, slope, float(promise))
 
-    def _level(self, predictions: list[Array]) -> tuple[float, float]:
-        """The loss, or the squared loss with its slopes if that is less, and the count of terms."""
+    def _squared_loss(self, slopes: list[Array]) -> tuple[float, float]:
+        """The squared loss that would have these slopes, and the count of its terms."""
         own, objective = [], self.objective
-        for loss, p, count in zip(
-            objective.losses, predictions, objective.independent, strict=True
-        ):
-            (value, slopes), used = loss(p), loss.weights > 0
-            own.append((value, (slopes[used] ** 2 / loss.weights[used]).sum(), count * self.agents))
-        value, squared, count = self.mean(own)
-        return min(value, squared), count
+        for loss, each, count in zip(objective.losses, slopes, objective.independent, strict=True):
+            used = loss.weights > 0
+            own.append(((each[used] ** 2 / loss.weights[used]).sum(), count * self.agents))
+        squared, terms = self.mean(own)
+        return squared, terms
 
     def evidence(self, narrow: Array, wide: Array) -> Evidence:
         """An F-test of the loss that the further columns of `wide` remove against what is left."""
