@@ -36,6 +36,12 @@ def test_check_forecasts_the_traffic_of_a_run(command, tmp_path, method):
     assert f"{readable_size(sent[2] - sent[1])} in all" in command("check", config)
 
 
+@pytest.mark.parametrize(("rank", "rows"), [("auto", 2), (2, 0)])
+def test_check_says_which_costs_grow_with_a_rank_yet_to_be_chosen(command, tmp_path, rank, rows):
+    config = write_yaml(tmp_path / "x.yaml", experiment(method="auto", rank=rank))
+    assert " ".join(command("check", config).split()).count("grows with the rank") == rows
+
+
 def test_check_reads_every_agents_file(command, tmp_path):
     write_sites(tmp_path, dense_problem([20] * 2)[1])
     config = write_yaml(tmp_path / "x.yaml", experiment() | {"data": {"files": "agent{agent}.npz"}})
