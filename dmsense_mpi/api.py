@@ -32,9 +32,9 @@ Shares = Measurements | Sequence[Measurements] | Mapping[Any, Measurements] | No
 def solve(
     data: Shares,
     graph: "nx.Graph | FilePath | None",
-    rank: int | Literal["auto"],
+    rank: int | Literal["auto"] | None = None,
     *,
-    method: str | type[Method[Any]] = "dgd2",
+    method: str | type[Method[Any]] | None = None,
     weights: WeightRule | None = None,
     init: str | ArrayLike | None = None,
     truth: ArrayLike | None = None,
@@ -53,8 +53,9 @@ def solve(
             None on a rank 0 that only logs.
         graph: A networkx graph or a topology file. With `comm`, only rank 0's arguments count.
         rank: The number of columns of U: an upper bound on the rank of Z. The method "auto" can
-            find it, given "auto".
+            find it, given "auto". With `space` or `anchors` it may be left out.
         method: A name, "file.py:Class", or a subclass of `Method`. "auto" needs no tuning.
+            The default is "dgd2", and with `space` or `anchors` "auto".
         weights: The rule for the gossip weights. The default is the file's, or "metropolis".
         init: "small_random", "spectral", or factors of shape (d, r) or (m, d, r) or their file.
         truth: The factor X of a known answer X X^H. It is used for the error measures alone.
@@ -62,7 +63,7 @@ def solve(
             result. Without it all agents run in this process, and no MPI is needed.
         out: A results folder to write, which `resume` and `overwrite` refer to.
         progress: Whether to show a bar.
-        keys: Keys of an experiment file, such as `iterations`, `log_every` and `options`.
+        keys: Keys of an experiment file, such as `iterations`, `log_every` and `anchors`.
     """
     with team_on(comm) as team:
         shares, plan = _listed(data, graph), None

@@ -51,3 +51,10 @@ def batches(labels: Array, width: int) -> Iterator[tuple[int, Array]]:
     firsts = range(0, labels.max(initial=-1) + 1, width)
     order = np.argsort(labels, kind="stable")
     return zip(firsts, np.split(order, np.searchsorted(labels[order], firsts))[1:], strict=True)
+
+
+def on_principal_axes(points: Array) -> Array:
+    """Centred, with the farthest on the positive side of each axis, which fixes the signs."""
+    axes, lengths, _ = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+    farthest = np.abs(axes).argmax(axis=0)
+    return axes * lengths * np.sign(axes[farthest, np.arange(len(lengths))])

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -94,3 +94,8 @@ def place_of(definition: Any) -> str:
             f"{inspect.getfile(definition)}, line {inspect.getsourcelines(definition)[1]}: {name}"
         )
     return name
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """The first few of these, and how many more there are."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

@@ -59,6 +59,8 @@ class Data:
     holdout: Probability = 0.0
     truth: Truth | None = None
     balance: bool = False
+    space: Literal[2, 3] | None = None
+    anchors: str | dict[Any, Any] | None = field(default=None, hash=False)  # positions by name
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ _KEPT = 2  # whole generations, so that a damaged one can fall back to the one b
 # Keys that a resumed run may change, or that are compared in another way: files by their content.
 _FREE_KEYS = re.compile(
     r"(solver\.iterations|log|checkpoint|timeout"
-    r"|solver\.options|data\.files|data\.truth|network\.topology|solver\.init)(\..*)?"
+    r"|solver\.options|data\.files|data\.truth|data\.anchors|network\.topology|solver\.init)(\..*)?"
 )
 
 
@@ -200,6 +200,7 @@ def _settings(plan: Plan) -> dict[str, Any]:
         del kept["data.operator"]
     return kept | {
         "the start": experiment.solver.init if plan.given is None else _digest(plan.given),
+        "the anchors": _digest(np.array(json.dumps(experiment.data.anchors, sort_keys=True))),
         "the topology": _digest(topology.links.astype("<i8"), topology.weights),
     }
 

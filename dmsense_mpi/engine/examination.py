@@ -1,6 +1,11 @@
-"""Whether one more column would fit far better, as part of the final collection."""
+"""What the agents find out together about the common estimate, in the final collection.
 
-from typing import Any
+The sums and maxima go through the leader, and change no iterate.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,24 +14,80 @@ from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.pooled import Pooled, rank_too_low
+from dmsense_mpi.methods.survey.findings import Findings
+from dmsense_mpi.methods.survey.mesh import Mesh
+from dmsense_mpi.methods.survey.misfit import Misfit
+from dmsense_mpi.results import maps
+from dmsense_mpi.results.facts import Totals
+from dmsense_mpi.results.residuals import write_residuals
 from dmsense_mpi.seeds import stream
+from dmsense_mpi.sensing.kind import Answers
+
+T = TypeVar("T")
 
 
 @np.errstate(all="ignore")
 def examine_rank(team: Team, plan: Plan, problem: Problem | None, estimate: Array) -> list[str]:
-    """The warning if so, on the leader. The sums go through it, and change no iterate."""
-
-    def total(own: Array) -> Array:
-        parts = team.collect([own.sum(axis=0, keepdims=True)])
-        return team.share(np.sum(parts, axis=0) if team.leads else None)
-
-    if not problem:  # this rank only adds up, until the agents send their findings
-        while not isinstance((parts := team.collect(list[Any]()))[0], list):
-            team.share(np.sum(parts, axis=0))
-        return parts[0]
-    pooled = Pooled(problem.objective, total, plan.topology.agents)
+    """On the leader, a warning if one more column would fit far better."""
+    pool = _Pool(team)
+    if not problem:
+        return pool.serve()
+    pooled = Pooled(problem.objective, lambda own: pool.total(own)[None], plan.topology.agents)
     column = pooled.best_column(estimate, stream(plan.experiment.seed, "examination"))
     clear = pooled.evidence(estimate, column.added_to(estimate)).beyond_noise
     rank = estimate.shape[1]
-    findings = team.collect([[rank_too_low(rank, rank + 1, column.gain)] if clear else []])
-    return findings[0] if findings else []
+    return pool.close([rank_too_low(rank, rank + 1, column.gain)] if clear else [])
+
+
+@np.errstate(all="ignore")
+def examine_map(
+    team: Team, plan: Plan, totals: Totals, problem: Problem | None, estimate: Array,
+    out: Path | None,
+) -> Answers | None:  # fmt: skip
+    """On the leader, the map with its warnings. Each agent writes its own residuals into `out`."""
+    pool, solver, anchors = _Pool(team), plan.experiment.solver, totals.anchors
+    assert anchors is not None
+    points = team.share(maps.coordinates_of(estimate, anchors) if team.leads else None)
+    if problem:
+        mesh = Mesh(problem.objective, pool.total, pool.largest)
+        found = Findings.of(
+            Misfit(mesh, points, solver), stream(plan.experiment.seed, "examination")
+        )
+        unit = mesh.mean_weight / problem.weight_scale  # the mean of the weights as they were given
+        for agent, parts in zip(team.agents, problem.parts, strict=True) if out else ():
+            write_residuals(out, agent, parts, totals.nodes, points, found.noise * unit**0.5)
+        pool.close(found)
+    else:
+        found = pool.serve()
+    if not team.leads:
+        return None
+    return maps.answers(points, found, totals.nodes, anchors, solver, plan.truth)
+
+
+class _Part(NamedTuple):
+    reduction: Callable[..., Array]
+    own: Array
+
+
+class _Pool(NamedTuple):
+    team: Team
+
+    def total(self, own: Array) -> Array:
+        return self._reduced(self.team.collect([_Part(np.sum, own.sum(axis=0))]))
+
+    def largest(self, own: Array) -> Array:
+        return self._reduced(self.team.collect([_Part(np.max, own.max(axis=0))]))
+
+    def close(self, findings: T) -> T:
+        """Hand over what all agents have found alike."""
+        self.team.collect([findings])
+        return findings
+
+    def serve(self) -> Any:
+        """On a leader with no agents, reduce until they send their findings."""
+        while isinstance((parts := self.team.collect(list[Any]()))[0], _Part):
+            self._reduced(parts)
+        return parts[0]
+
+    def _reduced(self, parts: list[_Part]) -> Array:
+        return self.team.share(parts[0].reduction([p.own for p in parts], 0) if parts else None)

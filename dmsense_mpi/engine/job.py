@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dmsense_mpi.engine.checkpoints import Checkpoints, whole_generations
-from dmsense_mpi.engine.examination import examine_rank
+from dmsense_mpi.engine.examination import examine_map, examine_rank
 from dmsense_mpi.engine.loop import Loop
 from dmsense_mpi.engine.problem import assemble, own_shares
 from dmsense_mpi.engine.reports import Receiver, Reporter, Shape
@@ -14,7 +14,7 @@ from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.result import Outcome
-from dmsense_mpi.results.summary import conclude, final_factors, rank_in_doubt
+from dmsense_mpi.results.summary import conclude, final_factors, has_a_map, rank_in_doubt
 from dmsense_mpi.sensing.measurements import Measurements
 
 
@@ -33,7 +33,7 @@ def run(
     if plan:
         record.require_free()
         plan = plan.continuing(record.earlier_gossip())
-    without_truth = team.share(plan and replace(plan, truth=None))
+    without_truth = team.share(plan and replace(plan, truth=None, truth_names=None))
     plan = plan or without_truth
     team.assign(plan)
     with plan.loaded():
@@ -46,6 +46,7 @@ def _run(
 ) -> Outcome | None:  # fmt: skip
     # Set up. Nothing on disk changes until the input has proved sound on every process.
     totals, problem = assemble(team, plan, own_shares(plan, team.agents, data))
+    plan = plan.for_nodes(totals.nodes)
     logger = Logger(plan, totals, record, progress) if team.leads else None
     team.meet()
 
@@ -77,9 +78,11 @@ def _run(
     fits = team.collect([problem.fit(estimate)] if problem else [])
     in_doubt = team.share(rank_in_doubt(logger, endings, fits) if logger else None)
     findings = examine_rank(team, plan, problem, estimate) if in_doubt else []
+    mapped = team.share(has_a_map(logger, endings) if logger else None)
+    answers = examine_map(team, plan, totals, problem, estimate, out) if mapped else None
     if not logger:
         return None
-    outcome = conclude(logger, endings, fits, findings, team.libraries())
+    outcome = conclude(logger, endings, fits, findings, answers, team.libraries())
     for observer in record, progress:
         observer.end(outcome)
     return outcome

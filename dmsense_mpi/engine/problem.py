@@ -1,6 +1,5 @@
-"""From the agents' own measurements to their objectives. Only counts and sizes are exchanged."""
+"""From the agents' own measurements to their objectives. Only counts and names are exchanged."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.engine.numbering import Extent, common_nodes, names_in
 from dmsense_mpi.engine.shares import ShareSummary, mixed_units, summarized, swamping
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import InputError, located
@@ -17,9 +17,11 @@ from dmsense_mpi.results.facts import Fit, Totals
 from dmsense_mpi.results.rank import too_few_measurements
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing import source
-from dmsense_mpi.sensing.components import disconnected
+from dmsense_mpi.sensing.anchors import Anchors, unreached
+from dmsense_mpi.sensing.components import disconnected, paired
 from dmsense_mpi.sensing.losses import build_loss
 from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.sensing.objective import Objective
 from dmsense_mpi.sensing.split import split
 
@@ -34,6 +36,7 @@ class Problem:
         self, plan: Plan, agents: Sequence[int], totals: Totals, parts: list[Part]
     ) -> None:
         self._plan, self._totals, self._kept = plan, totals, [kept for kept, _ in parts]
+        self.parts, self.weight_scale = parts, plan.topology.agents / totals.weight
         shape = (plan.topology.agents, totals.dimension, plan.experiment.solver.columns)
         self._require_memory(shape[2])
         held = [held for _, held in parts if held]
@@ -46,6 +49,7 @@ class Problem:
     def objective_for(self, stage: Stage) -> Objective:
         solver, own = replace(self._plan.experiment.solver, **stage.settings), self.objective
         self._require_memory(solver.columns)
+        own = own.released() if stage.released else own
         ys = stage.arrays.get("y", [loss.observed for loss in own.losses])
         weights = stage.arrays.get("weight", [loss.weights for loss in own.losses])
         pairs = zip(ys, weights, strict=True)
@@ -107,28 +111,28 @@ def assemble(
     team: Team, plan: Plan, shares: Sequence[Measurements]
 ) -> tuple[Totals, Problem | None]:
     """What all agents' data amount to, and the problem of the agents held here if there are any."""
-    sizes = team.collect([(share.operator.dimension, share.operator.count) for share in shares])
-    dimension = team.share(common_dimension(plan, sizes) if team.leads else None)
-    parts = [prepared(plan, *pair, dimension) for pair in zip(team.agents, shares, strict=True)]
+    extents = team.collect([Extent.of(share) for share in shares])
+    named = team.share(any(extent.named for extent in extents))
+    names = team.collect(list(names_in(shares))) if named else []
+    nodes = team.share(common_nodes(plan, extents, names) if team.leads else None)
+    parts = [prepared(plan, *pair, nodes) for pair in zip(team.agents, shares, strict=True)]
     summaries = team.collect([summarized(*part) for part in parts])
-    totals = team.share(add_up(plan, dimension, summaries) if team.leads else None)
+    totals = team.share(add_up(plan, nodes, summaries) if team.leads else None)
     return totals, Problem(plan, team.agents, totals, parts) if parts else None
 
 
-def common_dimension(plan: Plan, sizes: list[tuple[int, int]]) -> int:
-    """Indices can only bound d from below. Elsewhere the majority is taken to be right."""
-    dimensions = [int(dimension) for dimension, _ in sizes]
-    if plan.kind.indexed:
-        return max(dimensions)
-    told = Counter(int(dimension) for dimension, count in sizes if count) or Counter(dimensions)
-    return told.most_common(1)[0][0]
+def anchors_among(plan: Plan, nodes: Nodes) -> Anchors | None:
+    data = plan.experiment.data
+    given = data.anchors if isinstance(data.anchors, dict) else {}
+    return Anchors.among(nodes, given, data.space) if data.space else None
 
 
-def prepared(plan: Plan, agent: int, share: Measurements, dimension: int) -> Part:
-    experiment = plan.experiment
+def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes) -> Part:
+    experiment, anchors = plan.experiment, anchors_among(plan, nodes)
     file = experiment.data.files and source.describe(experiment.data, agent, plan.topology.names)
     with located(file or plan.topology.label(agent)):
-        share = replace(share, operator=share.operator.widened(dimension))
+        share = share.numbered(nodes)
+        share = share if anchors is None else share.as_ranges(anchors)
         share.require_suits(experiment.solver.loss)
         share = share.balanced() if experiment.data.balance else share
         if not experiment.data.holdout:
@@ -136,15 +140,17 @@ def prepared(plan: Plan, agent: int, share: Measurements, dimension: int) -> Par
         return share.hold_out(experiment.data.holdout, stream(experiment.seed, "holdout", agent))
 
 
-def add_up(plan: Plan, dimension: int, shares: list[ShareSummary]) -> Totals:
+def add_up(plan: Plan, nodes: Nodes, shares: list[ShareSummary]) -> Totals:
     """The totals, once the truth and the start have been checked against them."""
-    experiment, truth, given = plan.experiment, plan.truth, plan.given
+    experiment, truth, given = plan.experiment, plan.for_nodes(nodes).truth, plan.given
+    dimension, anchors = nodes.dimension, anchors_among(plan, nodes)
     labels = [share.components for share in shares if share.components is not None]
     complex_valued = any(np.dtype(share.dtype).kind == "c" for share in shares)
     independent = sum(share.independent for share in shares)
     scarce = too_few_measurements(independent, dimension, experiment.solver.columns, complex_valued)
     totals = Totals(
-        dimension,
+        nodes,
+        anchors,
         complex_valued,
         sum(share.measurements for share in shares),
         independent,
@@ -155,8 +161,9 @@ def add_up(plan: Plan, dimension: int, shares: list[ShareSummary]) -> Totals:
             *source.left_over(experiment.data, plan.topology.names, plan.folder),
             *mixed_units(plan.topology, shares),
             *swamping(plan.topology, shares),
-            *scarce,
-            *disconnected(labels),
+            *nodes.lookalikes(),
+            *(scarce if anchors is None else _of_anchors(plan, nodes, anchors, labels)),
+            *disconnected(labels, None if anchors is None else anchors.rows),
         ),
     )
     if not totals.weight:
@@ -173,3 +180,9 @@ def add_up(plan: Plan, dimension: int, shares: list[ShareSummary]) -> Totals:
     if given is not None and np.iscomplexobj(given) and not complex_valued:
         raise InputError("solver.init is complex, but the measurements are real")
     return totals
+
+
+def _of_anchors(plan: Plan, nodes: Nodes, anchors: Anchors, labels: list[Array]) -> list[str]:
+    given, noise = plan.experiment.data.anchors, plan.experiment.solver.loss_scale or 0
+    reached = anchors.only(paired(labels)[anchors.rows])
+    return [*unreached(list(given), reached, nodes), *reached.leave_open(noise)] if given else []

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import listed
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.sensing.measurements import Measurements
 
@@ -56,10 +57,9 @@ def swamping(topology: Topology, shares: list[ShareSummary]) -> list[str]:
         loud, rest = order[:count], order[count:]
         gaps = [values[loud].min() / values[rest].max() for values in (squares, terms)]
         if min(gaps) >= _SWAMPING:
-            names = ", ".join(topology.label(agents[i]) for i in sorted(loud)[:_MOST_NAMED])
-            more = f" and {count - _MOST_NAMED} more" * (count > _MOST_NAMED)
+            names = listed([topology.label(agents[i]) for i in sorted(loud)], _MOST_NAMED)
             return [
-                f"the measurements of {names}{more} swamp the others': their values are about "
+                f"the measurements of {names} swamp the others': their values are about "
                 f"{gaps[0] ** 0.5:.2g} times as large. If the sites use different units, set "
                 "data.balance: true."
             ]

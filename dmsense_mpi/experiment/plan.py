@@ -13,6 +13,7 @@ from dmsense_mpi import settings
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import blaming
 from dmsense_mpi.experiment.lookup import Code
+from dmsense_mpi.experiment.truth import in_order_of
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.method import Method
@@ -21,6 +22,7 @@ from dmsense_mpi.network.tree import Tree
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.sensing.kinds.own import own_kind
+from dmsense_mpi.sensing.nodes import Nodes
 
 _MAKER = "dmsense type"
 _SECTIONS: list[Any] = [each for each in vars(settings).values() if is_dataclass(each)]
@@ -37,6 +39,7 @@ class Plan:
     given: Array | None  # the start, (d, r) or (m, d, r), if `init` names a file
     truth: Array | None  # a factor; never sent to other ranks
     gossip_named: bool  # by the experiment, and not left to the method
+    truth_names: list[str] | None = None  # of the truth's rows, if it is a table: [] for no names
 
     @property
     def topology(self) -> Topology:
@@ -44,14 +47,11 @@ class Plan:
 
     @property
     def method(self) -> type[Method[Any]]:
-        return self.code["method"].load().variant(self.schedule.gossip)
+        return method_of(self.code, self.experiment)
 
     @property
     def kind(self) -> Kind:
-        if "operator" in self.code:
-            return kind_of(self.code["operator"])
-        name = self.experiment.data.operator
-        return shipped().get(name, Kind(name))
+        return kind_in(self.code, self.experiment)
 
     @property
     def digests(self) -> dict[str, str]:
@@ -67,6 +67,14 @@ class Plan:
         return replace(
             self, experiment=replace(self.experiment, network=network), schedule=schedule
         )
+
+    def for_nodes(self, nodes: Nodes) -> "Plan":
+        """The plan with its truth in the order of these nodes."""
+        if self.truth is None:
+            return self
+        anchored = bool(self.experiment.data.anchors)
+        truth = in_order_of(nodes, self.truth, self.truth_names, anchored)
+        return replace(self, truth=truth, truth_names=None)
 
     @contextmanager
     def loaded(self) -> Iterator[None]:
@@ -103,6 +111,18 @@ class Plan:
                 return makers[keys.pop(_MAKER)](*keys.values()) if _MAKER in keys else keys
 
             return json.loads(archive["plan"].item(), object_hook=decode)
+
+
+def method_of(code: dict[str, Code], experiment: settings.Experiment) -> type[Method[Any]]:
+    """The form of the experiment's method that suits its gossip and its data."""
+    method = code["method"].load().variant(experiment.network.gossip)
+    return method.on_ranges() if experiment.data.space else method
+
+
+def kind_in(code: dict[str, Code], experiment: settings.Experiment) -> Kind:
+    """The kind of the experiment's data, be they in files or in memory."""
+    name = experiment.data.operator
+    return kind_of(code["operator"]) if "operator" in code else shipped().get(name, Kind(name))
 
 
 def kind_of(code: Code) -> Kind:

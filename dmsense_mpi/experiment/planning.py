@@ -14,12 +14,13 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, blaming, located, place_of, refuse_first, suggestion
 from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.lookup import Code
-from dmsense_mpi.experiment.plan import Plan, kind_of
-from dmsense_mpi.experiment.truth import as_factor, read_array, read_truth
+from dmsense_mpi.experiment.plan import Plan, kind_in, kind_of, method_of
+from dmsense_mpi.experiment.space import in_space
+from dmsense_mpi.experiment.truth import as_factor, read_array, read_truth, read_truth_names
 from dmsense_mpi.experiment.validation import checked, dotted, read_experiment, validate
 from dmsense_mpi.gossip.schedule import gossip_for
 from dmsense_mpi.methods.method import Method
-from dmsense_mpi.methods.starts import STARTS, require_a_step
+from dmsense_mpi.methods.starts import LANDMARKS, STARTS, require_a_step
 from dmsense_mpi.network.files import read_topology
 from dmsense_mpi.network.generators import generate
 from dmsense_mpi.network.topology import Topology
@@ -45,10 +46,11 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
         experiment, code = look_up(experiment, folder)
     topology = load_topology(experiment, path)
     truth = read_truth(data.truth, folder) if data.truth else None
+    names = read_truth_names(data.truth, folder) if data.truth else None
     if data.synthetic:
         truth = true_factor(kind_of(code["operator"]), data.synthetic, experiment.seed)
     with located(path):
-        return _plan(experiment, code, topology, folder, truth)
+        return replace(_plan(experiment, code, topology, folder, truth), truth_names=names)
 
 
 def plan_call(
@@ -58,7 +60,7 @@ def plan_call(
     """The plan for the arguments of `solve`, whose data are in memory."""
     own = method if isinstance(method, type) and issubclass(method, Method) else None
     given = None if isinstance(init, str | None) else np.asarray(init)
-    solver = {"rank": rank, "method": own.__name__ if own else str(method)}
+    solver = {"rank": rank, "method": own.__name__ if own else method and str(method)}
     solver["init"] = init if given is None else "given"
     experiment = validate({"data": {"operator": operator}, "solver": solver}, dotted(keywords))
     if given is not None and not (given.dtype.kind in "iufc" and np.isfinite(given).all()):
@@ -95,16 +97,19 @@ def _plan(
     given: Array | None = None,
 ) -> Plan:
     """Check the keys against each other, and fill in the method's own choices."""
+    if experiment.data.space or experiment.data.anchors is not None:
+        experiment = in_space(experiment, kind_in(code, experiment), folder)
     solver, network, method = experiment.solver, experiment.network, code["method"].load()
+    spatial = experiment.data.space
     if solver.init and solver.init.lower().endswith(".npy"):
         given = read_array(folder / solver.init)
-    if given is None and solver.init not in (None, *STARTS):
-        hint = suggestion(str(solver.init), STARTS)
+    if given is None and solver.init not in (None, *((LANDMARKS,) if spatial else STARTS)):
+        hint = suggestion(str(solver.init), [LANDMARKS] if spatial else STARTS)
         raise InputError(f"solver.init: '{solver.init}' is no start and no .npy file. {hint}")
     if experiment.log.theory and truth is None:
         raise InputError("log.theory needs a truth: synthetic data, or data.truth")
-    if solver.loss_scale and solver.loss != "soft_l1":
-        raise InputError("solver.loss_scale goes with loss: soft_l1 only")
+    if solver.loss_scale and solver.loss != "soft_l1" and not spatial:
+        raise InputError("solver.loss_scale goes with loss: soft_l1 only, or with data.space")
     if experiment.data.balance and solver.loss == "likelihood":
         raise InputError("data.balance does not go with the likelihood: counts have no units")
     if solver.rank == "auto" and not method.examines_fit:
@@ -115,9 +120,9 @@ def _plan(
         require_a_step(solver)
     solver = replace(
         solver,
-        init=solver.init or method.init,
+        init=solver.init or (LANDMARKS if spatial else method.init),
         iterations=method.iterations if solver.iterations is None else solver.iterations,
-        loss_scale=solver.loss_scale or (1.0 if solver.loss == "soft_l1" else None),
+        loss_scale=solver.loss_scale or (1.0 if solver.loss == "soft_l1" and not spatial else None),
     )
     gossip, named = gossip_for(network, method.gossip), bool(network.gossip)
     network = replace(network, gossip=gossip)
@@ -128,7 +133,7 @@ def _plan(
             if method.init not in STARTS:
                 raise InputError(f"init is '{method.init}'. {suggestion(str(method.init), STARTS)}")
     with blaming(code["method"].file):
-        schedule = method.variant(gossip).schedule(topology, network)
+        schedule = method_of(code, experiment).schedule(topology, network)
     return Plan(experiment, code, schedule, folder, given, truth, named)
 
 

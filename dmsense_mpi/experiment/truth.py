@@ -10,7 +10,8 @@ from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.errors import InputError, located, reading
 from dmsense_mpi.formats import columns, npz
-from dmsense_mpi.formats.table import Wanted, double, in_range, require_numeric
+from dmsense_mpi.formats.table import Table, Wanted, double, in_range, labels_of, require_numeric
+from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.settings import Truth
 
 ROUNDING = 1e-5  # so far a true matrix, perhaps in single precision, may be from Hermitian and PSD
@@ -22,10 +23,31 @@ def read_truth(truth: Truth, folder: Path) -> Array:
     if bool(truth.factor) == bool(truth.matrix):
         raise InputError("data.truth needs either 'factor' or 'matrix'")
     path = folder / str(truth.factor or truth.matrix)
-    is_table = truth.factor and path.suffix.lower() in (".csv", ".tsv", ".txt")
-    array = _read_coordinates(path) if is_table else read_array(path)
+    array = _read_coordinates(path) if _is_table(truth) else read_array(path)
     with located(path):
         return as_factor(array, "factor" if truth.factor else "matrix")
+
+
+def read_truth_names(truth: Truth, folder: Path) -> list[str] | None:
+    """The column `name` of a truth that is a table: [] if it has none."""
+    if not _is_table(truth):
+        return None
+    table = _read_table(folder / str(truth.factor))
+    names, codes = labels_of(table["name"]) if table.key("name") else ([], np.zeros(0))
+    return [names[code] for code in codes]
+
+
+def in_order_of(nodes: Nodes, truth: Array, names: list[str] | None, anchored: bool) -> Array:
+    """The truth with a row for each node. Without names, or anchors by name, it has that."""
+    if nodes.names and names == []:
+        raise InputError("the nodes have names, so the table of data.truth needs a column `name`")
+    if not (names and (nodes.names or anchored)):
+        return truth
+    rows, ordered = nodes.rows_of(names), np.full((nodes.dimension, truth.shape[1]), np.nan)
+    ordered[rows[rows >= 0]] = truth[rows >= 0]
+    if missing := [nodes.labels()[row] for row in np.flatnonzero(np.isnan(ordered[:, 0]))[:1]]:
+        raise InputError(f"data.truth has no row with the name {missing[0]}")
+    return ordered
 
 
 def as_factor(array: ArrayLike, kind: str) -> Array:
@@ -46,16 +68,25 @@ def read_array(path: Path) -> Array:
         return _checked(npz.read_npy(file, "the array"), "the array")
 
 
+def _is_table(truth: Truth) -> bool:
+    return Path(truth.factor or "").suffix.lower() in (".csv", ".tsv", ".txt")
+
+
+def _axes(names: list[str]) -> list[str]:
+    found = [name for name in names if AXIS.fullmatch(name)]
+    return found if len(found) > 1 or found == names else []
+
+
+def _read_table(path: Path) -> Table:
+    with reading(path, "a CSV table"):
+        return columns.read(path, Wanted(_axes, example="x,y,z"))
+
+
 def _read_coordinates(path: Path) -> Array:
     """A point for each row."""
-
-    def axes(names: list[str]) -> list[str]:
-        found = [name for name in names if AXIS.fullmatch(name)]
-        return found if len(found) > 1 or found == names else []
-
-    with reading(path, "a CSV table"):
-        table = columns.read(path, Wanted(axes, example="x,y,z"))
-        return np.column_stack([table.reals(name) for name in axes(list(table.arrays))])
+    table = _read_table(path)
+    with located(path):
+        return np.column_stack([table.reals(name) for name in _axes(list(table.arrays))])
 
 
 def _checked(array: Array, what: str) -> Array:

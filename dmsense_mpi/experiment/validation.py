@@ -1,5 +1,6 @@
 """From a YAML document, and `--set` beside it, to a valid `Experiment`."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -15,11 +16,11 @@ from pydantic_core import ErrorDetails
 from dmsense_mpi.errors import InputError, located, suggestion
 from dmsense_mpi.formats.yaml_files import parse_yaml, read_yaml
 from dmsense_mpi.methods import METHODS
-from dmsense_mpi.methods.starts import STARTS
+from dmsense_mpi.methods.starts import LANDMARKS, STARTS
 from dmsense_mpi.sensing.kinds import KINDS
 from dmsense_mpi.settings import Experiment
 
-_WHOLE = re.compile(r"network.topology|data.truth|solver.options\..+")
+_WHOLE = re.compile(r"network.topology|data.truth|data.anchors|solver.options\..+")
 
 
 def read_experiment(path: Path, settings: Mapping[str, Any]) -> Experiment:
@@ -47,7 +48,10 @@ def dotted(keywords: Mapping[str, Any]) -> dict[str, Any]:
     for name in keywords:
         if name not in KEYWORDS:
             raise InputError(f"unknown option '{name}'. {suggestion(name, KEYWORDS)}")
-    return {KEYWORDS[name]: value for name, value in keywords.items()}
+    return {
+        KEYWORDS[name]: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in keywords.items()
+    }
 
 
 def validate(document: Any, settings: Mapping[str, Any]) -> Experiment:
@@ -56,14 +60,28 @@ def validate(document: Any, settings: Mapping[str, Any]) -> Experiment:
         raise InputError("is not an experiment: it needs the sections data, network and solver")
     for key, value in _by_key(settings):
         document = _with(document, key, value)
-    experiment = checked(Experiment, document)
+    experiment = checked(Experiment, _with_spatial_defaults(_tidied(document, Experiment)))
     solver, data = experiment.solver, experiment.data
-    method, init = _spelled(solver.method, METHODS), solver.init and _spelled(solver.init, STARTS)
+    method, init = _spelled(solver.method, METHODS), solver.init
+    init = init and _spelled(init, (*STARTS, LANDMARKS))
     return replace(
         experiment,
         solver=replace(solver, method=method, init=init),
         data=replace(data, operator=_spelled(data.operator, KINDS)),
     )
+
+
+def _with_spatial_defaults(document: dict[str, Any]) -> dict[str, Any]:
+    """A map needs no `solver`: its rank is its space, which the anchors may have yet to tell."""
+    data, solver = document.get("data"), document.get("solver", {})
+    if isinstance(data, dict) and isinstance(solver, dict):
+        spatial = data.get("space") is not None or data.get("anchors") is not None
+        return (
+            document | {"solver": {"rank": "auto", "method": "auto"} | solver}
+            if spatial
+            else document
+        )
+    return document
 
 
 def checked(section: Any, values: Mapping[str, Any], prefix: str = "") -> Any:

@@ -21,6 +21,7 @@ from dmsense_mpi.formats.table import Table, Wanted, plain
 DELIMITERS = ",;\t| "
 CHUNK = 2**12  # rows that are held as Python objects at once
 GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+\s*")
+_NUMERAL = re.compile(r"[-+−]?[\d\s]*[.,]?\d*([eE][-+]?\d+)?\s*")
 REMEDY = "Save the table with commas between cells, decimal points and no thousands separators."
 
 
@@ -117,6 +118,7 @@ def _data_rows(
 def _with_decimal_points(table: Table, header: _Header, wanted: Wanted) -> Table:
     """The table with a point for each decimal comma in a number, unless that takes a guess."""
     names = list(filter(table.has_numbers, wanted.header(header.cells)))
+    names = [name for name in names if not _holds_names(table, name, wanted)]
     commas = _cells_with(",", table, names)
     if not commas:
         counted = [name for name in names if plain(name) in wanted.whole]
@@ -130,6 +132,12 @@ def _with_decimal_points(table: Table, header: _Header, wanted: Wanted) -> Table
     _require_fractions(table, commas)
     respelled = {name: np.strings.replace(table[name], ",", ".") for name in commas}
     return replace(table, arrays=table.arrays | respelled)
+
+
+def _holds_names(table: Table, name: str, wanted: Wanted) -> bool:
+    """The marks in a name such as 10.0.0.7 say nothing of the numbers beside it."""
+    marked = plain(name) in wanted.labels and any(_cells_with(m, table, [name]) for m in ".,")
+    return marked and not all(map(_NUMERAL.fullmatch, table[name]))
 
 
 def _cells_with(mark: str, table: Table, names: Sequence[str]) -> dict[str, Array]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from dmsense_mpi.errors import InputError
 
 _FORMULA = re.compile(r"[\t\r]|\s*([=@]|[-+](?![\d.,\s]*([eE][-+]?\d+)?\s*$))")  # but no number
+_WRAPPED = re.compile(r"""="(.*)"|'([-+=@\d].*[^']|[-+=@\d])|'(.*)'""")
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -46,3 +47,9 @@ def rows_of(
 def inert(text: str) -> str:
     """The text, with a quote in front if a spreadsheet would take it for a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unwrapped(cell: str) -> str:
+    """A name without what keeps it text in a spreadsheet: ="007", '007, or the quote of `inert`."""
+    found = _WRAPPED.fullmatch(cell.strip())
+    return found[found.lastindex or 0].strip() if found else cell.strip()

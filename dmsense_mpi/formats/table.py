@@ -12,11 +12,13 @@ from numpy.dtypes import StringDType
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.rows import unwrapped
 
 PADDING = " \t\xa0'\"="  # what spreadsheets leave around text, as in ="001"
 THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")
 OUT_OF_RANGE = f"but must be finite, below {limits.MAGNITUDE:g}. Correct it, or leave it out."
 _NUMBER = re.compile(r"""[\s'"=]*[-+−]?[.,]?\d""")
+_MISSING = {"", "nan", "n/a", "#n/a", "na", "<na>", "none", "null", "-", "?"}
 _UNIT = re.compile(r"\s*[(\[](?!.*(2|²|squ)).*[)\]]$")  # a squared length is no length
 
 
@@ -37,6 +39,7 @@ class Wanted:
     names: Collection[str] = ()  # of the arrays
     text: Collection[str] = ()  # those that hold text
     whole: Collection[str] = ()  # those that hold whole numbers
+    labels: Collection[str] = ()  # those that may hold names in place of numbers
     everything: bool = False  # whether to read arrays of other names too
     formats: Mapping[str, Format] = field(default_factory=dict)  # besides the usual, by suffix
 
@@ -90,6 +93,26 @@ class Table:
             return np.strings.strip(column.astype(StringDType(), copy=False), PADDING)
         except (TypeError, UnicodeError):
             raise InputError(f"{self.key(name)} must hold text.") from None
+
+    def labels(self, name: str, count: int | None = None) -> tuple[list[str], Array]:
+        """The distinct names in a column of text or numbers, and the place of each cell's."""
+        try:
+            names, codes = labels_of(self.column(name, count))
+        except (TypeError, UnicodeError):
+            raise InputError(f"{self.key(name)} must hold text or numbers.") from None
+        missing = np.array([each.lower() in _MISSING for each in names], bool)
+        self.refuse(name, missing[codes], "but must name a node. Correct it, or leave it out.")
+        return names, codes
+
+    def only_numbers(self, name: str) -> bool:
+        """Whether every cell is a number. To Python 1_2 is one, but not to people."""
+        column = self.column(name)
+        if column.dtype.kind in "biufc":
+            return True
+        with suppress(InputError):
+            self._parsed(name, column)
+            return not (np.strings.find(self.text(name, len(column)), "_") >= 0).any()
+        return False
 
     def reals(self, name: str, count: int | None = None) -> Array:
         """A column of finite real numbers, in double precision."""
@@ -150,6 +173,21 @@ class Table:
                     f"{self.cite(name, index)}, but must be a number. Correct it, or leave it out."
                 ) from None
         return numbers
+
+
+def labels_of(column: Array) -> tuple[list[str], Array]:
+    """The distinct cells as names, and the place of each cell's. The number 7.0 is called 7."""
+    places: dict[Any, int] = {}
+    codes = [places.setdefault(cell, len(places)) for cell in column.tolist()]
+    names: dict[str, int] = {}
+    merged = [names.setdefault(_label(cell), len(names)) for cell in places]
+    return list(names), np.array(merged, np.intp)[codes]
+
+
+def _label(cell: Any) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return unwrapped(cell.decode() if isinstance(cell, bytes) else str(cell))
 
 
 def plain(name: str) -> str:

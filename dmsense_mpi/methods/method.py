@@ -13,9 +13,11 @@ from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
 from dmsense_mpi.methods import starts
 from dmsense_mpi.methods.subspace import estimate_scale
+from dmsense_mpi.methods.survey.landmarks import first_map
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.objective import Objective
+from dmsense_mpi.sensing.ranges import Ranges
 from dmsense_mpi.settings import GossipName, Network, Solver
 
 
@@ -42,6 +44,7 @@ class Stage:
     notes: Mapping[str, Any] = field(default_factory=dict)  # as JSON, and alike on all agents
     arrays: Mapping[str, Sequence[Array]] = field(default_factory=dict)
     patience: int | None = None  # it ends after so many iterations, at rest or not
+    released: bool = False  # whether anchors move like any other node
 
 
 class Conclusion(NamedTuple):
@@ -109,6 +112,9 @@ class Method(ABC, Generic[StateT]):
         """The factors of `solver.init`, and `solver.step_size` in shape (k, 1, 1). It may mix."""
         starts.require_a_step(self.settings)
         scale, step = None, self.settings.step_size
+        if isinstance(self.objective.operators[0], Ranges):
+            given, safe = first_map(self.objective, self.mix, self.seed, given)
+            step = safe if step == "auto" else step
         if step == "auto":
             scale = estimate_scale(self.objective, self.mix, self.seed)
             step = starts.STEP / scale.curvature
@@ -123,6 +129,11 @@ class Method(ABC, Generic[StateT]):
     @classmethod
     def variant(cls, gossip: GossipName) -> "type[Method[Any]]":
         """The class that runs under this kind of gossip."""
+        return cls
+
+    @classmethod
+    def on_ranges(cls) -> "type[Method[Any]]":
+        """The class that runs under `data.space`."""
         return cls
 
     @classmethod

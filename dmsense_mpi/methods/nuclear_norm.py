@@ -35,6 +35,12 @@ class NuclearNorm(Method[State]):
             raise InputError("nuclear_norm needs the extra `convex`: pip install cvxpy")
         return super().schedule(topology, network)
 
+    @classmethod
+    def on_ranges(cls) -> type[Method[State]]:
+        raise InputError(
+            "nuclear_norm does not go with data.space or data.anchors: lengths are not linear in Z."
+        )
+
     def start(self, given: Array | None) -> State:
         eigenvalues, vectors = np.linalg.eigh(self._minimize())
         rank = self.settings.columns

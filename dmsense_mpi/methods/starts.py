@@ -12,6 +12,7 @@ from dmsense_mpi.sensing.objective import Objective
 from dmsense_mpi.settings import Solver
 
 STARTS = ("small_random", "spectral")
+LANDMARKS = "landmarks"  # the one start under `data.space`
 STEP = 0.25  # the paper's step, for ‖X‖ = 1 and isotropic measurements
 _STABLE_SIZE = 2.0  # in units of ‖X‖: beyond it, that step overshoots
 

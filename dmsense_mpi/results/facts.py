@@ -6,6 +6,8 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.method import Conclusion
+from dmsense_mpi.sensing.anchors import Anchors
+from dmsense_mpi.sensing.nodes import Nodes
 
 Status = Literal["converged", "stalled", "iteration_limit", "diverged", "interrupted"]
 
@@ -13,13 +15,18 @@ Status = Literal["converged", "stalled", "iteration_limit", "diverged", "interru
 class Totals(NamedTuple):
     """What all agents' data amount to."""
 
-    dimension: int
+    nodes: Nodes
+    anchors: Anchors | None  # under `data.space`, where there may be none
     complex_valued: bool
     measurements: int
     independent: int  # of those that are fitted
     weight: float
     held_weight: float
     warnings: tuple[str, ...]  # all that is doubtful before the run
+
+    @property
+    def dimension(self) -> int:
+        return self.nodes.dimension
 
     @property
     def dtype(self) -> np.dtype[np.inexact]:

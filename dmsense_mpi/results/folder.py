@@ -9,14 +9,13 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import numpy as np
-
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.formats.writing import replacing, write_text, writing
+from dmsense_mpi.formats.writing import write_text, writing
 from dmsense_mpi.results import result
 from dmsense_mpi.results.observers import Record
+from dmsense_mpi.results.tables import write_answer
 from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.settings import GossipName
 
@@ -93,7 +92,7 @@ class Folder(Record):
 
     def end(self, outcome: result.Outcome) -> None:
         for name, table in outcome.tables.items():
-            _write_table(self.out / name, table)
+            write_answer(self.out / name, table)
         write_text(self.out / result.SUMMARY, json.dumps(outcome.summary, indent=2) + "\n")
 
     def metrics(self) -> dict[str, Array]:
@@ -147,7 +146,7 @@ class Folder(Record):
                 section[key] = f"{code.place}:{code.name}"
         if plan.given is not None:
             config["solver"]["init"] = result.START
-            _write_table(self.out / result.START, plan.given)
+            write_answer(self.out / result.START, plan.given)
         if not isinstance(network["topology"], dict):
             network["topology"], copy = result.TOPOLOGY, plan.topology.document()
             write_text(self.out / result.TOPOLOGY, format_yaml(copy, compact=True))
@@ -159,6 +158,8 @@ def clear(out: Path, keep_checkpoints: bool = False) -> None:
     with writing(out, InputError):
         for name in _OUTCOMES:
             (out / name).unlink(missing_ok=True)
+        for path in out.glob(f"{result.RESIDUALS}/agent*.csv"):
+            path.unlink()
         for path in () if keep_checkpoints else out.glob(_CHECKPOINTS):
             path.unlink()
 
@@ -180,12 +181,3 @@ def _fresh_folder(name: str) -> Path:
             with suppress(FileExistsError):
                 (path := next(paths)).mkdir()
                 return path
-
-
-def _write_table(path: Path, table: Array | dict[str, Array]) -> None:
-    with replacing(path) as file:
-        if isinstance(table, dict):
-            rows = np.column_stack([*table.values()])
-            np.savetxt(file, rows, "%.17g", ",", header=",".join(table), comments="")
-        else:
-            np.save(file, table)

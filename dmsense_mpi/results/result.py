@@ -10,6 +10,7 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.errors import InputError, reading
+from dmsense_mpi.results.tables import read_answer
 
 FORMAT = 1
 SUMMARY = "summary.json"
@@ -22,6 +23,7 @@ START = "initial.npy"
 CHECKPOINTS = "checkpoints"
 STATE = "state.npy"
 COORDINATES = "coordinates.csv"
+RESIDUALS = "residuals"
 COUNT_COLUMNS = ("iteration", "gossip_rounds", "gradient_evaluations", "bytes_sent")
 
 
@@ -35,6 +37,7 @@ class Result:
     metrics: dict[str, Array] = field(repr=False)  # the columns of metrics.csv
     state: Array | None = field(default=None, repr=False)  # the factor of the trace-1 state
     coordinates: Array | None = field(default=None, repr=False)  # from distances
+    names: list[str] | None = field(default=None, repr=False)  # of their rows, if they have any
 
     @property
     def status(self) -> str:
@@ -53,11 +56,11 @@ class Outcome(NamedTuple):
     tables: dict[str, Any]
 
     def result(self, metrics: dict[str, Array]) -> Result:
-        tables = self.tables
-        points = np.column_stack([*tables[COORDINATES].values()]) if COORDINATES in tables else None
-        return Result(
-            self.summary, tables[ESTIMATE], tables[FACTORS], metrics, tables.get(STATE), points
-        )
+        tables, axes = self.tables, dict(self.tables.get(COORDINATES, {}))
+        names = axes.pop("name").tolist() if "name" in axes else None
+        points = np.column_stack([*axes.values()]) if axes else None
+        factors = tables[ESTIMATE], tables[FACTORS]
+        return Result(self.summary, *factors, metrics, tables.get(STATE), points, names)
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
@@ -96,6 +99,6 @@ def parse_columns(text: str) -> dict[str, Array]:
 
 def _read_table(path: Path) -> Array | dict[str, Array]:
     if path.suffix == ".csv":
-        return read_columns(path)
+        return read_answer(path)
     with reading(path, "a .npy file"):
         return np.load(path)

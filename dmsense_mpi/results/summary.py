@@ -12,6 +12,7 @@ from dmsense_mpi.methods.method import Conclusion
 from dmsense_mpi.results import rank, result, theory
 from dmsense_mpi.results.facts import Ending, Fit, Totals
 from dmsense_mpi.results.logger import Logger
+from dmsense_mpi.sensing.kind import Answers
 
 _CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
 
@@ -27,15 +28,19 @@ def rank_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> boo
     """Whether the fit is at rest with no column to spare, and its method does not examine it."""
     status = _status(endings)
     resting = status == "converged" or (status == "iteration_limit" and logger.levelled_off)
-    if not resting or logger.plan.method.examines_fit:
+    if not resting or logger.plan.method.examines_fit or logger.plan.experiment.data.space:
         return False
     quality = _quality(logger, final_factors(endings, logger).mean(axis=0), _pooled(fits))
     return quality["misfit"] > _CLOSE_FIT and quality["effective_rank"] == quality["rank"]
 
 
+def has_a_map(logger: Logger, endings: list[Ending]) -> bool:
+    return bool(logger.plan.experiment.data.space) and _status(endings) != "diverged"
+
+
 def conclude(
     logger: Logger, endings: list[Ending], fits: list[Fit], findings: list[str],
-    libraries: dict[str, str],
+    mapped: Answers | None, libraries: dict[str, str],
 ) -> result.Outcome:  # fmt: skip
     """`libraries` holds the versions of those that the backend uses: none, in one process."""
     from importlib.metadata import version  # slow, and only the leader needs it
@@ -43,11 +48,13 @@ def conclude(
     plan, totals = logger.plan, logger.totals
     status, factors = _status(endings), final_factors(endings, logger)
     estimate, fit = factors.mean(axis=0), _pooled(fits)
-    answers = plan.kind.answers(estimate, plan.truth)
+    answers = mapped or plan.kind.answers(estimate, plan.truth)
+    status = "stalled" if answers.refuted and status == "converged" else status
     quality = _quality(logger, estimate, fit)
     doubts = [] if status in ("diverged", "interrupted") else list(answers.warnings)
     conclusion = endings[0].conclusion or Conclusion()
-    doubts += [*conclusion.warnings, *findings]
+    doubts = [*conclusion.warnings, *doubts] if mapped else [*doubts, *conclusion.warnings]
+    doubts += findings
     dimension, width = estimate.shape
     if plan.experiment.solver.rank == "auto" and width > 1:  # one column was checked at the start
         count, complex_valued = totals.independent, totals.complex_valued
@@ -67,6 +74,9 @@ def conclude(
     summary["versions"] = ours | {"numpy": np.__version__} | libraries | plan.digests
     summary = {key: _finite(value) for key, value in summary.items() if value is not None}
     tables = {result.ESTIMATE: estimate, result.FACTORS: factors, **answers.tables}
+    if totals.nodes.names and result.COORDINATES in tables:
+        names = {"name": np.array(totals.nodes.names, object)}
+        tables[result.COORDINATES] = names | dict(tables[result.COORDINATES])
     return result.Outcome(summary, tables)
 
 

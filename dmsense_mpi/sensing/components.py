@@ -22,11 +22,17 @@ def components(pairs: Array, dimension: int) -> Array:
     return connected_components(pattern(pairs, dimension), directed=False)[1]
 
 
-def disconnected(labels: Sequence[Array]) -> Iterator[str]:
-    """A warning if the points are in several pieces, given each agent's `Operator.components()`."""
+def paired(labels: Sequence[Array]) -> Array:
+    """Which points any agent has in a pair, given each one's `Operator.components()`."""
+    return np.any([np.bincount(own)[own] > 1 for own in labels], axis=0)
+
+
+def disconnected(labels: Sequence[Array], tied: Array | None = None) -> Iterator[str]:
+    """A warning if the points are in several pieces, of which those at `tied` count as one."""
     if not labels:
         return
-    joined = points = np.arange(len(labels[0]))
+    points = np.arange(len(labels[0]))
+    joined = points if tied is None else np.where(np.isin(points, tied), -1, points)
     for own in labels:
         pairs = [np.column_stack([points, _first_of_each(each)]) for each in (joined, own)]
         joined = components(np.concatenate(pairs), len(points))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -21,6 +22,7 @@ class Layout:
     read: Callable[[Table, Data], Measurements]  # and check them
     text: tuple[str, ...] = ()  # the names that hold text
     whole: tuple[str, ...] = ()  # and whole numbers
+    labels: tuple[str, ...] = ()  # and of these, those that may hold the names of nodes instead
     optional: tuple[str, ...] | None = ()  # further names; None for any
     suits: Callable[[Table], bool] = lambda table: True  # by shape, where names leave a doubt
     # For a split: what is dealt, and the table with the number of the one that each row is in.
@@ -48,9 +50,10 @@ class Ensemble:
 class Answers:
     """Numbers for the summary, an array or named columns for each file, and reasons for doubt."""
 
-    values: dict[str, float] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, Array | dict[str, Array]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    refuted: bool = False  # whether a fit at rest has only stalled
 
 
 def random_axes(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
@@ -67,6 +70,7 @@ class Kind:
     layouts: tuple[Layout, ...] = ()
     formats: Mapping[str, Format] = field(default_factory=dict)  # of its own, by suffix
     indexed: bool = False  # its data hold indices, which bound d only from below
+    spatial: bool = False  # its pairs are points, which may have names, a space and anchors
 
     # Its synthetic problem. The stream is the one that all agents use to put things in one order.
     ensemble: Callable[[Synthetic, Generator], Ensemble] | None = None

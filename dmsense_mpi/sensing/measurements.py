@@ -12,7 +12,10 @@ from threadpoolctl import ThreadpoolController
 from dmsense_mpi.arrays import Array, gaussian, group_rows
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.seeds import stream
+from dmsense_mpi.sensing.anchors import Anchors
+from dmsense_mpi.sensing.nodes import Ends, Nodes
 from dmsense_mpi.sensing.operator import Operator
+from dmsense_mpi.sensing.ranges import Ranges
 
 _thread_pools = cache(ThreadpoolController)  # finding the libraries takes milliseconds
 
@@ -33,6 +36,7 @@ class Measurements:
     weight: Array  # (n,), not negative; for counts it includes the setting's shots
     group: int = 1  # so many consecutive measurements belong together: a setting's outcomes
     unit: str = ""  # of the values, where a file's header states it
+    ends: Ends | None = None  # of pairs that may have names, until the nodes are `numbered`
 
     @property
     def groups(self) -> int:
@@ -53,6 +57,20 @@ class Measurements:
         """With weights that make up for the units of y."""
         return replace(self, weight=self.weight / (self.mean_square or 1))
 
+    def numbered(self, nodes: Nodes) -> "Measurements":
+        """With the rows that all agents have agreed on."""
+        if self.ends and nodes.names:
+            return replace(self, operator=self.ends.numbered(nodes), ends=None)
+        if nodes.names and len(self.y):
+            raise InputError("other agents name their nodes, which these measurements cannot.")
+        if self.ends:
+            self.ends.require_indices()
+        return replace(self, operator=self.operator.widened(nodes.dimension), ends=None)
+
+    def as_ranges(self, anchors: Anchors) -> "Measurements":
+        """The lengths of which these are the squares. Synthetic noise may leave one negative."""
+        return replace(self, operator=Ranges.of(self.operator, anchors), y=np.sqrt(self.y.clip(0)))
+
     def require_suits(self, loss: str) -> None:
         """Refuse a loss that has no meaning for these measurements."""
         if loss == "likelihood" and self.group == 1 and len(self.y):
@@ -63,8 +81,9 @@ class Measurements:
 
     def select(self, indices: Array) -> "Measurements":
         """These measurements alone, in this order. The indices must list whole groups."""
-        operator = self.operator.select(indices)
-        return replace(self, operator=operator, y=self.y[indices], weight=self.weight[indices])
+        operator, ends = self.operator.select(indices), self.ends and self.ends.select(indices)
+        y, weight = self.y[indices], self.weight[indices]
+        return replace(self, operator=operator, y=y, weight=weight, ends=ends)
 
     def select_groups(self, groups: Array) -> "Measurements":
         """These groups alone, in this order."""
@@ -79,9 +98,10 @@ class Measurements:
 
     def fingerprint(self) -> str:
         """A checksum of the data, which sees the operator through its measurements of a probe."""
-        probe = gaussian(stream(0, "probe"), (self.operator.dimension, 1), self.operator.dtype)
+        operator = self.operator.released() if isinstance(self.operator, Ranges) else self.operator
+        probe = gaussian(stream(0, "probe"), (operator.dimension, 1), operator.dtype)
         with single_threaded():
-            response = np.ascontiguousarray(self.operator.measure(probe), np.float64)
+            response = np.ascontiguousarray(operator.measure(probe), np.float64)
         leading_bits = response.view(np.uint64) >> 28  # another processor rounds the rest otherwise
         checksum = hashlib.sha256()
         for part in (self.y, self.weight, leading_bits):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from dmsense_mpi.arrays import Array, group_rows
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.measurements import independent
 from dmsense_mpi.sensing.operator import Operator
+from dmsense_mpi.sensing.ranges import Ranges
 
 
 class Objective:
@@ -40,6 +42,12 @@ class Objective:
         """The same operators under other losses."""
         other = copy(self)
         other.losses = losses
+        return other
+
+    def released(self) -> "Objective":
+        """The same ranges, with their anchors free to move."""
+        other = copy(self)
+        other.operators = [cast(Ranges, operator).released() for operator in self.operators]
         return other
 
     @property

@@ -37,19 +37,20 @@ def measurements(
     table = Table({name: _as_array(name, array, wanted) for name, array in arrays.items()})
     if isinstance(operator, str):
         data = Data(dimension=dimension, index_base=1 if index_base else 0)
-        return from_table(kind_named(operator), table, data)
+        text = any(array.dtype.kind not in "biufc" for array in table.arrays.values())
+        return from_table(kind_named(operator), table, data, alone=not text)
     if not isinstance(operator, Operator) or not table.key("y"):
         raise InputError("give an operator's name, or an instance of Operator with its values y.")
     y = table.reals("y", operator.count)
     return _of_dimension(Measurements(operator, y, table.weights(len(y))), dimension)
 
 
-def read_file(kind: Kind, path: Path, data: Data) -> Measurements:
+def read_file(kind: Kind, path: Path, data: Data, alone: bool = True) -> Measurements:
     """The measurements in a file. Those of another shipped kind are found, to say so."""
     table = read_table(path, wanted_by(shipped().values() if kind.name in KINDS else [kind]))
     with located(path):
         unit = unit_of(table.key(layout_for(kind, table).names[-1]) or "")
-        return replace(from_table(kind, table, data), unit=unit)
+        return replace(from_table(kind, table, data, alone), unit=unit)
 
 
 def wanted_by(kinds: Collection[Kind]) -> Wanted:
@@ -73,6 +74,7 @@ def wanted_by(kinds: Collection[Kind]) -> Wanted:
         names=names_in(layouts),
         text=text,
         whole={name for layout in layouts for name in layout.whole},
+        labels={name for layout in layouts for name in layout.labels},
         everything=any(layout.optional is None for layout in layouts),
         formats={suffix: each for kind in kinds for suffix, each in kind.formats.items()},
     )
@@ -95,15 +97,18 @@ def kinds_in(table: Table) -> list[Kind]:
     return [kind for kind, layout in layouts if layout.fits(table.arrays) and layout.suits(table)]
 
 
-def from_table(kind: Kind, table: Table, data: Data) -> Measurements:
-    """The checked measurements in a table."""
+def from_table(kind: Kind, table: Table, data: Data, alone: bool = True) -> Measurements:
+    """The checked measurements in a table. Unless it is `alone`, its numbers may yet be names."""
     layout = layout_for(kind, table)
     if not (kind.indexed or table[layout.names[-1]].size):
         if any(table[name].size for name in layout.names):
             raise InputError(f"{layout.names[-1]} is empty, but {layout.names[0]} is not.")
         return Measurements(Unmeasured(data.dimension or 1), np.zeros(0), np.zeros(0))
     try:
-        return _of_dimension(layout.read(table, data), data.dimension)
+        found = layout.read(table, data)
+        if found.ends and alone:
+            found.ends.require_indices()
+        return found if found.ends else _of_dimension(found, data.dimension)
     except InputError as error:
         raise InputError(f"{error}{'' if layout.suits(table) else _other_kinds(table)}") from None
 

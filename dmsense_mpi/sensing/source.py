@@ -27,7 +27,8 @@ def load(
             "its own. Put {agent} or {name} in the file name. To cut a pooled file, run "
             f"`dmsense split FILE --agents {len(names)} --out DIR`."
         )
-    return [read_file(kind, folder / describe(data, agent, names), data) for agent in agents]
+    files = [folder / describe(data, agent, names) for agent in agents]
+    return [read_file(kind, file, data, alone=len(names) == 1) for file in files]
 
 
 def describe(data: Data, agent: int, names: Sequence[str]) -> str:

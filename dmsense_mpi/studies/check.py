@@ -9,6 +9,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine import problem, states
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
+from dmsense_mpi.engine.numbering import Extent, common_nodes, names_in
 from dmsense_mpi.engine.shares import summarized
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
@@ -21,6 +22,7 @@ from dmsense_mpi.results.facts import Totals
 from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.settings import Network, Synthetic
 
 _BATCHES = 16  # in which the agents' data are loaded, so that all are never in memory at once
@@ -30,20 +32,21 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
     """Read and check all that a run would. Gives what it would be and cost, and its warnings."""
     solver, synthetic = plan.experiment.solver, plan.experiment.data.synthetic
     if synthetic:
-        dimension = synthetic.dimension
+        nodes = Nodes(synthetic.dimension)
     else:
-        sizes = [(share.operator.dimension, share.operator.count) for share in _shares(plan)]
-        dimension = problem.common_dimension(plan, sizes)
+        extents = [Extent.of(share) for share in _shares(plan)]
+        named = any(extent.named for extent in extents)
+        nodes = common_nodes(plan, extents, names_in(_shares(plan)) if named else ())
     summaries, data_bytes = [], 0
     for agent, share in enumerate(_shares(plan)):
-        summaries.append(summarized(*problem.prepared(plan, agent, share, dimension)))
+        summaries.append(summarized(*problem.prepared(plan, agent, share, nodes)))
         data_bytes = max(data_bytes, _size_in_memory(share))
-    totals = problem.add_up(plan, dimension, summaries)
+    totals = problem.add_up(plan, nodes, summaries)
 
     topology, schedule, agents = plan.topology, plan.schedule, plan.topology.agents
     rho, bound = float(np.abs(schedule.spectrum()).max(initial=0)), agents**-6.0
     needed = Dgd2.schedule(topology, Network(gossip=schedule.gossip)).rounds
-    block = dimension * solver.columns * totals.dtype.itemsize
+    block = totals.dimension * solver.columns * totals.dtype.itemsize
     rounds = plan.method.mixes * schedule.rounds * (agents > 1)
     message = 8 * HEADER_WIDTH + plan.method.blocks * block
     sent = rounds * message * topology.degrees  # by each agent
@@ -69,7 +72,9 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         f"{readable_size(problem.WORKING_BLOCKS * block)} of iterates, besides Python "
         f"and MPI{growing}",
     }
-    return rows | (_guarantees(plan, synthetic, totals, rho) if synthetic else {}), totals.warnings
+    if synthetic and not plan.experiment.data.space:
+        rows |= _guarantees(plan, synthetic, totals, rho)
+    return rows, totals.warnings
 
 
 class _Echo(Transport):
@@ -89,9 +94,11 @@ class _Echo(Transport):
 def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, Array]:
     """Try a user's start and step on one agent. Gives that step's rounds and each agent's bytes."""
     experiment, (share,) = plan.experiment, problem.own_shares(plan, [agent])
-    part = problem.prepared(plan, agent, share, totals.dimension)
+    part = problem.prepared(plan, agent, share, totals.nodes)
     own = problem.Problem(plan, [agent], totals, [part])
-    Logger(plan, totals, Record(), Observer())  # it refuses columns that it could not log
+    Logger(
+        plan.for_nodes(totals.nodes), totals, Record(), Observer()
+    )  # it refuses columns that it could not log
     mix = Mix(echo := _Echo(plan.schedule, [agent], experiment.seed))
     mix.header = np.zeros(HEADER_WIDTH)
     method = plan.method(own.objective, mix, experiment.solver, experiment.seed)

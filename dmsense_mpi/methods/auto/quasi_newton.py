@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,8 +22,20 @@ _EPSILON = float(np.finfo(float).eps)
 _TINY = float(np.finfo(float).tiny)
 
 
+class Coordinates(Protocol):
+    """Coordinates at U in which the loss is about equally curved in every direction."""
+
+    def of_step(self, step: Array) -> Array: ...
+    def to_step(self, block: Array) -> Array: ...
+    def of_gradient(self, gradient: Array) -> Array: ...
+    def precondition(self, gradient: Array) -> Array: ...
+    def length(self, step: Array) -> Array: ...
+    def reach(self, step: Array) -> Array: ...
+    def growth(self, gradient: Array) -> Array: ...
+
+
 class Whitening:
-    """Coordinates at U in which the loss is about equally curved in every direction.
+    """The `Coordinates` for a loss in Z.
 
     A step D moves Z by U D^H + D U^H, so the curvature along a column of U grows with its square.
     With P = (U^H U + mu I)^(1/2), a step becomes D P and a gradient G P^-1. The damping mu stands
@@ -49,6 +61,9 @@ class Whitening:
 
     def of_step(self, step: Array) -> Array:
         return (self.rows * step) @ self.root
+
+    def to_step(self, block: Array) -> Array:
+        return block @ self.inverse / self.rows
 
     def of_gradient(self, gradient: Array) -> Array:
         return (gradient / self.rows) @ self.inverse
@@ -76,6 +91,43 @@ class Whitening:
         return (slopes / self._squares).min(axis=1, initial=0) / -self._size
 
 
+class ByNode:
+    """The `Coordinates` for a loss of lengths: each row is turned by the root of its curvature."""
+
+    def __init__(self, factor: Array, root: Array, inverse: Array) -> None:
+        self._root, self._inverse = root, inverse
+        self._size = norm(factor - np.ones((1, factor.shape[1])) @ factor / factor.shape[1])
+
+    @staticmethod
+    def roots(blocks: Array) -> tuple[Array, Array]:
+        """The roots of positive definite blocks, and their inverses."""
+        squares, vectors = np.linalg.eigh(np.nan_to_num(blocks))
+        roots = np.sqrt(squares)[..., None, :]
+        return (vectors * roots) @ vectors.mT, (vectors / roots) @ vectors.mT
+
+    def of_step(self, step: Array) -> Array:
+        return np.einsum("...ab,...b->...a", self._root, step)
+
+    def to_step(self, block: Array) -> Array:
+        return np.einsum("...ab,...b->...a", self._inverse, block)
+
+    def of_gradient(self, gradient: Array) -> Array:
+        return self.to_step(gradient)
+
+    def precondition(self, gradient: Array) -> Array:
+        return gradient
+
+    def length(self, step: Array) -> Array:
+        """As a share of the map's size."""
+        return norm(step) / self._size
+
+    def reach(self, step: Array) -> Array:
+        return self.length(step)
+
+    def growth(self, gradient: Array) -> Array:
+        return np.zeros(len(gradient))
+
+
 @dataclass(frozen=True, eq=False)
 class Memory:
     """The last steps s and their changes y of the gradient, oldest first, scaled to <s, y> = 1.
@@ -98,7 +150,7 @@ class Memory:
         """The memory after a step along which the loss is concave, and so no pair can tell of."""
         return Memory(np.zeros_like(self.pairs), self.gain * (1.0 if shortened else _BOOST))
 
-    def with_pair(self, step: Array, change: Array, whitening: Whitening) -> "Memory":
+    def with_pair(self, step: Array, change: Array, whitening: Coordinates) -> "Memory":
         """The memory with this pair in place of its oldest, and with the gain that fits it."""
         step, change = whitening.of_step(step), whitening.of_gradient(change)
         curvature = np.abs(inner(step, change))
@@ -107,7 +159,7 @@ class Memory:
         pairs[:, 0, -1:], pairs[:, 1, -1:] = _rows(step) / scale, _rows(change) / scale
         return Memory(pairs, curvature / inner(change, whitening.precondition(change)))
 
-    def step(self, gradient: Array, whitening: Whitening) -> Array:
+    def step(self, gradient: Array, whitening: Coordinates) -> Array:
         """The quasi-Newton step −H G, by the compact form of the two-loop recursion.
 
         With the pairs as rows of S and Y, R the upper triangle of S Y^T, and g the whitened G:
@@ -121,15 +173,15 @@ class Memory:
         rest = _blocks(row - shares @ changes, gradient)
         row = _rows(whitening.precondition(rest)) * self.gain[:, None, None]
         row += (shares - row @ changes.mT) @ inverse @ steps
-        return _blocks(row, gradient) @ -whitening.inverse / whitening.rows
+        return -whitening.to_step(_blocks(row, gradient))
 
-    def proposal(self, gradient: Array, whitening: Whitening, radius: float) -> tuple[Array, ...]:
+    def proposal(self, gradient: Array, whitening: Coordinates, radius: float) -> tuple[Array, ...]:
         """The step within the radius, and the length and the reach of the full one."""
         step = self.step(gradient, whitening)
         length = whitening.length(step)
         return step * np.minimum(radius / length, 1)[:, None, None], length, whitening.reach(step)
 
-    def remaining(self, reach: Array, gradient: Array, whitening: Whitening) -> Array:
+    def remaining(self, reach: Array, gradient: Array, whitening: Coordinates) -> Array:
         """The distance from the solution, as a share of ‖Z‖, given the reach of a full step."""
         return np.maximum(reach, (self.gain * whitening.growth(gradient)) ** 2)
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array, inner
-from dmsense_mpi.methods.auto.quasi_newton import Memory, Trust, Whitening, norm
+from dmsense_mpi.methods.auto.quasi_newton import Memory, Trust, norm
 from dmsense_mpi.methods.auto.search import Searching
-from dmsense_mpi.methods.auto.start import shared_start
 from dmsense_mpi.methods.auto.tracked import TrackedAuto
+from dmsense_mpi.methods.auto.unfolding import Unfolding
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.settings import GossipName
 
@@ -38,8 +38,12 @@ class Auto(Searching[AutoState]):
     def variant(cls, gossip: GossipName) -> type[Method[Any]]:
         return cls if gossip == "relay" else TrackedAuto
 
+    @classmethod
+    def on_ranges(cls) -> type[Method[Any]]:
+        return AutoOnRanges
+
     def start(self, given: Array | None) -> AutoState:
-        factor, gain = shared_start(self, given, self.rows)
+        factor, gain = self.opening(given)
         loss, gradient = self.objective.evaluate(factor)
         pooled, gradient = self.mix(loss, gradient)
         return self._state(factor, loss, pooled, gradient, Memory.empty(factor, gain), Trust())
@@ -48,7 +52,7 @@ class Auto(Searching[AutoState]):
         # The agents in one process share the algebra, so it is done for the first alone.
         factor, gradient = state.factor[:1], state.gradient[:1]
         memory, trust = Memory(state.pairs[:1], state.gain[:1]), Trust(*state.trust[0])
-        whitening = Whitening(factor, state.pooled[0], memory.gain, self.rows)
+        whitening = self.coordinates(factor, state.pooled[0], memory.gain)
         step, length, reach = memory.proposal(gradient, whitening, trust.radius)
         remaining = memory.remaining(reach, gradient, whitening)
 
@@ -88,3 +92,7 @@ class Auto(Searching[AutoState]):
 
     def _copies(self, stack: Array) -> Array:
         return np.broadcast_to(stack[:1], (len(self.mix.agents), *stack.shape[1:]))
+
+
+class AutoOnRanges(Unfolding[AutoState], Auto):
+    """The same descent, in the search among maps."""

@@ -4,6 +4,8 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.auto import escape, growth
 from dmsense_mpi.methods.auto.leg import PATIENCE, Leg, Notes, rows_of
+from dmsense_mpi.methods.auto.quasi_newton import Coordinates, Whitening
+from dmsense_mpi.methods.auto.start import shared_start
 from dmsense_mpi.methods.method import Method, Next, Stage, StateT
 from dmsense_mpi.settings import Solver
 
@@ -41,6 +43,13 @@ class Searching(Method[StateT]):
 
     def enter_stage(self, stage: Stage) -> None:
         self.rows = rows_of(stage)
+
+    def opening(self, given: Array | None, accuracy: float | None = None) -> tuple[Array, Array]:
+        """The first factors of a descent, and its first gain."""
+        return shared_start(self, given, self.rows, accuracy)
+
+    def coordinates(self, factor: Array, misfit: float, gain: Array) -> Coordinates:
+        return Whitening(factor, misfit, gain, self.rows)
 
     def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next:
         """The checkpoints of the first release have no notes."""

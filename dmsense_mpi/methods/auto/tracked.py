@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, inner
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
 from dmsense_mpi.methods.auto.controls import Controls, Verdict, first_accuracy, rounded
-from dmsense_mpi.methods.auto.quasi_newton import Memory, Whitening, norm
+from dmsense_mpi.methods.auto.quasi_newton import Memory, norm
 from dmsense_mpi.methods.auto.search import Searching
-from dmsense_mpi.methods.auto.start import shared_start
-from dmsense_mpi.methods.method import State
+from dmsense_mpi.methods.auto.unfolding import Unfolding
+from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.settings import Network
 
@@ -53,9 +53,13 @@ class TrackedAuto(Searching[TrackedState]):
     def schedule(cls, topology: Topology, network: Network) -> Schedule:
         return schedule_for(topology, network, accuracy=_ORDINARY)
 
+    @classmethod
+    def on_ranges(cls) -> type[Method[Any]]:
+        return TrackedOnRanges
+
     def start(self, given: Array | None) -> TrackedState:
         accuracy = first_accuracy(self.mix.schedule.topology.agents)
-        factor, gain = shared_start(self, given, self.rows, accuracy)
+        factor, gain = self.opening(given, accuracy)
         loss, gradient = self.objective.evaluate(factor)
         largest, tracker = self.mix.agree(loss[:, None], gradient, accuracy=_ORDINARY * accuracy)
         controls = np.array([Controls(misfit, accuracy) for misfit in largest[:, 0]])
@@ -69,7 +73,7 @@ class TrackedAuto(Searching[TrackedState]):
             return replace(state, factor=self.mix(state.factor))
 
         memory = Memory(state.pairs, state.gain)
-        whitening = Whitening(state.factor, controls.misfit, state.gain, self.rows)
+        whitening = self.coordinates(state.factor, controls.misfit, state.gain)
         step, length, reach = memory.proposal(state.tracker, whitening, controls.radius)
         loss, gradient = self.objective.evaluate(state.factor + step)
         correction = state.tracker - state.gradient
@@ -119,6 +123,10 @@ class TrackedAuto(Searching[TrackedState]):
         tracker = self.mix(state.tracker + (gradient - state.gradient))
         pairs = np.zeros_like(state.pairs)
         return replace(state, loss=loss, gradient=gradient, tracker=tracker, pairs=pairs)
+
+
+class TrackedOnRanges(Unfolding[TrackedState], TrackedAuto):
+    """The same descent, in the search among maps."""
 
 
 def _spread(own: Array, mixed: Array, whitened: Callable[[Array], Array]) -> Array:

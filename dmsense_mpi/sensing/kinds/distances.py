@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from dmsense_mpi.arrays import Array, distance
+from dmsense_mpi.arrays import Array, distance, on_principal_axes
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.sensing.kind import Answers, Kind, Layout
@@ -13,6 +13,7 @@ from dmsense_mpi.sensing.operator import Quadratic
 from dmsense_mpi.settings import Data, Synthetic
 
 _FILE = "coordinates.csv"
+_SPARE = 0.01  # the share of the extent that further axes may hold
 
 
 class Distances(Pairs, Quadratic):
@@ -38,10 +39,10 @@ class Distances(Pairs, Quadratic):
 
 def _read(table: Table, data: Data) -> Measurements:
     y = table.non_negative("distance") ** 2
-    operator = Distances.read(table, len(y), data)
+    operator, ends = Distances.read_labelled(table, len(y), data)
     to_itself = np.equal(*operator.pairs.T) & (y > 0)
     table.refuse("distance", to_itself, "but i and j are the same point. Correct one of them.")
-    return Measurements(operator, y, table.weights(len(y)))
+    return Measurements(operator, y, table.weights(len(y)), ends=ends)
 
 
 def _centred(factors: Array) -> Array:
@@ -56,25 +57,40 @@ def _truth(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
 
 def _positions(estimate: Array, truth: Array | None) -> Answers:
     """The points on their principal axes, and their RMSD after the best rotation or reflection."""
-    axes, lengths, _ = np.linalg.svd(_centred(estimate.real), full_matrices=False)
-    farthest = np.abs(axes).argmax(axis=0)  # it lies on the positive side, which fixes the signs
-    points = axes * lengths * np.sign(axes[farthest, np.arange(len(lengths))])
-    names = ["x", "y", "z", *(f"axis_{i + 1}" for i in range(3, len(lengths)))]
+    points = on_principal_axes(estimate.real)
+    names = ["x", "y", "z", *(f"axis_{i + 1}" for i in range(3, points.shape[1]))]
     values = {}
     if truth is not None:
         apart = distance(points[:, : truth.shape[1]], _centred(truth))
         values["rmsd"] = float(apart / np.sqrt(len(truth)))
-    return Answers(values, {_FILE: dict(zip(names, points.T, strict=False))})
+    spare = _spare_axes(points, 3 if truth is None else truth.shape[1])
+    return Answers(values, {_FILE: dict(zip(names, points.T, strict=False))}, spare)
+
+
+def _spare_axes(points: Array, space: int) -> list[str]:
+    share = np.linalg.norm(points[:, space:]) / (np.linalg.norm(points) or 1)
+    warning = (
+        f"the axes beyond the first {space} hold {share:.0%} of the points' extent, so the leading "
+        "ones alone break the distances that the fit meets. If the points lie in a plane or in "
+        "space, set data.space to 2 or 3."
+    )
+    return [warning] if share > _SPARE else []
 
 
 KIND = Kind(
     Distances.kind,
-    (Layout(("i", "j", "distance"), _read, whole=("i", "j")),),
+    (Layout(("i", "j", "distance"), _read, whole=("i", "j"), labels=("i", "j")),),
     indexed=True,
+    spatial=True,
     ensemble=Distances.ensemble,
     truth=_truth,
     comparable=_centred,
     interpret=_positions,
     files=(_FILE,),
-    figures={"rmsd": ("RMSD", ".3g")},
+    figures={
+        "residual_rms": ("RMS residual", ".3g"),
+        "range_noise": ("noise of a range", ".2g"),
+        "outliers": ("likely outliers", ","),
+        "rmsd": ("RMSD", ".3g"),
+    },
 )

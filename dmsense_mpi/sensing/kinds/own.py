@@ -33,7 +33,7 @@ def own_kind(operator: type[Operator], name: str) -> Kind:
         (*needed, "y"), read, optional=None if takes_any else tuple(p.name for p in named)
     )
     like = shipped().get(operator.kind, Kind(name))
-    return replace(like, name=name, layouts=(layout,), formats={}, ensemble=None)
+    return replace(like, name=name, layouts=(layout,), formats={}, ensemble=None, spatial=False)
 
 
 def _read(

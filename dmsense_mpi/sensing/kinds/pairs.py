@@ -1,5 +1,6 @@
 """What the kinds that measure pairs of indices share."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -7,10 +8,11 @@ from numpy.random import Generator
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import located
+from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.sensing.components import components
 from dmsense_mpi.sensing.kind import Ensemble
+from dmsense_mpi.sensing.nodes import Ends, named_nodes
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.shuffle import Shuffle
 from dmsense_mpi.settings import Data, Synthetic
@@ -36,6 +38,20 @@ class Pairs(Operator):
         dimension = data.dimension or int(pairs.max(initial=0)) + 1
         limits.require_memory(float(BYTES_PER_ROW) * dimension, f"dimension {dimension}")
         return cls(pairs, dimension)
+
+    @classmethod
+    def read_labelled(cls, table: Table, count: int, data: Data) -> tuple[Operator, Ends]:
+        """The same where `i` and `j` may be names. Those are numbered among themselves for now."""
+        ends = Ends(tuple(table.column(name, count) for name in "ij"), cls, data.index_base)
+        if table.only_numbers("i") and table.only_numbers("j"):
+            try:
+                return cls.read(table, count, data), ends
+            except InputError as error:
+                ends = replace(ends, objection=f"{error} If these are names, give them a letter.")
+        else:
+            ends = replace(ends, named=True)
+        names = [name for column in "ij" for name in table.labels(column)[0]]
+        return ends.numbered(named_nodes(names)), ends
 
     @classmethod
     def ensemble(cls, problem: Synthetic, order: Generator) -> Ensemble:

@@ -1,0 +1,91 @@
+"""Random surveys with a known map, and the best that SciPy does when it starts from that."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import orthogonal_procrustes
+from scipy.optimize import least_squares
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
+
+from dmsense_mpi.arrays import Array
+
+DENSITY = 0.02  # nodes to the square metre
+REACH = 18.0  # of a radio, in metres: about 20 neighbours
+NOISE, BLOCKED = 0.2, 0.1  # in metres; and the share of ranges that are 1 to 10 m too long
+ANCHORS = 10
+
+
+class Survey(NamedTuple):
+    points: Array
+    pairs: Array
+    ranges: Array
+    anchors: Array  # their indices
+
+    def error(self, found: Array) -> float:
+        """The RMS distance from the true points: with no anchors, after the best alignment."""
+        points = self.points
+        if not len(self.anchors):
+            found, points = (each - each.mean(axis=0) for each in (found, points))
+            found = found @ orthogonal_procrustes(found, points)[0]
+        return float(np.linalg.norm(found - points) / np.sqrt(len(points)))
+
+
+def square(nodes: int, seed: int, anchors: int = ANCHORS, reach: float = REACH) -> Survey:
+    rng = np.random.default_rng(seed)
+    return _ranged(rng.random((nodes, 2)) * np.sqrt(nodes / DENSITY), rng, anchors, reach)
+
+
+def c_shaped(nodes: int, seed: int, anchors: int = ANCHORS, reach: float = REACH) -> Survey:
+    """A square without a bay that is half as wide, and three quarters as deep."""
+    rng = np.random.default_rng(seed)
+    points = rng.random((4 * nodes, 2))
+    points = points[(points[:, 0] < 0.25) | (np.abs(points[:, 1] - 0.5) > 0.25)][:nodes]
+    return _ranged(points * np.sqrt(nodes / DENSITY / 0.625), rng, anchors, reach)
+
+
+def chain(nodes: int, seed: int, reach: float = 10.0) -> Survey:
+    """A wandering chain in space with a protein's links of 3.8, and exact distances below 10."""
+    rng = np.random.default_rng(seed)
+    links = [rng.standard_normal(3)]
+    for _ in range(nodes - 1):
+        links.append(0.5 * links[-1] / np.linalg.norm(links[-1]) + rng.standard_normal(3))
+    points = np.cumsum(3.8 * np.array(links) / np.linalg.norm(links, axis=1)[:, None], axis=0)
+    return Survey(points, *_near(points, reach), np.zeros(0, int))
+
+
+def from_the_truth(survey: Survey, scale: float = NOISE) -> Array:
+    """SciPy's soft-L1 fit of the lengths with the anchors held, started at the true points."""
+    points, (i, j), space = survey.points, survey.pairs.T, survey.points.shape[1]
+    free = np.repeat(~np.isin(np.arange(len(points)), survey.anchors), space)
+
+    def placed(x: Array) -> Array:
+        flat = points.flatten()
+        flat[free] = x
+        return flat.reshape(points.shape)
+
+    def residuals(x: Array) -> Array:
+        return np.linalg.norm(placed(x)[i] - placed(x)[j], axis=1) - survey.ranges
+
+    def jacobian(x: Array) -> csr_array:
+        spans = placed(x)[i] - placed(x)[j]
+        spans /= np.linalg.norm(spans, axis=1)[:, None]
+        columns = (space * survey.pairs[:, :, None] + np.arange(space)).ravel()
+        rows = np.repeat(np.arange(len(i)), 2 * space)
+        values = np.hstack([spans, -spans]).ravel()
+        return csr_array((values, (rows, columns)), (len(i), points.size))[:, free]
+
+    fit = least_squares(residuals, points.ravel()[free], jacobian, loss="soft_l1", f_scale=scale)
+    return placed(fit.x)
+
+
+def _near(points: Array, reach: float) -> tuple[Array, Array]:
+    pairs = np.unique(KDTree(points).query_pairs(reach, output_type="ndarray"), axis=0)
+    return pairs, np.linalg.norm(points[pairs[:, 0]] - points[pairs[:, 1]], axis=1)
+
+
+def _ranged(points: Array, rng: np.random.Generator, anchors: int, reach: float) -> Survey:
+    pairs, lengths = _near(points, reach)
+    detours = (rng.random(len(pairs)) < BLOCKED) * rng.uniform(1, 10, len(pairs))
+    ranges = np.abs(lengths + NOISE * rng.standard_normal(len(pairs)) + detours)
+    return Survey(points, pairs, ranges, rng.choice(len(points), anchors, replace=False))

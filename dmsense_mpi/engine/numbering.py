@@ -1,0 +1,46 @@
+"""How agents come to number the rows of U alike: by the largest index, or by all their names."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.nodes import Nodes, named_nodes
+
+
+class Extent(NamedTuple):
+    """What one agent's data say of the rows."""
+
+    dimension: int
+    measurements: int
+    named: bool
+    index_base: int
+
+    @classmethod
+    def of(cls, share: Measurements) -> "Extent":
+        ends, operator = share.ends, share.operator
+        named, base = (ends.named, ends.index_base) if ends else (False, 0)
+        return cls(int(operator.dimension), operator.count, named, base)
+
+
+def names_in(shares: Iterable[Measurements]) -> set[str]:
+    return {name for share in shares if share.ends for name in share.ends.names()}
+
+
+def common_nodes(plan: Plan, extents: list[Extent], names: Iterable[str]) -> Nodes:
+    """Indices can only bound d from below. Elsewhere the majority is taken to be right."""
+    if any(extent.named for extent in extents):
+        nodes, stated = named_nodes(names), plan.experiment.data.dimension
+        if stated not in (None, nodes.dimension):
+            raise InputError(
+                f"the data name {nodes.dimension:,} nodes, but data.dimension is {stated}. Remove "
+                "that key: the names tell it."
+            )
+        return nodes
+    dimensions = [extent.dimension for extent in extents]
+    if plan.kind.indexed:
+        return Nodes(max(dimensions), index_base=max(extent.index_base for extent in extents))
+    told = Counter(each.dimension for each in extents if each.measurements) or Counter(dimensions)
+    return Nodes(told.most_common(1)[0][0])

@@ -1,0 +1,76 @@
+"""The nodes that the ranges do not fix.
+
+Whatever hangs only on nodes in one line, or in space in one plane, can be mirrored in it and fits
+as well. Two nodes always lie in a line, so this includes the nodes with too few ranges. The search
+finds such parts. It does not prove that the rest is rigid.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.methods.survey.mesh import Mesh, best_of_each
+from dmsense_mpi.sensing.anchors import is_flat
+
+_CAREFUL = 24  # times that one node is taken on trust. After that it is the whole front.
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A map as a framework of bars."""
+
+    mesh: Mesh
+    points: Array
+    bars: Array  # which arcs count
+    thickness: float  # nodes that are closer to a line than this lie in it
+
+    def dangling(self) -> Array:
+        """The single nodes that are loose, and those that are once these are gone."""
+        mesh, loose = self.mesh, np.zeros(self.mesh.nodes, bool)
+        while (more := self._hinged(~loose, ~loose) & ~loose & ~mesh.fixed).any():
+            loose |= more
+        return loose
+
+    def loose(self) -> Array:
+        """Fix node after node. Where that stops, see what the rest hangs on, or else trust one."""
+        mesh, loose, fixed, trusted = self.mesh, self.dangling(), self.mesh.fixed, 0
+        while (rest := ~fixed & ~loose).any():
+            more = rest & ~self._hinged(rest, fixed)
+            if not more.any():
+                arcs, groups = self._between(rest, fixed), mesh.clusters(rest, self.bars)
+                counts = mesh.at_nodes(np.ones(len(arcs)), arcs)
+                if not mesh.agreed(np.array(is_flat(self.points[fixed], self.thickness))):
+                    loose |= rest & (self._hinged(rest, fixed, groups) | self._few(groups, counts))
+                rest &= ~loose
+                more[best_of_each(groups, counts + mesh.degree / (1 + mesh.degree))] = True
+                more = rest & (counts > 0) & (more | (trusted >= _CAREFUL))
+                if rest.any() and not more.any():
+                    more[np.argmax(rest * (1 + mesh.degree))] = True
+                trusted += 1
+            fixed = fixed | more
+        return loose
+
+    def _between(self, tails: Array, heads: Array) -> Array:
+        return np.flatnonzero(self.bars & tails[self.mesh.tail] & heads[self.mesh.head])
+
+    def _hinged(self, tails: Array, heads: Array, groups: Array | None = None) -> Array:
+        """Whether a node's bars to `heads`, or all its group's, end in one line or plane."""
+        mesh, arcs = self.mesh, self._between(tails, heads)
+        groups = np.arange(mesh.nodes) if groups is None else groups
+        bins = groups[mesh.tail[arcs]]
+        ends = np.column_stack(
+            [self.points[mesh.head[arcs]] - self.points[bins], np.ones(len(bins))]
+        )
+        moments = mesh.sums(bins, mesh.nodes, ends[:, :, None] * ends[:, None, :], arcs)
+        counts, sums = moments[:, -1:, -1:], moments[:, :-1, -1:]
+        flat, enough = np.ones(mesh.nodes, bool), counts[:, 0, 0] > mesh.space
+        scatter = moments[enough, :-1, :-1] - sums[enough] * sums[enough].mT / counts[enough]
+        flat[enough] = np.linalg.eigvalsh(scatter)[:, 0] <= counts[enough, 0, 0] * self.thickness**2
+        return mesh.agreed(flat)[groups]
+
+    def _few(self, groups: Array, counts: Array) -> Array:
+        """A body has s (s + 1) / 2 ways to move, and as many bars leave it several places."""
+        space = self.mesh.space
+        sizes, bars = (np.bincount(groups, each, len(groups)) for each in (None, counts))
+        return ((sizes >= space) & (bars <= space * (space + 1) // 2))[groups]

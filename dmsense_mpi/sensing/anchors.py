@@ -1,0 +1,125 @@
+"""Nodes whose positions are known, and how a map is laid onto them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError, listed
+from dmsense_mpi.sensing.nodes import Nodes
+
+_REWEIGHTINGS = 30
+_THIN = 3.0  # in units of the noise: ranges cannot tell the two sides of thinner anchors apart
+_ROUNDING = 1e-4  # of their extent: as thin as typed coordinates on one line are
+_TIE = 1e-9  # of the points' spread: where anchors leave a turn open, this leaves the map as it is
+
+
+@dataclass(frozen=True, eq=False)
+class Anchors:
+    """There may be none. A factor's rows are positions relative to `origin`, to keep all digits."""
+
+    names: tuple[str, ...]
+    rows: Array  # (a,)
+    known: Array  # (a, s), in the user's frame
+
+    @classmethod
+    def among(cls, nodes: Nodes, given: Mapping[str, Sequence[float]], space: int) -> "Anchors":
+        """Those of the given anchors that are nodes."""
+        rows = nodes.rows_of(given)
+        found = [name for name, row in zip(given, rows, strict=True) if row >= 0]
+        if len(np.unique(rows[rows >= 0])) < len(found):
+            raise InputError("data.anchors: two names stand for the same index. Remove one.")
+        known = np.array([given[name] for name in found]).reshape(len(found), space)
+        return cls(tuple(found), rows[rows >= 0], known)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def origin(self) -> Array:
+        return self.known.sum(axis=0) / max(len(self), 1)
+
+    @cached_property
+    def positions(self) -> Array:
+        return self.known - self.origin
+
+    def only(self, chosen: Array) -> "Anchors":
+        names = tuple(name for name, kept in zip(self.names, chosen, strict=True) if kept)
+        return Anchors(names, self.rows[chosen], self.known[chosen])
+
+    def leave_open(self, noise: float) -> list[str]:
+        """A warning if these anchors do not fix the map's frame, with ranges of this noise."""
+        count, space = self.known.shape
+        shape = "on one line" if space == 2 else "in one plane"
+        remedy = f"It takes {space + 1} that are not {shape}."
+        if count <= space:
+            moves = "shifted, turned or" if not count else "turned or" if count < space else ""
+            return [
+                f"too few anchors: with {count} that ranges reach, the map may be "
+                f"{moves} mirrored. {remedy}".replace("  ", " ")
+            ]
+        flat = (
+            f"the anchors {listed(self.names)} are {'collinear' if space == 2 else 'coplanar'}, "
+            f"or nearly so, and the map may be mirrored about them. {remedy}"
+        )
+        return [flat] if is_flat(self.known, _THIN * noise) else []
+
+    def held(self, factor: Array) -> Array:
+        """The factor with the anchors in their places."""
+        if len(self):
+            factor = factor.copy()
+            factor[self.rows] = self.positions
+        return factor
+
+    def aligned(self, factor: Array, pieces: Array) -> Array:
+        """Each connected piece turned, mirrored and shifted onto the anchors that it holds."""
+        factor = factor.copy()
+        for piece in np.unique(pieces[self.rows]):
+            own, nodes = pieces[self.rows] == piece, pieces == piece
+            turn, shift = best_motion(factor[self.rows[own]], self.positions[own])
+            factor[nodes] = factor[nodes] @ turn + shift
+        return factor
+
+
+def unreached(given: Sequence[str], reached: Anchors, nodes: Nodes) -> list[str]:
+    """A warning of the anchors that no range reaches."""
+    found = set(reached.names)
+    missing = [name for name in given if name not in found]
+    spelled = {name.casefold().lstrip("0"): name for name in nodes.names}
+    alike = [spelled[key] for name in missing if (key := name.casefold().lstrip("0")) in spelled]
+    hint = f" The ranges have {listed(alike)}." * bool(alike)
+    warning = (
+        f"no range reaches the anchor{'s' * (len(missing) > 1)} {listed(missing)}, which so "
+        f"cannot place the map. Check the spelling.{hint}"
+    )
+    return [warning] if missing else []
+
+
+def is_flat(points: Array, thickness: float) -> bool:
+    """Whether the points are this close to one line, or in space to one plane."""
+    if len(points) <= points.shape[1]:
+        return True
+    lengths = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
+    return bool(lengths[-1] <= max(thickness, _ROUNDING * lengths[0]))
+
+
+def best_motion(points: Array, targets: Array, scaling: bool = False) -> tuple[Array, Array]:
+    """R and t that bring `points` R + t close to the targets. R is orthogonal, or a multiple.
+
+    It is the sum of the gaps that is least, and not of their squares, so that one wrong target
+    moves nothing.
+    """
+    weights = np.ones(len(points))
+    for _ in range(_REWEIGHTINGS):
+        centre, aim = (np.average(each, axis=0, weights=weights) for each in (points, targets))
+        spread = weights @ np.square(points - centre).sum(axis=1) or 1.0
+        cross = (points - centre).T * weights @ (targets - aim) / spread
+        left, sizes, right = np.linalg.svd(np.nan_to_num(cross) + _TIE * np.eye(len(cross)))
+        turn = left @ right * (sizes.sum() if scaling else 1)
+        gaps = np.linalg.norm((points - centre) @ turn + aim - targets, axis=1)
+        if not np.median(gaps) > 0:
+            break
+        weights = 1 / np.maximum(gaps / np.median(gaps), 1)
+    return turn, aim - centre @ turn
