@@ -166,7 +166,7 @@ def test_the_exception_of_a_class_that_was_handed_over_is_the_callers_to_catch()
         ({"truth": np.ones((5, 2))}, "truth"),
         ({"init": np.full((6, 2), np.nan)}, "init must hold finite numbers"),
         ({"init": "absent.npy"}, "absent.npy: no such file"),
-        ({"method": None}, "unknown method"),
+        ({"method": 3}, "unknown method"),
         ({"weights": np.eye(3)}, "weights must name a rule"),
         ({"resume": True}, "resume needs"),
     ],

@@ -33,7 +33,9 @@ def read_truth_names(truth: Truth, folder: Path) -> list[str] | None:
     if not _is_table(truth):
         return None
     table = _read_table(folder / str(truth.factor))
-    names, codes = labels_of(table["name"]) if table.key("name") else ([], np.zeros(0))
+    if not table.key("name"):
+        return []
+    names, codes = labels_of(table["name"])
     return [names[code] for code in codes]
 
 

@@ -74,14 +74,11 @@ def validate(document: Any, settings: Mapping[str, Any]) -> Experiment:
 def _with_spatial_defaults(document: dict[str, Any]) -> dict[str, Any]:
     """A map needs no `solver`: its rank is its space, which the anchors may have yet to tell."""
     data, solver = document.get("data"), document.get("solver", {})
-    if isinstance(data, dict) and isinstance(solver, dict):
-        spatial = data.get("space") is not None or data.get("anchors") is not None
-        return (
-            document | {"solver": {"rank": "auto", "method": "auto"} | solver}
-            if spatial
-            else document
-        )
-    return document
+    if not (isinstance(data, dict) and isinstance(solver, dict)):
+        return document
+    if data.get("space") is None and data.get("anchors") is None:
+        return document
+    return document | {"solver": {"rank": "auto", "method": "auto"} | solver}
 
 
 def checked(section: Any, values: Mapping[str, Any], prefix: str = "") -> Any:

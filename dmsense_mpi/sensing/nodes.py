@@ -58,9 +58,12 @@ class Ends:
     def names(self) -> set[str]:
         return {name for column in self.columns for name in labels_of(column)[0]}
 
-    def numbered(self, nodes: Nodes) -> Operator:
+    def pairs(self, nodes: Nodes) -> Array:
         rows = [nodes.rows_of(names)[codes] for names, codes in map(labels_of, self.columns)]
-        return self.operator(np.column_stack(rows), nodes.dimension)
+        return np.column_stack(rows)
+
+    def numbered(self, nodes: Nodes) -> Operator:
+        return self.operator(self.pairs(nodes), nodes.dimension)
 
     def require_indices(self) -> None:
         if self.objection:

@@ -96,9 +96,8 @@ def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, Array]:
     experiment, (share,) = plan.experiment, problem.own_shares(plan, [agent])
     part = problem.prepared(plan, agent, share, totals.nodes)
     own = problem.Problem(plan, [agent], totals, [part])
-    Logger(
-        plan.for_nodes(totals.nodes), totals, Record(), Observer()
-    )  # it refuses columns that it could not log
+    plan = plan.for_nodes(totals.nodes)
+    Logger(plan, totals, Record(), Observer())  # it refuses columns that it could not log
     mix = Mix(echo := _Echo(plan.schedule, [agent], experiment.seed))
     mix.header = np.zeros(HEADER_WIDTH)
     method = plan.method(own.objective, mix, experiment.solver, experiment.seed)

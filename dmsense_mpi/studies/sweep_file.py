@@ -17,7 +17,8 @@ from dmsense_mpi.formats.yaml_files import read_yaml
 from dmsense_mpi.settings import Experiment
 
 _SECTIONS = ("experiment", "set", "cases", "grid")
-_LATER_KEYS = (("solver", "options"), ("data", "balance"))  # runs stored without them are found
+# Runs that were stored without these keys are found.
+_LATER_KEYS = ("solver", "options"), ("data", "balance"), ("data", "space"), ("data", "anchors")
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own
 
 

@@ -19,7 +19,8 @@ from dmsense_mpi.methods.survey.control import contradiction, strained
 from dmsense_mpi.methods.survey.landmarks import first_map
 from dmsense_mpi.methods.survey.mesh import Mesh
 from dmsense_mpi.methods.survey.misfit import Misfit
-from dmsense_mpi.methods.survey.placing import curvatures, gain, mended, regrown
+from dmsense_mpi.methods.survey.placing import gain, mended, regrown
+from dmsense_mpi.methods.survey.trilateration import curvatures
 from dmsense_mpi.settings import Solver
 
 _FIRST, _PATIENCE = 10, 40  # iterations of the first descent, which has no blocks, and of others

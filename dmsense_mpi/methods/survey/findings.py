@@ -1,5 +1,6 @@
 """All that the agents' ranges say of a finished map."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,9 @@ from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.survey.misfit import Misfit
-from dmsense_mpi.methods.survey.placing import torn
+from dmsense_mpi.methods.survey.placing import gain, torn
 from dmsense_mpi.methods.survey.rigidity import Frame
+from dmsense_mpi.methods.survey.trilateration import TIE
 
 _GROUP = 4  # so many loose nodes together are a part of the map
 
@@ -35,10 +37,10 @@ class Findings(NamedTuple):
         pulls = misfit.residuals**2 / (1 + (plain / misfit.scale) ** 2)
         squares, wrong, sound = mesh.overall(plain**2, pulls * outlying, pulls * ~outlying)
 
-        loose = Frame(mesh, points, ~outlying, misfit.noise / 2).loose()
-        groups = mesh.clusters(loose)
+        frame = Frame(mesh, points, ~outlying, misfit.noise / 2)
+        loose = frame.loose()
         unfixed = Frame(mesh, points, np.ones_like(outlying), misfit.rounding).dangling()
-        unfixed |= (np.bincount(groups)[groups] >= _GROUP) | torn(misfit, loose, rng)
+        unfixed |= _adrift(misfit, frame, loose) | torn(misfit, loose, rng)
         return cls(
             residual_rms=float(np.sqrt(squares / max(2 * mesh.ranges, 1))),
             spread=misfit.spread,
@@ -50,5 +52,16 @@ class Findings(NamedTuple):
             loose=loose | unfixed,
             unfixed=unfixed,
             gathered=misfit.gathered,
-            crowded=misfit.crowded,
+            crowded=misfit.crowded & (loose.any() or not misfit.exact),
         )
+
+
+def _adrift(misfit: Misfit, frame: Frame, loose: Array) -> Array:
+    """The groups of loose nodes, but for those that could only flip over onto strangers."""
+    groups = misfit.mesh.clusters(loose)
+    large = np.bincount(groups)[groups] >= _GROUP
+    if not large.any():
+        return large
+    points, braced = frame.mirrored(large, groups)
+    nats = gain(misfit, replace(misfit, points=points), np.where(large, groups, -1))
+    return large & ~(braced & (nats[groups] < -TIE))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -105,7 +105,7 @@ class Mesh:
 
     def least_onward(self, values: Array, steps: Array, arcs: Array) -> Array:
         """The least of `values`, shape (d, c), over paths of these arcs, plus their `steps`."""
-        changed = np.isfinite(values).any(axis=1)
+        changed: Any = np.isfinite(values).any(axis=1)
         while changed.any():
             live = arcs[changed[self.head[arcs]]]
             own = values.copy()

@@ -11,7 +11,7 @@ from dmsense_mpi.methods.survey.strangers import strangers_at
 from dmsense_mpi.settings import Solver
 
 OUTLIER = 3.0  # a residual beyond so many times the noise
-_EXACT = 1e-7  # of a typical length: no smaller residual means anything
+_EXACT = 1e-6  # of a typical length: no smaller residual means anything
 _EDGES = 2.0 ** np.arange(-32, 12, 1 / 16)  # of the residuals' histogram, in typical lengths
 _QUARTILE = 0.6745  # the median size of a standard normal number
 _MOST_SPENT = 0.6  # the share of the residuals that the unknowns are taken to absorb, at most

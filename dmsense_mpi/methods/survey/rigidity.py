@@ -51,22 +51,38 @@ class Frame:
             fixed = fixed | more
         return loose
 
+    def mirrored(self, among: Array, groups: Array) -> tuple[Array, Array]:
+        """The map with each group mirrored in what it hangs on, and who has no other freedom."""
+        arcs = self._between(among, ~among)
+        _, centres, scatter = self._ends(arcs, groups)
+        squares, axes = np.linalg.eigh(scatter)
+        normals = axes[groups, :, 0] * among[:, None]
+        heights = np.vecdot(self.points - centres[groups], normals)
+        bars = self.mesh.at_nodes(np.ones(len(arcs)), arcs)
+        braced = (squares[:, 1] > self.thickness**2)[groups] & ~self._few(groups, bars)
+        return self.points - 2 * heights[:, None] * normals, self.mesh.agreed(braced & among)
+
     def _between(self, tails: Array, heads: Array) -> Array:
         return np.flatnonzero(self.bars & tails[self.mesh.tail] & heads[self.mesh.head])
 
+    def _ends(self, arcs: Array, groups: Array) -> tuple[Array, Array, Array]:
+        """The number, the mean and the covariance of the points at which each group's arcs end."""
+        mesh, bins = self.mesh, groups[self.mesh.tail[arcs]]
+        offsets = self.points[mesh.head[arcs]] - self.points[bins]
+        ends = np.column_stack([offsets, np.ones(len(bins))])
+        moments = mesh.sums(bins, mesh.nodes, ends[:, :, None] * ends[:, None, :], arcs)
+        counts = moments[:, -1, -1]
+        moments = moments / counts.clip(1)[:, None, None]
+        means = moments[:, :-1, -1:]
+        return counts, self.points + means[..., 0], moments[:, :-1, :-1] - means * means.mT
+
     def _hinged(self, tails: Array, heads: Array, groups: Array | None = None) -> Array:
         """Whether a node's bars to `heads`, or all its group's, end in one line or plane."""
-        mesh, arcs = self.mesh, self._between(tails, heads)
+        mesh = self.mesh
         groups = np.arange(mesh.nodes) if groups is None else groups
-        bins = groups[mesh.tail[arcs]]
-        ends = np.column_stack(
-            [self.points[mesh.head[arcs]] - self.points[bins], np.ones(len(bins))]
-        )
-        moments = mesh.sums(bins, mesh.nodes, ends[:, :, None] * ends[:, None, :], arcs)
-        counts, sums = moments[:, -1:, -1:], moments[:, :-1, -1:]
-        flat, enough = np.ones(mesh.nodes, bool), counts[:, 0, 0] > mesh.space
-        scatter = moments[enough, :-1, :-1] - sums[enough] * sums[enough].mT / counts[enough]
-        flat[enough] = np.linalg.eigvalsh(scatter)[:, 0] <= counts[enough, 0, 0] * self.thickness**2
+        counts, _, scatter = self._ends(self._between(tails, heads), groups)
+        flat, enough = np.ones(mesh.nodes, bool), counts > mesh.space
+        flat[enough] = np.linalg.eigvalsh(scatter[enough])[:, 0] <= self.thickness**2
         return mesh.agreed(flat)[groups]
 
     def _few(self, groups: Array, counts: Array) -> Array:

@@ -40,7 +40,7 @@ class Pairs(Operator):
         return cls(pairs, dimension)
 
     @classmethod
-    def read_labelled(cls, table: Table, count: int, data: Data) -> tuple[Operator, Ends]:
+    def read_labelled(cls, table: Table, count: int, data: Data) -> tuple[Self, Ends]:
         """The same where `i` and `j` may be names. Those are numbered among themselves for now."""
         ends = Ends(tuple(table.column(name, count) for name in "ij"), cls, data.index_base)
         if table.only_numbers("i") and table.only_numbers("j"):
@@ -50,8 +50,8 @@ class Pairs(Operator):
                 ends = replace(ends, objection=f"{error} If these are names, give them a letter.")
         else:
             ends = replace(ends, named=True)
-        names = [name for column in "ij" for name in table.labels(column)[0]]
-        return ends.numbered(named_nodes(names)), ends
+        nodes = named_nodes(name for column in "ij" for name in table.labels(column)[0])
+        return cls(ends.pairs(nodes), nodes.dimension), ends
 
     @classmethod
     def ensemble(cls, problem: Synthetic, order: Generator) -> Ensemble:
