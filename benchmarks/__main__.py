@@ -9,7 +9,7 @@ from benchmarks.processes import ROOT
 from benchmarks.tables import machine
 
 DEFAULT = ("gossip", "iteration", "gradient", "solve", "tomography", "scaling")
-ON_REQUEST = ("rounds", "honesty", "applications", "faults", "endurance")
+ON_REQUEST = ("rounds", "honesty", "applications", "localization", "faults", "endurance")
 
 
 def main() -> int:

@@ -1,40 +1,33 @@
-"""Tomography, localization, completion and sketching with `method: auto`, on MPI ranks.
+"""Tomography, completion and sketching with `method: auto`, on MPI ranks.
 
-    python -m benchmarks.applications [--seeds 10] [TABLE ...]
+    python -m benchmarks.applications [TABLE ...]
 
-Every run is the ordinary `dmsense run`, with only the method, the rank and the loss set. All tables
-but `large` read measured data from the folder that DMSENSE_DATA names.
+Every run is the ordinary `dmsense run`, with only the method, the rank and the loss set. The table
+`ions` reads measured data from the folder that DMSENSE_DATA names.
 """
 
-import argparse
-import os
-import statistics
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.linalg import orthogonal_procrustes
 
 from benchmarks.processes import ROOT, Finished, dmsense
-from benchmarks.tables import megabytes, print_table
+from benchmarks.tables import Rows, measured, megabytes, print_chosen
 from dmsense_mpi import Result
 from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.network.files import read_topology
 from dmsense_mpi.sensing.split import split_file
 
 TOPOLOGIES = ROOT / "topologies"
-ABILENE, THREE_SITES, PAIR = (TOPOLOGIES / f"{n}.yaml" for n in ("abilene", "three_sites", "pair"))
-OUTLIERS = 0.05  # the share of distances that are doubled
+ABILENE, PAIR = TOPOLOGIES / "abilene.yaml", TOPOLOGIES / "pair.yaml"
 LARGE = {
     "10 qubits, 20,000 Pauli expectations": ("pauli", 2**10, 1, 20_000),
     "d = 20,000, rank 5, 2,000,000 entries": ("entries", 20_000, 5, 2_000_000),
     "d = 1,000, rank 5, 30,000 sketches": ("rank_one", 1_000, 5, 30_000),
 }
-
-Rows = Iterator[tuple[str, ...]]  # the first holds the headings
 
 
 def on_ranks(
@@ -54,16 +47,12 @@ def from_pooled_file(file: Path, operator: str, topology: Path, **settings: Any)
         return on_ranks(data, topology, **settings).value
 
 
-def measured(name: str) -> Path:
-    return Path(os.environ["DMSENSE_DATA"], name)
-
-
 def fidelity(state: Array, target: Array) -> float:
     """Of the states U U^H and X X^H, given their factors."""
     return float(np.linalg.norm(adjoint(target) @ state, "nuc") ** 2)
 
 
-def ions(seeds: int) -> Rows:
+def ions() -> Rows:
     """Ten measured states of three ions over Abilene: the likelihood fit at rank 8."""
     reference = np.load(measured("ion3/reference.npz"))
     kets, roots = reference["target_kets"].T, np.sqrt(reference["weights"])
@@ -80,44 +69,7 @@ def ions(seeds: int) -> Rows:
     yield "mixture", "", "", "", "", f"{fidelity(np.hstack(states), kets * roots):.5f}"
 
 
-def rebuilt_protein(seed: int, doubled: float, loss: str) -> tuple[Result, float]:
-    """The fit at rank 5, and the RMSD of its three leading axes after the best alignment."""
-    table, atoms = (
-        np.loadtxt(measured(f"protein/{name}.csv"), delimiter=",", skiprows=1)
-        for name in ("distances", "coordinates")
-    )
-    wrong = np.random.default_rng(seed).permutation(len(table))[: round(doubled * len(table))]
-    table[wrong, 2] *= 2
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "distances.csv")
-        np.savetxt(file, table, "%d,%d,%.9f", header="i,j,distance", comments="")
-        result = from_pooled_file(file, "distances", THREE_SITES, seed=seed, rank=5, loss=loss)
-    points, atoms = result.coordinates[:, :3], atoms - atoms.mean(axis=0)
-    errors = points @ orthogonal_procrustes(points, atoms)[0] - atoms
-    return result, float(np.linalg.norm(errors) / np.sqrt(len(atoms)))
-
-
-def _protein_rows(seeds: int, doubled: float, *losses: str) -> Rows:
-    yield "loss", "converged", "iterations, median", "RMSD in Å: least", "median", "most"
-    for loss in losses:
-        runs = [rebuilt_protein(seed, doubled, loss) for seed in range(seeds)]
-        converged = sum(result.status == "converged" for result, _ in runs)
-        iterations = statistics.median(result.summary["iterations"] for result, _ in runs)
-        spread = (f"{value:.2g}" for value in np.quantile([rmsd for _, rmsd in runs], [0, 0.5, 1]))
-        yield loss, f"{converged} of {seeds}", f"{iterations:,.0f}", *spread
-
-
-def protein(seeds: int) -> Rows:
-    """The 70 C-alpha atoms of 1A8O from their 511 distances below 10 Å, on three agents."""
-    return _protein_rows(seeds, 0, "squared")
-
-
-def outliers(seeds: int) -> Rows:
-    """The same protein with 5% of its distances doubled, which each seed draws anew."""
-    return _protein_rows(seeds, OUTLIERS, "squared", "soft_l1")
-
-
-def large(seeds: int) -> Rows:
+def large() -> Rows:
     """Synthetic problems on two agents. Time and memory include starting and making the data."""
     yield (
         "problem",
@@ -145,23 +97,8 @@ def large(seeds: int) -> Rows:
         )
 
 
-TABLES = {table.__name__: table for table in (ions, protein, outliers, large)}
-
-
 def main(arguments: Sequence[str] = ()) -> None:
-    parser = argparse.ArgumentParser(description="Run the applications on MPI ranks.")
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(TABLES)}")
-    parser.add_argument("--seeds", type=int, default=10, help="for the protein")
-    chosen = parser.parse_args(arguments)
-    if unknown := set(chosen.tables) - set(TABLES):
-        parser.error(f"no such table: {', '.join(sorted(unknown))}")
-    for name in chosen.tables or TABLES:
-        print(f"\n{TABLES[name].__doc__}")
-        if name != "large" and "DMSENSE_DATA" not in os.environ:
-            print("Skipped: DMSENSE_DATA is not set.")
-            continue
-        rows = TABLES[name](chosen.seeds)
-        print_table(next(rows), rows)
+    print_chosen((ions, large), arguments, "Run the applications on MPI ranks.")
 
 
 if __name__ == "__main__":

@@ -44,8 +44,8 @@ def c_shaped(nodes: int, seed: int, anchors: int = ANCHORS, reach: float = REACH
     return _ranged(points * np.sqrt(nodes / DENSITY / 0.625), rng, anchors, reach)
 
 
-def chain(nodes: int, seed: int, reach: float = 10.0) -> Survey:
-    """A wandering chain in space with a protein's links of 3.8, and exact distances below 10."""
+def chain(nodes: int, seed: int, reach: float) -> Survey:
+    """A wandering chain in space with a protein's links of 3.8, and exact distances in reach."""
     rng = np.random.default_rng(seed)
     links = [rng.standard_normal(3)]
     for _ in range(nodes - 1):

@@ -1,8 +1,10 @@
 """The printed results, as Markdown."""
 
+import argparse
+import os
 import platform
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -14,6 +16,8 @@ _PACKAGES = (
     "numpy", "numba", "mpi4py", "mpich", "openmpi",
     "disropt", "scipy", "pymanopt", "cvxpy", "scs", "qiskit-experiments",
 )  # fmt: skip
+
+Rows = Iterator[tuple[str, ...]]  # the first holds the headings
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,34 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for row in rows:
         print(f"| {' | '.join(row)} |", flush=True)
+
+
+def print_chosen(tables: Sequence[Callable[[], Rows]], arguments: Sequence[str], what: str) -> None:
+    """Print the tables that the command line names, or all, each under its docstring."""
+    named, parser = {table.__name__: table for table in tables}, argparse.ArgumentParser()
+    parser.description = what
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(named)}")
+    chosen = parser.parse_args(arguments).tables
+    if unknown := set(chosen) - set(named):
+        parser.error(f"no such table: {', '.join(sorted(unknown))}")
+    for name in chosen or named:
+        print(f"\n{named[name].__doc__}")
+        try:
+            rows = named[name]()
+            print_table(next(rows), rows)
+        except _NoDataError:
+            print("Skipped: DMSENSE_DATA is not set.")
+
+
+class _NoDataError(Exception):
+    pass
+
+
+def measured(name: str) -> Path:
+    """A file of the measured data. Without those, the table that asks for it is skipped."""
+    if "DMSENSE_DATA" not in os.environ:
+        raise _NoDataError
+    return Path(os.environ["DMSENSE_DATA"], name)
 
 
 def verdict(target: str, met: bool) -> str:

@@ -1,10 +1,12 @@
-# 100 sensors in a plane, from noisy distances of a quarter of their pairs, held by 8 agents.
-seed: 0
+# 150 radios on a field, from their ranges to near neighbours. A tenth of the paths are blocked.
+# Each of 4 agents has logged one quarter of the field. field/simulate.py wrote the files.
 data:
   operator: distances
-  synthetic: {dimension: 100, rank: 2, measurements: 1200, noise: 0.002}
+  files: field/ranges{agent}.csv    # i,j,distance, in metres
+  anchors: field/anchors.csv        # name,x,y: five surveyed posts
+  truth: {factor: field/truth.csv}  # only to report the error
 network:
-  topology: ../topologies/ring8.yaml
+  topology: {generator: ring, agents: 4}
 solver:
-  method: auto
-  rank: 4   # an upper bound: the eigenvalues show that two axes suffice
+  loss: soft_l1     # blocked paths pull only weakly
+  loss_scale: 0.2   # the error of a sound range, in metres

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dmsense_mpi.errors import listed
 from dmsense_mpi.limits import readable_size
 
 EXIT_STATUS = {"converged": 0, "stalled": 0, "iteration_limit": 0, "diverged": 3, "interrupted": 4}
@@ -64,6 +65,8 @@ def _findings(summary: dict[str, Any]) -> dict[str, str]:
         for key, (label, style) in figures.items()
         if summary.get(key) is not None
     }
+    if "loose_nodes" in summary:  # a map has no rank to report
+        return rows | {"loose nodes": listed(summary["loose_nodes"]) or "none"}
     eigenvalues = [f"{value:.4g}" for value in summary["eigenvalues"]]
     if len(eigenvalues) > _MOST_EIGENVALUES:
         eigenvalues[_MOST_EIGENVALUES:] = ["..."]

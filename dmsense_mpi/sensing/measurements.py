@@ -13,7 +13,8 @@ from dmsense_mpi.arrays import Array, gaussian, group_rows
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.anchors import Anchors
-from dmsense_mpi.sensing.nodes import Ends, Nodes
+from dmsense_mpi.sensing.ends import Ends
+from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.ranges import Ranges
 

@@ -1,18 +1,15 @@
-"""What the rows of U are called. `i` and `j` are indices, unless any agent's file has a name."""
+"""What the rows of U are called."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, listed
-from dmsense_mpi.formats.table import labels_of
-from dmsense_mpi.sensing.operator import Operator
+from dmsense_mpi.errors import listed
 
 _DIGITS = re.compile(r"([0-9]+)")
 
@@ -43,34 +40,6 @@ class Nodes(NamedTuple):
                 f"names that differ only in letter case or leading zeros count as different nodes: "
                 f"{listed(alike)}. If they are one node, spell it one way."
             )
-
-
-@dataclass(frozen=True, eq=False)
-class Ends:
-    """One agent's columns `i` and `j` as it gave them, until all agents know what they are."""
-
-    columns: tuple[Array, ...]
-    operator: Callable[[Array, int], Operator]  # of pairs, in a dimension
-    index_base: int
-    named: bool = False  # whether any cell is no number
-    objection: str = ""  # why numbers cannot be indices, which is no fault if others have names
-
-    def names(self) -> set[str]:
-        return {name for column in self.columns for name in labels_of(column)[0]}
-
-    def pairs(self, nodes: Nodes) -> Array:
-        rows = [nodes.rows_of(names)[codes] for names, codes in map(labels_of, self.columns)]
-        return np.column_stack(rows)
-
-    def numbered(self, nodes: Nodes) -> Operator:
-        return self.operator(self.pairs(nodes), nodes.dimension)
-
-    def require_indices(self) -> None:
-        if self.objection:
-            raise InputError(self.objection)
-
-    def select(self, indices: Array) -> "Ends":
-        return replace(self, columns=tuple(column[indices] for column in self.columns))
 
 
 def named_nodes(names: Iterable[str]) -> Nodes:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.writing import replacing
-from dmsense_mpi.studies import panels
+from dmsense_mpi.studies import maps, panels
 from dmsense_mpi.studies.runs import Run, grouped, swept_key
 
 FORMATS = ("png", "pdf", "svg")
@@ -23,8 +23,9 @@ _ALIASES = {
     "error": "relative_error",
     "consensus": "consensus_error",
 }
+_PICTURES = {"network": panels.network, "map": maps.points, "residuals": maps.residuals}
 _UNDER: Any = "outside lower center"
-_PANEL_INCHES = (4.4, 3.3)
+_PANEL_INCHES, _MAP_INCHES = (4.4, 3.3), (5.6, 5.0)
 _STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 
 
@@ -54,8 +55,8 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
         figure.colorbar(image, ax=row, label=f"share of runs with error below {threshold:g}")
         return figure
 
-    pairs = [(x, y) for y in ys for x in (xs[:1] if y == "network" else xs)]
-    figure, row = _layout(len(pairs))
+    pairs = [(x, y) for y in ys for x in (xs[:1] if y in _PICTURES else xs)]
+    figure, row = _layout(len(pairs), _MAP_INCHES if "map" in ys else _PANEL_INCHES)
     for axes, (x, y) in zip(row, pairs, strict=True):
         own = y in _ALIASES and any(y in run.metrics for run in runs)
         _panel(axes, runs, x, y if own else _ALIASES.get(y, y))
@@ -64,8 +65,8 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
 
 
 def _panel(axes: Axes, runs: Sequence[Run], x: str, y: str) -> None:
-    if y == "network":
-        panels.network(axes, runs[0])
+    if y in _PICTURES and y not in runs[0].metrics:
+        _PICTURES[y](axes, runs[0])
     elif key := swept_key(runs, x):
         final = "iterations" if y == "iteration" else y
         panels.outcomes(axes, [run for run in runs if key in run.labels], key, final)
@@ -79,13 +80,15 @@ def _default_ys(runs: Sequence[Run], xs: Sequence[str]) -> list[str]:
     error = "relative_error" if all("relative_error" in run.metrics for run in runs) else "loss"
     if xs:
         return [error]
+    if len(runs) == 1 and "residual_rms" in runs[0].summary:
+        return ["map", "residuals" if maps.residual_files(runs[0]) else error]
     return [error, "consensus_error", *(["singular_values", "network"] if len(runs) == 1 else [])]
 
 
-def _layout(count: int) -> tuple[Figure, list[Axes]]:
+def _layout(count: int, inches: tuple[float, float] = _PANEL_INCHES) -> tuple[Figure, list[Axes]]:
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
-    width, height = _PANEL_INCHES
+    width, height = inches
     figure = Figure((max(width * columns, 6), height * rows + 0.4), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 

@@ -12,6 +12,7 @@ from dmsense_mpi.experiment.planning import load_topology
 from dmsense_mpi.experiment.validation import read_experiment
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results import result
+from dmsense_mpi.settings import Experiment
 from dmsense_mpi.studies import sweep
 
 
@@ -32,9 +33,12 @@ class Run:
         finished = (self.folder / result.SUMMARY).exists()
         return result.read_summary(self.folder) if finished else {}
 
+    @cached_property
+    def experiment(self) -> Experiment:
+        return read_experiment(self.folder / result.CONFIG, {})
+
     def topology(self) -> Topology:
-        path = self.folder / result.CONFIG
-        return load_topology(read_experiment(path, {}), path)
+        return load_topology(self.experiment, self.folder / result.CONFIG)
 
     def column(self, name: str) -> Array:
         if name not in self.metrics:

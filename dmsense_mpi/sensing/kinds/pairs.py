@@ -11,8 +11,9 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.sensing.components import components
+from dmsense_mpi.sensing.ends import Ends
 from dmsense_mpi.sensing.kind import Ensemble
-from dmsense_mpi.sensing.nodes import Ends, named_nodes
+from dmsense_mpi.sensing.nodes import named_nodes
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.shuffle import Shuffle
 from dmsense_mpi.settings import Data, Synthetic

@@ -1,0 +1,135 @@
+"""Maps from ranges, on 4 MPI ranks: how often they are right, and what they cost.
+
+    python -m benchmarks.localization [TABLE ...]
+
+The table `protein` reads measured data from the folder that DMSENSE_DATA names.
+"""
+
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.fields import NOISE, Survey, c_shaped, chain, from_the_truth, square
+from benchmarks.processes import Finished, dmsense
+from benchmarks.tables import Rows, measured, megabytes, print_chosen
+from dmsense_mpi import Result
+
+AGENTS = 4
+FIRST_SEED = 1000
+AS_GOOD = 1.5  # a field is right within so many times the error of a fit started from the truth
+EXACT = 0.01  # and a chain, whose links are 3.8 long, within this RMSD
+ROBUST = {"loss": "soft_l1", "loss_scale": NOISE}
+
+
+def on_ranks(survey: Survey, seed: int = 0, **solver: Any) -> Finished[Result]:
+    """`dmsense run` on a ring of agents, each with the ranges of one strip of the map."""
+    points, pairs = survey.points, survey.pairs
+    strips = np.array_split(np.argsort(points[pairs[:, 0], 0], kind="stable"), AGENTS)
+    with tempfile.TemporaryDirectory() as folder:
+        for agent, own in enumerate(strips):
+            i, j = pairs[own].T
+            np.savez(Path(folder, f"{agent}.npz"), i=i, j=j, distance=survey.ranges[own])
+        data = {"operator": "distances", "files": f"{folder}/{{agent}}.npz"}
+        data |= {"dimension": len(points), "space": points.shape[1]}
+        data["anchors"] = {int(row): points[row].tolist() for row in survey.anchors} or None
+        network = {"topology": {"generator": "ring", "agents": AGENTS}}
+        experiment = {"seed": seed, "data": data, "network": network, "solver": solver}
+        return dmsense(experiment, ranks=AGENTS)
+
+
+def _tally(label: str, surveys: Iterable[Survey]) -> tuple[str, ...]:
+    """A warning of a node with too few ranges is true, however near that node has landed."""
+    verdicts, iterations = [], []
+    for survey in surveys:
+        noisy = len(survey.anchors) > 0
+        result = on_ranks(survey, **ROBUST if noisy else {}).value
+        bound = AS_GOOD * survey.error(from_the_truth(survey)) if noisy else EXACT
+        error, warnings = survey.error(result.coordinates), result.summary["warnings"]
+        scarce = np.bincount(survey.pairs.ravel()).min() <= survey.points.shape[1]
+        true = scarce and len(warnings) == 1 and warnings[0].startswith("too few ranges")
+        verdicts.append((error <= bound, "true" if true else "warned" if warnings else "silent"))
+        iterations.append(result.summary["iterations"])
+        print(
+            f"{label}: {len(survey.points)} nodes, error {error:.3g} of {bound:.3g} allowed, "
+            f"{iterations[-1]} iterations {warnings}",
+            file=sys.stderr,
+        )
+    right, count = sum(right for right, _ in verdicts), verdicts.count
+    counts = count((True, "true")), count((True, "warned")), count((False, "silent"))
+    cost = f"{statistics.median(iterations):,.0f}", f"{max(iterations):,}"
+    return label, f"{right} of {len(verdicts)}", *map(str, counts), *cost
+
+
+def _sized(least: int, most: int, count: int) -> list[tuple[int, int]]:
+    sizes = np.geomspace(least, most, count).round().astype(int).tolist()
+    return list(zip(sizes, range(FIRST_SEED, FIRST_SEED + count), strict=True))
+
+
+def maps() -> Rows:
+    """Fields with 0.2 m of noise, a tenth of the paths blocked and 10 anchors; exact chains."""
+    yield (
+        "maps", "right", "right, with a node of too few ranges", "right, and otherwise warned",
+        "wrong, and not warned", "iterations: median", "most",
+    )  # fmt: skip
+    yield _tally("squares of 200 to 2,000", (square(*each) for each in _sized(200, 2000, 20)))
+    yield _tally("C-shapes of 200 to 1,000", (c_shaped(*each) for each in _sized(200, 1000, 20)))
+    for reach in 15, 10:
+        chains = (chain(*each, reach) for each in _sized(60, 200, 10))
+        yield _tally(f"chains of 60 to 200, distances below {reach}", chains)
+
+
+def protein() -> Rows:
+    """The 70 C-alpha atoms of 1A8O from their 511 distances below 10 Å, with 20 seeds."""
+    table, atoms = (
+        np.loadtxt(measured(f"protein/{name}.csv"), delimiter=",", skiprows=1)
+        for name in ("distances", "coordinates")
+    )
+    yield "doubled", "loss", "warned", "iterations: median", "most", "RMSD in Å: median", "most"
+    for doubled, solver in (0, {}), (0.05, {}), (0.05, {"loss": "soft_l1", "loss_scale": 0.01}):
+        summaries, errors = [], []
+        for seed in range(20):
+            wrong = np.random.default_rng(seed).permutation(len(table)) < doubled * len(table)
+            survey = Survey(atoms, table[:, :2].astype(int), table[:, 2] * (1 + wrong), np.zeros(0))
+            result = on_ranks(survey, seed, **solver).value
+            summaries.append(result.summary)
+            errors.append(survey.error(result.coordinates))
+        iterations = np.quantile([summary["iterations"] for summary in summaries], [0.5, 1])
+        yield (
+            f"{doubled:.0%}",
+            solver.get("loss", "squared"),
+            str(sum(bool(summary["warnings"]) for summary in summaries)),
+            *(f"{value:,.0f}" for value in iterations),
+            *(f"{value:.2g}" for value in np.quantile(errors, [0.5, 1])),
+        )
+
+
+def sizes() -> Rows:
+    """Square fields as above. Time and memory include starting Python and MPI."""
+    yield "nodes", "ranges", "status", "error", "from the truth", "iterations", "seconds", "a rank"
+    for nodes in 1_000, 10_000:
+        survey = square(nodes, FIRST_SEED)
+        result, seconds, peak = on_ranks(survey, **ROBUST)
+        errors = (survey.error(each) for each in (result.coordinates, from_the_truth(survey)))
+        yield (
+            f"{nodes:,}",
+            f"{len(survey.ranges):,}",
+            result.status,
+            *(f"{error:.2f} m" for error in errors),
+            f"{result.summary['iterations']:,}",
+            f"{seconds:.1f}",
+            megabytes(peak),
+        )
+
+
+def main(arguments: Sequence[str] = ()) -> None:
+    # A child's peak memory counts that of this process when it forked, so `sizes` comes first.
+    print_chosen((sizes, maps, protein), arguments, "Find maps from ranges on MPI ranks.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

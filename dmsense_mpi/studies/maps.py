@@ -1,0 +1,93 @@
+"""The panels of a localization: its map, and how its ranges fit."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.results import result
+from dmsense_mpi.results.tables import Columns, read_answer
+from dmsense_mpi.sensing.nodes import Nodes
+from dmsense_mpi.studies.runs import Run
+
+_WORST = 25  # outliers of each sign that are drawn
+_MOST_NAMED = 30
+_SIGNS = (1, "C1", "too long"), (-1, "C3", "too short")
+
+
+def residual_files(run: Run) -> list[Path]:
+    """Those of the agents that ran on this host, or that were copied here."""
+    return sorted((run.folder / result.RESIDUALS).glob("agent*.csv"))
+
+
+def points(axes: Axes, run: Run) -> None:
+    """The nodes seen from above, with the anchors, the loose nodes and the worst ranges."""
+    if not (run.folder / result.COORDINATES).exists():
+        raise InputError(f"{run.folder} has no map: {result.COORDINATES} is not there")
+    table, data = read_answer(run.folder / result.COORDINATES), run.experiment.data
+    places = np.column_stack([table["x"], table.get("y", 0 * table["x"])])
+    nodes = Nodes(len(places), tuple(table.get("name", ())), data.index_base)
+    axes.plot(*places.T, ".", color="C0", markersize=np.clip(90 / len(places) ** 0.5, 1, 7))
+    if residual_files(run):
+        _worst_ranges(axes, _ranges(run), places, nodes)
+
+    loose = nodes.rows_of(run.summary.get("loose_nodes", ()))
+    anchors = nodes.rows_of(data.anchors or ())
+    anchors = anchors[anchors >= 0]
+    if len(loose):
+        axes.plot(*places[loose].T, "o", color="C4", fillstyle="none", label="loose node")
+    if len(anchors):
+        axes.plot(*places[anchors].T, "k^", label="anchor")
+    labels = nodes.labels()
+    for rows in (range(len(places)),) if len(places) <= _MOST_NAMED else (anchors, loose):
+        for row in rows if len(rows) <= _MOST_NAMED else ():
+            axes.annotate(
+                labels[row], places[row], (4, 4), textcoords="offset points", fontsize=8,
+                parse_math=False,
+            )  # fmt: skip
+
+    status, doubts = run.summary.get("status"), len(run.summary.get("warnings", ()))
+    verdict = f", {doubts} warning{'s' * (doubts > 1)}" * bool(doubts)
+    view = ", seen along z" * ("z" in table)
+    axes.set_title(f"{len(places):,} nodes{view}: {status}{verdict}".replace("_", " "))
+    axes.set(xlabel="x", ylabel="y")
+    axes.set_aspect("equal", "datalim")
+    axes.ticklabel_format(useOffset=False, style="plain")
+
+
+def residuals(axes: Axes, run: Run) -> None:
+    """Each range's residual against its length on the map."""
+    if not (files := residual_files(run)):
+        raise InputError(
+            f"{run.folder} has no {result.RESIDUALS}/. Under data.space each agent writes a file "
+            "into it on its own host: copy those here."
+        )
+    ranges = _ranges(run)
+    fitted, residual, outlier = ranges["fitted"], ranges["residual"], ranges["outlier"] > 0
+    size = np.clip(120 / max(len(fitted), 1) ** 0.5, 1, 6)
+    groups = [(~outlier, "grey"), *((outlier & (sign * residual > 0), c) for sign, c, _ in _SIGNS)]
+    for chosen, colour in groups:
+        axes.plot(fitted[chosen], residual[chosen], ".", color=colour, ms=size, rasterized=True)
+    agents = run.topology().agents
+    whose = f" of {len(files)} of the {agents} agents" * (len(files) < agents)
+    axes.set_title(f"{len(fitted):,} ranges{whose}: {outlier.sum():,} likely outliers")
+    axes.set(xlabel="length on the map", ylabel="measured less that length")
+    axes.grid(alpha=0.25)
+
+
+def _ranges(run: Run) -> Columns:
+    tables = [read_answer(path) for path in residual_files(run)]
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def _worst_ranges(axes: Axes, ranges: Columns, places: Array, nodes: Nodes) -> None:
+    for sign, colour, words in _SIGNS:
+        excess = sign * ranges["residual"] * ranges["outlier"]
+        worst = np.argsort(-excess)[: min(_WORST, np.count_nonzero(excess > 0))]
+        if len(worst):
+            ends = np.column_stack([nodes.rows_of(ranges[end][worst]) for end in "ij"])
+            label = f"worst ranges: {words} by up to {excess.max():.2g}"
+            axes.add_collection(LineCollection(list(places[ends]), color=colour, label=label))
