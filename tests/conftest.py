@@ -22,7 +22,8 @@ def save_matlab_73(path, arrays):
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, array in arrays.items():
             if np.asarray(array).dtype.kind == "U":
-                codes = np.array([list(map(ord, text)) for text in array], np.uint16)
+                width = max(map(len, array))
+                codes = np.array([[*map(ord, text.ljust(width))] for text in array], np.uint16)
                 file.create_dataset(name, data=codes.T).attrs["MATLAB_class"] = np.bytes_("char")
                 continue
             stored = np.atleast_2d(array).T * 1.0

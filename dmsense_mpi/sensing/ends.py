@@ -7,7 +7,6 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.table import labels_of
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.sensing.operator import Operator
 
@@ -17,16 +16,17 @@ class Ends:
     """One agent's columns `i` and `j` as it gave them, until all agents know what they are."""
 
     columns: tuple[Array, ...]
+    labels: Callable[[Array], tuple[list[str], Array]]  # a column's names, and each cell's place
     operator: Callable[[Array, int], Operator]  # of pairs, in a dimension
     index_base: int
     named: bool = False  # whether any cell is no number
     objection: str = ""  # why numbers cannot be indices, which is no fault if others have names
 
     def names(self) -> set[str]:
-        return {name for column in self.columns for name in labels_of(column)[0]}
+        return {name for column in self.columns for name in self.labels(column)[0]}
 
     def pairs(self, nodes: Nodes) -> Array:
-        rows = [nodes.rows_of(names)[codes] for names, codes in map(labels_of, self.columns)]
+        rows = [nodes.rows_of(names)[codes] for names, codes in map(self.labels, self.columns)]
         return np.column_stack(rows)
 
     def numbered(self, nodes: Nodes) -> Operator:

@@ -1,4 +1,4 @@
-"""A picture of each example application: `python launch/figures/applications.py FOLDER`."""
+"""Pictures of the example applications: `python launch/figures/applications.py FOLDER`."""
 
 import sys
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.linalg import orthogonal_procrustes
 
 import dmsense_mpi
 from dmsense_mpi import Result
@@ -24,20 +23,6 @@ def tomography(row: Sequence[Axes], plan: Plan, result: Result) -> None:
     truth, state = (factor @ adjoint(factor) for factor in (plan.truth, result.state))
     titles = "true state, real part", f"estimate, fidelity {result.summary['fidelity']:.3f}"
     show_matrices(row, dict(zip(titles, (truth.real, state.real), strict=True)))
-
-
-def localization(row: Sequence[Axes], plan: Plan, result: Result) -> None:
-    truth, points = plan.truth, result.coordinates[:, :2]
-    points = points @ orthogonal_procrustes(points, truth)[0]
-    (share,) = own_shares(plan, [0])
-    row[0].plot(*truth[share.operator.pairs].T, color="grey", linewidth=0.4)
-    row[0].plot(*truth.T, "k.", markersize=4)
-    row[1].plot(*truth.T, "o", color="grey", fillstyle="none", label="true")
-    row[1].plot(*points.T, ".", markersize=4, label="estimated")
-    row[1].legend(loc="upper left", bbox_to_anchor=(0.95, 1), frameon=False, handletextpad=0)
-    titles = "the pairs that one agent holds", f"all agents: RMSD {result.summary['rmsd']:.4f}"
-    for axes, title in zip(row, titles, strict=True):
-        axes.set(title=title, aspect="equal")
 
 
 def completion(row: Sequence[Axes], plan: Plan, result: Result) -> None:
@@ -74,7 +59,7 @@ def show_matrices(row: Sequence[Axes], matrices: dict[str, Array]) -> None:
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for draw in tomography, localization, completion, sketching:
+    for draw in tomography, completion, sketching:
         example, picture = EXAMPLES / f"{draw.__name__}.yaml", folder / f"{draw.__name__}.png"
         figure = Figure((7.6, 3.3), layout="constrained")
         draw(list(figure.subplots(1, 2)), plan_file(example, {}), dmsense_mpi.run(example))

@@ -23,3 +23,5 @@ sweep methods
 sweep rivals
 python launch/figures/methods.py runs/figures docs/figures/methods.png
 python launch/figures/applications.py docs/figures
+dmsense run launch/localization.yaml --out runs/figures/localization --overwrite
+dmsense plot runs/figures/localization --out docs/figures/localization.png

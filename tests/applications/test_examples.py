@@ -7,7 +7,7 @@ import pytest
 import dmsense_mpi
 from tests.support import ROOT, dmsense
 
-ERRORS = {"tomography": 0.1, "localization": 0.1, "completion": 1e-8, "sketching": 0.01}
+ERRORS = {"tomography": 0.1, "localization": 0.02, "completion": 1e-8, "sketching": 0.01}
 
 
 @pytest.mark.parametrize(("name", "error"), ERRORS.items())
@@ -18,6 +18,6 @@ def test_an_example_converges_without_a_warning(name, error):
 
 
 @pytest.mark.slow
-def test_each_example_gets_its_picture(tmp_path):
+def test_the_examples_get_their_pictures(tmp_path):
     dmsense(tmp_path, program=[sys.executable, ROOT / "launch" / "figures" / "applications.py"])
-    assert {picture.stem for picture in tmp_path.glob("*.png")} == set(ERRORS)
+    assert {picture.stem for picture in tmp_path.glob("*.png")} == set(ERRORS) - {"localization"}

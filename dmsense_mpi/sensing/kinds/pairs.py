@@ -9,7 +9,7 @@ from numpy.random import Generator
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, located
-from dmsense_mpi.formats.table import Table
+from dmsense_mpi.formats.table import Table, labels_of
 from dmsense_mpi.sensing.components import components
 from dmsense_mpi.sensing.ends import Ends
 from dmsense_mpi.sensing.kind import Ensemble
@@ -43,7 +43,8 @@ class Pairs(Operator):
     @classmethod
     def read_labelled(cls, table: Table, count: int, data: Data) -> tuple[Self, Ends]:
         """The same where `i` and `j` may be names. Those are numbered among themselves for now."""
-        ends = Ends(tuple(table.column(name, count) for name in "ij"), cls, data.index_base)
+        columns = tuple(table.column(name, count) for name in "ij")
+        ends = Ends(columns, labels_of, cls, data.index_base)
         if table.only_numbers("i") and table.only_numbers("j"):
             try:
                 return cls.read(table, count, data), ends

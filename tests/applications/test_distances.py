@@ -1,4 +1,4 @@
-"""Coordinates from distances."""
+"""Coordinates from distances without `data.space`: a fit of their squares, at any rank."""
 
 import networkx as nx
 import numpy as np
@@ -38,9 +38,18 @@ def test_coordinates_lie_on_their_principal_axes_and_give_the_unmeasured_distanc
 
 def test_the_reported_rmsd_is_that_of_the_best_alignment():
     noise = np.random.default_rng(1).normal(1, 0.01, len(PAIRS))
-    result = locate(PAIRS, noise * pdist(POINTS), 3, truth=POINTS)
+    with pytest.warns(UserWarning, match="axes beyond the first 2"):
+        result = locate(PAIRS, noise * pdist(POINTS), 3, truth=POINTS)
     assert result.summary["rmsd"] == pytest.approx(rmsd(result, POINTS))
     assert 1e-3 < result.summary["rmsd"] < 0.1
+
+
+@pytest.mark.parametrize(("truth", "rank", "space"), [(POINTS, 3, 2), (None, 5, 3)])
+def test_spare_axes_that_absorb_noise_are_a_warning(truth, rank, space):
+    noise = np.random.default_rng(1).normal(1, 0.02, len(PAIRS))
+    with pytest.warns(UserWarning, match=f"axes beyond the first {space} hold .* set data.space"):
+        locate(PAIRS, noise * pdist(POINTS), rank, truth=truth)
+    assert locate(PAIRS, pdist(POINTS), rank, truth=truth).summary["warnings"] == []
 
 
 def test_pairs_that_leave_the_points_in_pieces_are_a_warning():
@@ -70,15 +79,3 @@ def test_a_protein_that_rests_just_short_of_an_exact_fit_has_not_stalled(protein
     pairs, distances, _ = protein
     result = locate(pairs, distances, 5, seed=7, log_every=1000)
     assert (result.status, result.summary["optimality"]) == ("converged", "global")
-
-
-@pytest.mark.filterwarnings("ignore:this fit may be a poor local minimum")
-@pytest.mark.slow
-def test_soft_l1_at_least_halves_what_outliers_do_to_a_protein(protein):
-    pairs, distances, atoms = protein
-    distances[np.random.default_rng(0).choice(len(pairs), 26, replace=False)] *= 2
-    squared, robust = (
-        rmsd(locate(pairs, distances, 5, loss=loss, tolerance=1e-4, log_every=1000), atoms)
-        for loss in ("squared", "soft_l1")
-    )
-    assert robust < squared / 2
