@@ -25,13 +25,19 @@ class Extent(NamedTuple):
         return cls(int(operator.dimension), operator.count, named, base)
 
 
+def names_needed(plan: Plan, extents: list[Extent]) -> bool:
+    data = plan.experiment.data
+    return any(extent.named for extent in extents) or bool(data.space and not data.dimension)
+
+
 def names_in(shares: Iterable[Measurements]) -> set[str]:
     return {name for share in shares if share.ends for name in share.ends.names()}
 
 
 def common_nodes(plan: Plan, extents: list[Extent], names: Iterable[str]) -> Nodes:
     """Indices can only bound d from below. Elsewhere the majority is taken to be right."""
-    if any(extent.named for extent in extents):
+    names = set(names)
+    if any(extent.named for extent in extents) or _are_addresses(names):
         nodes, stated = named_nodes(names), plan.experiment.data.dimension
         if stated not in (None, nodes.dimension):
             raise InputError(
@@ -44,3 +50,9 @@ def common_nodes(plan: Plan, extents: list[Extent], names: Iterable[str]) -> Nod
         return Nodes(max(dimensions), index_base=max(extent.index_base for extent in extents))
     told = Counter(each.dimension for each in extents if each.measurements) or Counter(dimensions)
     return Nodes(told.most_common(1)[0][0])
+
+
+def _are_addresses(numbers: set[str]) -> bool:
+    """Whether most rows would stay empty, were these taken for indices."""
+    whole = all(number.isascii() and number.isdigit() for number in numbers)
+    return whole and max(map(float, numbers), default=0) > 2 * len(numbers)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.numbering import Extent, common_nodes, names_in
+from dmsense_mpi.engine.numbering import Extent, common_nodes, names_in, names_needed
 from dmsense_mpi.engine.shares import ShareSummary, mixed_units, summarized, swamping
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import InputError, located
@@ -112,7 +112,7 @@ def assemble(
 ) -> tuple[Totals, Problem | None]:
     """What all agents' data amount to, and the problem of the agents held here if there are any."""
     extents = team.collect([Extent.of(share) for share in shares])
-    named = team.share(any(extent.named for extent in extents))
+    named = team.share(names_needed(plan, extents))
     names = team.collect(list(names_in(shares))) if named else []
     nodes = team.share(common_nodes(plan, extents, names) if team.leads else None)
     parts = [prepared(plan, *pair, nodes) for pair in zip(team.agents, shares, strict=True)]

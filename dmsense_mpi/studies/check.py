@@ -9,7 +9,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine import problem, states
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
-from dmsense_mpi.engine.numbering import Extent, common_nodes, names_in
+from dmsense_mpi.engine.numbering import Extent, common_nodes, names_in, names_needed
 from dmsense_mpi.engine.shares import summarized
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
@@ -35,7 +35,7 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         nodes = Nodes(synthetic.dimension)
     else:
         extents = [Extent.of(share) for share in _shares(plan)]
-        named = any(extent.named for extent in extents)
+        named = names_needed(plan, extents)
         nodes = common_nodes(plan, extents, names_in(_shares(plan)) if named else ())
     summaries, data_bytes = [], 0
     for agent, share in enumerate(_shares(plan)):

@@ -58,8 +58,10 @@ def test_names_survive_split_in_every_format(file, command, tmp_path):
         ["=1+1", "+cmd", "-a", "@b", "a,b", 'say "x"', "Zürich", "$x$", "#7", *ADDRESSES[:5]],
         ["0012", "1e03", "1000", "2e10", "9999", "7", "0100", "1.5", "-3", *"1234", "beef"],
         [f"00:1B:44:11:3A:{k:02X}" for k in range(14)],
+        [f"{101 + 3 * k:04}" for k in range(14)],
+        [str(2**63 + k) for k in range(14)],
     ],
-    ids=["formulas", "some look like numbers", "MAC"],
+    ids=["formulas", "some look like numbers", "MAC", "serial numbers", "64 bits"],
 )  # fmt: skip
 def test_each_agent_knows_only_its_own_names_and_they_stay_text(names, command, tmp_path):
     last = (SURVEY.pairs == 13).any(axis=1)
