@@ -10,11 +10,20 @@ from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.errors import InputError, located, reading
 from dmsense_mpi.formats import columns, npz
-from dmsense_mpi.formats.table import Table, Wanted, double, in_range, labels_of, require_numeric
+from dmsense_mpi.formats.table import (
+    Table,
+    Wanted,
+    double,
+    in_range,
+    labels_of,
+    plain,
+    require_numeric,
+)
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.settings import Truth
 
 ROUNDING = 1e-5  # so far a true matrix, perhaps in single precision, may be from Hermitian and PSD
+_XYZ = {"x": 0, "y": 1, "z": 2}
 AXIS = re.compile(r"(?i)([xyz]|(x|axis|dim|pc)[ _]?\d+) ?([(\[].*)?")  # a name, perhaps a unit
 
 
@@ -46,6 +55,8 @@ def in_order_of(nodes: Nodes, truth: Array, names: list[str] | None, anchored: b
     if not (names and (nodes.names or anchored)):
         return truth
     rows, ordered = nodes.rows_of(names), np.full((nodes.dimension, truth.shape[1]), np.nan)
+    for row in np.flatnonzero(np.bincount(rows[rows >= 0]) > 1):
+        raise InputError(f"data.truth has several rows with the name {nodes.labels()[row]}")
     ordered[rows[rows >= 0]] = truth[rows >= 0]
     if missing := [nodes.labels()[row] for row in np.flatnonzero(np.isnan(ordered[:, 0]))[:1]]:
         raise InputError(f"data.truth has no row with the name {missing[0]}")
@@ -88,7 +99,8 @@ def _read_coordinates(path: Path) -> Array:
     """A point for each row."""
     table = _read_table(path)
     with located(path):
-        return np.column_stack([table.reals(name) for name in _axes(list(table.arrays))])
+        axes = sorted(_axes(list(table.arrays)), key=lambda name: _XYZ.get(plain(name), 3))
+        return np.column_stack([table.reals(name) for name in axes])
 
 
 def _checked(array: Array, what: str) -> Array:

@@ -1,6 +1,7 @@
 """Named arrays as a user gave them, and the checks that turn one into numbers or text."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -187,7 +188,8 @@ def labels_of(column: Array) -> tuple[list[str], Array]:
 def _label(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    return unwrapped(cell.decode() if isinstance(cell, bytes) else str(cell))
+    text = cell.decode() if isinstance(cell, bytes) else str(cell)
+    return unwrapped(unicodedata.normalize("NFC", text).rstrip("\0"))
 
 
 def plain(name: str) -> str:

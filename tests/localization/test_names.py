@@ -81,7 +81,9 @@ def test_each_agent_knows_only_its_own_names_and_they_stay_text(names, command, 
 def test_a_truth_is_matched_by_name(tmp_path):
     for agent in range(2):
         write_ranges(tmp_path / f"agent{agent}.csv", ADDRESSES, slice(agent, None, 2))
-    write_csv(tmp_path / "t.csv", "name,x,y", ADDRESSES[::-1], *(SURVEY.points[::-1] - [3, 4]).T)
+    write_csv(
+        tmp_path / "t.csv", "name,Y,X", ADDRESSES[::-1], *(SURVEY.points - [3, 4]).T[::-1, ::-1]
+    )
     assert run(tmp_path, ADDRESSES, truth={"factor": "t.csv"}).summary["rmsd"] == pytest.approx(5)
     write_csv(tmp_path / "t.csv", "x,y", *SURVEY.points.T)
     with pytest.raises(dm.InputError, match="needs a column `name`"):
@@ -95,6 +97,10 @@ def test_names_need_no_space_and_lookalikes_are_a_warning():
         result = dm.solve(data, nx.path_graph(2), 2, method="auto")
     assert result.names == ["a", "B", "b", "c"]
     assert any("count as different nodes: B and b" in str(each.message) for each in caught)
+
+
+def test_an_accent_is_the_same_however_it_is_encoded(save):
+    assert [*read_anchors(save("a.csv", "name,x,y\nZu\u0308rich,1,2\n"))] == ["Z\xfcrich"]
 
 
 def test_anchors_count_from_the_index_base(tmp_path):
