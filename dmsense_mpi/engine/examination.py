@@ -56,7 +56,9 @@ def examine_map(
         unit = mesh.mean_weight / problem.weight_scale  # the mean of the weights as they were given
         for agent, parts in zip(team.agents, problem.parts, strict=True):
             if out:
-                write_residuals(out, agent, parts, totals.nodes, points, found.noise * unit**0.5)
+                write_residuals(
+                    out, agent, parts, totals.nodes, points, found.tolerated * unit**0.5
+                )
         pool.close(found)
     else:
         found = pool.serve()

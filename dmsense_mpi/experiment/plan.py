@@ -72,8 +72,8 @@ class Plan:
         """The plan with its truth in the order of these nodes."""
         if self.truth is None:
             return self
-        anchored = bool(self.experiment.data.anchors)
-        truth = in_order_of(nodes, self.truth, self.truth_names, anchored)
+        spatial = bool(self.experiment.data.space)
+        truth = in_order_of(nodes, self.truth, self.truth_names, spatial)
         return replace(self, truth=truth, truth_names=None)
 
     @contextmanager

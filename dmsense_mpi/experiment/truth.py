@@ -48,11 +48,11 @@ def read_truth_names(truth: Truth, folder: Path) -> list[str] | None:
     return [names[code] for code in codes]
 
 
-def in_order_of(nodes: Nodes, truth: Array, names: list[str] | None, anchored: bool) -> Array:
-    """The truth with a row for each node. Without names, or anchors by name, it has that."""
+def in_order_of(nodes: Nodes, truth: Array, names: list[str] | None, spatial: bool) -> Array:
+    """The truth with a row for each node. For indices, `name` counts only in a space."""
     if nodes.names and names == []:
         raise InputError("the nodes have names, so the table of data.truth needs a column `name`")
-    if not (names and (nodes.names or anchored)):
+    if not (names and (nodes.names or spatial)):
         return truth
     rows, ordered = nodes.rows_of(names), np.full((nodes.dimension, truth.shape[1]), np.nan)
     for row in np.flatnonzero(np.bincount(rows[rows >= 0]) > 1):

@@ -20,7 +20,8 @@ _PULLING = 2.0  # the outliers' squares over the sound ranges', under a loss tha
 def coordinates_of(estimate: Array, anchors: Anchors) -> Array:
     """In the anchors' frame, or with none centred and on the principal axes."""
     if not len(anchors):
-        return on_principal_axes(estimate)
+        axes = on_principal_axes(estimate)
+        return np.pad(axes, [(0, 0), (0, estimate.shape[1] - axes.shape[1])])
     points = estimate + anchors.origin
     points[anchors.rows] = anchors.known
     return points
@@ -48,7 +49,7 @@ def answers(
     table |= dict(zip("xyz", np.where(placed, points.T, np.nan), strict=False))
     warnings = [*_of_fit(found, labels, anchors, solver), *_of_geometry(found, labels, anchors)]
     if len(anchors) and not anchors.leave_open(solver.loss_scale or 0):  # or that has been said
-        warnings += anchors.leave_open(found.noise)
+        warnings += anchors.leave_open(np.inf if found.mirrorable else found.noise)
     return Answers(values, {COORDINATES: table}, warnings, refuted=bool(found.gathered.any()))
 
 
@@ -75,10 +76,13 @@ def _of_fit(found: Findings, labels: Array, anchors: Anchors, solver: Solver) ->
             "data.space, and that ranges, anchors and loss_scale have one unit."
         )
     if found.pull > _PULLING:
+        remedy = (
+            "set solver.loss: soft_l1, and" if solver.loss != "soft_l1" else "remove them, or set"
+        )
         yield (
             f"{found.outliers:,} of the {found.ranges:,} ranges miss the map by far more than the "
-            "rest. If they are wrong, they bend it: set solver.loss: soft_l1, and "
-            f"solver.loss_scale to the error of a sound range, at most {found.spread:.2g}."
+            f"rest. If they are wrong, they bend it: {remedy} solver.loss_scale to the error of a "
+            f"sound range, at most {found.spread:.2g}."
         )
 
 
@@ -88,8 +92,8 @@ def _of_geometry(found: Findings, labels: Array, anchors: Anchors) -> Iterator[s
     if found.unfixed.any():
         yield (
             f"too few ranges fix {listed(labels[found.unfixed].tolist())}: other places would fit "
-            f"as well. A node or a group needs sound ranges to {space + 1} others that are not in "
-            f"one {'line' if space == 2 else 'plane'}. The summary lists them as loose_nodes."
+            f"as well. A node or a group needs sound ranges to {space + 1} others that are not "
+            f"near one {'line' if space == 2 else 'plane'}. The summary lists them as loose_nodes."
         )
     elif nodes > space + 1 and found.ranges <= unknowns:
         yield (

@@ -8,7 +8,6 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.formats.writing import writing
-from dmsense_mpi.methods.survey.misfit import OUTLIER
 from dmsense_mpi.results.result import RESIDUALS
 from dmsense_mpi.results.tables import write_answer
 from dmsense_mpi.sensing.measurements import Measurements
@@ -18,9 +17,9 @@ from dmsense_mpi.sensing.ranges import Ranges
 
 def write_residuals(
     out: Path, agent: int, parts: Sequence[Measurements | None], nodes: Nodes, points: Array,
-    noise: float,
+    tolerated: float,
 ) -> None:  # fmt: skip
-    """`parts` are those fitted and any held out. `noise` is that of a range of weight 1."""
+    """`parts` are those fitted and any held out. `tolerated` is for a range of weight 1."""
     present = [part for part in parts if part]
     i, j = np.concatenate([cast(Ranges, part.operator).pairs for part in present]).T
     measured, weight = np.concatenate([(part.y, part.weight) for part in present], axis=1)
@@ -31,7 +30,7 @@ def write_residuals(
         "distance": measured,
         "fitted": fitted,
         "residual": measured - fitted,
-        "outlier": (np.abs(measured - fitted) * np.sqrt(weight) > OUTLIER * noise).astype(int),
+        "outlier": (np.abs(measured - fitted) * np.sqrt(weight) > tolerated).astype(int),
         "used": ((np.arange(len(i)) < len(present[0].y)) & (weight > 0)).astype(int),
     }
     with writing(out / RESIDUALS):

@@ -18,6 +18,7 @@ from dmsense_mpi.methods.method import Conclusion, Next, Stage, StateT
 from dmsense_mpi.methods.survey.control import contradiction, strained
 from dmsense_mpi.methods.survey.landmarks import first_map
 from dmsense_mpi.methods.survey.mesh import Mesh
+from dmsense_mpi.methods.survey.mirrors import flipped, other_sides
 from dmsense_mpi.methods.survey.misfit import Misfit
 from dmsense_mpi.methods.survey.placing import gain, mended, regrown
 from dmsense_mpi.methods.survey.trilateration import curvatures
@@ -103,7 +104,9 @@ class _Search:
     def go_on(self, points: Array, at_rest: bool) -> Next:
         """Mend the map and descend again, until that changes nothing."""
         misfit, rng = self._misfit(points), self.method.shared_stream
-        better = mended(misfit, rng) if self.stage.settings else points
+        better = points
+        for remedy in (mended, flipped) if self.stage.settings else ():
+            better = remedy(misfit if better is points else self._misfit(better), rng)
         finer = self._rough(misfit) < self.stage.settings.get("tolerance", np.inf) / 4
         if (finer or not at_rest or better is not points) and self.notes.descents < _DESCENTS:
             return self._noting(descents=self.notes.descents + 1)._descend(better)
@@ -114,7 +117,7 @@ class _Search:
             return self._descend(points)
         misfit, notes, warnings = self._misfit(points), self.notes, []
         if "unheld" in self.stage.arrays and self._strained(misfit):
-            warnings += contradiction(self._misfit(self._kept("unheld")))
+            warnings += contradiction(self._unheld())
         if not (warnings or notes.confirmed or self._confirmed(misfit)):
             warnings.append(_UNCONFIRMED.format(attempts=notes.attempts))
         status: Any = "stalled" if warnings else "converged"
@@ -134,6 +137,8 @@ class _Search:
             points = points if nats > 0 else old.points
         notes = notes._replace(attempts=notes.attempts + 1, descents=0)
         search, misfit = replace(self, notes=notes)._keeping(answer=points), self._misfit(points)
+        if not misfit.exact and notes.attempts <= len(sides := other_sides(misfit)):
+            return search._descend(sides[notes.attempts - 1])
         if not search._sound(misfit) and notes.attempts < _ATTEMPTS:
             return search._descend(regrown(misfit, self.method.shared_stream))
         if not (self.stage.released and len(self.mesh.anchors)):
@@ -154,7 +159,7 @@ class _Search:
         return misfit.exact or self.notes.agreed > 0 or misfit.spread <= _AS_STATED * stated
 
     def _strained(self, misfit: Misfit) -> bool:
-        return strained(misfit, self._misfit(self._kept("unheld")))
+        return strained(misfit, self._unheld())
 
     def _rough(self, misfit: Misfit) -> float:
         extent = np.sqrt(misfit.points.var(axis=0).sum()) + self.mesh.typical
@@ -176,6 +181,9 @@ class _Search:
         return Misfit(
             self.mesh, points, replace(self.method.settings, loss_scale=self.notes.loss_scale)
         )
+
+    def _unheld(self) -> Misfit:
+        return replace(self._misfit(self._kept("unheld")), mesh=self.mesh.released())
 
     def _kept(self, name: str) -> Array:
         return self.stage.arrays[name][0]

@@ -1,6 +1,7 @@
 """The graph of all agents' ranges, of which each agent holds some and learns only sums by node."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from typing import Any, cast
 
@@ -64,10 +65,16 @@ class Mesh:
         """tail × d + head for the arcs held here, in order."""
         return np.unique(self.tail.astype(np.int64) * self.nodes + self.head)
 
-    @cached_property
+    @property
     def fixed(self) -> Array:
         """Which nodes may not move."""
         return np.isin(np.arange(self.nodes), self.anchors.rows) & self.holding
+
+    def released(self) -> "Mesh":
+        """The same with its anchors free."""
+        mesh = copy(self)
+        mesh.holding = False
+        return mesh
 
     def residuals(self, points: Array, arcs: Array | slice = slice(None)) -> Array:
         """Each arc's measured length less its length on the map."""

@@ -15,6 +15,7 @@ _EXACT = 1e-6  # of a typical length: no smaller residual means anything
 _EDGES = 2.0 ** np.arange(-32, 12, 1 / 16)  # of the residuals' histogram, in typical lengths
 _QUARTILE = 0.6745  # the median size of a standard normal number
 _MOST_SPENT = 0.6  # the share of the residuals that the unknowns are taken to absorb, at most
+_LUCKY = 1e-3  # the chance that the noise is beyond `most_noise`
 
 WIDTH = 2.0  # in units of the noise, the residual at which a range gets half its weight
 _RAREST, _COMMON = 0.02, 0.4  # shares of strangers among near nodes
@@ -78,9 +79,25 @@ class Misfit:
         pull = (self.settings.loss_scale or 0) / 2 if self.settings.loss == "soft_l1" else 0
         return max(self.spread, pull, self.rounding)
 
+    @property
+    def spare(self) -> int:
+        """How many more ranges there are than unknowns."""
+        mesh = self.mesh
+        motions = 0 if mesh.fixed.any() else mesh.space * (mesh.space + 1) // 2
+        return mesh.ranges - mesh.space * int(np.count_nonzero(mesh.degree * ~mesh.fixed)) + motions
+
+    @cached_property
+    def most_noise(self) -> float:
+        """As much as the noise may be: a few spare ranges can fit far too well by luck."""
+        from scipy.special import chdtri
+
+        luck = self.spare / chdtri(self.spare, 1 - _LUCKY) if self.spare > 0 else 0
+        most = self.spread * luck**0.5 if luck else self.mesh.typical
+        return max(self.noise, float(min(most, self.settings.loss_scale or np.inf)))
+
     @cached_property
     def outlying(self) -> Array:
-        return np.abs(self.residuals) > OUTLIER * self.noise
+        return np.abs(self.residuals) > OUTLIER * self.most_noise
 
     @cached_property
     def outliers(self) -> Array:

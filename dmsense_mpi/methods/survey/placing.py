@@ -12,11 +12,10 @@ from numpy.random import Generator
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.survey.mesh import best_of_each
 from dmsense_mpi.methods.survey.misfit import Misfit
-from dmsense_mpi.methods.survey.trilateration import TIE, Star, guesses_for, trilaterated
+from dmsense_mpi.methods.survey.trilateration import TIE, Star, trilaterated
 
 _SURE = 8.0  # the support, in nats, that is enough whatever other nodes have
-_FAR = 0.5  # of a mean range
-_WORTH = 1.0  # the nats that a change must gain
+WORTH = 1.0  # the nats that a change must gain
 _SETTLING = 3  # steps after each wave, for the nodes of as many waves
 _DOUBTFUL = 0.25  # a node with a larger share of outliers is placed again
 
@@ -48,10 +47,16 @@ def mended(misfit: Misfit, rng: Generator) -> Array:
     bodies = mesh.clusters(~doubtful, ~misfit.outlying)
     sizes = np.bincount(bodies, ~doubtful)[bodies]
     kept = np.isin(bodies, bodies[best_of_each(mesh.pieces, sizes)]) | mesh.fixed
-    trial = replace(misfit, points=_placed_again(misfit, kept, rng))
-    parts = np.where(kept, -1, mesh.clusters(~kept))  # no range joins two, so each is judged alone
-    helps = ~kept & (gain(misfit, trial, parts)[parts] > _WORTH)
-    return np.where(helps[:, None], trial.points, points) if helps.any() else points
+    return where_better(misfit, _placed_again(misfit, kept, rng), ~kept)
+
+
+def where_better(misfit: Misfit, trial: Array, moved: Array) -> Array:
+    """The map with each connected part of the `moved` nodes as in the trial, if that helps."""
+    if not moved.any():
+        return misfit.points
+    parts = np.where(moved, misfit.mesh.clusters(moved), -1)  # no range joins two of them
+    helps = moved & (gain(misfit, replace(misfit, points=trial), parts)[parts] > WORTH)
+    return np.where(helps[:, None], trial, misfit.points) if helps.any() else misfit.points
 
 
 def regrown(misfit: Misfit, rng: Generator) -> Array:
@@ -66,18 +71,6 @@ def regrown(misfit: Misfit, rng: Generator) -> Array:
     leading = mesh.pieces[(mesh.at_nodes(mesh.fixed[mesh.head]) > mesh.space) & ~mesh.fixed]
     kept = mesh.fixed | (patches & ~np.isin(mesh.pieces, leading))
     return _placed_again(misfit, kept, rng)
-
-
-def torn(misfit: Misfit, among: Array, rng: Generator) -> Array:
-    """Which nodes `among` these have another place, far off and about as likely."""
-    mesh, points = misfit.mesh, misfit.points
-    nodes, marked = np.flatnonzero(among & (mesh.degree > 0)), np.zeros(mesh.nodes, bool)
-    if len(nodes):
-        star = Star(mesh, nodes, mesh.degree > 0)
-        guesses, costs, _ = guesses_for(star, points, misfit, rng, points[nodes, None])
-        far = np.linalg.norm(guesses - points[nodes, None], axis=2) > _FAR * mesh.typical
-        marked[nodes] = (far & (costs < costs[:, :1] + _WORTH)).any(axis=1)
-    return mesh.agreed(marked)
 
 
 def _placed_again(misfit: Misfit, kept: Array, rng: Generator) -> Array:

@@ -6,6 +6,7 @@ finds such parts. It does not prove that the rest is rigid.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.survey.mesh import Mesh, best_of_each
 from dmsense_mpi.sensing.anchors import is_flat
 
+THIN = 0.25  # of their length: points of a smaller width lie near a line or plane
 _CAREFUL = 24  # times that one node is taken on trust. After that it is the whole front.
 
 
@@ -28,14 +30,17 @@ class Frame:
     def dangling(self) -> Array:
         """The single nodes that are loose, and those that are once these are gone."""
         mesh, loose = self.mesh, np.zeros(self.mesh.nodes, bool)
-        while (more := self._hinged(~loose, ~loose) & ~loose & ~mesh.fixed).any():
+        while (
+            not self.is_simplex
+            and (more := self._hinged(~loose, ~loose) & ~loose & ~mesh.fixed).any()
+        ):
             loose |= more
         return loose
 
     def loose(self) -> Array:
         """Fix node after node. Where that stops, see what the rest hangs on, or else trust one."""
         mesh, loose, fixed, trusted = self.mesh, self.dangling(), self.mesh.fixed, 0
-        while (rest := ~fixed & ~loose).any():
+        while not self.is_simplex and (rest := ~fixed & ~loose).any():
             more = rest & ~self._hinged(rest, fixed)
             if not more.any():
                 arcs, groups = self._between(rest, fixed), mesh.clusters(rest, self.bars)
@@ -51,6 +56,12 @@ class Frame:
             fixed = fixed | more
         return loose
 
+    def thinly_held(self) -> Array:
+        """The nodes whose bars end near one line or plane."""
+        scatter = self._ends(np.flatnonzero(self.bars), np.arange(self.mesh.nodes))[2]
+        squares = np.linalg.eigvalsh(scatter)
+        return self.mesh.agreed(squares[:, 0] <= THIN**2 * squares[:, -1]) & (not self.is_simplex)
+
     def mirrored(self, among: Array, groups: Array) -> tuple[Array, Array]:
         """The map with each group mirrored in what it hangs on, and who has no other freedom."""
         arcs = self._between(among, ~among)
@@ -61,6 +72,15 @@ class Frame:
         bars = self.mesh.at_nodes(np.ones(len(arcs)), arcs)
         braced = (squares[:, 1] > self.thickness**2)[groups] & ~self._few(groups, bars)
         return self.points - 2 * heights[:, None] * normals, self.mesh.agreed(braced & among)
+
+    @cached_property
+    def is_simplex(self) -> bool:
+        """A lone triangle, or the like, has nothing to hang on and yet has one shape."""
+        mesh = self.mesh
+        if mesh.nodes > mesh.space + 1 or np.count_nonzero(mesh.fixed) > 1:
+            return False
+        joined = mesh.at_nodes(np.eye(mesh.nodes)[mesh.head])
+        return bool((joined + np.eye(mesh.nodes)).all())
 
     def _between(self, tails: Array, heads: Array) -> Array:
         return np.flatnonzero(self.bars & tails[self.mesh.tail] & heads[self.mesh.head])
