@@ -88,12 +88,20 @@ def _of_fit(found: Findings, labels: Array, anchors: Anchors, solver: Solver) ->
 
 def _of_geometry(found: Findings, labels: Array, anchors: Anchors) -> Iterator[str]:
     space, nodes = anchors.known.shape[1], found.ranged.sum()
+    shape = "line" if space == 2 else "plane"
     unknowns = space * nodes - max(anchors.known.size, space * (space + 1) // 2)
     if found.unfixed.any():
         yield (
             f"too few ranges fix {listed(labels[found.unfixed].tolist())}: other places would fit "
             f"as well. A node or a group needs sound ranges to {space + 1} others that are not "
-            f"near one {'line' if space == 2 else 'plane'}. The summary lists them as loose_nodes."
+            f"near one {shape}. The summary lists them as loose_nodes."
+        )
+    elif found.narrow:
+        flatter = "data.space: 2, or " * (space == 3)
+        yield (
+            f"most nodes lie so near the {shape} of their neighbours that ranges of this noise fix "
+            f"them poorly across it, and parts of the map may be mirrored. Use {flatter}anchors "
+            f"far from that {shape}."
         )
     elif nodes > space + 1 and found.ranges <= unknowns:
         yield (

@@ -134,3 +134,12 @@ def test_anchors_are_read_as_people_save_them(save, text):
 def test_a_bad_file_of_anchors_is_refused_with_its_place(save, text, message):
     with pytest.raises(dm.InputError, match=f"anchors.csv.*{message}"):
         read_anchors(save("anchors.csv", text))
+
+
+def test_a_truth_is_matched_by_index_with_no_anchors(tmp_path):
+    names = [str(k) for k in range(14)]
+    for agent in range(2):
+        write_ranges(tmp_path / f"agent{agent}.csv", names, slice(agent, None, 2))
+    write_csv(tmp_path / "t.csv", "name,x,y", names[::-1], *SURVEY.points[::-1].T)
+    result = run(tmp_path, names, anchors=None, space=2, truth={"factor": "t.csv"})
+    assert result.summary["rmsd"] < 1e-6

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 
 from benchmarks.fields import Survey, square
 from dmsense_mpi.results.tables import read_answer
@@ -71,7 +72,7 @@ def test_swapped_anchors_are_both_named():
 
 def test_anchors_in_feet_beside_ranges_in_metres():
     found = mapped(FIELD._replace(points=FIELD.points / 0.3048), **ROBUST)
-    assert re.search(r"anchors contradict the ranges: they lie 3\.2\d times as far", warned(found))
+    assert re.search(r"anchors contradict the ranges: they lie 3\.2\d+ times as far", warned(found))
 
 
 def test_anchors_that_are_as_rough_as_the_ranges_are_no_contradiction():
@@ -109,6 +110,7 @@ def test_a_node_with_no_range_gets_no_place():
     found = mapped(only(EXACT, (FIELD.pairs != lost).all(axis=1)))
     assert np.flatnonzero(np.isnan(found.coordinates[:, 0])).tolist() == [lost]
     assert found.summary["loose_nodes"] == [str(lost)]
+    assert "2 disconnected pieces" in warned(found)
 
 
 def test_a_fold_that_a_plain_descent_keeps_is_a_warning():
@@ -156,3 +158,61 @@ def test_a_field_with_too_short_a_reach_is_not_silently_wrong():
     found = mapped(survey, iterations=600, **ROBUST)
     assert survey.error(np.nan_to_num(found.coordinates)) > 1
     assert "too few ranges" in warned(found)
+
+
+def hall(heights, noise, tags=12, seed=0):
+    """Tags near the floor, which range to six anchors at these heights."""
+    rng = np.random.default_rng(seed)
+    anchors = np.column_stack([np.mgrid[:31:15, :21:20].reshape(2, -1).T, heights])
+    points = np.vstack([anchors, rng.random((tags, 3)) * [30, 20, 1.5]])
+    pairs = np.array([(anchor, 6 + tag) for anchor in range(6) for tag in range(tags)])
+    ranges = lengths(points, pairs) + rng.normal(0, noise, len(pairs))
+    return Survey(points, pairs, ranges, np.arange(6))
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.003])
+def test_tags_under_anchors_near_one_ceiling_may_be_above_it(noise):
+    survey = hall([2.2, 3.3, 3.4, 2.3, 2.4, 3.4], noise)
+    found = mapped(survey, loss_scale=noise)
+    assert warned(found)[:18] == "too few ranges fix" * (noise == 0.1)
+    above = np.flatnonzero(found.coordinates[6:, 2] > 2.8) + 6
+    assert set(map(str, above)) <= set(found.summary["loose_nodes"])
+
+
+@pytest.mark.parametrize("tags", [1, 2, 4])
+def test_a_few_tags_do_not_contradict_their_anchors_unless_one_is_wrong(tags):
+    survey = hall([0, 12, 12, 0, 0, 12], 0.1, tags)
+    assert warned(mapped(survey, loss_scale=0.1)) == warned(mapped(survey)) == ""
+    survey.points[0, 0] -= 5
+    assert "too few ranges to tell which is wrong" in warned(mapped(survey, loss_scale=0.1))
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.001])
+def test_a_corridor_is_too_narrow_for_rough_ranges(noise):
+    rng = np.random.default_rng(0)
+    points = np.vstack([[[0, 0], [0, 3], [30, 0], [30, 3]], rng.random((20, 2)) * [30, 3]])
+    pairs = KDTree(points).query_pairs(18, output_type="ndarray")
+    ranges = np.abs(lengths(points, pairs) + rng.normal(0, noise, len(pairs)))
+    found = mapped(Survey(points, pairs, ranges, np.arange(4)), loss_scale=noise)
+    assert warned(found)[:31] == "most nodes lie so near the line" * (noise == 0.1)
+
+
+def test_a_map_that_hangs_on_two_of_its_three_anchors_is_not_fixed():
+    first, second, third = FIELD.anchors[:3]
+    survey = only(EXACT, (FIELD.pairs != third).all(axis=1))._replace(anchors=FIELD.anchors[:3])
+    found = mapped(extended(survey, np.zeros((0, 2)), [(first, third), (second, third)]))
+    assert "too few ranges fix" in warned(found)
+
+
+def test_a_slight_error_of_scale_that_strains_the_map_is_a_contradiction():
+    ranges = EXACT.ranges + np.random.default_rng(0).normal(0, 0.03, len(FIELD.ranges))
+    found = mapped(FIELD._replace(points=1.01 * FIELD.points, ranges=ranges))
+    assert re.search(r"they lie 1\.0(1|09)\d* times as far apart", warned(found))
+
+
+@pytest.mark.parametrize("space", [2, 3])
+@pytest.mark.parametrize("nodes", [2, 3])
+def test_a_lone_triangle_or_pair_has_one_shape(nodes, space):
+    points, pairs = np.eye(3, space)[:nodes], np.column_stack(np.triu_indices(nodes, 1))
+    found = mapped(Survey(points, pairs, lengths(points, pairs), []))
+    assert (found.coordinates.shape, warned(found)) == ((nodes, space), "")

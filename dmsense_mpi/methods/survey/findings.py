@@ -36,6 +36,7 @@ class Findings(NamedTuple):
     gathered: Array  # the share of outliers around it, where that is beyond chance
     crowded: Array  # whether it lies among strangers
     mirrorable: bool  # the whole map, in its anchors
+    narrow: bool  # whether most nodes could change sides and make no outlier
 
     @classmethod
     def of(cls, misfit: Misfit, rng: Generator) -> "Findings":
@@ -51,6 +52,10 @@ class Findings(NamedTuple):
         unfixed |= Rivals.of(misfit, loose, _FAR * mesh.typical, rng).nats < WORTH
         torn, material = _torn(misfit, rng)
         unfixed = (unfixed | (torn & material)) & (mesh.degree > 0)
+        blurred = (
+            frame.mirror_errors()[(mesh.degree > mesh.space) & ~mesh.fixed]
+            < OUTLIER * misfit.spread
+        )
         return cls(
             residual_rms=float(np.sqrt(squares / max(2 * mesh.ranges, 1))),
             spread=misfit.spread,
@@ -65,6 +70,7 @@ class Findings(NamedTuple):
             gathered=misfit.gathered,
             crowded=misfit.crowded & (loose.any() or not misfit.exact),
             mirrorable=mirrorable(misfit),
+            narrow=bool(2 * blurred.sum() > len(blurred)),
         )
 
 

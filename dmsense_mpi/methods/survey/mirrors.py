@@ -1,7 +1,7 @@
 """Mirror images that fit almost as well, as under anchors that all hang near one ceiling.
 
-A node at the height h over neighbours that stray by t from their plane, at the range l, misses its
-ranges by only 2 h t / l on the wrong side. That makes no outlier, so it has to be looked for.
+On the wrong side of neighbours that lie near one plane, a node hardly misses its ranges. That makes
+no outlier, so it has to be looked for.
 """
 
 from dataclasses import replace
@@ -16,7 +16,7 @@ from dmsense_mpi.methods.survey.placing import WORTH, gain, where_better
 from dmsense_mpi.methods.survey.rigidity import THIN, Frame
 from dmsense_mpi.methods.survey.trilateration import TIE, Star, guesses_for
 
-APART = 10.0  # in units of the noise: a place that far off is another one
+_APART = 10.0  # in units of the noise: a place that far off is another one
 
 
 class Rivals(NamedTuple):
@@ -45,7 +45,7 @@ class Rivals(NamedTuple):
     def across(cls, misfit: Misfit, rng: Generator) -> "Rivals":
         """Those of the nodes whose neighbours lie near one line or plane."""
         frame = Frame(misfit.mesh, misfit.points, ~misfit.outlying, 0)
-        return cls.of(misfit, frame.thinly_held(), APART * misfit.noise, rng)
+        return cls.of(misfit, np.isfinite(frame.mirror_errors()), _APART * misfit.noise, rng)
 
 
 def flipped(misfit: Misfit, rng: Generator) -> Array:

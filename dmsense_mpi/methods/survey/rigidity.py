@@ -56,11 +56,22 @@ class Frame:
             fixed = fixed | more
         return loose
 
-    def thinly_held(self) -> Array:
-        """The nodes whose bars end near one line or plane."""
-        scatter = self._ends(np.flatnonzero(self.bars), np.arange(self.mesh.nodes))[2]
-        squares = np.linalg.eigvalsh(scatter)
-        return self.mesh.agreed(squares[:, 0] <= THIN**2 * squares[:, -1]) & (not self.is_simplex)
+    def mirror_errors(self) -> Array:
+        """By how much a node's bars would miss, were it across their ends: 2 h t / l.
+
+        The ends stray by t from their line or plane, and the node by h, taken as at least t.
+        It is infinite unless they lie near one.
+        """
+        mesh = self.mesh
+        counts, centres, scatter = self._ends(np.flatnonzero(self.bars), np.arange(mesh.nodes))
+        squares, axes = np.linalg.eigh(scatter)
+        strays, heights = (
+            np.abs(squares[:, 0]) ** 0.5,
+            np.vecdot(self.points - centres, axes[..., 0]),
+        )
+        thin = (squares[:, 0] <= THIN**2 * squares[:, -1]) & (counts > 0) & (not self.is_simplex)
+        errors = 2 * np.maximum(np.abs(heights), strays) * strays / mesh.typical
+        return mesh.agreed(np.where(thin, errors, np.inf))
 
     def mirrored(self, among: Array, groups: Array) -> tuple[Array, Array]:
         """The map with each group mirrored in what it hangs on, and who has no other freedom."""
