@@ -82,6 +82,8 @@ class Loop:
             vars(state).update(factor=factors, loss=self._problem.objective.value(factors))
         self._report(counters, state)
         self._reporter.signal(Signal.END)
+        if status is None:
+            self._conclusion = Conclusion(warnings=self._method.doubts_at_the_limit(self._stage))
         in_this_job = counters.seconds - (saved.counters.seconds if saved else 0)
         return self._ending(status or "iteration_limit", state, counters, in_this_job)
 

@@ -184,6 +184,10 @@ class Method(ABC, Generic[StateT]):
         """
         return None
 
+    def doubts_at_the_limit(self, stage: Stage) -> Sequence[str]:
+        """The warnings for a run that `solver.iterations` ends in `stage`, with no conclusion."""
+        return ()
+
 
 def relative_change(before: Array, after: Array) -> Array:
     """‖V V^H − U U^H‖_F / ‖V V^H‖_F for each agent's factors U before and V after a step.

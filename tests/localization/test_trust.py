@@ -160,6 +160,20 @@ def test_a_field_with_too_short_a_reach_is_not_silently_wrong():
     assert "too few ranges" in warned(found)
 
 
+def test_a_search_that_the_limit_cuts_short_says_so():
+    assert "the search for it had not ended" in warned(mapped(FIELD, iterations=15, **ROBUST))
+
+
+@pytest.mark.parametrize("mistake", [0, 9])
+def test_a_limit_in_the_last_descent_keeps_the_doubts_of_the_search(mistake):
+    anchors = anchors_of(FIELD)
+    anchors[FIRST][0] += mistake
+    whole = mapped(FIELD, anchors=anchors, **ROBUST)
+    cut = mapped(FIELD, anchors=anchors, iterations=whole.summary["iterations"] - 1, **ROBUST)
+    assert (cut.status, warned(cut)) == ("iteration_limit", warned(whole))
+    assert ("contradict" in warned(cut)) == bool(mistake)
+
+
 def hall(heights, noise, tags=12, seed=0):
     """Tags near the floor, which range to six anchors at these heights."""
     rng = np.random.default_rng(seed)

@@ -5,6 +5,7 @@ first starts from landmarks, and each further one grows the whole map anew from 
 anchors are free until a map is confirmed, so that they can be held against it, and then are held.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -32,6 +33,9 @@ _ROUGH = 1e-2  # in units of the noise: a rough descent ends at steps of this si
 _SAME = 0.01  # two attempts agree if their losses differ by less than this share
 _AS_STATED = 1.5  # a spread of up to so many times `loss_scale` needs no second attempt to agree
 
+_CUT_SHORT = (
+    "the map may be folded: the search for it had not ended. Raise solver.iterations, and resume."
+)
 _UNCONFIRMED = (
     "the map may be folded: {attempts} attempts from different starts did not come to it twice. "
     "Add ranges or anchors, or try another seed. If you know the error of a sound range, give it "
@@ -49,6 +53,7 @@ class Notes(NamedTuple):
     agreed: int = 0  # those that have come again to the best map, which is the stage's `answer`
     confirmed: bool = False  # whether the best with free anchors was: the array `unheld`
     last: bool = False  # whether this descent goes to the experiment's tolerance
+    doubts: Sequence[str] = (_CUT_SHORT,)  # of the map as it stands
 
 
 class Unfolding(Searching[StateT]):
@@ -83,6 +88,9 @@ class Unfolding(Searching[StateT]):
             search.finish(points, at_rest) if search.notes.last else search.go_on(points, at_rest)
         )
 
+    def doubts_at_the_limit(self, stage: Stage) -> Sequence[str]:
+        return Notes(**stage.notes).doubts
+
     def _mean(self, own: Array) -> Array:
         return self.mix.total(own)[0] / self.mix.schedule.topology.agents
 
@@ -115,11 +123,8 @@ class _Search:
     def finish(self, points: Array, at_rest: bool) -> Next:
         if not at_rest:
             return self._descend(points)
-        misfit, notes, warnings = self._misfit(points), self.notes, []
-        if "unheld" in self.stage.arrays and self._strained(misfit):
-            warnings += contradiction(self._unheld())
-        if not (warnings or notes.confirmed or self._confirmed(misfit)):
-            warnings.append(_UNCONFIRMED.format(attempts=notes.attempts))
+        misfit = self._misfit(points)
+        warnings = self._doubts(misfit)
         status: Any = "stalled" if warnings else "converged"
         conclusion = Conclusion(status, "global" if misfit.exact else "local", warnings)
         return conclusion, self._stack(points)
@@ -142,10 +147,18 @@ class _Search:
         if not search._sound(misfit) and notes.attempts < _ATTEMPTS:
             return search._descend(regrown(misfit, self.method.shared_stream))
         if not (self.stage.released and len(self.mesh.anchors)):
-            return search._noting(last=True)._keeping(answer=None)._descend(points)
+            search = search._noting(last=True, doubts=search._doubts(misfit))
+            return search._keeping(answer=None)._descend(points)
         held = Notes(notes.tolerance, notes.loss_scale, confirmed=search._confirmed(misfit))
         search = replace(search, stage=replace(search.stage, released=False), notes=held)
         return search._keeping(answer=None, unheld=points)._descend(self.mesh.anchors.held(points))
+
+    def _doubts(self, misfit: Misfit) -> list[str]:
+        strain = "unheld" in self.stage.arrays and self._strained(misfit)
+        warnings = contradiction(self._unheld()) if strain else []
+        if warnings or self.notes.confirmed or self._confirmed(misfit):
+            return warnings
+        return [_UNCONFIRMED.format(attempts=self.notes.attempts)]
 
     def _sound(self, misfit: Misfit) -> bool:
         if misfit.exact or self.notes.agreed >= _AGREEING:
