@@ -10,7 +10,7 @@ demo: $(VENV)/with-$(MPI)
 	$(BIN)/dmsense run launch/demo.yaml
 
 test: $(VENV)/with-test
-	$(BIN)/pytest -m 'not slow' $(PYTEST_FLAGS)
+	$(BIN)/pytest -m 'not slow' -n 2 --dist worksteal $(PYTEST_FLAGS)
 
 test-slow: $(VENV)/with-test
 	$(BIN)/pytest -m slow $(PYTEST_FLAGS)
