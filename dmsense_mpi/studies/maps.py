@@ -73,7 +73,7 @@ def residuals(axes: Axes, run: Run) -> None:
         axes.plot(fitted[chosen], residual[chosen], ".", color=colour, ms=size, rasterized=True)
     agents = run.topology().agents
     whose = f" of {len(files)} of the {agents} agents" * (len(files) < agents)
-    axes.set_title(f"{len(fitted):,} ranges{whose}: {outlier.sum():,} likely outliers")
+    axes.set_title(f"{len(fitted):,} ranges{whose}; likely outliers: {outlier.sum():,}")
     axes.set(xlabel="length on the map", ylabel="measured less that length")
     axes.grid(alpha=0.25)
 
