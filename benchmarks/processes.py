@@ -17,7 +17,8 @@ import numpy as np
 from benchmarks.problems import Problem
 from dmsense_mpi import Result, load
 from dmsense_mpi.formats.yaml_files import format_yaml
-from dmsense_mpi.mpi.library import launched_as, mpiexec
+from dmsense_mpi.mpi.environment import launched_as
+from dmsense_mpi.mpi.library import mpiexec
 from dmsense_mpi.settings import Synthetic
 
 ROOT = Path(__file__).parents[1]
@@ -90,7 +91,7 @@ def _from_json(argument: Any) -> Any:
 def _serve(function: str, arguments: str, out: str) -> None:
     worker = pkgutil.resolve_name(f"benchmarks.workers.{function}")
     result = worker(*map(_from_json, json.loads(arguments)))
-    rank, _ = launched_as() or (0, 0)
+    rank, *_ = launched_as() or (0,)
     if rank == 0:
         np.savez(out, **result)
 

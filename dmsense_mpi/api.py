@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -121,8 +121,12 @@ def _result(
     if plan and resume and not out:
         raise InputError("resume needs the `out` of the earlier run")
     record = Folder(Path(out), resume=resume, overwrite=overwrite) if out else Record()
-    outcome = job.run(team, plan, record, Bar() if progress else None, data)
-    return team.share(outcome.result(record.metrics()) if outcome else None)
+    with closing(record):
+        outcome = job.run(team, plan, record, Bar() if progress else None, data)
+        result = outcome.result(record.metrics()) if outcome else None
+    for notice in () if progress else record.notices:
+        warnings.warn(notice, stacklevel=3)
+    return team.share(result)
 
 
 def _warned(result: Result, aloud: bool) -> Result:

@@ -9,6 +9,15 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 
 
+def builtin(value: Any) -> Any:
+    """With Python's own numbers, text and lists in place of NumPy's, also inside a dict or list."""
+    if isinstance(value, np.generic | np.ndarray):
+        return float(value) if isinstance(value, np.floating) else value.tolist()
+    if isinstance(value, dict):
+        return {builtin(key): builtin(item) for key, item in value.items()}
+    return type(value)(map(builtin, value)) if type(value) in (list, tuple) else value
+
+
 def adjoint(matrices: Array) -> Array:
     """The conjugate transpose of a matrix, or of each matrix in a stack."""
     return matrices.conj().swapaxes(-1, -2)

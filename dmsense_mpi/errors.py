@@ -16,9 +16,18 @@ class DmsenseError(Exception):
 
 
 class InputError(DmsenseError, ValueError):
-    """The experiment, the topology, the data or the launch is at fault."""
+    """The experiment, the topology, the data, the launch or the place to write is at fault."""
 
     exit_status = 2
+
+
+class LaunchError(InputError):
+    """The ranks cannot work together. Each finds that by itself, before any can tell the others."""
+
+
+def explained(error: DmsenseError | MemoryError) -> str:
+    """What to tell of a failure that needs no traceback."""
+    return str(error) if isinstance(error, DmsenseError) else f"out of memory. {error}".strip()
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

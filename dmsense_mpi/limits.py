@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
+from dmsense_mpi import memory
 from dmsense_mpi.errors import InputError
 
 AGENTS = 4096  # the spectrum of W comes from a dense eigendecomposition
@@ -15,7 +15,8 @@ YAML_VALUES = 10**6  # with every alias expanded
 GRAPH_FILE_BYTES = 64 * 2**20
 QUBITS = 30  # a Pauli string is numbered by one 64-bit integer
 MAGNITUDE = 1e75  # of a number in the data, whose fourth power must not overflow
-TITLE_ROWS = 100  # above the header of a CSV file
+TITLE_ROWS = 100  # above the header of a table
+NETWORKX_BYTES = 250  # that a link takes in a networkx graph
 
 
 def readable_size(size: float) -> str:
@@ -27,24 +28,21 @@ def readable_size(size: float) -> str:
     return f"{size:.3g} TB"
 
 
-def require_file_size(path: Path, limit: int) -> None:
+def require_file_size(size: int, limit: int) -> None:
     """Refuse a file of more than `limit` bytes."""
-    size = path.stat().st_size
     if size > limit:
-        raise InputError(f"is {readable_size(size)}, past the limit of {limit // 2**20} MiB")
+        raise InputError(f"is past the limit of {limit // 2**20} MiB")
 
 
 def require_memory(size: float, what: str) -> None:
-    """Refuse to allocate `size` bytes for `what` on a machine that does not have them."""
+    """Refuse to allocate `size` bytes for `what` in a process that cannot have them."""
     if size < 2**24:  # always there, and not worth importing psutil for
         return
-    import psutil
-
-    total = psutil.virtual_memory().total
-    if size > total:
+    most, whose = memory.ceiling()
+    if size > most:
         raise InputError(
-            f"{what} would take {readable_size(size)} of memory, and this machine has "
-            f"{readable_size(total)}. Make the problem smaller, or spread it over more machines."
+            f"{what} would take {readable_size(size)} of memory, and {whose} "
+            f"{readable_size(most)}. Make the problem smaller, or give it more memory or machines."
         )
 
 

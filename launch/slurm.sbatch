@@ -16,10 +16,15 @@ shift 2
 # Load your MPI module and activate your environment here. If srun does not start that MPI by
 # default, add --mpi=pmix or --mpi=pmi2; `srun --mpi=list` shows the choice.
 
-# In a new folder, --resume starts from the beginning. Rank 0 alone carries the exit status, which
-# would be lost if srun killed the other ranks for it.
-srun --kill-on-bad-exit=0 dmsense run "$config" --out "$out" --resume "$@"
-status=$?
+# In a new folder, --resume starts from the beginning. A task that fails must end the others. So
+# that an orderly end is no such failure, rank 0 prints its exit status in place of exiting with it.
+output=$(mktemp)
+DMSENSE_SUPERVISED=1 srun --kill-on-bad-exit=1 dmsense run "$config" --out "$out" --resume "$@" |
+    tee "$output"
+status=${PIPESTATUS[0]}
+told=$(sed -n 's/.*dmsense: exit status //p' "$output" | tail -n 1)
+rm "$output"
+status=${told:-$status}
 
 if [ "$status" -eq 4 ]; then  # stopped early, with a checkpoint
     exec scontrol requeue "$SLURM_JOB_ID"

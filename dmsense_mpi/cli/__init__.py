@@ -6,9 +6,11 @@ import sys
 
 import click
 
-from dmsense_mpi.errors import DmsenseError
+from dmsense_mpi.errors import DmsenseError, LaunchError, explained
+from dmsense_mpi.formats.console import forgive_standard_streams
+from dmsense_mpi.mpi.environment import launched_as
 from dmsense_mpi.mpi.launcher import tell_launcher
-from dmsense_mpi.mpi.library import launched_as
+from dmsense_mpi.mpi.library import joined
 
 COMMANDS = ("run", "init", "check", "topology", "split", "sweep", "plot", "doctor")
 
@@ -32,27 +34,28 @@ def dmsense() -> None:
 def main() -> None:
     """Run the command line.
 
-    Of many ranks that fail alike, rank 0 alone says why. It alone fails, too, or a launcher might
-    end it before it has spoken.
+    Of many ranks that fail alike, one says why. It alone fails, too, or a launcher might end it
+    before it has spoken.
     """
-    status, message = _outcome()
-    rank, _ = launched_as() or (0, 0)
-    if rank == 0:
-        if message:
-            click.echo(message, err=True)
-        sys.exit(0 if tell_launcher(status) else status)
+    forgive_standard_streams()
+    status, message, alike = _outcome()
+    if (launch := launched_as()) and launch.rank and (joined() or (alike and not launch.speaks)):
+        return
+    if message:
+        click.echo(message, err=True)
+    sys.exit(0 if joined() and tell_launcher(status) else status)
 
 
-def _outcome() -> tuple[int, str]:
+def _outcome() -> tuple[int, str, bool]:
+    """The exit status, a message, and whether all ranks must have failed so."""
     try:
-        return dmsense.main(prog_name="dmsense", standalone_mode=False) or 0, ""
+        return dmsense.main(prog_name="dmsense", standalone_mode=False) or 0, "", False
     except click.ClickException as error:
         text = io.StringIO()
         error.show(text)
-        return error.exit_code, text.getvalue().rstrip()
-    except DmsenseError as error:
-        return error.exit_status, f"error: {error}"
-    except MemoryError as error:
-        return 1, f"error: out of memory. {error}"
+        return error.exit_code, text.getvalue().rstrip(), True
+    except (DmsenseError, MemoryError) as error:
+        status = getattr(error, "exit_status", 1)
+        return status, f"error: {explained(error)}", isinstance(error, LaunchError)
     except click.Abort:
-        return 1, "stopped"
+        return 1, "stopped", False

@@ -3,7 +3,8 @@
 import click
 
 from dmsense_mpi.cli.outcome import table
-from dmsense_mpi.mpi import checks, library
+from dmsense_mpi.mpi import checks
+from dmsense_mpi.mpi.environment import launched_as
 
 
 @click.command()
@@ -12,7 +13,7 @@ def doctor() -> None:
 
     Under mpirun or srun, it times an exchange among the ranks that were started.
     """
-    if library.launched_as():
+    if launched_as():
         click.echo(checks.time_an_exchange(), nl=False)
         return
     rows: dict[str, str] = {}

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -9,8 +10,9 @@ import click
 from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import EXIT_STATUS, describe
 from dmsense_mpi.cli.signals import Interruption
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import LaunchError
 from dmsense_mpi.mpi import launcher, library
+from dmsense_mpi.mpi.environment import launched_as
 
 
 @click.command()
@@ -46,7 +48,7 @@ def run(
     from dmsense_mpi.results.folder import Folder
     from dmsense_mpi.results.observers import Bar, Lines
 
-    launched = library.launched_as()
+    launched = launched_as()
     progress = progress or ("bar" if sys.stderr.isatty() and not launched else "lines")
     folder, plan = Folder(out, config.stem, resume, overwrite), None
     experiment = [str(config), *(word for each in assignments for word in ("--set", each))]
@@ -55,10 +57,10 @@ def run(
         plan = options.plan(config, assignments)
         folder.require_free()
         return launcher.launch(plan, arguments, interrupted)
-    if backend == "local" and launched and launched[1] != 1:
-        raise InputError("--backend local is one process. Run it without mpirun.")
+    if backend == "local" and launched and launched.ranks > 1:
+        raise LaunchError("--backend local is one process. Run it without mpirun.")
 
-    with team_on(library.world() if backend == "mpi" else None) as team:
+    with team_on(library.world() if backend == "mpi" else None) as team, closing(folder):
         if team.leads:
             launcher.tell_launcher()
             plan = launcher.launchers_plan() or options.plan(config, assignments)

@@ -3,7 +3,7 @@
 import signal
 from types import FrameType
 
-STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 
 class Interruption:
@@ -12,7 +12,8 @@ class Interruption:
     def __init__(self) -> None:
         self._received: set[int] = set()
         for number in STOPPING:
-            signal.signal(number, self._note)
+            if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # nohup
+                signal.signal(number, self._note)
 
     def __call__(self) -> bool:
         """Whether a stop has been asked for."""

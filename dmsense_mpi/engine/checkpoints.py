@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.formats.writing import replacing, writing
@@ -23,6 +23,7 @@ from dmsense_mpi.settings import flattened
 
 FORMAT = 1
 _NAME = re.compile(r"agent(\d+)-iteration(\d+)\.npz(\.partial)?")
+_OWNER = re.compile(r"the data of agent (\d+)")  # a key of the identity
 _KEPT = 2  # whole generations, so that a damaged one can fall back to the one before
 # Keys that a resumed run may change, or that are compared in another way: files by their content.
 _FREE_KEYS = re.compile(
@@ -60,10 +61,9 @@ class Checkpoints:
         }
         self._pending: list[Counters] = []  # written here, but perhaps not yet by all agents
         self._whole: list[int] = []
+        self.damaged: list[str] = []  # the files that `readable` passed over
 
     def save(self, snapshot: Snapshot) -> None:
-        with writing(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)
         counters = snapshot.counters._asdict()
         numbers = counters.pop("bytes_sent") / self._link_bytes
         for row, (agent, identity) in enumerate(self._identities.items()):
@@ -80,8 +80,8 @@ class Checkpoints:
             }
             arrays: dict[str, Any] = {f"state.{k}": v[row] for k, v in snapshot.state.items()}
             arrays |= {f"stage.{k}": v[row] for k, v in snapshot.stage.arrays.items()}
-            with replacing(self._path(agent, snapshot.counters.iteration), durable=True) as file:
-                np.savez(file, facts=json.dumps(facts), header=snapshot.header, **arrays)
+            with replacing(self._path(agent, snapshot.counters.iteration)) as file:
+                np.savez(file, facts=json.dumps(builtin(facts)), header=snapshot.header, **arrays)
         self._pending.append(snapshot.counters)
 
     def ballot_closed(self, whole_up_to: int) -> None:
@@ -96,7 +96,10 @@ class Checkpoints:
     def readable(self) -> list[set[int]]:
         """For each agent here, its undamaged generations. A changed run is refused."""
         iterations = {iteration for _, iteration in self._files()}
-        return [{i for i in iterations if self._read(agent, i)} for agent in self._identities]
+        sound = {a: {i for i in iterations if self._read(a, i)} for a in self._identities}
+        others = (self._path(a, i) for a in sound for i in sorted(iterations - sound[a]))
+        self.damaged = [path.name for path in others if path.exists()]
+        return list(sound.values())
 
     def edited(self, whole: Sequence[int]) -> list[str]:
         """Warnings of the user's code that has changed. Mending it must not cost the run."""
@@ -148,7 +151,7 @@ class Checkpoints:
             path.unlink(missing_ok=True)
 
     def _read(self, agent: int, iteration: int) -> dict[str, Any]:
-        """A file's arrays and facts. Nothing, if it is missing or its checksums fail."""
+        """A file's arrays and facts. Nothing, if it is missing, damaged or misnamed."""
         path = self._path(agent, iteration)
         try:
             with path.open("rb") as file, np.load(file) as archive:
@@ -159,6 +162,9 @@ class Checkpoints:
             return {}
         if facts["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer version of dmsense-mpi. Upgrade.")
+        owners = [int(found[1]) for key in facts["identity"] if (found := _OWNER.match(key))]
+        if (owners, facts["counters"]["iteration"]) != ([agent], iteration):
+            return {}
         _require_unchanged(facts["identity"], self._identities[agent])
         return arrays | {"facts": facts}
 

@@ -57,8 +57,9 @@ def _run(
     readable = team.collect(checkpoints.readable() if checkpoints and resume else [])
     whole = team.share(whole_generations(readable, plan.topology) if readable else [])
     edited = team.collect(checkpoints.edited(whole) if checkpoints else [])
+    damaged = team.collect(checkpoints.damaged if checkpoints else [])
     if logger:
-        logger.begin(whole[-1] if whole else None, list(dict.fromkeys(edited)))
+        logger.begin(whole[-1] if whole else None, list(dict.fromkeys(edited)), damaged)
     team.meet()
     saved = checkpoints.go_back(whole) if checkpoints and problem else None
 
@@ -68,9 +69,10 @@ def _run(
     channel, endings = team.start(plan, Receiver(logger, shape) if logger else None), []
     if problem:
         mix, reporter = Mix(team.transport(plan)), Reporter(channel, shape, len(team.agents))
-        endings = [Loop(plan, problem, mix, reporter, checkpoints, interrupted).run(saved)]
+        stops = interrupted, team.asked_to_stop
+        endings = [Loop(plan, problem, mix, reporter, checkpoints, stops).run(saved)]
     else:
-        team.serve()
+        team.serve(interrupted)
 
     # Conclude, once each agent has held the common estimate against its own data.
     endings = team.collect(endings)

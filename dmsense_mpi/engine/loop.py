@@ -34,10 +34,10 @@ class Loop:
         mix: Mix,
         reporter: Reporter,
         checkpoints: Checkpoints | None,
-        interrupted: Callable[[], bool],
+        stops: Sequence[Callable[[], bool]],  # each tells whether a stop has been asked for
     ) -> None:
         self._plan, self._problem, self._mix = plan, problem, mix
-        self._reporter, self._checkpoints, self._interrupted = reporter, checkpoints, interrupted
+        self._reporter, self._checkpoints, self._stops = reporter, checkpoints, stops
         self._iteration = 0
         self._saving = bool(checkpoints and plan.experiment.checkpoint.every != 0)
         self._conclusion: Conclusion | None = None
@@ -154,7 +154,7 @@ class Loop:
     def _events_due(self) -> list[Event]:
         now, checkpoint = time.perf_counter(), self._plan.experiment.checkpoint
         due = {
-            Event.INTERRUPTED: self._interrupted(),
+            Event.INTERRUPTED: any(asked() for asked in self._stops),
             Event.REPORT: now - self._reported > _REPORT_SECONDS,
             Event.CHECKPOINT: checkpoint.every is None and now - self._saved > checkpoint.seconds,
         }

@@ -22,7 +22,7 @@ class Extent(NamedTuple):
     def of(cls, share: Measurements) -> "Extent":
         ends, operator = share.ends, share.operator
         named, base = (ends.named, ends.index_base) if ends else (False, 0)
-        return cls(int(operator.dimension), operator.count, named, base)
+        return cls(int(operator.dimension), int(operator.count), named, base)
 
 
 def names_needed(plan: Plan, extents: list[Extent]) -> bool:

@@ -30,7 +30,7 @@ def summarized(kept: Measurements, held: Measurements | None) -> ShareSummary:
     """What an agent tells of its measurements."""
     return ShareSummary(
         kept.operator.dtype,
-        kept.operator.count,
+        int(kept.operator.count),
         kept.independent,
         float(kept.weight.sum()),
         kept.mean_square,

@@ -1,6 +1,6 @@
 """The processes of one run: one that holds all agents, or the ranks of a communicator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 from dmsense_mpi.engine.reports import Channel, Receiver
@@ -38,7 +38,7 @@ class Team:
     def start(self, plan: Plan, receiver: Receiver | None) -> Channel:
         """End the set-up, and open the road to the leader's `receiver`.
 
-        From now on a silent process is a failure. Until the next exchange, any failure ends all.
+        From now on a busy process counts as silent. Until the next exchange, any failure ends all.
         """
         assert receiver
         return receiver
@@ -47,8 +47,12 @@ class Team:
         """The links of the agents held here."""
         return LocalTransport(plan.schedule, plan.experiment.seed)
 
-    def serve(self) -> None:
-        """On a process with no agents, receive reports until the last."""
+    def serve(self, interrupted: Callable[[], bool]) -> None:
+        """On a process with no agents, receive reports until the last, and pass on a stop."""
+
+    def asked_to_stop(self) -> bool:
+        """Whether such a process has passed one on to us."""
+        return False
 
     def libraries(self) -> dict[str, str]:
         """The versions of the libraries that connect the processes."""

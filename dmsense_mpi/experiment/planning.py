@@ -10,7 +10,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.errors import InputError, blaming, located, place_of, refuse_first, suggestion
 from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.lookup import Code
@@ -65,7 +65,7 @@ def plan_call(
     experiment = validate({"data": {"operator": operator}, "solver": solver}, dotted(keywords))
     if given is not None and not (given.dtype.kind in "iufc" and np.isfinite(given).all()):
         raise InputError("init must hold finite numbers")
-    if not isinstance(rule, str | None):
+    if not isinstance(rule := builtin(rule), str | None):
         raise InputError("weights must name a rule. A topology file can spell out its own.")
     with located("truth"):
         factor = None if truth is None else as_factor(truth, "factor")

@@ -13,6 +13,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from dmsense_mpi.arrays import builtin
 from dmsense_mpi.errors import InputError, located, suggestion
 from dmsense_mpi.formats.yaml_files import parse_yaml, read_yaml
 from dmsense_mpi.methods import METHODS
@@ -163,7 +164,7 @@ def _tidied(values: Mapping[Any, Any], section: Any) -> dict[str, Any]:
     keys = [_spelled(str(key), known) for key in values]
     if len(set(keys)) < len(keys):
         raise InputError(f"the key '{max(keys, key=keys.count)}' is repeated")
-    for key, value in zip(keys, values.values(), strict=True):
+    for key, value in zip(keys, map(builtin, values.values()), strict=True):
         kinds = known.get(key, ())
         for kind in kinds:
             if is_dataclass(kind) and isinstance(value, dict):

@@ -45,7 +45,7 @@ for _kind, _pattern in {
 def read_yaml(path: Path) -> Any:
     """The one document in a YAML file."""
     with reading(path, "YAML"):
-        limits.require_file_size(path, limits.YAML_BYTES)
+        limits.require_file_size(path.stat().st_size, limits.YAML_BYTES)
         return parse_yaml(path.read_bytes())
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Place = tuple[str, frozenset[int]]  # a host, and the cores that a rank may use there
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -30,6 +30,24 @@ def users_choice() -> str:
 
 @contextmanager
 def limited_to(threads: int) -> Iterator[None]:
-    """Cap BLAS inside, unless the user has set a number of threads."""
-    with threadpool_limits(None if users_choice() else threads):
+    """Cap BLAS inside, unless the user has set a number of threads.
+
+    A library that loads later, as SciPy's own OpenBLAS does, reads the variables. Afterwards it
+    gets the threads that the others had.
+    """
+    if users_choice():
         yield
+        return
+    before = ThreadpoolController()
+    usual = max((pool.num_threads for pool in before.lib_controllers), default=threads)
+    known = {pool.filepath for pool in before.lib_controllers}
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
+    try:
+        with before.limit(limits=threads):
+            yield
+    finally:
+        for name in _THREAD_VARIABLES:
+            os.environ.pop(name, None)
+        for pool in ThreadpoolController().lib_controllers:
+            if pool.filepath not in known:
+                pool.set_num_threads(usual)

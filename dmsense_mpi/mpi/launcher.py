@@ -1,29 +1,35 @@
 """Starting the ranks ourselves, when no launcher has.
 
-Launchers give ranks no time after SIGTERM or Ctrl-C, and their exit status after any signal is
-unreliable. So the launcher runs in a session of its own and is only ever sent SIGUSR1, and rank 0
-tells us through a file when the ranks can take that signal, and how the run ended. It finds our
-plan beside that file, and so need not make it again.
+Launchers give ranks no time after SIGTERM or Ctrl-C, end them when the terminal goes, and have an
+unreliable exit status after any signal. So the launcher runs in a session of its own, writes to our
+pipes, and is only ever sent SIGUSR1. Rank 0 tells us in its output, which reaches us from any host,
+when the ranks can take that signal and how the run ended.
 """
 
+import codecs
 import ctypes
 import os
+import re
+import selectors
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dmsense_mpi.mpi.environment import own_variables
 from dmsense_mpi.mpi.library import mpiexec
 
 if TYPE_CHECKING:  # the command line imports this module before it can take signals
     from dmsense_mpi.experiment.plan import Plan
 
-_STATUS_FILE, _PLAN = "DMSENSE_STATUS_FILE", "plan.npz"
+_SUPERVISED, _PLAN = "DMSENSE_SUPERVISED", "DMSENSE_PLAN"
+_TOLD = re.compile(r"dmsense: (?:running|exit status (\d+))\n")  # launch/slurm.sbatch reads it too
+_RANK = ["-m", "dmsense_mpi"]
 _PR_SET_PDEATHSIG = 1
 
 
@@ -31,37 +37,37 @@ def launch(
     plan: "Plan", arguments: Sequence[str], interrupted: Callable[[], bool], quiet: bool = False
 ) -> int:
     """Run `dmsense ARGUMENTS` on the ranks that `plan` needs, and return its exit status."""
-    command = [*mpiexec(plan.topology.agents + 1), sys.executable, "-m", "dmsense_mpi", *arguments]
+    launcher = mpiexec(plan.topology.agents + 1)
     with tempfile.TemporaryDirectory(prefix="dmsense-") as folder:
-        status = Path(folder, "status")
-        plan.save(status.with_name(_PLAN))
-        environment = os.environ | {
-            _STATUS_FILE: str(status),
-            "COLUMNS": str(shutil.get_terminal_size().columns),
-        }
+        plan.save(saved := Path(folder, "plan.npz"))
+        # Not every launcher takes our environment to other hosts.
+        variables = {_SUPERVISED: 1, _PLAN: saved, "COLUMNS": shutil.get_terminal_size().columns}
+        env = ["env", *(f"{name}={value}" for name, value in variables.items())]
         with subprocess.Popen(
-            command,
+            [*launcher, *env, sys.executable, *_RANK, *arguments],
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL if quiet else None,
-            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=own_variables(),
             start_new_session=True,
             preexec_fn=_end_with_parent,
         ) as process:
             try:
-                _supervise(process, lambda: interrupted() and status.exists())
+                with _suspending(process):
+                    told = _supervise(process, interrupted, quiet)
             finally:
                 process.kill()  # its ranks then die too; SIGTERM would only ask them
-        if status.exists() and (told := status.read_text()):
-            return int(told)
+    if told is not None:
+        return told
     return process.returncode if process.returncode in (0, 2, 3, 4) else 1
 
 
 def tell_launcher(status: int | None = None) -> bool:
-    """On rank 0: tell the `launch` that started us, if any, that we are running or have ended."""
-    with suppress(KeyError, OSError):  # rank 0 may be on another host
-        Path(os.environ[_STATUS_FILE]).write_text("" if status is None else str(status))
-        return True
-    return False
+    """On rank 0: tell whoever supervises the ranks, if any, that they run or have ended."""
+    if supervised := bool(os.getenv(_SUPERVISED)):
+        sys.stdout.write(f"dmsense: {'running' if status is None else f'exit status {status}'}\n")
+        sys.stdout.flush()
+    return supervised
 
 
 def launchers_plan() -> "Plan | None":
@@ -69,18 +75,78 @@ def launchers_plan() -> "Plan | None":
     from dmsense_mpi.experiment.plan import Plan
 
     with suppress(KeyError, FileNotFoundError):
-        return Plan.load(Path(os.environ[_STATUS_FILE]).with_name(_PLAN))
+        return Plan.load(Path(os.environ[_PLAN]))
     return None
 
 
-def _supervise(process: subprocess.Popen[bytes], should_stop: Callable[[], bool]) -> None:
-    asked = False
-    while process.returncode is None:
-        if not asked and should_stop():
+def _supervise(
+    process: subprocess.Popen[bytes], interrupted: Callable[[], bool], quiet: bool
+) -> int | None:
+    """Pass the ranks' output on until they end. Gives the status that rank 0 told, if it did."""
+    told: list[str] = []
+    asked, unfinished = False, ""
+    for errors, output in _output_of(process):
+        sys.stderr.write(errors)
+        sys.stderr.flush()
+        *lines, unfinished = (unfinished + output).split("\n")
+        text = "".join(f"{line}\n" for line in lines)
+        told += _TOLD.findall(text)
+        if not quiet:
+            print(_TOLD.sub("", text), end="", flush=True)
+        if told and not asked and (asked := interrupted()):
             process.send_signal(signal.SIGUSR1)
-            asked = True
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(0.02)
+    print("" if quiet else unfinished, end="")
+    return int(told[-1]) if told and told[-1] else None
+
+
+def _output_of(process: subprocess.Popen[bytes]) -> Iterator[list[str]]:
+    """What is new on stderr and stdout, if anything. A stray child may keep those open for ever."""
+    decoder = codecs.getincrementaldecoder(sys.getfilesystemencoding())
+    with selectors.DefaultSelector() as selector:
+        for place, pipe in enumerate((process.stderr, process.stdout)):
+            assert pipe
+            selector.register(pipe, selectors.EVENT_READ, (place, decoder("replace")))
+        while True:
+            ended, texts = process.poll() is not None, ["", ""]
+            ready = selector.select(0 if ended else 0.02 if selector.get_map() else 0.001)
+            if ended and not ready:
+                return
+            for key, _ in ready:
+                place, decoding = key.data
+                texts[place] = decoding.decode(data := os.read(key.fd, 2**16))
+                if not data:
+                    selector.unregister(key.fd)
+            yield texts
+
+
+@contextmanager
+def _suspending(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Ctrl-Z stops the ranks on this host along with us. MPICH would not pass it on."""
+
+    def suspend(*_: object) -> None:
+        import psutil
+
+        stopped = []
+        with suppress(psutil.Error):
+            launcher = psutil.Process(process.pid)
+            for each in launcher, *launcher.children(recursive=True):
+                with suppress(psutil.Error):  # a proxy stays awake, to end its ranks if we die
+                    if _RANK[1] in each.cmdline():
+                        each.suspend()
+                        stopped.append(each)
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)  # which returns at `fg` or `bg`
+        signal.signal(signal.SIGTSTP, suspend)
+        for each in stopped:
+            with suppress(psutil.Error):
+                each.resume()
+
+    before = signal.getsignal(signal.SIGTSTP)
+    signal.signal(signal.SIGTSTP, suspend if before == signal.SIG_DFL else before)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTSTP, before)
 
 
 def _end_with_parent() -> None:

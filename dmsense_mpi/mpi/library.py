@@ -1,13 +1,16 @@
-"""The MPI that is installed, and the launcher that this process may be running under."""
+"""The MPI that is installed, its launcher, and whether it suits the one that started us."""
 
+import ctypes
 import os
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 from typing import TYPE_CHECKING
 
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import InputError, LaunchError
+from dmsense_mpi.mpi.environment import launched_as
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -16,38 +19,45 @@ _NO_MPI = (
     "Install the extra `mpich` (pip install mpich), load your cluster's MPI module, or run in one "
     "process with --backend local."
 )
-# The launchers' variables for the number of ranks and this one's, the innermost launcher first.
-_LAUNCHERS = (
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
-    ("PMI_SIZE", "PMI_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+_OTHER_MPI = (
+    "the launcher belongs to another MPI. Use this MPI's own mpiexec (or with srun, the matching "
+    "--mpi option). `dmsense doctor` shows both."
 )
-
-
-def launched_as() -> tuple[int, int] | None:
-    """This process's rank and the number of ranks, if a launcher started it."""
-    for size, rank in _LAUNCHERS:
-        # A Slurm step of one task is an interactive shell, in which we start the ranks ourselves.
-        if size in os.environ and not (size.startswith("SLURM") and os.environ[size] == "1"):
-            return int(os.environ.get(rank, 0)), int(os.environ[size])
-    if "PMIX_RANK" in os.environ and "SLURM_PROCID" not in os.environ:
-        return int(os.environ["PMIX_RANK"]), 0  # the number is MPI's to tell
-    return None
 
 
 def world() -> "MPI.Intracomm":
     """Start MPI, and check that it sees the ranks that the launcher started."""
-    name = library_name()
+    import mpi4py
+
+    mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+    name, launch = library_name(), launched_as()
     from mpi4py import MPI
 
-    _, ranks = launched_as() or (0, 0)
-    if ranks > 1 and MPI.COMM_WORLD.size == 1:
-        raise InputError(
-            f"the launcher started {ranks} ranks, but {name} sees only one: the launcher belongs "
-            "to another MPI. Use this MPI's own mpiexec (or with srun, the matching --mpi "
-            "option). `dmsense doctor` shows both."
+    if not MPI.Is_initialized():
+        # MPICH aborts if it is offered only PMIx, unless it was built for that.
+        only_pmix = "PMIX_RANK" in os.environ and not {"PMI_FD", "PMI_PORT"} & os.environ.keys()
+        if only_pmix and name.startswith("MPICH") and not _built_with_pmix():
+            raise LaunchError(f"the launcher offers PMIx, which {name} lacks: {_OTHER_MPI}")
+        MPI.Init_thread()
+    if launch and launch.ranks > 1 and MPI.COMM_WORLD.size == 1:
+        raise LaunchError(
+            f"the launcher started several ranks, but {name} sees only one: {_OTHER_MPI}"
         )
     return MPI.COMM_WORLD
+
+
+def joined() -> bool:
+    """Whether this process has started MPI along with others, who thus share its failures."""
+    module = sys.modules.get("mpi4py.MPI")
+    return bool(module and module.Is_initialized() and module.COMM_WORLD.size > 1)
+
+
+def _built_with_pmix() -> bool:
+    """Its options say so, or else PMIx was loaded with it."""
+    from mpi4py import MPI
+
+    loaded = hasattr(ctypes.CDLL(None), "PMIx_Init")
+    return loaded or bool(re.search(r"--with-pmi\S*(x|cray)", MPI.Get_library_version()))
 
 
 def library_name() -> str:
@@ -56,7 +66,7 @@ def library_name() -> str:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
-        raise InputError(f"no MPI library could be loaded ({cause}). {_NO_MPI}") from None
+        raise LaunchError(f"no MPI library could be loaded ({cause}). {_NO_MPI}") from None
     name, numbers = MPI.get_vendor()
     return f"{name} {'.'.join(map(str, numbers))}"
 

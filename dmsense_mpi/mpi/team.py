@@ -1,14 +1,13 @@
 """A run on the ranks of a communicator."""
 
-import math
 import os
 import socket
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import mpi4py
 import numpy as np
@@ -17,17 +16,19 @@ from mpi4py import MPI
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.reports import Channel, Receiver
 from dmsense_mpi.engine.team import Team
-from dmsense_mpi.errors import DmsenseError, InputError
+from dmsense_mpi.errors import DmsenseError, InputError, explained
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.transport import Transport
-from dmsense_mpi.mpi import cores
+from dmsense_mpi.mpi import cores, parcels
 from dmsense_mpi.mpi.library import library_name
 from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import BACKGROUND, NOTHING, OWN_CORE, SHARED_CORE, Tag, Waiter
+from dmsense_mpi.settings import Experiment
 
 T = TypeVar("T")
 
 _PATIENCE_WITH_LOGGER = 10.0  # in timeouts: a slow logger is no failure, but a frozen one is
+_LEAST_SET_UP_TIMEOUT = 10.0  # seconds: loading a library holds up every thread
 _NOTICE_TIME, _SPEAKING_TIME = 0.4, 10.0  # in seconds, when ranks fail
 
 
@@ -38,7 +39,9 @@ class MpiTeam(Team):
         self._comm = comm
         self._waiter = Waiter(comm)
         self._cleanup = ExitStack()
-        self._labels: list[str] = []
+        self._labels = [f"rank {rank}" for rank in range(comm.size)]
+        self._others = range(1, comm.size) if comm.rank == 0 else range(1)  # in an exchange
+        self._setting_up, self._patience = ExitStack(), 1.0  # of the others with the leader
         self._between_exchanges = True  # so that the other ranks are sure to come to the next
         self._shared_failure: DmsenseError | None = None
         self.leads = comm.rank == 0
@@ -55,38 +58,36 @@ class MpiTeam(Team):
         with team._cleanup:
             team._cleanup.callback(team._comm.Free)
             try:
-                try:
+                with team._sharing_failures():
                     yield team
-                except DmsenseError as error:
-                    if team._between_exchanges:
-                        team.meet(error)
-                    raise
-                team.meet()
-                team._waiter.watch(math.inf, team._labels, [])
-                team._barrier()
-                team._waiter.heard_from()
+                team._part()
             except BaseException as error:
-                if error is not team._shared_failure and comm.size > 1:
+                if error is team._shared_failure:
+                    team._part()
+                elif comm.size > 1:
                     team._abort(error)
                 raise
 
-    def meet(self, failure: DmsenseError | None = None) -> None:
-        """Every exchange begins so, which lets a rank that has failed join whichever is next."""
-        self._between_exchanges = False
-        self._barrier()
-        failures = self._comm.gather(failure) or []
-        self._shared_failure = self._comm.bcast(next(filter(None, failures), None))
-        if self._shared_failure:
-            raise self._shared_failure
-        self._between_exchanges = True
+    @contextmanager
+    def _sharing_failures(self) -> Iterator[None]:
+        with self._setting_up:
+            self._watch_the_set_up(Experiment.timeout)
+            try:
+                yield
+            except DmsenseError as error:
+                if self._between_exchanges:
+                    self._exchange(failure=error)
+                raise
+            self.meet()
+
+    def meet(self) -> None:
+        self._exchange()
 
     def share(self, value: T | None) -> T:
-        self.meet()
-        return self._comm.bcast(value if self.leads else None)
+        return self._exchange(shared=value)[1]
 
     def collect(self, values: Sequence[T]) -> list[T]:
-        self.meet()
-        return [value for own in self._comm.gather(values) or [] for value in own]
+        return self._exchange(values)[0]
 
     def assign(self, plan: Plan) -> None:
         topology, rank = plan.topology, self._comm.rank
@@ -98,10 +99,12 @@ class MpiTeam(Team):
         share = cores.fair_share(places[rank], places[self._first :]) if self.agents else 0
         self._waiter.pace = OWN_CORE if share else SHARED_CORE if self.agents else BACKGROUND
         self._cleanup.enter_context(cores.limited_to(max(share, 1)))
+        self._watch_the_set_up(plan.experiment.timeout)
 
     def start(self, plan: Plan, receiver: Receiver | None) -> Channel:
         self.meet()
-        self._between_exchanges = False
+        self._setting_up.close()
+        self._between_exchanges, self._patience = False, _PATIENCE_WITH_LOGGER
         neighbours = [rank for a in self.agents for rank in plan.topology.neighbours(a)[0]]
         listeners = {0, *(int(rank) + self._first for rank in neighbours)} - {self._comm.rank}
         self._waiter.watch(plan.experiment.timeout, self._labels, sorted(listeners))
@@ -113,9 +116,21 @@ class MpiTeam(Team):
         transport = MpiTransport(plan.schedule, seed, self._waiter, agent, self._first)
         return self._cleanup.enter_context(closing(transport))
 
-    def serve(self) -> None:
+    def serve(self, interrupted: Callable[[], bool]) -> None:
+        stop: list[MPI.Request] = []
+
+        def pass_on_a_stop() -> None:
+            if not stop and interrupted():
+                stop.append(self._comm.Isend(NOTHING, self._first, Tag.STOP))
+
+        self._waiter.now_and_then = pass_on_a_stop
         while self._reports.receive():
             pass
+        self._waiter.now_and_then = lambda: None
+        MPI.Request.Testall(stop)
+
+    def asked_to_stop(self) -> bool:
+        return self._comm.rank == self._first == 1 and self._comm.Iprobe(0, Tag.STOP)
 
     def libraries(self) -> dict[str, str]:
         return {"mpi4py": mpi4py.__version__, "mpi": library_name()}
@@ -123,8 +138,8 @@ class MpiTeam(Team):
     def _abort(self, error: BaseException) -> NoReturn:
         if not self._first_to_fail():
             time.sleep(_SPEAKING_TIME)  # that rank ends the job meanwhile, unless it has died
-        if isinstance(error, DmsenseError):
-            print(f"error: {error}", file=sys.stderr, flush=True)
+        if isinstance(error, DmsenseError | MemoryError):
+            print(f"error: {explained(error)}", file=sys.stderr, flush=True)
         else:
             trace = "".join(traceback.format_exception(error))
             print(f"{trace}error: rank {self._comm.rank} failed", file=sys.stderr, flush=True)
@@ -142,19 +157,42 @@ class MpiTeam(Team):
         MPI.Request.Testall(notices)  # a frozen rank never takes its own
         return min(waiter.heard_from(Tag.FAILED, _NOTICE_TIME), default=comm.rank) >= comm.rank
 
-    def _barrier(self) -> None:
-        """It leaves the core free, and can name who is missing."""
-        comm, others = self._comm, range(1, self._comm.size)
+    def _exchange(
+        self, values: Sequence[T] = (), shared: Any = None, failure: DmsenseError | None = None
+    ) -> tuple[list[T], Any]:
+        """All ranks' `values` to the leader, and then its `shared` to all.
+
+        Every exchange is of this one form, which lets a rank that has failed join the next.
+        """
+        self._between_exchanges, collected = False, []
+        waiter, others, patience = self._waiter, self._others, self._waiter.patience_from_afar
         if self.leads:
-            arrivals = [comm.Irecv((bytearray(), MPI.BYTE), rank, Tag.MEET) for rank in others]
-            self._waiter.wait(arrivals, others, self._waiter.patience_from_afar)
-            self._waiter.wait([comm.Isend(NOTHING, rank, Tag.MEET) for rank in others], others)
+            sent = [(values, failure), *parcels.receive(waiter, others, patience)]
+            collected = [value for own, _ in sent for value in own]
+            failure = next((each for _, each in sent if each), None)
+            parcels.send(waiter, (None if failure else shared, failure), others, patience)
         else:
-            both = [
-                comm.Isend(NOTHING, 0, Tag.MEET),
-                comm.Irecv((bytearray(), MPI.BYTE), 0, Tag.MEET),
-            ]
-            self._waiter.wait(both, [0, 0], _PATIENCE_WITH_LOGGER)
+            parcels.send(waiter, (values, failure), others, patience * self._patience)
+            ((shared, failure),) = parcels.receive(waiter, others, patience * self._patience)
+        if failure:
+            self._shared_failure = failure
+            raise failure
+        self._between_exchanges = True
+        return collected, shared
+
+    def _watch_the_set_up(self, timeout: float) -> None:
+        """Loading may take any time, so only a thread can show that a rank is still alive."""
+        if MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+            self._setting_up.close()
+            self._waiter.watch(max(timeout, _LEAST_SET_UP_TIMEOUT), self._labels, self._others)
+            self._setting_up.enter_context(self._waiter.alive_while_busy())
+
+    def _part(self) -> None:
+        """Leave no message unread."""
+        self._waiter.watch(self._waiter.timeout, self._labels, [])
+        self._exchange()
+        for tag in Tag.ALIVE, Tag.STOP:
+            self._waiter.heard_from(tag)
 
 
 def _first_agent_rank(agents: int, ranks: int) -> int:

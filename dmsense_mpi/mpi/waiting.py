@@ -2,8 +2,10 @@
 
 import math
 import os
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -17,8 +19,9 @@ class Tag(IntEnum):
     GOSSIP = 1
     REPORT = 2
     ALIVE = 3
-    MEET = 4
+    PARCEL = 4
     FAILED = 5
+    STOP = 6
 
 
 class Pace(NamedTuple):
@@ -52,6 +55,7 @@ class Waiter:
         self.timeout = math.inf
         self.batches = 0  # sent to the logger. Beacons tell it, and so show who is ahead.
         self.pace = SHARED_CORE
+        self.now_and_then: Callable[[], None] = lambda: None  # a chore, done with each beacon
         self._labels: Sequence[str] = ()
         self._listeners: Sequence[int] = ()
         self._pause, self._next_beacon = _LONGEST_PAUSE, math.inf
@@ -63,6 +67,24 @@ class Waiter:
         self.timeout, self._labels, self._listeners = timeout, labels, listeners
         self._pause = min(timeout / _BEACONS_PER_TIMEOUT, _LONGEST_PAUSE)
         self._next_beacon = time.monotonic() + self._pause
+
+    @contextmanager
+    def alive_while_busy(self) -> Iterator[None]:
+        """A thread sends beacons too, so that only a dead or frozen rank is silent."""
+        done = threading.Event()
+
+        def beat() -> None:
+            under_way: list[MPI.Request] = []
+            while not done.wait(_LONGEST_PAUSE / 2):
+                under_way = self._beacons_after(under_way)
+
+        thread = threading.Thread(target=beat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
 
     @property
     def patience_from_afar(self) -> float:
@@ -110,10 +132,15 @@ class Waiter:
 
     def _send_beacons(self) -> None:
         self._next_beacon = time.monotonic() + self._pause
-        self._beacons = [request for request in self._beacons if not request.Test()]
-        beacon = (self.batches.to_bytes(8), MPI.BYTE)
-        self._beacons += [self.comm.Isend(beacon, rank, Tag.ALIVE) for rank in self._listeners]
+        self._beacons = self._beacons_after(self._beacons)
         self.heard_from()  # so that they never pile up unread
+        self.now_and_then()
+
+    def _beacons_after(self, earlier: list[MPI.Request]) -> list[MPI.Request]:
+        """Send one to each listener. Gives all that are still under way."""
+        beacon = (self.batches.to_bytes(8), MPI.BYTE)
+        sent = [self.comm.Isend(beacon, rank, Tag.ALIVE) for rank in self._listeners]
+        return [request for request in earlier + sent if not request.Test()]
 
     def _sleep_until_done(
         self, requests: Sequence[MPI.Request], peers: Sequence[int], limit: float, gossip: bool

@@ -1,17 +1,22 @@
-"""Families of graphs. Random ones are redrawn, within a bound, until they are connected."""
+"""Families of graphs. Random ones are redrawn, within a bound, until they are connected.
+
+Those that may be dense never become networkx graphs, which take hundreds of bytes for a link.
+"""
 
 import inspect
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from itertools import islice
+from itertools import islice, pairwise
 
 import networkx as nx
 import numpy as np
 
+from dmsense_mpi import limits
+from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.weights import from_graph
+from dmsense_mpi.network.weights import adjacency_of, components_of, from_adjacency, unlinked
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.settings import Generated
 
@@ -24,18 +29,27 @@ _FLIPS_AT_ONCE = 10**6
 
 def generate(spec: Generated) -> Topology:
     """The topology that `spec` describes."""
-    return from_graph(graph_of(spec), spec.weights)
+    return from_adjacency([str(i) for i in range(spec.agents)], _adjacency(spec), spec.weights)
 
 
 def graph_of(spec: Generated) -> nx.Graph:
     """The graph that `spec` describes, with the nodes 0, 1, ..."""
+    adjacent, graph = _adjacency(spec), nx.empty_graph(spec.agents)
+    limits.require_memory(limits.NETWORKX_BYTES * adjacent.sum() / 2, "this graph in networkx")
+    nodes = np.arange(spec.agents).astype(object)
+    for agent, row in enumerate(np.triu(adjacent, 1)):
+        graph.add_edges_from((agent, other) for other in nodes[row])
+    return graph
+
+
+def _adjacency(spec: Generated) -> Array:
     family = _FAMILIES[spec.generator]
     accepted = inspect.signature(family).parameters
     options = {"seed": 0} | {key: value for key, value in asdict(spec).items() if value is not None}
     for key in options.keys() - {*accepted, "generator", "weights", "seed"}:
         raise InputError(f"a {spec.generator} graph takes no '{key}'")
     graph = family(**{key: value for key, value in options.items() if key in accepted})
-    return nx.convert_node_labels_to_integers(graph)
+    return adjacency_of(graph) if isinstance(graph, nx.Graph) else graph
 
 
 def _grid(agents: int, rows: int | None = None, periodic: bool = False) -> nx.Graph:
@@ -45,48 +59,62 @@ def _grid(agents: int, rows: int | None = None, periodic: bool = False) -> nx.Gr
     return nx.grid_2d_graph(rows, agents // rows, periodic=periodic)
 
 
-def _barbell(agents: int) -> nx.Graph:
-    return nx.barbell_graph(agents // 2, agents % 2) if agents >= 4 else nx.path_graph(agents)
+def _barbell(agents: int) -> nx.Graph | Array:
+    """Two cliques. With an odd number, the last agent lies between them."""
+    if agents < 4:
+        return nx.path_graph(agents)
+    half, adjacent = agents // 2, unlinked(agents)
+    adjacent[:half, :half] = adjacent[half : 2 * half, half : 2 * half] = True
+    for a, b in pairwise([half - 1, *range(2 * half, agents), half]):
+        adjacent[a, b] = adjacent[b, a] = True
+    return adjacent
 
 
 def _exponential(agents: int) -> nx.Graph:
     return nx.circulant_graph(agents, [2**k for k in range((agents - 1).bit_length())])
 
 
-def _random_regular(agents: int, seed: int, degree: int = 3) -> nx.Graph:
+def _random_regular(agents: int, seed: int, degree: int = 3) -> Array:
     if degree >= agents or agents * degree % 2:
         raise InputError(
             f"no graph of {agents} agents has degree {degree} throughout: the degree must be "
             "below the number of agents, and one of the two must be even"
         )
+    limits.require_memory(limits.NETWORKX_BYTES * agents * degree, f"a graph of degree {degree}")
     rng = stream(seed, "graph")
-    draws = (nx.random_regular_graph(degree, agents, rng) for _ in range(_REDRAWS))
+    draws = (adjacency_of(nx.random_regular_graph(degree, agents, rng)) for _ in range(_REDRAWS))
     return _first_connected(draws, "degree")
 
 
-def _geometric(agents: int, seed: int, radius: float | None = None) -> nx.Graph:
+def _geometric(agents: int, seed: int, radius: float | None = None) -> Array:
+    from scipy.spatial.distance import pdist
+
     radius = radius or math.sqrt(_likely_connected(agents) / math.pi)
     rng = stream(seed, "graph")
-    draws = (nx.random_geometric_graph(agents, radius, seed=rng) for _ in range(_REDRAWS))
+    draws = (_of_pairs(agents, pdist(rng.random((agents, 2))) <= radius) for _ in range(_REDRAWS))
     return _first_connected(draws, "radius")
 
 
-def _erdos_renyi(agents: int, seed: int, probability: float | None = None) -> nx.Graph:
+def _erdos_renyi(agents: int, seed: int, probability: float | None = None) -> Array:
     probability = probability or _likely_connected(agents)
     rng = stream(seed, "graph")
-    pairs = np.column_stack(np.triu_indices(agents, 1))
     batch = max(1, _FLIPS_AT_ONCE // agents**2)
 
-    def draws_without_a_lone_agent() -> Iterator[nx.Graph]:
+    def draws_without_a_lone_agent() -> Iterator[Array]:
         for _ in range(2 * _FLIPS // (batch * agents**2)):
-            linked = rng.random((batch, len(pairs))) < probability
+            linked = rng.random((batch, math.comb(agents, 2))) < probability
             for row in linked[linked.sum(axis=1) >= agents - 1]:
-                if agents == 1 or np.bincount(pairs[row].ravel(), minlength=agents).all():
-                    graph = nx.empty_graph(agents)
-                    graph.add_edges_from(pairs[row].tolist())
-                    yield graph
+                if (adjacent := _of_pairs(agents, row)).any(axis=1).all() or agents == 1:
+                    yield adjacent
 
     return _first_connected(islice(draws_without_a_lone_agent(), 10 * _REDRAWS), "probability")
+
+
+def _of_pairs(agents: int, linked: Array) -> Array:
+    """The adjacency matrix, given for each pair i < j in order whether it is linked."""
+    adjacent = unlinked(agents)
+    adjacent[~np.tri(agents, dtype=bool)] = linked
+    return adjacent | adjacent.T
 
 
 def _likely_connected(agents: int) -> float:
@@ -94,20 +122,20 @@ def _likely_connected(agents: int) -> float:
     return 2 * math.log(agents + 1) / agents
 
 
-def _first_connected(draws: Iterator[nx.Graph], parameter: str) -> nx.Graph:
-    for graph in draws:
-        if nx.is_connected(graph):
-            return graph
+def _first_connected(draws: Iterator[Array], parameter: str) -> Array:
+    for adjacent in draws:
+        if not components_of(np.argwhere(np.triu(adjacent)), len(adjacent)).any():
+            return adjacent
     raise InputError(f"none of many random graphs was connected. Raise the {parameter}.")
 
 
-_FAMILIES: dict[str, Callable[..., nx.Graph]] = {
+_FAMILIES: dict[str, Callable[..., nx.Graph | Array]] = {
     "ring": lambda agents: nx.cycle_graph(agents),
     "path": lambda agents: nx.path_graph(agents),
     "star": lambda agents: nx.star_graph(agents - 1),
     "grid": _grid,
     "torus": lambda agents, rows=None: _grid(agents, rows, periodic=True),
-    "complete": lambda agents: nx.complete_graph(agents),
+    "complete": lambda agents: ~unlinked(agents),
     "exponential": _exponential,
     "barbell": _barbell,
     "random_regular": _random_regular,

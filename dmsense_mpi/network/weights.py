@@ -1,15 +1,17 @@
 """From a graph to a `Topology`: the weight rules, and Assumption 1 of Maros and Scutari."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import networkx as nx
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+from scipy.sparse import coo_array, csgraph
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, suggestion
+from dmsense_mpi.network.hops import hops
 from dmsense_mpi.network.topology import Topology, gossip_matrix
 from dmsense_mpi.network.tree import shallowest_tree
 
@@ -20,6 +22,7 @@ RULES: dict[str, Callable[[Array, int], Array]] = {
     "max_degree": lambda larger, largest: np.full(len(larger), 1 / (1 + largest)),
 }
 _ROUNDING = 1e-12
+_BYTES_PER_PAIR = 48  # of agents, at the peak for a complete graph
 
 
 def from_graph(graph: nx.Graph, rule: str = "metropolis") -> Topology:
@@ -28,21 +31,38 @@ def from_graph(graph: nx.Graph, rule: str = "metropolis") -> Topology:
     Parallel links count once and self-loops not at all. Edge attributes are ignored: in network
     files they are lengths or capacities, not gossip weights.
     """
+    return from_adjacency(names_of(graph), adjacency_of(graph), rule)
+
+
+def from_adjacency(names: Sequence[str], adjacent: Array, rule: str = "metropolis") -> Topology:
+    """The topology in which `adjacent[a, b]` says that agent a has b as a neighbour."""
     if rule not in RULES:
         raise InputError(f"unknown weights '{rule}'. {suggestion(rule, RULES)}")
-    names = _names(graph)
-    number = {node: i for i, node in enumerate(graph)}
-    arcs = {(number[a], number[b]) for a in graph for b in graph[a] if a != b}
-    links = _links(names, arcs)
+    links = _links(names, adjacent)
     degrees = np.bincount(links.ravel(), minlength=len(names))
     return _checked(names, links, RULES[rule](degrees[links].max(axis=1), degrees.max()), rule)
+
+
+def unlinked(agents: int) -> Array:
+    """The adjacency matrix to fill in, for a number of agents that is within the limits."""
+    if not 1 <= agents <= limits.AGENTS:
+        raise InputError(f"has {agents} agents, and must have 1 to {limits.AGENTS}")
+    limits.require_memory(_BYTES_PER_PAIR * agents**2, f"a network of {agents:,} agents")
+    return np.zeros((agents, agents), bool)
+
+
+def adjacency_of(neighbours: Mapping[Any, Iterable[Any]]) -> Array:
+    """Of a networkx graph, or of a dict of lists."""
+    adjacent, number = unlinked(len(neighbours)), {node: i for i, node in enumerate(neighbours)}
+    for node, row in zip(neighbours, adjacent, strict=True):
+        row[[number[other] for other in neighbours[node]]] = True
+    return adjacent
 
 
 def from_weights(rows: Mapping[str, Mapping[str, float]]) -> Topology:
     """The topology in which `rows[a][b]` is the weight that agent a gives to its neighbour b."""
     names = list(rows)
-    number = {name: i for i, name in enumerate(names)}
-    links = _links(names, {(number[a], number[b]) for a in rows for b in rows[a] if a != b})
+    links = _links(names, adjacency_of(rows))
     pairs = [(names[i], names[j]) for i, j in links]
     for a, b in pairs:
         if not (rows[a][b] > 0 and rows[b][a] > 0):
@@ -64,7 +84,7 @@ def from_weights(rows: Mapping[str, Mapping[str, float]]) -> Topology:
     return _checked(names, links, np.array([rows[a][b] for a, b in pairs]))
 
 
-def _names(graph: nx.Graph) -> list[str]:
+def names_of(graph: nx.Graph) -> list[str]:
     """The nodes' `name`s or else `label`s, if these tell all nodes apart, or else their ids."""
     for key in ("name", "label"):
         names = [str(name) for _, name in graph.nodes(data=key) if name is not None]
@@ -73,17 +93,21 @@ def _names(graph: nx.Graph) -> list[str]:
     return [str(node) for node in graph]
 
 
-def _links(names: Sequence[str], arcs: set[tuple[int, int]]) -> Array:
-    if not 1 <= len(names) <= limits.AGENTS:
-        raise InputError(f"has {len(names)} agents, and must have 1 to {limits.AGENTS}")
-    one_way = min(((i, j) for i, j in arcs if (j, i) not in arcs), default=None)
-    if one_way:
-        a, b = (names[end] for end in one_way)
+def _links(names: Sequence[str], adjacent: Array) -> Array:
+    if (one_way := adjacent & ~adjacent.T).any():
+        a, b = (names[end] for end in divmod(int(one_way.argmax()), len(names)))
         raise InputError(
             f"the link {a} -> {b} is one-way: agent {a} has {b} as a neighbour, but {b} does not "
             f"have {a}. Links must go both ways."
         )
-    return np.array(sorted((i, j) for i, j in arcs if i < j), np.intp).reshape(-1, 2)
+    return np.ascontiguousarray(np.argwhere(np.triu(adjacent, 1)))
+
+
+def components_of(links: Array, agents: int) -> Array:
+    """The part of the graph that each agent is in, counted from 0."""
+    ends = links.T.astype(np.int32)
+    pattern = coo_array((np.ones(len(links), bool), (*ends,)), (agents, agents))
+    return csgraph.connected_components(pattern, directed=False)[1]
 
 
 def _checked(
@@ -96,8 +120,8 @@ def _checked(
             f"agent {names[poorest]} has no weight left for itself: its neighbours' weights sum "
             f"to {1 - matrix[poorest, poorest]:g}, and must sum to less than 1."
         )
-    adjacency = csr_array(matrix)
-    parts, part = csgraph.connected_components(adjacency)
+    part = components_of(links, len(names))
+    parts = part.max() + 1
     if parts > 1:
         order = np.argsort(np.bincount(part), kind="stable")
         stranded, reached = (names[int(np.argmax(part == order[end]))] for end in (0, -1))
@@ -110,6 +134,9 @@ def _checked(
     if eigenvalues.max(initial=0) > 1 - _ROUNDING:
         a, b = (names[end] for end in links[weights.argmin()])
         raise InputError(f"the link {a} - {b} weighs so little that the graph is disconnected")
-    distances = csgraph.shortest_path(adjacency, unweighted=True)
+    np.fill_diagonal(matrix, 0)
+    adjacent = matrix > 0
+    del matrix
+    distances = hops(adjacent)
     diameter, tree = int(distances.max()), shallowest_tree(distances)
     return Topology(tuple(names), links, weights, eigenvalues, diameter, tree, rule)

@@ -5,19 +5,20 @@ import json
 import os
 import time
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.formats.writing import write_text, writing
-from dmsense_mpi.results import result
+from dmsense_mpi.formats.locking import LOCK, locked
+from dmsense_mpi.formats.writing import make_folder, sync_folder, write_text, writing
+from dmsense_mpi.results import log_file, result
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.results.tables import write_answer
 from dmsense_mpi.sensing.kinds import shipped
-from dmsense_mpi.settings import GossipName
+from dmsense_mpi.settings import Experiment, GossipName
 
 _ANSWERS = [name for kind in shipped().values() for name in kind.files]
 # The summary comes first: once it is gone, the folder no longer claims to hold a finished run.
@@ -34,6 +35,7 @@ class Folder(Record):
     name: str = "run"
     resume: bool = False
     overwrite: bool = False
+    _held: ExitStack = field(default_factory=ExitStack, init=False)
 
     def flags(self) -> list[str]:
         """The options of `dmsense run` that stand for this folder."""
@@ -43,43 +45,29 @@ class Folder(Record):
     def require_free(self) -> None:
         if self.resume and (self.overwrite or self.path is None):
             raise InputError("--resume needs the --out of the earlier run, and no --overwrite")
-        if self.path is None:
-            return
-        with writing(self.path, InputError):
-            taken = [name for name in _FILES if (self.path / name).exists()]
-            holds_a_run = _holds_a_run(self.path)
-        if taken and not holds_a_run:
-            raise InputError(
-                f"{self.path} holds a {taken[0]} that no run wrote, and results would replace it. "
-                "Choose another --out."
-            )
-        if holds_a_run and not (self.resume or self.overwrite):
-            raise InputError(
-                f"{self.path} already holds a run. Choose another --out, continue with --resume, "
-                "or replace the results with --overwrite."
-            )
+        if self.path:
+            with writing(self.path), locked(self.path) if _in_use(self.path) else nullcontext():
+                self._require_replaceable(self.path)
 
     def earlier_gossip(self) -> GossipName | None:
-        if not (self.resume and self.path and (self.path / result.CONFIG).exists()):
-            return None
-        from dmsense_mpi.experiment.validation import read_experiment
-
-        with suppress(InputError):  # the checkpoints will tell if the guess was wrong
-            return read_experiment(self.path / result.CONFIG, {}).network.gossip
-        return None
+        earlier = self._earlier()
+        return earlier.network.gossip if earlier else None  # the checkpoints refuse a wrong guess
 
     def open(self) -> Path:
         self.out = self.path or _fresh_folder(self.name)
         self._log = self.out / result.METRICS
-        with writing(self.out, InputError):
-            self.out.mkdir(parents=True, exist_ok=True)
+        self.notices = self._held.enter_context(locked(self.out))
+        self._require_replaceable(self.out)  # another run may have come and gone meanwhile
         return self.out
+
+    def close(self) -> None:
+        self._held.close()
 
     def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
         if self.resume:
-            self._require_resumable(header, checkpoint, plan.experiment.solver.iterations or 0)
+            self._require_resumable(header, checkpoint, plan.experiment)
         clear(self.out, keep_checkpoints=self.resume)
-        self._cut_log(header, checkpoint or 0)
+        log_file.cut(self._log, header, checkpoint or 0)
         self._write_config(plan)
 
     def log(self, rows: str, last: Mapping[str, float]) -> None:
@@ -98,38 +86,49 @@ class Folder(Record):
     def metrics(self) -> dict[str, Array]:
         return result.read_columns(self._log)
 
-    def _require_resumable(self, header: str, checkpoint: int | None, limit: int) -> None:
+    def _require_replaceable(self, path: Path) -> None:
+        with writing(path):
+            taken = [name for name in _FILES if (path / name).exists()]
+            holds_a_run = _holds_a_run(path)
+        if taken and not holds_a_run:
+            raise InputError(
+                f"{path} holds a {taken[0]} that no run wrote, and results would replace it. "
+                "Choose another --out."
+            )
+        if holds_a_run and not (self.resume or self.overwrite):
+            raise InputError(
+                f"{path} already holds a run. Choose another --out, continue with --resume, "
+                "or replace the results with --overwrite."
+            )
+
+    def _earlier(self) -> Experiment | None:
+        """The experiment of the run to resume, if that can be read."""
+        if not (self.resume and self.path and (self.path / result.CONFIG).exists()):
+            return None
+        from dmsense_mpi.experiment.validation import read_experiment
+
+        with suppress(InputError):
+            return read_experiment(self.path / result.CONFIG, {})
+        return None
+
+    def _require_resumable(self, header: str, checkpoint: int | None, now: Experiment) -> None:
         if checkpoint is None and (self.out / result.SUMMARY).exists():
             raise InputError(
                 f"cannot resume: {self.out} holds results, but no checkpoint that is whole for all "
                 "agents. Start anew with --overwrite, or with another --out."
             )
         if checkpoint is not None and self._log.exists():
-            with self._log.open(encoding="utf-8", errors="replace") as file:
-                if (found := file.readline()).endswith("\n") and found != header:
-                    raise InputError(
-                        f"cannot resume: {self._log} has other columns. Keep solver.rank, "
-                        "data.truth, log.theory and the method's log_columns as they were."
-                    )
-        if (checkpoint or 0) > limit:
+            log_file.require_whole(
+                self._log, header, checkpoint, (self._earlier() or now).log.every
+            )
+        elif checkpoint:
+            missing = f"{self._log} is missing, so the log begins at the checkpoint."
+            self.notices = [*self.notices, missing]
+        if (checkpoint or 0) > (limit := now.solver.iterations or 0):
             raise InputError(
                 f"cannot resume: the checkpoint is at iteration {checkpoint}, past "
                 f"solver.iterations = {limit}. Raise that."
             )
-
-    def _cut_log(self, header: str, iteration: int) -> None:
-        """Begin the log, keeping the whole rows before `iteration`."""
-        with writing(self._log), self._log.open("a+b") as file:
-            file.seek(0)
-            kept = len(file.readline()) if iteration else 0
-            for row in file if kept else ():
-                first = row.partition(b",")[0]
-                if not (row.endswith(b"\n") and first.isdigit() and int(first) < iteration):
-                    break
-                kept += len(row)
-            file.truncate(kept)
-            if not kept:
-                file.write(header.encode())
 
     def _write_config(self, plan: Plan) -> None:
         """The experiment in a form that repeats the run from inside the results folder."""
@@ -155,13 +154,19 @@ class Folder(Record):
 
 def clear(out: Path, keep_checkpoints: bool = False) -> None:
     """Remove what an earlier run concluded. Files that are not a run's stay."""
-    with writing(out, InputError):
+    with writing(out):
         for name in _OUTCOMES:
             (out / name).unlink(missing_ok=True)
         for path in out.glob(f"{result.RESIDUALS}/agent*.csv"):
             path.unlink()
         for path in () if keep_checkpoints else out.glob(_CHECKPOINTS):
             path.unlink()
+    sync_folder(out)
+
+
+def _in_use(folder: Path) -> bool:
+    """Whether a run is writing here, or died while it was."""
+    return (folder / LOCK).exists()
 
 
 def _holds_a_run(folder: Path) -> bool:
@@ -175,9 +180,10 @@ def _holds_a_run(folder: Path) -> bool:
 def _fresh_folder(name: str) -> Path:
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     paths = (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
-    with writing(Path("runs"), InputError):
-        Path("runs").mkdir(exist_ok=True)
+    make_folder(Path("runs"))
+    with writing("runs"):
         while True:
             with suppress(FileExistsError):
                 (path := next(paths)).mkdir()
+                sync_folder(path.parent)
                 return path

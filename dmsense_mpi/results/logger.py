@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array, distance
-from dmsense_mpi.errors import InputError, place_of
+from dmsense_mpi.errors import InputError, listed, place_of
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.results import measures, theory
@@ -53,7 +53,7 @@ class Logger:
         (then, before), (now, after) = self._last_losses
         return abs(after - before) <= _LEVEL * (now - then) * abs(after)
 
-    def begin(self, checkpoint: int | None, warnings: list[str]) -> None:
+    def begin(self, checkpoint: int | None, warnings: list[str], damaged: list[str]) -> None:
         """Announce a run from the start, or from a checkpoint's iteration."""
         self.totals = self.totals._replace(warnings=(*self.totals.warnings, *warnings))
         plan, totals, say = self.plan, self.totals, self.progress.say
@@ -65,8 +65,10 @@ class Logger:
             f"rank {solver.rank}, {totals.measurements:,} measurements, "
             f"rho = {plan.topology.rho:.4g}, K = {schedule.rounds} ({schedule.gossip} gossip)"
         )
-        for warning in totals.warnings:
+        for warning in (*totals.warnings, *self.record.notices):
             say(f"warning: {warning}")
+        if damaged:
+            say(f"passing over what is damaged or misnamed: {listed(damaged, 3)}")
         if checkpoint is not None:
             say(f"resuming from iteration {checkpoint}")
         elif self.record.resume:

@@ -2,11 +2,12 @@
 
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.formats.console import Forgiving
 from dmsense_mpi.results.result import Outcome, parse_columns
 from dmsense_mpi.settings import GossipName
 
@@ -37,6 +38,7 @@ class Record(Observer):
     """Keeps the log in memory. A `Folder` keeps it on disk, with all else."""
 
     resume = False
+    notices: Sequence[str] = ()  # warnings of the folder, which are none of the result
 
     def require_free(self) -> None:
         """Refuse to replace anything unasked."""
@@ -46,8 +48,11 @@ class Record(Observer):
         return None
 
     def open(self) -> Path | None:
-        """Where checkpoints go, if anywhere."""
+        """Where checkpoints go, if anywhere. No other run may write there until `close`."""
         return None
+
+    def close(self) -> None:
+        """The run has ended, in whatever way."""
 
     def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
         self._text = [header]
@@ -63,17 +68,22 @@ class Record(Observer):
 class Lines(Observer):
     """A line now and then, ever more rarely, so that a long job leaves a short log."""
 
+    _pause, _due = _FIRST_PAUSE, 0.0
+
     def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
-        self._limit, self._pause, self._due = plan.experiment.solver.iterations, _FIRST_PAUSE, 0.0
+        self._limit = plan.experiment.solver.iterations
 
     def say(self, message: str) -> None:
-        print(message, file=sys.stderr, flush=True)
+        print(message, file=Forgiving(sys.stderr), flush=True)
 
-    def log(self, rows: str, last: Mapping[str, float]) -> None:
+    def say_if_due(self, message: str) -> None:
         if time.monotonic() >= self._due:
-            self.say(f"iteration {last['iteration']} of {self._limit}: {_figures(last)}")
+            self.say(message)
             self._due = time.monotonic() + self._pause
             self._pause = min(1.25 * self._pause, _LONGEST_PAUSE)
+
+    def log(self, rows: str, last: Mapping[str, float]) -> None:
+        self.say_if_due(f"iteration {last['iteration']} of {self._limit}: {_figures(last)}")
 
 
 class Bar(Observer):
@@ -87,11 +97,11 @@ class Bar(Observer):
         # A rank writes to a pipe, so the width comes from COLUMNS, which the launcher sets.
         self._bar = tqdm(
             initial=checkpoint or 0, total=plan.experiment.solver.iterations, leave=False,
-            ncols=shutil.get_terminal_size().columns, bar_format=_BAR,
+            ncols=shutil.get_terminal_size().columns, bar_format=_BAR, file=Forgiving(sys.stderr),
         )  # fmt: skip
 
     def say(self, message: str) -> None:
-        self._bar.write(message, sys.stderr)
+        self._bar.write(message, self._bar.fp)
 
     def log(self, rows: str, last: Mapping[str, float]) -> None:
         self._bar.set_postfix_str(_figures(last), refresh=False)

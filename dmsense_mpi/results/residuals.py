@@ -7,7 +7,6 @@ from typing import cast
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.formats.writing import writing
 from dmsense_mpi.results.result import RESIDUALS
 from dmsense_mpi.results.tables import write_answer
 from dmsense_mpi.sensing.measurements import Measurements
@@ -33,6 +32,4 @@ def write_residuals(
         "outlier": (np.abs(measured - fitted) * np.sqrt(weight) > tolerated).astype(int),
         "used": ((np.arange(len(i)) < len(present[0].y)) & (weight > 0)).astype(int),
     }
-    with writing(out / RESIDUALS):
-        (out / RESIDUALS).mkdir(parents=True, exist_ok=True)
     write_answer(out / RESIDUALS / f"agent{agent}.csv", columns)

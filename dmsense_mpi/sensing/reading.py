@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.errors import InputError, located, suggestion
 from dmsense_mpi.formats.files import read_table
 from dmsense_mpi.formats.table import Table, Wanted, plain, unit_of
@@ -29,9 +29,10 @@ def measurements(
 
     `operator` is a name, such as "dense" with `A` and `y`, or an `Operator` of your own with `y`.
     """
+    dimension, index_base = builtin((dimension, index_base))
     if index_base not in (0, 1):
         raise InputError(f"index_base is {index_base!r}, but must be 0 or 1.")
-    if dimension is not None and not (isinstance(dimension, int | np.integer) and dimension > 0):
+    if dimension is not None and not (isinstance(dimension, int) and dimension > 0):
         raise InputError(f"dimension is {dimension!r}, but must be a positive integer.")
     wanted = wanted_by(shipped().values())
     table = Table({name: _as_array(name, array, wanted) for name, array in arrays.items()})

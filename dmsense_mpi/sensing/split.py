@@ -16,7 +16,7 @@ from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.formats.files import read_table, write_table
 from dmsense_mpi.formats.table import Table
-from dmsense_mpi.formats.writing import writing
+from dmsense_mpi.formats.writing import make_folder, rename, writing
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.kinds import KINDS, shipped
@@ -59,19 +59,19 @@ def split_file(
             raise InputError("there are no measurements to split.")
     table, groups = layout.groups(table) if layout.groups else (table, np.arange(total))
     dealt = _dealt(groups, agents)
-    with writing(folder, InputError):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a failure replaces nothing
-            drafts = [Path(scratch, f"agent{agent}{path.suffix}") for agent in range(agents)]
-            if kind.name not in KINDS:
-                parts = (_part(table, layout, rows, len(groups)) for rows in dealt)
-                _require_same((from_table(kind, part, data) for part in parts), pooled, dealt)
-            for draft, rows in zip(drafts, dealt, strict=True):
-                write_table(draft, _part(table, layout, rows, len(groups)), path, wanted)
-            for share in earlier:
-                share.unlink()
-            for draft in drafts:
-                draft.rename(folder / draft.name)
+    make_folder(folder)
+    # A failure replaces nothing.
+    with writing(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
+        drafts = [Path(scratch, f"agent{agent}{path.suffix}") for agent in range(agents)]
+        if kind.name not in KINDS:
+            parts = (_part(table, layout, rows, len(groups)) for rows in dealt)
+            _require_same((from_table(kind, part, data) for part in parts), pooled, dealt)
+        for draft, rows in zip(drafts, dealt, strict=True):
+            write_table(draft, _part(table, layout, rows, len(groups)), path, wanted)
+        for share in earlier:
+            share.unlink()
+        for draft in drafts:
+            rename(draft, folder / draft.name)
     return kind, layout, total
 
 
@@ -90,7 +90,8 @@ def _dealt(groups: Array, agents: int) -> list[Array]:
 def _earlier_shares(path: Path, folder: Path, overwrite: bool) -> list[Path]:
     """The files of an earlier split, which must all go: any that stayed would repeat data."""
     name = re.compile(rf"agent\d+{re.escape(path.suffix)}")
-    shares = sorted(share for share in folder.glob("agent*") if name.fullmatch(share.name))
+    with writing(folder):
+        shares = sorted(share for share in folder.glob("agent*") if name.fullmatch(share.name))
     if any(share.resolve() == path.resolve() for share in shares):
         raise InputError(f"{path} would be replaced by its own shares. Choose another --out.")
     if shares and not overwrite:

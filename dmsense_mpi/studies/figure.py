@@ -38,7 +38,6 @@ def save_figure(
         raise InputError(f"{path}: a figure's name must end in .{', .'.join(FORMATS)}")
     with rc_context(_STYLE):
         figure = draw(runs, xs or ["iteration"], ys or _default_ys(runs, xs), threshold)
-        path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             figure.savefig(file, format=kind, dpi=130)
 

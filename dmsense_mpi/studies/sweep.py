@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from dmsense_mpi.engine import job
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import DmsenseError, InputError, located, reading
 from dmsense_mpi.experiment.planning import plan_experiment
+from dmsense_mpi.formats.locking import locked
 from dmsense_mpi.formats.rows import inert, read_lines, rows_of
 from dmsense_mpi.formats.writing import write_text, writing
 from dmsense_mpi.mpi.launcher import launch
@@ -27,10 +29,11 @@ def run_points(
 ) -> Iterator[Row]:
     """A row for each point, running those that have not finished, until interrupted."""
     if overwrite:  # all at once, so that continuing never mixes old results with new
-        with writing(out, InputError):
+        with writing(out):
             (out / TABLE).unlink(missing_ok=True)
-        for point in points:
-            clear(out / point.name)
+        for folder in filter(Path.is_dir, (out / point.name for point in points)):
+            with locked(folder):
+                clear(folder)
     for point in points:
         folder = out / point.name
         if not _finished(folder):
@@ -81,7 +84,8 @@ def _run(point: Point, folder: Folder, interrupted: Callable[[], bool]) -> None:
             "again, which starts anew with the code as it is now."
         )
     if point.backend == "local":
-        job.run(Team(), plan, folder, interrupted=interrupted)
+        with closing(folder):
+            job.run(Team(), plan, folder, interrupted=interrupted)
         return
     arguments = ["run", str(point.file), "--progress", "none", *folder.flags()]
     arguments += [f"--set={key}={json.dumps(value)}" for key, value in point.settings.items()]

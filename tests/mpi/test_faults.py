@@ -101,7 +101,7 @@ def with_a_fault(tmp_path, fault):
     script = tmp_path / "faulty.py"
     script.write_text(
         "from dmsense_mpi.cli import main\n"
-        "from dmsense_mpi.mpi.library import launched_as\n"
+        "from dmsense_mpi.mpi.environment import launched_as\n"
         f"if launched_as()[0] == 2:\n{textwrap.indent(textwrap.dedent(fault), '    ')}\n"
         "main()"
     )

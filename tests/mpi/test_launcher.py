@@ -40,5 +40,5 @@ def test_a_plan_comes_back_whole_from_a_file_without_pickles(tmp_path):
 
 
 def test_a_rank_0_on_another_host_finds_no_plan_and_makes_its_own(tmp_path, monkeypatch):
-    monkeypatch.setenv("DMSENSE_STATUS_FILE", str(tmp_path / "elsewhere" / "status"))
+    monkeypatch.setenv("DMSENSE_PLAN", str(tmp_path / "elsewhere" / "plan.npz"))
     assert launchers_plan() is None

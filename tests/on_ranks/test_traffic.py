@@ -61,7 +61,7 @@ def watched_run(watch, comm, **settings):
     watched, calls = watch(comm)
     data = [None, *measured(dense_problem([40] * 5, dimension=12)[1])]
     result = dm.solve(data[comm.rank], GRAPH, 2, comm=watched, **settings)
-    assert "bcast" in {call.name for call in calls}  # so collectives are seen: set-up has some
+    assert "Free" in {call.name for call in calls}  # so collective calls are seen
     rounds = [i for i, call in enumerate(calls) if call.name.endswith("_init")]
     return result, calls[rounds[0] : rounds[-1] + 1] if rounds else []
 

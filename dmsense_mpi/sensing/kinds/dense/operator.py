@@ -107,12 +107,17 @@ class FusedDense(Dense):
     """Reads each packed row from memory once, where two products with BLAS read it twice."""
 
     def __init__(self, dense: Dense, loss: Loss) -> None:
-        from dmsense_mpi.sensing.kinds.dense.fused import replace_by_adjoint_of_residuals
+        from dmsense_mpi.sensing.kinds.dense.fused import compiled
 
         super().__init__(dense.packed, dense.packing)
-        self._kernel = replace_by_adjoint_of_residuals
         # Compile, or load from the cache, while the data are loading and before any clock starts.
-        self.loss_and_gradient(np.zeros((self.dimension, 1), self.dtype), loss)
+        zero = np.zeros((self.dimension, 1), self.dtype)
+        try:
+            self._kernel = compiled(on_disk=True)
+            self.loss_and_gradient(zero, loss)
+        except Exception:  # the cache has no place that can be written, no room, or a damaged file
+            self._kernel = compiled(on_disk=False)
+            self.loss_and_gradient(zero, loss)
 
     def loss_and_gradient(self, factor: Array, loss: Loss) -> tuple[float, Array]:
         if not isinstance(loss, Squared):
