@@ -64,7 +64,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         except FileNotFoundError:
             raise InputError("no such file") from None
         except UnicodeDecodeError:
-            raise InputError("not UTF-8 text. Save it as UTF-8.") from None
+            raise InputError("its encoding is not known. Save it as UTF-8.") from None
         except Exception as error:  # parsers promise no particular type for a damaged file
             raise InputError(f"cannot be read as {kind}: {error}") from None
 

@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[1]
 DMSENSE = [sys.executable, "-m", "dmsense_mpi"]
 TIMEOUT = 240
 SAMPLES = ROOT / "tests" / "engine" / "samples"
+CASES = ROOT / "tests" / "cases"
 RECORDED = json.loads((SAMPLES / "recorded_runs.json").read_text())
 for _run in RECORDED.values():  # the first release's `auto` took this gossip by default
     if _run["experiment"]["solver"]["method"] == "auto":
@@ -34,7 +35,7 @@ def started(*arguments, ranks=None, program=DMSENSE, **options):
     """A running command, alone or under mpiexec, that leaves no process behind."""
     command = [*(mpiexec(ranks) if ranks else []), *program, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-    with subprocess.Popen(command, **pipes, **options) as process:
+    with subprocess.Popen(command, **pipes | options) as process:
         try:
             yield process
         finally:
@@ -52,7 +53,7 @@ def dmsense(*arguments, status=0, **options):
 
 def finished(process, status):
     """All that a process printed. `status` is its exit status, or None for any."""
-    output = b"".join(process.communicate(timeout=TIMEOUT)).decode()  # which keeps each \r
+    output = b"".join(filter(None, process.communicate(timeout=TIMEOUT))).decode()  # keeps each \r
     assert status in (None, process.returncode), output
     return output
 

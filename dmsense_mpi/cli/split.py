@@ -6,6 +6,7 @@ import click
 
 from dmsense_mpi.cli import options
 from dmsense_mpi.errors import blaming
+from dmsense_mpi.formats.text import ending
 
 
 @click.command()
@@ -37,5 +38,5 @@ def split(
     each = f"{fewest} or {fewest + 1}" if left_over else fewest
     dealt = f"Dealt {total} {layout.dealt} to {agents} agents, {each} each."
     click.echo(f"{dealt} In the experiment file:")
-    click.echo(f"  data.files: {out / f'agent{{agent}}{file.suffix}'}")
+    click.echo(f"  data.files: {out / f'agent{{agent}}{ending(file)}'}")
     click.echo(f"  data.operator: {operator or kind.name}")

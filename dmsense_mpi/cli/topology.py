@@ -58,9 +58,7 @@ def generate(out: Path | None, overwrite: bool, **spec: Any) -> None:
 @options.overwrite
 def convert(source: Path, target: Path, weights: str | None, overwrite: bool) -> None:
     """Write the topology in SOURCE to TARGET, in the format that its ending names."""
-    from dmsense_mpi.network.files import read_topology
-
-    _write(read_topology(source, weights), target, overwrite)
+    _write(_read(source, weights), target, overwrite)
 
 
 @topology.command()
@@ -68,9 +66,7 @@ def convert(source: Path, target: Path, weights: str | None, overwrite: bool) ->
 @click.option("--weights", type=_RULE, help="Replace the weights by this rule's.")
 def show(file: Path, weights: str | None) -> None:
     """Check the topology in FILE, and show how well it mixes."""
-    from dmsense_mpi.network.files import read_topology
-
-    network = read_topology(file, weights)
+    network = _read(file, weights)
     click.echo(_describe(network, file))
     if network.agents <= _MOST_LISTED:
         neighbours = {
@@ -78,6 +74,15 @@ def show(file: Path, weights: str | None) -> None:
             for agent in range(network.agents)
         }
         click.echo(table("Neighbours", neighbours))
+
+
+def _read(path: Path, rule: str | None) -> "Topology":
+    from dmsense_mpi.network.files import read_topology
+
+    network = read_topology(path, rule)
+    for doubt in network.doubts:
+        click.echo(f"warning: {doubt}", err=True)
+    return network
 
 
 def _write(network: "Topology", path: Path, overwrite: bool) -> None:
@@ -90,7 +95,7 @@ def _write(network: "Topology", path: Path, overwrite: bool) -> None:
         if network.rule != "metropolis":
             click.echo("warning: only YAML keeps the weights; these become Metropolis's.", err=True)
         if read_topology(path).names != network.names:
-            click.echo("warning: an edge list numbers these agents in another order.", err=True)
+            click.echo(f"warning: {path} names or orders the agents in another way.", err=True)
     click.echo(_describe(network, path))
 
 

@@ -158,6 +158,8 @@ def add_up(plan: Plan, nodes: Nodes, shares: list[ShareSummary]) -> Totals:
         sum(share.held_weight for share in shares),
         (
             *plan.method.doubts(plan.schedule, experiment.solver),
+            *plan.topology.doubts,
+            *source.out_of_order(experiment.data, plan.topology.names),
             *source.left_over(experiment.data, plan.topology.names, plan.folder),
             *mixed_units(plan.topology, shares),
             *swamping(plan.topology, shares),

@@ -19,6 +19,7 @@ from dmsense_mpi.formats.table import (
     plain,
     require_numeric,
 )
+from dmsense_mpi.formats.text import TABLES, ending
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.settings import Truth
 
@@ -82,7 +83,7 @@ def read_array(path: Path) -> Array:
 
 
 def _is_table(truth: Truth) -> bool:
-    return Path(truth.factor or "").suffix.lower() in (".csv", ".tsv", ".txt")
+    return ending(Path(truth.factor or "")).lower() in TABLES
 
 
 def _axes(names: list[str]) -> list[str]:
@@ -91,7 +92,7 @@ def _axes(names: list[str]) -> list[str]:
 
 
 def _read_table(path: Path) -> Table:
-    with reading(path, "a CSV table"):
+    with reading(path, "a table"):
         return columns.read(path, Wanted(_axes, example="x,y,z"))
 
 

@@ -19,14 +19,15 @@ class Forgiving:
     """
 
     def __init__(self, stream: TextIO | None, needed: str = "") -> None:
-        self._stream, self._needed, self._failed = stream, needed, stream is None
+        self._stream, self._needed, self._failed = stream, needed, False
 
     def write(self, text: str) -> int:
         self._try(lambda stream: stream.write(text))
         return len(text)
 
     def flush(self) -> None:
-        self._try(lambda stream: stream.flush())
+        if not self._failed:  # Python flushes again at exit, too late for a message
+            self._try(lambda stream: stream.flush())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -34,7 +35,7 @@ class Forgiving:
     def _try(self, action: Callable[[Any], object]) -> None:
         with writing(self._needed):
             try:
-                if not (self._failed or self.closed):
+                if self._stream and not self.closed:
                     action(self._stream)
             except OSError as error:
                 self._failed = True

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from dmsense_mpi.errors import InputError, reading
 from dmsense_mpi.formats.table import Format, Table, Wanted
+from dmsense_mpi.formats.text import TABLES, ending
 
 _FORMATS = {
     ".npz": Format("dmsense_mpi.formats.npz", "a NumPy .npz archive"),
     ".mat": Format("dmsense_mpi.formats.matlab", "a MATLAB file"),
     **dict.fromkeys((".h5", ".hdf5"), Format("dmsense_mpi.formats.hdf5", "HDF5")),
-    **dict.fromkeys((".csv", ".tsv", ".txt"), Format("dmsense_mpi.formats.columns", "a CSV table")),
+    **dict.fromkeys(TABLES, Format("dmsense_mpi.formats.columns", "a table")),
 }
 
 
@@ -30,6 +31,6 @@ def write_table(path: Path, table: Table, original: Path, wanted: Wanted) -> Non
 
 def _format_of(path: Path, wanted: Wanted) -> Format:
     formats = {**_FORMATS, **wanted.formats}
-    if path.suffix.lower() not in formats:
+    if ending(path).lower() not in formats:
         raise InputError(f"{path}: a measurement file must end in one of {', '.join(formats)}.")
-    return formats[path.suffix.lower()]
+    return formats[ending(path).lower()]

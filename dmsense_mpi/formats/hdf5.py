@@ -1,12 +1,14 @@
 """HDF5 files with datasets at their top level. MATLAB's v7.3 is one, with all axes reversed."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Table, Wanted
 from dmsense_mpi.limits import require_room
 
@@ -15,55 +17,100 @@ MATLAB_HEADER_BYTES = 512
 
 def read(path: Path, wanted: Wanted) -> Table:
     """The datasets of a file, with their axes as the program that saved them saw them."""
-    with h5py.File(path, "r", locking=False) as file:  # cluster file systems often have no locks
-        for name in wanted.text:
-            if name in file and file[name].attrs.get("MATLAB_class") == b"cell":
-                raise InputError(f"{name} is a cell array. Save char({name}), or save with -v7.")
-        names = [name for name in file if name in wanted and _is_array(file[name])]
-        matlab = any("MATLAB_class" in file[name].attrs for name in names)
-        arrays = {name: _array(name, file[name], matlab) for name in names}
-        return Table(arrays, [name for name in file if name not in arrays], matlab=matlab)
+    with _opened(path) as file:
+        items = {name: file.get(name) for name in file}  # None where a link leads nowhere
+        unusable = {name: why for name in items if (why := _why_unusable(name, items[name]))}
+        names = [name for name in items if name in wanted and name not in unusable]
+        matlab = any("MATLAB_class" in items[name].attrs for name in names)
+        arrays = {name: _array(name, items[name], matlab) for name in names}
+        unread = [name for name in items if name not in arrays]
+        return Table(arrays, unread, matlab=matlab, unusable=unusable)
 
 
 def write(path: Path, table: Table, original: Path) -> None:
     """Save the table's arrays, with the original's types, attributes and other contents."""
     header_bytes = MATLAB_HEADER_BYTES if table.matlab else 0
     with (
-        h5py.File(original, "r", locking=False) as source,
+        _opened(original) as source,
         h5py.File(path, "w", locking=False, userblock_size=header_bytes) as target,
     ):
         target.attrs.update(source.attrs)
-        for name in source:
+        for name in (name for name in source if source.get(name) is not None):
             if name in table.unread or "MATLAB_empty" in source[name].attrs:
                 source.copy(name, target, expand_refs=True)
                 continue
             array = np.asarray(table.arrays[name].T if table.matlab else table.arrays[name])
+            dtype, attributes = _type_of(source[name]), dict(source[name].attrs)
+            attributes.pop("MATLAB_sparse", None)  # a share holds it in full
             if _is_matlab_text(source[name]):
                 array = array[:, None].view(np.uint32).T
-            stored = np.empty(array.shape, source[name].dtype)
+            stored = np.empty(array.shape, dtype)
             if stored.dtype.names == ("real", "imag"):
                 stored["real"], stored["imag"] = array.real, array.imag
             else:
                 stored[...] = array
-            target.create_dataset(name, data=stored).attrs.update(source[name].attrs)
+            target.create_dataset(name, data=stored).attrs.update(attributes)
     with original.open("rb") as source, path.open("r+b") as target:
         target.write(source.read(header_bytes))
 
 
-def _is_array(item: object) -> bool:
-    """Whether this holds numbers or text itself, unlike a group or a MATLAB cell array."""
-    return (
-        isinstance(item, h5py.Dataset)
-        and item.shape is not None
-        and not h5py.check_ref_dtype(item.dtype)
-    )
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    """Without locks, which cluster file systems often lack, and though others have it open."""
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(h5py.File(path, "r", locking=False))
+        except OSError:  # HDF5 takes a stream as it is, whoever else has the file
+            file = stack.enter_context(h5py.File(stack.enter_context(path.open("rb")), "r"))
+        yield file
 
 
-def _is_matlab_text(dataset: h5py.Dataset) -> bool:
-    return dataset.ndim == 2 and dataset.attrs.get("MATLAB_class") == b"char"
+def _why_unusable(name: str, item: h5py.HLObject | None) -> str:
+    """Nothing, if this holds numbers or text that can be read."""
+    if item is None:
+        return "is a link to something that cannot be opened. Save the array itself."
+    kind = item.attrs.get("MATLAB_class", b"")
+    if isinstance(item, h5py.Dataset) and item.is_virtual and item.file.driver == "fileobj":
+        return "is made from other files. Close this one in the program that has it open."
+    if kind == b"cell":
+        return f"is a cell array. Save char({name}) or cell2mat({name}), or save with -v7."
+    if "MATLAB_object_decode" in item.attrs:
+        return f"is a MATLAB object, such as a string. Save char({name})."
+    dataset = isinstance(item, h5py.Dataset) and item.shape is not None
+    if _is_sparse(item) or (dataset and not h5py.check_ref_dtype(item.dtype)):
+        return ""
+    return "is a group or a structure, but must be an array."
 
 
-def _array(name: str, dataset: h5py.Dataset, matlab: bool) -> Array:
+def _is_sparse(item: h5py.HLObject) -> bool:
+    return isinstance(item, h5py.Group) and "MATLAB_sparse" in item.attrs
+
+
+def _type_of(item: h5py.HLObject) -> np.dtype[Any]:
+    """A sparse matrix of zeros has no data."""
+    return item.get("data", np.zeros(0)).dtype if _is_sparse(item) else item.dtype
+
+
+def _in_full(name: str, group: h5py.Group) -> Array:
+    """MATLAB keeps a sparse matrix by columns, and the number of its rows as an attribute."""
+    starts = group["jc"][...].ravel().astype(np.int64)
+    shape = int(group.attrs["MATLAB_sparse"]), len(starts) - 1
+    require_room(name, shape, _type_of(group).itemsize)
+    if "data" not in group:
+        return np.zeros(shape)
+    values = _array(name, group["data"], matlab=False).ravel()[: starts[-1]]
+    full, columns = np.zeros(shape, values.dtype), np.repeat(range(shape[1]), np.diff(starts))
+    full[group["ir"][...].ravel()[: starts[-1]].astype(np.int64), columns] = values
+    return full
+
+
+def _is_matlab_text(item: h5py.HLObject) -> bool:
+    return item.attrs.get("MATLAB_class") == b"char" and item.ndim == 2
+
+
+def _array(name: str, dataset: h5py.HLObject, matlab: bool) -> Array:
+    if _is_sparse(dataset):
+        return _in_full(name, dataset)
     if "MATLAB_empty" in dataset.attrs:  # its data are then its shape
         return np.zeros(0)
     require_room(name, dataset.shape, dataset.dtype.itemsize)

@@ -1,52 +1,81 @@
-"""Text cut into rows and cells: the one reader under columns, edge lists and sweeps' tables."""
+"""Lines cut into cells, comments told from names, and text kept from turning into a formula."""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator
 
 from dmsense_mpi.errors import InputError
 
-_FORMULA = re.compile(r"[\t\r]|\s*([=@]|[-+](?![\d.,\s]*([eE][-+]?\d+)?\s*$))")  # but no number
-_WRAPPED = re.compile(r"""="(.*)"|'([-+=@\d].*[^']|[-+=@\d])|'(.*)'""")
+NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_FORMULA = re.compile(r"'*([\t\r]|\s*([=@]|[-+](?![\d.,\s]*([eE][-+]?\d+)?\s*$)))")  # but no number
+_WRAPPED = re.compile(r"""="(.*)"|'([-+=@].*[^']|[-+=@]|\d[\d.:/-]*(?:[eE]\d+)?)|'(.*)'""")
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a text file, with their endings."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        yield from file
-
-
-def cells_of(line: str, delimiter: str | None = None) -> list[str]:
-    """One line's cells. With no delimiter, it is cut at tabs, semicolons, commas or else spaces."""
-    delimiter = delimiter or next((mark for mark in "\t;," if mark in line), " ")
+def cells_of(line: str, delimiter: str) -> list[str]:
+    """One line's cells."""
     reader = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
     return [cell.strip() for cell in next(reader, [])]
 
 
 def rows_of(
-    lines: Iterable[str], delimiter: str | None = None, above: int = 0
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is neither empty nor a comment, after the number of its line.
+    lines: Iterable[str], delimiter: str, above: int = 0
+) -> Iterator[tuple[int, list[str], str]]:
+    """Each row that is not empty, with its line's number and first character.
 
-    `above` lines came before these. With no delimiter, each line is cut at its own.
+    `above` lines came before these. A row that begins with # may be a comment, in which quotation
+    marks need not match.
     """
-    reader = csv.reader(lines, delimiter=delimiter or ",", skipinitialspace=True, strict=True)
-    rows = ((reader.line_num, row) for row in reader)
-    number = 0
-    try:
-        for number, row in rows if delimiter else enumerate(map(cells_of, lines), 1):
-            text = "".join(row).strip()
-            comment = text[:1] == "#" and (text == row[0].strip() or delimiter == " ")
-            if text and not comment:
-                yield above + number, row
-    except csv.Error as error:
-        raise InputError(f"row {above + number + 1}: {error}. Check its quotation marks.") from None
+    number, lines = above, iter(lines)
+    begun: list[str] = []
+
+    def feed() -> Iterator[str]:
+        """The line at hand, and as many more as an open quotation takes."""
+        nonlocal number
+        while begun or (line := next(lines, None)) is not None:
+            number += not begun
+            yield begun.pop() if begun else str(line)
+
+    reader = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    for line in lines:
+        number += 1
+        first, start = line.lstrip(" ")[:1], number
+        try:
+            if first == "#":
+                row = cells_of(line, delimiter)
+            else:
+                begun.append(line)
+                row = next(reader)
+        except csv.Error as error:
+            raise InputError(f"row {start}: {error}. Check its quotation marks.") from None
+        if "".join(row).strip():
+            yield number, row, first
+
+
+class Marks:
+    """Whether a # before a row that looks like data begins a comment or a name, such as #7."""
+
+    def __init__(self, firsts: Collection[str], others: Collection[str]) -> None:
+        """From the first cells of the unmarked rows, and the later cells of all."""
+        self._firsts, self._others = firsts, others
+        self._numbers = bool(firsts) and all(map(NUMBER.fullmatch, firsts))
+
+    def comment(self, cell: str) -> bool | None:
+        """None if the file does not tell."""
+        if cell in self._others:
+            return False
+        rest = cell[1:]
+        known = not NUMBER.fullmatch(rest) and (rest in self._firsts or rest in self._others)
+        return self._numbers or known or None
 
 
 def inert(text: str) -> str:
     """The text, with a quote in front if a spreadsheet would take it for a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
+
+
+def restored(cell: str) -> str:
+    """The text that `inert` was given."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def unwrapped(cell: str) -> str:

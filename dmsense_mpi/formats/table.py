@@ -19,7 +19,8 @@ PADDING = " \t\xa0'\"="  # what spreadsheets leave around text, as in ="001"
 THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")
 OUT_OF_RANGE = f"but must be finite, below {limits.MAGNITUDE:g}. Correct it, or leave it out."
 _NUMBER = re.compile(r"""[\s'"=]*[-+−]?[.,]?\d""")
-_MISSING = {"", "nan", "n/a", "#n/a", "na", "<na>", "none", "null", "-", "?"}
+UNNAMED = "column"  # and its place, for one that has no header
+MISSING = {"", "nan", "n/a", "#n/a", "na", "<na>", "none", "null", "-", "?"}
 _UNIT = re.compile(r"\s*[(\[](?!.*(2|²|squ)).*[)\]]$")  # a squared length is no length
 
 
@@ -43,6 +44,10 @@ class Wanted:
     labels: Collection[str] = ()  # those that may hold names in place of numbers
     everything: bool = False  # whether to read arrays of other names too
     formats: Mapping[str, Format] = field(default_factory=dict)  # besides the usual, by suffix
+    reshaped: Callable[["Table"], "Table"] = lambda table: table  # from a text file's other form
+
+    def may_hold_names(self, name: str) -> bool:
+        return plain(name) in self.labels
 
     def knows(self, name: str) -> bool:
         return plain(name) in map(plain, self.names)
@@ -60,6 +65,7 @@ class Table:
     row_name: Callable[[int], str] | None = None  # where a text file has the row of this index
     title: Sequence[str] = ()  # the lines above a text file's header
     matlab: bool = False  # its users stack along the last axis
+    unusable: Mapping[str, str] = field(default_factory=dict)  # of those unread: why, if no array
 
     def key(self, name: str) -> str | None:
         """How the table spells this name, if it has it."""
@@ -68,6 +74,9 @@ class Table:
             return name
         if len(keys) > 1:
             raise InputError(f"both '{keys[0]}' and '{keys[1]}' could be {name}. Rename one.")
+        for key, why in self.unusable.items() if not keys else ():
+            if plain(key) == plain(name):
+                raise InputError(f"{key} {why}")
         return keys[0] if keys else None
 
     def __getitem__(self, name: str) -> Array:
@@ -101,9 +110,17 @@ class Table:
             names, codes = labels_of(self.column(name, count))
         except (TypeError, UnicodeError):
             raise InputError(f"{self.key(name)} must hold text or numbers.") from None
-        missing = np.array([each.lower() in _MISSING for each in names], bool)
+        missing = np.array([each.lower() in MISSING for each in names], bool)
         self.refuse(name, missing[codes], "but must name a node. Correct it, or leave it out.")
         return names, codes
+
+    def missing(self, name: str, among: Array) -> Array:
+        """Which of these entries are NaN or infinite, or say in words that there is none."""
+        column = self.column(name)[among]
+        if column.dtype.kind in "biufc":
+            return ~np.isfinite(column)
+        cells = (str(cell).strip(PADDING).lower() for cell in column.tolist())
+        return np.array([cell in MISSING or cell.lstrip("+-") == "inf" for cell in cells], bool)
 
     def only_numbers(self, name: str) -> bool:
         """Whether every cell is a number. To Python 1_2 is one, but not to people."""

@@ -55,8 +55,8 @@ class NuclearNorm(Method[State]):
         import cvxpy as cp
 
         (operator,), (loss,) = self.objective.operators, self.objective.losses
-        size, dtype = operator.dimension, self.objective.dtype
-        limits.require_memory(_COPIES * 8 * operator.count * size**2, "the convex program")
+        size, dtype = self.objective.dimension, self.objective.dtype
+        limits.require_memory(_COPIES * 8.0 * operator.count * size**2, "the convex program")
         used, identity = np.flatnonzero(loss.weights), np.eye(size, dtype=dtype)
         picks = (np.eye(1, operator.count, int(j))[0] for j in used)
         rows = np.stack([operator.product(pick, identity).conj().ravel() for pick in picks])

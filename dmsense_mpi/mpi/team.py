@@ -130,7 +130,7 @@ class MpiTeam(Team):
         MPI.Request.Testall(stop)
 
     def asked_to_stop(self) -> bool:
-        return self._comm.rank == self._first == 1 and self._comm.Iprobe(0, Tag.STOP)
+        return bool(self._first) and self.agents == [0] and self._comm.Iprobe(0, Tag.STOP)
 
     def libraries(self) -> dict[str, str]:
         return {"mpi4py": mpi4py.__version__, "mpi": library_name()}

@@ -6,8 +6,9 @@ import networkx as nx
 
 from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError, located, reading
+from dmsense_mpi.formats.text import ending
 from dmsense_mpi.formats.yaml_files import format_yaml, read_yaml
-from dmsense_mpi.network.graph_formats import FORMATS, GraphFormat
+from dmsense_mpi.network.graph_formats import FORMATS, ROOM, GraphFormat
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.network.yaml_format import from_document
@@ -23,19 +24,30 @@ def read_topology(path: Path, rule: str | None = None) -> Topology:
             return from_document(document, rule)
     graph_format = _graph_format(path)
     with reading(path, graph_format.name):
-        limits.require_file_size(path, limits.GRAPH_FILE_BYTES)
-        return from_graph(graph_format.read(path), rule or "metropolis")
+        ROOM.require(path.stat().st_size)
+        graph = graph_format.read(path)
+        graph = graph._replace(doubts=[f"{path}: {doubt}" for doubt in graph.doubts])
+        return from_graph(graph, rule or "metropolis")
 
 
 def format_topology(topology: Topology, path: Path) -> str:
     """The text of a topology file with the ending of `path`."""
     if path.suffix.lower() in YAML_ENDINGS:
+        if 2 * len(topology.links) > limits.YAML_VALUES:
+            raise InputError(
+                f"{len(topology.links):,} links are past the limit of a YAML file. Name the "
+                "generator in the experiment, or write an edge list."
+            )
         return format_yaml(topology.document(), compact=True)
-    return _graph_format(path).write(as_graph(topology))
+    if not (write := _graph_format(path).write):
+        raise InputError(f"{path}: topologies are read from {ending(path)}, but not written to it")
+    return write(as_graph(topology))
 
 
 def as_graph(topology: Topology) -> nx.Graph:
     """The topology's graph, with the agents' names as its nodes."""
+    links = len(topology.links)
+    limits.require_memory(limits.NETWORKX_BYTES * links, f"a graph of {links:,} links")
     graph = nx.Graph()
     graph.add_nodes_from(topology.names)
     graph.add_edges_from((topology.names[i], topology.names[j]) for i, j in topology.links)
@@ -43,7 +55,7 @@ def as_graph(topology: Topology) -> nx.Graph:
 
 
 def _graph_format(path: Path) -> GraphFormat:
-    if path.suffix.lower() not in FORMATS:
-        endings = ", ".join([*YAML_ENDINGS, *FORMATS])
+    if ending(path).lower() not in FORMATS:
+        endings = ", ".join(each for each in (*YAML_ENDINGS, *FORMATS) if each.count(".") == 1)
         raise InputError(f"{path}: a topology file must end in one of {endings}")
-    return FORMATS[path.suffix.lower()]
+    return FORMATS[ending(path).lower()]

@@ -16,7 +16,7 @@ from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.weights import adjacency_of, components_of, from_adjacency, unlinked
+from dmsense_mpi.network.weights import Graph, adjacency_of, components_of, from_graph, unlinked
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.settings import Generated
 
@@ -29,7 +29,7 @@ _FLIPS_AT_ONCE = 10**6
 
 def generate(spec: Generated) -> Topology:
     """The topology that `spec` describes."""
-    return from_adjacency([str(i) for i in range(spec.agents)], _adjacency(spec), spec.weights)
+    return from_graph(Graph([str(i) for i in range(spec.agents)], _adjacency(spec)), spec.weights)
 
 
 def graph_of(spec: Generated) -> nx.Graph:

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.network.tree import Tree
+
+_YAML_BYTES = 1000  # that writing a link takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,7 @@ class Topology:
     diameter: int
     tree: Tree
     rule: str | None = None  # that gave the weights, unless they were spelled out
+    doubts: Sequence[str] = ()  # of how its file was read
 
     @property
     def agents(self) -> int:
@@ -41,6 +45,7 @@ class Topology:
 
     def document(self) -> dict[str, Any]:
         """The YAML document that reads back as the same topology."""
+        limits.require_memory(_YAML_BYTES * len(self.links), f"{len(self.links):,} links in YAML")
         names = [_plain(name) for name in self.names]
         rows: dict[Any, dict[Any, float]] = {name: {} for name in names}
         for (i, j), weight in zip(self.links, self.weights.tolist(), strict=True):

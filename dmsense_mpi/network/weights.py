@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -25,22 +25,32 @@ _ROUNDING = 1e-12
 _BYTES_PER_PAIR = 48  # of agents, at the peak for a complete graph
 
 
-def from_graph(graph: nx.Graph, rule: str = "metropolis") -> Topology:
-    """The topology of any networkx graph, with agents in the order of its nodes.
+class Graph(NamedTuple):
+    """Agents and links as a file or a caller gives them, yet to be checked."""
 
-    Parallel links count once and self-loops not at all. Edge attributes are ignored: in network
-    files they are lengths or capacities, not gossip weights.
-    """
-    return from_adjacency(names_of(graph), adjacency_of(graph), rule)
+    names: Sequence[str]
+    adjacent: Array  # whether agent a has b as a neighbour; the diagonal does not count
+    doubts: Sequence[str] = ()  # of how its file was read
+    if_disconnected: str = ""  # a further remedy
+
+    @classmethod
+    def of(cls, graph: nx.Graph) -> "Graph":
+        """With agents in the order of the nodes.
+
+        Parallel links count once. Edge attributes are ignored: in network files they are lengths
+        or capacities, not gossip weights.
+        """
+        return cls(_names(graph), adjacency_of(graph))
 
 
-def from_adjacency(names: Sequence[str], adjacent: Array, rule: str = "metropolis") -> Topology:
-    """The topology in which `adjacent[a, b]` says that agent a has b as a neighbour."""
+def from_graph(graph: nx.Graph | Graph, rule: str = "metropolis") -> Topology:
+    """The topology of a graph, with this rule's weights."""
     if rule not in RULES:
         raise InputError(f"unknown weights '{rule}'. {suggestion(rule, RULES)}")
-    links = _links(names, adjacent)
-    degrees = np.bincount(links.ravel(), minlength=len(names))
-    return _checked(names, links, RULES[rule](degrees[links].max(axis=1), degrees.max()), rule)
+    graph = graph if isinstance(graph, Graph) else Graph.of(graph)
+    links = _links(graph)
+    degrees = np.bincount(links.ravel(), minlength=len(graph.names))
+    return _checked(graph, links, RULES[rule](degrees[links].max(axis=1), degrees.max()), rule)
 
 
 def unlinked(agents: int) -> Array:
@@ -62,7 +72,7 @@ def adjacency_of(neighbours: Mapping[Any, Iterable[Any]]) -> Array:
 def from_weights(rows: Mapping[str, Mapping[str, float]]) -> Topology:
     """The topology in which `rows[a][b]` is the weight that agent a gives to its neighbour b."""
     names = list(rows)
-    links = _links(names, adjacency_of(rows))
+    links = _links(graph := Graph(names, adjacency_of(rows)))
     pairs = [(names[i], names[j]) for i, j in links]
     for a, b in pairs:
         if not (rows[a][b] > 0 and rows[b][a] > 0):
@@ -81,10 +91,10 @@ def from_weights(rows: Mapping[str, Mapping[str, float]]) -> Topology:
                 f"the weights of agent {name}, its own included, sum to {sum(row.values()):g} "
                 "and not to 1. Leave its own weight out: it is what the others leave of 1."
             )
-    return _checked(names, links, np.array([rows[a][b] for a, b in pairs]))
+    return _checked(graph, links, np.array([rows[a][b] for a, b in pairs]))
 
 
-def names_of(graph: nx.Graph) -> list[str]:
+def _names(graph: nx.Graph) -> list[str]:
     """The nodes' `name`s or else `label`s, if these tell all nodes apart, or else their ids."""
     for key in ("name", "label"):
         names = [str(name) for _, name in graph.nodes(data=key) if name is not None]
@@ -93,7 +103,8 @@ def names_of(graph: nx.Graph) -> list[str]:
     return [str(node) for node in graph]
 
 
-def _links(names: Sequence[str], adjacent: Array) -> Array:
+def _links(graph: Graph) -> Array:
+    names, adjacent = graph.names, graph.adjacent
     if (one_way := adjacent & ~adjacent.T).any():
         a, b = (names[end] for end in divmod(int(one_way.argmax()), len(names)))
         raise InputError(
@@ -110,9 +121,8 @@ def components_of(links: Array, agents: int) -> Array:
     return csgraph.connected_components(pattern, directed=False)[1]
 
 
-def _checked(
-    names: Sequence[str], links: Array, weights: Array, rule: str | None = None
-) -> Topology:
+def _checked(graph: Graph, links: Array, weights: Array, rule: str | None = None) -> Topology:
+    names = graph.names
     matrix = gossip_matrix(len(names), links, weights)
     poorest = int(matrix.diagonal().argmin())
     if matrix[poorest, poorest] <= _ROUNDING:
@@ -127,7 +137,8 @@ def _checked(
         stranded, reached = (names[int(np.argmax(part == order[end]))] for end in (0, -1))
         raise InputError(
             f"the graph is disconnected: it has {parts} parts, and no path leads from agent "
-            f"{reached} to agent {stranded}. Add a link between the parts."
+            f"{reached} to agent {stranded}. Add a link between the parts. "
+            f"{graph.if_disconnected}".strip()
         )
     eigenvalues = np.linalg.eigvalsh(matrix)[:-1]
     eigenvalues[np.abs(eigenvalues) < _ROUNDING] = 0
@@ -139,4 +150,4 @@ def _checked(
     del matrix
     distances = hops(adjacent)
     diameter, tree = int(distances.max()), shallowest_tree(distances)
-    return Topology(tuple(names), links, weights, eigenvalues, diameter, tree, rule)
+    return Topology(tuple(names), links, weights, eigenvalues, diameter, tree, rule, graph.doubts)

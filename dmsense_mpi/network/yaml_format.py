@@ -5,7 +5,7 @@ from typing import Any
 
 from dmsense_mpi.errors import InputError, suggestion
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.weights import adjacency_of, from_adjacency, from_weights
+from dmsense_mpi.network.weights import Graph, adjacency_of, from_graph, from_weights
 
 _KEYS = {"neighbours": "neighbours", "neighbors": "neighbours", "weights": "weights"}
 
@@ -23,7 +23,7 @@ def from_document(document: Any, rule: str | None = None) -> Topology:
     spelled = {name for name, row in rows.items() if isinstance(row, dict)}
     if rule or not spelled:
         rule = rule or str(sections.get("weights") or "metropolis").lower()
-        return from_adjacency(list(rows), adjacency_of(rows), rule)
+        return from_graph(Graph(list(rows), adjacency_of(rows)), rule)
     if listed := [name for name, row in rows.items() if row and name not in spelled]:
         raise InputError(
             f"agent {min(spelled)} spells out its weights, but agent {listed[0]} has a plain "

@@ -8,7 +8,7 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array, slices
 from dmsense_mpi.errors import reading
-from dmsense_mpi.formats.rows import inert, unwrapped
+from dmsense_mpi.formats.rows import inert, restored
 from dmsense_mpi.formats.writing import replacing
 
 Columns = dict[str, Array]
@@ -36,6 +36,6 @@ def read_answer(path: Path) -> Columns:
         header, *rows = csv.reader(file)
         cells = np.array(rows, object).reshape(len(rows), len(header)).T
         return {
-            name: np.array([*map(unwrapped, each)], object) if name in TEXT else each.astype(float)
+            name: np.array([*map(restored, each)], object) if name in TEXT else each.astype(float)
             for name, each in zip(header, cells, strict=True)
         }

@@ -30,6 +30,9 @@ class Layout:
     groups: Callable[[Table], tuple[Table, Array]] | None = None
     # If the first array is a stack, and so no column: its chosen members, ready to be saved.
     members: Callable[[Table, Array], Array] | None = None
+    # Another form of a text table: its header's numeric columns, and such a table in this form.
+    other_header: Callable[[list[str]], list[str]] = lambda cells: []
+    reshaped: Callable[[Table], Table] = lambda table: table
 
     def fits(self, names: Iterable[str]) -> bool:
         """Whether these names, however they are spelled, include all that are needed."""

@@ -34,7 +34,7 @@ class Objective:
         ]
         self.losses = losses
         self.groups = groups or [1] * len(losses)  # as in each agent's `Measurements`
-        self.dimension = operators[0].dimension
+        self.dimension = int(operators[0].dimension)
         self.dtype = np.dtype(np.complex128 if complex_valued else np.float64)
         self.evaluations = 0  # gradients and products per agent; each costs about the same
 
@@ -73,7 +73,7 @@ class Objective:
         self.evaluations += 1
         values, gradients = np.empty(len(factors)), np.empty_like(factors)
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
-            group, total = self.groups[i], operator.count // self.groups[i]
+            group, total = self.groups[i], int(operator.count) // self.groups[i]
             drawn = np.sort(streams[i].choice(total, min(size, total), replace=False))
             rows = group_rows(drawn, group)
             weights = loss.weights[rows] * max(total / size, 1)

@@ -39,10 +39,10 @@ def measurements(
     if isinstance(operator, str):
         data = Data(dimension=dimension, index_base=1 if index_base else 0)
         text = any(array.dtype.kind not in "biufc" for array in table.arrays.values())
-        return from_table(kind_named(operator), table, data, alone=not text)
+        return _measured(kind_named(operator), table, data, alone=not text)
     if not isinstance(operator, Operator) or not table.key("y"):
         raise InputError("give an operator's name, or an instance of Operator with its values y.")
-    y = table.reals("y", operator.count)
+    y = _filled(table, "y")[0].reals("y", operator.count)
     return _of_dimension(Measurements(operator, y, table.weights(len(y))), dimension)
 
 
@@ -51,7 +51,7 @@ def read_file(kind: Kind, path: Path, data: Data, alone: bool = True) -> Measure
     table = read_table(path, wanted_by(shipped().values() if kind.name in KINDS else [kind]))
     with located(path):
         unit = unit_of(table.key(layout_for(kind, table).names[-1]) or "")
-        return replace(from_table(kind, table, data, alone), unit=unit)
+        return replace(_measured(kind, table, data, alone), unit=unit)
 
 
 def wanted_by(kinds: Collection[Kind]) -> Wanted:
@@ -67,7 +67,13 @@ def wanted_by(kinds: Collection[Kind]) -> Wanted:
         fitting = [layout for layout in tabular if layout.fits(cells)]
         any_name = any(layout.optional is None for layout in fitting)
         names = set(map(plain, filter(None, cells) if any_name else names_in(fitting)))
-        return [cell for cell in cells if plain(cell) in names - text]
+        found = [cell for cell in cells if plain(cell) in names - text]
+        return found or [cell for layout in tabular for cell in layout.other_header(cells)]
+
+    def reshaped(table: Table) -> Table:
+        for layout in () if any(each.fits(table.arrays) for each in tabular) else tabular:
+            table = layout.reshaped(table)
+        return table
 
     return Wanted(
         numeric_columns,
@@ -78,6 +84,7 @@ def wanted_by(kinds: Collection[Kind]) -> Wanted:
         labels={name for layout in layouts for name in layout.labels},
         everything=any(layout.optional is None for layout in layouts),
         formats={suffix: each for kind in kinds for suffix, each in kind.formats.items()},
+        reshaped=reshaped,
     )
 
 
@@ -86,10 +93,18 @@ def layout_for(kind: Kind, table: Table) -> Layout:
     for layout in kind.layouts:
         if layout.fits(table.arrays):
             return layout
+    require_usable(table, [kind])
     needed = ", or else ".join(" and ".join(layout.names) for layout in kind.layouts)
     found = ", ".join([*table.arrays, *table.unread]) or "nothing"
     remedy = _other_kinds(table) or " Rename or add arrays."
     raise InputError(f"the operator {kind.name} needs {needed}, but found {found}.{remedy}")
+
+
+def require_usable(table: Table, kinds: Collection[Kind]) -> None:
+    """Refuse a table that would fit, were all that its file holds arrays."""
+    for layout in (layout for kind in kinds for layout in kind.layouts):
+        for name in layout.names if layout.fits([*table.arrays, *table.unusable]) else ():
+            table.key(name)
 
 
 def kinds_in(table: Table) -> list[Kind]:
@@ -106,12 +121,32 @@ def from_table(kind: Kind, table: Table, data: Data, alone: bool = True) -> Meas
             raise InputError(f"{layout.names[-1]} is empty, but {layout.names[0]} is not.")
         return Measurements(Unmeasured(data.dimension or 1), np.zeros(0), np.zeros(0))
     try:
-        found = layout.read(table, data)
+        found = layout.read(_filled(table, layout.names[-1])[0], data)
         if found.ends and alone:
             found.ends.require_indices()
         return found if found.ends else _of_dimension(found, data.dimension)
     except InputError as error:
         raise InputError(f"{error}{'' if layout.suits(table) else _other_kinds(table)}") from None
+
+
+def _measured(kind: Kind, table: Table, data: Data, alone: bool) -> Measurements:
+    """Without those that have neither a value nor a weight, if the operator can spare them."""
+    found = from_table(kind, table, data, alone)
+    absent = _filled(table, layout_for(kind, table).names[-1])[1]
+    if not len(absent) or found.group > 1 or type(found.operator).select is Operator.select:
+        return found
+    return found.select(np.delete(np.arange(len(found.y)), absent))
+
+
+def _filled(table: Table, name: str) -> tuple[Table, Array]:
+    """The table with 0 for each missing value of weight 0, and the places of those."""
+    idle = np.flatnonzero(table.weights(table[name].size) == 0)
+    absent = idle[table.missing(name, idle)]
+    if not len(absent):
+        return table, absent
+    values = table[name].copy()
+    values.reshape(-1)[absent] = 0
+    return replace(table, arrays=table.arrays | {str(table.key(name)): values}), absent
 
 
 def _other_kinds(table: Table) -> str:

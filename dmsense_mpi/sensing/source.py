@@ -13,6 +13,7 @@ from dmsense_mpi.sensing.synthetic import generate
 from dmsense_mpi.settings import Data
 
 PLACEHOLDER = re.compile(r"\{(agent|name)(?::([^{}]{0,4}))?\}")
+_NUMBERED = re.compile(r"(\D*)(\d{1,9})")
 
 
 def load(
@@ -38,7 +39,7 @@ def describe(data: Data, agent: int, names: Sequence[str]) -> str:
 
 def left_over(data: Data, names: Sequence[str], folder: Path) -> list[str]:
     """A warning if the numbered files go on past the last agent's."""
-    if data.files is None or {key for key, _ in PLACEHOLDER.findall(data.files)} != {"agent"}:
+    if not _by_number(data):
         return []
     following = describe(data, len(names), [*names, ""])
     unread = (
@@ -46,6 +47,25 @@ def left_over(data: Data, names: Sequence[str], folder: Path) -> list[str]:
         "are left out. Add agents, or split the data anew."
     )
     return [unread] if os.path.exists(folder / following) else []  # noqa: PTH110 (never raises)
+
+
+def out_of_order(data: Data, names: Sequence[str]) -> list[str]:
+    """A warning if the agents' names are numbered, but not in the order in which they get files."""
+    found = [_NUMBERED.fullmatch(name) for name in names]
+    numbers = [int(each[2]) for each in found if each and found[0] and each[1] == found[0][1]]
+    if not _by_number(data) or len(numbers) < len(names) or numbers == sorted(numbers):
+        return []
+    return [
+        f"node {names[agent]} reads {describe(data, agent, names)}, because {{agent}} counts the "
+        "nodes in the order in which the topology lists them. If each has the file of its own "
+        "name, write {name} in data.files."
+        for agent, number in enumerate(numbers)
+        if number != agent + (0 not in numbers) and number <= len(names)
+    ][:1]
+
+
+def _by_number(data: Data) -> bool:
+    return {key for key, _ in PLACEHOLDER.findall(data.files or "")} == {"agent"}
 
 
 def _fill(placeholder: re.Match[str], agent: int, name: str) -> str:

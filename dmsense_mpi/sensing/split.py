@@ -16,13 +16,14 @@ from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.formats.files import read_table, write_table
 from dmsense_mpi.formats.table import Table
+from dmsense_mpi.formats.text import ending
 from dmsense_mpi.formats.writing import make_folder, rename, writing
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.kinds import KINDS, shipped
 from dmsense_mpi.sensing.kinds.own import agree
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.reading import from_table, kinds_in, layout_for, wanted_by
+from dmsense_mpi.sensing.reading import from_table, kinds_in, layout_for, require_usable, wanted_by
 from dmsense_mpi.settings import Data
 
 
@@ -62,7 +63,7 @@ def split_file(
     make_folder(folder)
     # A failure replaces nothing.
     with writing(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
-        drafts = [Path(scratch, f"agent{agent}{path.suffix}") for agent in range(agents)]
+        drafts = [Path(scratch, f"agent{agent}{ending(path)}") for agent in range(agents)]
         if kind.name not in KINDS:
             parts = (_part(table, layout, rows, len(groups)) for rows in dealt)
             _require_same((from_table(kind, part, data) for part in parts), pooled, dealt)
@@ -89,7 +90,7 @@ def _dealt(groups: Array, agents: int) -> list[Array]:
 
 def _earlier_shares(path: Path, folder: Path, overwrite: bool) -> list[Path]:
     """The files of an earlier split, which must all go: any that stayed would repeat data."""
-    name = re.compile(rf"agent\d+{re.escape(path.suffix)}")
+    name = re.compile(rf"agent\d+{re.escape(ending(path))}")
     with writing(folder):
         shares = sorted(share for share in folder.glob("agent*") if name.fullmatch(share.name))
     if any(share.resolve() == path.resolve() for share in shares):
@@ -102,6 +103,7 @@ def _earlier_shares(path: Path, folder: Path, overwrite: bool) -> list[Path]:
 def _kind_of(table: Table) -> Kind:
     for kind in kinds_in(table):
         return kind
+    require_usable(table, shipped().values())
     needed = "; ".join(", ".join(each.names) for k in shipped().values() for each in k.layouts)
     found = ", ".join([*table.arrays, *table.unread]) or "nothing"
     raise InputError(f"found {found}, but measurements need one of these: {needed}.")

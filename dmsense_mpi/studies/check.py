@@ -63,7 +63,7 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         "network": f"{agents} agents, {len(topology.links)} links, diameter {topology.diameter}, "
         f"rho = {topology.rho:.4g}",
         "mixing step": f"K = {schedule.rounds:,} ({schedule.gossip}), rho = {rho:.3g}",
-        "rho^K <= m^-6": f"{'yes' if rho <= bound else f'no; K = {needed:,} reaches it'} "
+        "rho^K <= m^-6": f"{'yes' if rho <= bound else f'no; dgd2 needs K = {needed:,} for it'} "
         f"(m^-6 = {bound:.3g}). That is the rule of the paper's experiments; its condition (12) "
         "asks for more, and is not checked",
         "traffic per iteration": f"{rounds:,} rounds; "

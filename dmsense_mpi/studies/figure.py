@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.studies import maps, panels
+from dmsense_mpi.studies.labels import legend_entries, literal
 from dmsense_mpi.studies.runs import Run, grouped, swept_key
 
 FORMATS = ("png", "pdf", "svg")
@@ -26,7 +27,10 @@ _ALIASES = {
 _PICTURES = {"network": panels.network, "map": maps.points, "residuals": maps.residuals}
 _UNDER: Any = "outside lower center"
 _PANEL_INCHES, _MAP_INCHES = (4.4, 3.3), (5.6, 5.0)
-_STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+_STYLE: Any = {
+    "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False,
+    "text.usetex": False, "text.parse_math": True,  # users' text is escaped for just these
+}  # fmt: skip
 
 
 def save_figure(
@@ -50,7 +54,7 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
         figure, row = _layout(len(groups))
         for axes, (label, group) in zip(row, groups.items(), strict=True):
             image = panels.success(axes, group, key, second, threshold)
-            axes.set_title(label, parse_math=False)
+            axes.set_title(literal(label))
         figure.colorbar(image, ax=row, label=f"share of runs with error below {threshold:g}")
         return figure
 
@@ -94,17 +98,15 @@ def _layout(count: int, inches: tuple[float, float] = _PANEL_INCHES) -> tuple[Fi
 
 def _legend(figure: Figure, row: Sequence[Axes]) -> None:
     """One legend under all panels."""
-    entries = {
-        label: handle
-        for axes in row
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+    entries = {label: handle for axes in row for label, handle in legend_entries(axes)}
     if entries:
         fitting = int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, entries))))
         for columns in range(max(1, fitting), 0, -1):
-            legend = figure.legend(entries.values(), entries, loc=_UNDER, ncols=columns)
-            for text in legend.get_texts():
-                text.set_parse_math(False)  # a dollar sign in a user's label stays one
+            legend = figure.legend(
+                entries.values(), [" "] * len(entries), loc=_UNDER, ncols=columns
+            )
+            for text, label in zip(legend.get_texts(), entries, strict=True):
+                text.set_text(literal(label))
             if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
                 return
             legend.remove()

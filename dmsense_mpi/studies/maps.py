@@ -1,6 +1,7 @@
 """The panels of a localization: its map, and how its ranges fit."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +12,7 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.results import result
 from dmsense_mpi.results.tables import Columns, read_answer
 from dmsense_mpi.sensing.nodes import Nodes
+from dmsense_mpi.studies.labels import literal
 from dmsense_mpi.studies.runs import Run
 
 _WORST = 25  # outliers of each sign that are drawn
@@ -44,10 +46,8 @@ def points(axes: Axes, run: Run) -> None:
     labels = nodes.labels()
     for rows in (range(len(places)),) if len(places) <= _MOST_NAMED else (anchors, loose):
         for row in rows if len(rows) <= _MOST_NAMED else ():
-            axes.annotate(
-                labels[row], places[row], (4, 4), textcoords="offset points", fontsize=8,
-                parse_math=False,
-            )  # fmt: skip
+            offset: dict[str, Any] = {"xytext": (4, 4), "textcoords": "offset points"}
+            axes.annotate(literal(labels[row]), places[row], fontsize=8, **offset)
 
     status, doubts = run.summary.get("status"), len(run.summary.get("warnings", ()))
     verdict = f", {doubts} warning{'s' * (doubts > 1)}" * bool(doubts)

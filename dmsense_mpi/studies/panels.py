@@ -1,5 +1,6 @@
 """The kinds of panel in a figure, each drawn on one matplotlib `Axes`."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.network.files import as_graph
+from dmsense_mpi.studies.labels import in_legend, literal
 from dmsense_mpi.studies.runs import Run, grouped, short
 
 _LINEAR = ("singular_ratio", "misalignment", "fidelity", "purity", "effective_rank")
@@ -33,7 +35,7 @@ def curves(axes: Axes, runs: Sequence[Run], x: str, y: str) -> None:
                 last = np.flatnonzero(ys <= _HIGHEST * max(ys[0], 1))[-1]
                 xs, ys = xs[: last + 1], ys[: last + 1]
                 axes.plot(xs[-1], ys[-1], "x", color=style["color"])
-            axes.plot(xs, ys, label=label if run is group[0] else None, **style)
+            axes.plot(xs, ys, label=in_legend(label if run is group[0] else ""), **style)
     if len(runs) == 1 and x == "iteration":
         _mark_phases(axes, runs[0])
     if x != "iteration" and _spans_decades([run.column(x).max(initial=0) for run in runs], 1):
@@ -49,7 +51,7 @@ def singular_values(axes: Axes, runs: Sequence[Run], x: str) -> None:
             values = np.column_stack([run.column(name) for name in names])
             colour = f"C{index % 10}" if len(runs) > 1 else None
             lines = axes.plot(run.column(x), values, color=colour)
-            lines[0].set_label(label if run is group[0] else None)
+            lines[0].set_label(in_legend(label if run is group[0] else ""))
     _finish(axes, x, "singular values of U")
 
 
@@ -57,7 +59,9 @@ def outcomes(axes: Axes, runs: Sequence[Run], key: str, y: str) -> None:
     """A final value against a swept key: a dot for each seed, and a line through the medians."""
     ticks = _values(runs, key)
     numbers = _as_numbers(ticks)
-    places = dict(zip(ticks, ticks if numbers is None else numbers.tolist(), strict=True))
+    places = dict(
+        zip(ticks, map(literal, ticks) if numbers is None else numbers.tolist(), strict=True)
+    )
     for index, (label, group) in enumerate(grouped(runs, key).items()):
         colour = f"C{index % 10}"
         medians = {
@@ -66,7 +70,10 @@ def outcomes(axes: Axes, runs: Sequence[Run], key: str, y: str) -> None:
             if (found := _at(group, y, {key: tick}))
         }
         axes.plot(
-            [places[tick] for tick in medians], list(medians.values()), color=colour, label=label
+            [places[tick] for tick in medians],
+            list(medians.values()),
+            color=colour,
+            label=in_legend(label),
         )
         dots = [places[run.labels[key]] for run in group]
         axes.plot(dots, [run.outcome(y) for run in group], ".", color=colour)
@@ -87,8 +94,8 @@ def success(axes: Axes, runs: Sequence[Run], x: str, y: str, threshold: float) -
     rates = [
         [np.mean(np.less(cell, threshold)) if cell else np.nan for cell in row] for row in cells
     ]
-    axes.set_xticks(range(len(xs)), xs, rotation=90 if len(xs) > 8 else 0)
-    axes.set_yticks(range(len(ys)), ys)
+    axes.set_xticks(range(len(xs)), [*map(literal, xs)], rotation=90 if len(xs) > 8 else 0)
+    axes.set_yticks(range(len(ys)), [*map(literal, ys)])
     axes.set(xlabel=_title(short(x)), ylabel=_title(short(y)))
     return axes.imshow(
         np.array(rates), origin="lower", aspect="auto", vmin=0, vmax=1, cmap="cividis"
@@ -101,7 +108,8 @@ def network(axes: Axes, run: Run) -> None:
     graph, few = as_graph(topology), topology.agents <= _MOST_NAMED
     places = nx.kamada_kawai_layout(graph) if few else nx.spring_layout(graph, seed=0)
     nx.draw_networkx(
-        graph, places, ax=axes, with_labels=few, font_size=8, node_size=260 if few else 12,
+        graph, places, ax=axes, with_labels=few, font_size=8,
+        labels={name: literal(name) for name in graph}, node_size=260 if few else 12,
         node_color="lightsteelblue" if few else "C0", edge_color="grey", width=1 if few else 0.3,
     )  # fmt: skip
     axes.set(title=f"{topology.agents} agents, rho = {topology.rho:.3g}", aspect="equal")
@@ -148,4 +156,4 @@ def _spans_decades(values: Sequence[float], decades: int) -> bool:
 
 
 def _title(name: str) -> str:
-    return name.replace("_", " ")
+    return literal(re.sub(r"(?<=[^\W_])_(?=[^\W_])", " ", name))

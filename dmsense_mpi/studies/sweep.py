@@ -13,7 +13,8 @@ from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import DmsenseError, InputError, located, reading
 from dmsense_mpi.experiment.planning import plan_experiment
 from dmsense_mpi.formats.locking import locked
-from dmsense_mpi.formats.rows import inert, read_lines, rows_of
+from dmsense_mpi.formats.rows import inert, restored
+from dmsense_mpi.formats.text import read_lines
 from dmsense_mpi.formats.writing import write_text, writing
 from dmsense_mpi.mpi.launcher import launch
 from dmsense_mpi.results import result
@@ -55,7 +56,7 @@ def write_table(out: Path, rows: Sequence[Row]) -> None:
     writer = csv.DictWriter(
         text, list({key: None for row in rows for key in row}), lineterminator="\n"
     )
-    writer.writeheader()
+    writer.writerow({key: inert(key) for key in writer.fieldnames})
     writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
     write_text(out / TABLE, text.getvalue())
 
@@ -63,9 +64,8 @@ def write_table(out: Path, rows: Sequence[Row]) -> None:
 def read_table(out: Path) -> tuple[list[str], list[dict[str, str]]]:
     """The swept keys and the rows of a sweep's table."""
     with reading(out / TABLE, "a sweep's table"):
-        names, *rows = (
-            [c.removeprefix("'") for c in row] for _, row in rows_of(read_lines(out / TABLE), ",")
-        )
+        table = csv.reader(read_lines(out / TABLE))
+        names, *rows = ([*map(restored, row)] for row in table if any(row))
         if not rows:
             raise InputError("has no finished run yet")
         return names[: names.index("run")], [dict(zip(names, row, strict=False)) for row in rows]

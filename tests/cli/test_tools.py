@@ -20,8 +20,11 @@ def test_the_starter_converges_and_is_not_replaced_unasked(command):
 
 def test_check_reports_the_papers_conditions_and_runs_nothing(command, tmp_path):
     output = command("check", ROOT / "launch/demo.yaml")
-    for fact in ("rho = 0.8047", "K = 58", "rho^K <= m^-6 yes", "lower bound", "Lemma 1"):
+    for fact in ("rho = 0.8047", "K = 58", "lower bound", "Lemma 1"):
         assert fact in output
+    assert re.search(
+        r"rho\^K <= m\^-6 +yes .*condition \(12\) asks for more, and is not checked", output
+    )
     assert re.search(r"N / \(r d kappa\^2\) +10,", output)
     assert "dgd2 needs K = 58" in command(
         "check", ROOT / "launch/demo.yaml", "--set", "network.rounds=4"

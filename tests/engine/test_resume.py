@@ -54,7 +54,15 @@ def flip_a_byte(path):
 
 
 @pytest.mark.parametrize(
-    "damage", [Path.unlink, flip_a_byte, lambda path: path.write_bytes(path.read_bytes()[:300])]
+    "damage",
+    [
+        Path.unlink,
+        flip_a_byte,
+        lambda path: path.write_bytes(path.read_bytes()[:300]),
+        lambda path: shutil.copy(path.with_name("agent1-iteration15.npz"), path),
+        lambda path: shutil.copy(path.with_name("agent0-iteration20.npz"), path),
+    ],
+    ids=["missing", "flipped", "truncated", "of another iteration", "of another agent"],
 )
 def test_a_damaged_generation_falls_back_to_the_one_before(tmp_path, damage):
     run(tmp_path / "whole", 30)
@@ -83,6 +91,38 @@ def test_a_changed_run_is_refused_with_nothing_lost(tmp_path, settings, message)
     with pytest.raises(dm.InputError, match=message):
         run(tmp_path, 20, settings, resume=True)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("every", [1, 4])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda rows: [],
+        lambda rows: rows[:1],
+        lambda rows: rows[:-2],
+        lambda rows: [*rows[:-2], rows[-2][:-9]],
+        lambda rows: [*rows[:2], rows[2][:5] + "\0" * 9 + rows[2][14:], *rows[3:]],
+    ],
+    ids=["empty", "header", "one row short", "within a row", "a hole"],
+)
+def test_a_truncated_log_is_refused_with_nothing_lost(tmp_path, damage, every):
+    run(tmp_path, 20, {"log.every": every})
+    log = tmp_path / "metrics.csv"
+    log.write_text("".join(damage(log.read_text().splitlines(keepends=True))))
+    before = contents(tmp_path)
+    with pytest.raises(dm.InputError, match=r"metrics\.csv: cannot resume: it is truncated"):
+        run(tmp_path, 30, resume=True)
+    assert contents(tmp_path) == before
+    log.unlink()
+    with pytest.warns(UserWarning, match="log begins at the checkpoint"):
+        assert run(tmp_path, 30, resume=True).metrics["iteration"][0] == 20
+
+
+def test_a_sparse_log_that_ends_before_the_checkpoint_is_whole(tmp_path):
+    run(tmp_path, 20, {"log.every": 8})
+    log = tmp_path / "metrics.csv"
+    log.write_text(log.read_text().rpartition("\n20,")[0] + "\n20,4")  # as a kill leaves it
+    assert run(tmp_path, 22, resume=True).metrics["iteration"].tolist() == [0, 8, 16, 20, 21, 22]
 
 
 def test_changed_data_are_refused_and_moved_data_are_not(tmp_path):

@@ -1,5 +1,7 @@
 """Measurements in CSV and JSON files."""
 
+import gzip
+
 import pytest
 
 from dmsense_mpi.errors import InputError
@@ -56,9 +58,9 @@ def test_typeset_numbers_are_read(save, read):
     assert read(path, "entries").y.tolist() == [-2000.5]
 
 
-def test_text_that_is_not_utf8_is_refused(tmp_path, read):
-    (tmp_path / "d.csv").write_text("i,j,distance\n0,1,1\n", encoding="utf-16")
-    with pytest.raises(InputError, match="Save it as UTF-8"):
+def test_a_file_that_holds_no_text_is_refused(tmp_path, read):
+    (tmp_path / "d.csv").write_bytes(gzip.compress(b"i,j,distance\n0,1,1\n"))
+    with pytest.raises(InputError, match=r"holds no text, but .*gzip"):
         read(tmp_path / "d.csv", "distances")
 
 
@@ -82,7 +84,9 @@ def test_counts_become_the_frequencies_of_all_outcomes(save, read, name, text):
     [
         ("XZZ,001,1\nXZZ,10,1", "row 3: outcome is '10'.* leading zeros"),
         ("XXZZ,0,1\nXXZZ,10,1", "row 2: outcome is '0'.* leading zeros"),
-        ("XZ,3,1", "row 2: outcome is '3', but must be 2 bits"),
+        ("XZ,4,1", "row 2: outcome is '4', but must be 2 bits"),
+        ("XZ,01,1\nXZ,02,1", "row 3: outcome is '02', but must be 2 bits"),
+        ("XZ,0x4,1", "row 2: outcome is '0x4', but 2 qubits have 4 outcomes"),
         ("XI,00,1", "row 2: setting is 'XI'"),
         ("X,0,1\nXZ,00,1\nXZ,01,1", "row 2: .* the others have 2 letters"),
         ("XZ,00,0.5", "row 2: count is '0.5'"),

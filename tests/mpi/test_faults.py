@@ -6,40 +6,20 @@ import signal
 import sys
 import textwrap
 import time
-from contextlib import contextmanager
 
-import psutil
 import pytest
 
 import dmsense_mpi as dm
-from benchmarks.faults import METHODS, outcome, rank_processes, rows_in, trial
-from tests.support import TIMEOUT, dmsense, experiment, finished, started, write_yaml
+from benchmarks.faults import METHODS, outcome, trial
+from tests.running import endless, under_way
+from tests.support import dmsense, experiment, finished, started, write_yaml
 
 pytestmark = [pytest.mark.launches, pytest.mark.slow]
 
 
-def endless(tmp_path, agents=2, **keys):
-    document = experiment(agents, "path", iterations=10**8, tolerance=0, step_size=0.1) | keys
-    return write_yaml(tmp_path / "endless.yaml", document)
-
-
-@contextmanager
-def under_way(config, out, **options):
-    """A run that has logged some iterations, and its ranks. None of them may outlive it."""
-    with started("run", config, "--out", out, **options) as process:
-        deadline = time.monotonic() + TIMEOUT
-        while rows_in(out) < 5:
-            assert process.poll() is None, finished(process, None)
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
-        ranks = rank_processes(process.pid)
-        yield process, ranks
-        survivors = psutil.wait_procs(ranks.values(), timeout=10)[1]
-        assert all(each.status() == psutil.STATUS_ZOMBIE for each in survivors)
-
-
 @pytest.mark.parametrize(
-    ("number", "ranks"), [(signal.SIGINT, None), (signal.SIGTERM, None), (signal.SIGUSR1, 2)]
+    ("number", "ranks"),
+    [(signal.SIGINT, None), (signal.SIGTERM, None), (signal.SIGHUP, None), (signal.SIGUSR1, 2)],
 )
 def test_a_signal_ends_in_a_checkpoint_and_the_command_that_resumes(tmp_path, number, ranks):
     config, out = endless(tmp_path), tmp_path / "my results"
@@ -96,13 +76,13 @@ def test_a_run_with_a_killed_rank_resumes_bit_for_bit(tmp_path, method):
     assert trial(method, tmp_path, random.Random(method)).identical
 
 
-def with_a_fault(tmp_path, fault):
-    """The `dmsense` command, with some lines that rank 2 runs first."""
+def with_a_fault(tmp_path, fault, rank=2):
+    """The `dmsense` command, with some lines that one of three ranks runs first."""
     script = tmp_path / "faulty.py"
     script.write_text(
         "from dmsense_mpi.cli import main\n"
         "from dmsense_mpi.mpi.environment import launched_as\n"
-        f"if launched_as()[0] == 2:\n{textwrap.indent(textwrap.dedent(fault), '    ')}\n"
+        f"if launched_as()[0] == {rank}:\n{textwrap.indent(textwrap.dedent(fault), '    ')}\n"
         "main()"
     )
     return {"program": [sys.executable, script], "ranks": 3}
@@ -135,11 +115,26 @@ def test_slow_loading_is_no_failure(tmp_path):
         import time
         from dmsense_mpi.sensing import source
         load = source.load
-        source.load = lambda *arguments: time.sleep(3) or load(*arguments)
+        source.load = lambda *arguments: time.sleep(16) or load(*arguments)
     """
     config = write_yaml(tmp_path / "short.yaml", experiment(2, iterations=5) | {"timeout": 1})
     output = dmsense("run", config, cwd=tmp_path, **with_a_fault(tmp_path, fault))
     assert "Reached the limit of 5 iterations" in output
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_rank_that_falls_silent_in_the_set_up_is_named(tmp_path, rank):
+    """It stands for a dead one under a launcher that leaves the others running."""
+    fault = """
+        import os, signal
+        from dmsense_mpi.engine import job
+        job.own_shares = lambda *arguments: os.kill(os.getpid(), signal.SIGSTOP)
+    """
+    options = with_a_fault(tmp_path, fault, rank)
+    output = dmsense("run", endless(tmp_path, timeout=1), status=None, cwd=tmp_path, **options)
+    (message,) = [line for line in output.splitlines() if line.startswith("error:")]
+    assert message.startswith(f"error: {'agent 1' if rank else 'the logger'} on ")
+    assert "silent" in message
 
 
 def test_a_full_disk_is_a_clear_error_that_leaves_the_last_checkpoint_whole(tmp_path):

@@ -64,7 +64,7 @@ def test_a_fault_is_named(read, neighbours, message):
             " edge [ source 3 target 10 ] edge [ source 10 target 3 ]"
             " edge [ source 7 target 7 ] edge [ source 7 target 10 ] ]",
         ),
-        ("links.txt", "# a comment\na b 12.5\n\nb a\nc c\nb   c\n"),
+        ("links.txt", "# a comment\na b 12.5\n\nb a 1\nc c 0\nb   c 7\n"),
         ("LINKS.CSV", "\ufeffOur sites;;\r\nSource;Target;km\r\na;b;3\r\n;;\r\nb;c;4\r\n"),
         ("nodes.csv", "Node 1,Node 2\na,b\nb,c\n"),
         ("pandas.csv", ",km,source,target\n0,7,a,b\n1,,b,c\n"),

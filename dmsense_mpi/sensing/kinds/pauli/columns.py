@@ -11,6 +11,7 @@ from dmsense_mpi.formats.table import Table
 from dmsense_mpi.sensing.kind import Layout
 from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
 from dmsense_mpi.sensing.kinds.pauli.expectations import LETTERS, PauliExpectations
+from dmsense_mpi.sensing.kinds.pauli.outcomes import lengthened, outcome_bits, wide_columns
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.settings import Data
 
@@ -28,7 +29,7 @@ def _from_counts(table: Table, data: Data) -> Measurements:
     settings, places = _settings(table)
     qubits = settings.shape[1]
     limits.require_memory(64.0 * len(settings) * 2**qubits, f"the outcomes of {qubits} qubits")
-    bits = _spelled_out(_outcomes(table, qubits), "01")
+    bits = _spelled_out(outcome_bits(table, qubits), "01")
     histogram = np.zeros((len(settings), 2**qubits))
     np.add.at(histogram, (places, bits @ 2 ** np.arange(qubits)[::-1]), counts)
     shots = histogram.sum(axis=1)
@@ -45,10 +46,10 @@ def _from_counts(table: Table, data: Data) -> Measurements:
 
 
 def _by_setting(table: Table) -> tuple[Table, Array]:
-    """Leading zeros are restored while all rows are there to show that they were lost."""
+    """Outcomes become bits while all rows are there to show how they are written."""
     settings, places = _settings(table)
     if table.row_name:
-        outcomes = {str(table.key("outcome")): _outcomes(table, settings.shape[1])}
+        outcomes = {str(table.key("outcome")): outcome_bits(table, settings.shape[1])}
         table = replace(table, arrays=table.arrays | outcomes)
     return table, places
 
@@ -58,30 +59,6 @@ def _settings(table: Table) -> tuple[Array, Array]:
     letters = _letters(table, "setting", table["count"].size, LETTERS[:3])
     unique = np.unique_all(letters @ 3 ** np.arange(letters.shape[1])[::-1])
     return letters[unique.indices], unique.inverse_indices
-
-
-def _outcomes(table: Table, qubits: int) -> Array:
-    """Each row's outcome as `qubits` bits, with leading zeros restored if all of them were lost."""
-    outcomes = np.strings.replace(table.text("outcome", table["count"].size), " ", "")
-    lengths = np.strings.str_len(outcomes)
-    table.refuse(
-        "outcome",
-        (np.strings.strip(outcomes, "01") != "") | (lengths > qubits) | (lengths == 0),
-        f"but must be {qubits} bits, one for each letter of the setting. In a spreadsheet, format "
-        "the column as text.",
-    )
-    if (lengths == qubits).all():
-        return outcomes
-    zeros_survived = (np.strings.startswith(outcomes, "0") & (lengths > 1)).any()
-    could_be_decimal = 1 < outcomes.astype(np.float64).max() < 2**qubits
-    if zeros_survived or could_be_decimal:
-        table.refuse(
-            "outcome",
-            lengths < qubits,
-            f"but the setting has {qubits} letters. Write all {qubits} bits, with their leading "
-            "zeros. In a spreadsheet, format the column as text.",
-        )
-    return np.strings.rjust(outcomes, qubits, "0")
 
 
 def _letters(table: Table, name: str, count: int, alphabet: str) -> Array:
@@ -111,5 +88,6 @@ def _spelled_out(strings: Array, alphabet: str) -> Array:
 COUNTS = Layout(
     ("setting", "outcome", "count"), _from_counts,
     text=("setting", "outcome"), whole=("count",), dealt="settings", groups=_by_setting,
+    other_header=wide_columns, reshaped=lengthened,
 )  # fmt: skip
 EXPECTATIONS = Layout(("pauli", "value"), _from_expectations, text=("pauli",))

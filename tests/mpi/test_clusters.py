@@ -1,0 +1,157 @@
+"""Launchers and schedulers. Where a test machine has none, a stand-in sets their variables."""
+
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+import dmsense_mpi as dm
+from benchmarks.faults import rank_processes, rows_in
+from dmsense_mpi.mpi.environment import launched_as
+from dmsense_mpi.mpi.library import launcher_name, mpiexec
+from tests.running import endless, wait_until
+from tests.support import ROOT, dmsense, experiment, finished, started, write_yaml
+
+MPICH = launcher_name(mpiexec(1)[0]).startswith("MPICH")
+TASK = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "2", "SLURM_LOCALID": "2"}
+SHELL = TASK | {"SLURM_PTY_PORT": "40000", "PMI_RANK": "2", "PMI_SIZE": "4", "PMI_FD": "99"}
+
+
+@pytest.fixture
+def config(tmp_path):
+    return write_yaml(tmp_path / "x.yaml", experiment(2, iterations=5))
+
+
+@pytest.mark.parametrize(
+    ("variables", "place"),
+    [
+        ({"PMI_PORT": "a:1", "PMI_ID": "2", "MPI_LOCALNRANKS": "4"}, (2, 4)),
+        ({"MV2_COMM_WORLD_RANK": "2", "MV2_COMM_WORLD_SIZE": "4"}, (2, 4)),
+        ({"MPIRUN_RANK": "0", "MPIRUN_NPROCS": "4"}, (0, 4)),
+        ({"PALS_RANKID": "2"}, (2, 3)),
+        ({"ALPS_APP_PE": "0"}, (0, 1)),
+        (TASK, (2, 4)),
+        (SHELL, None),
+        (SHELL | {"MPI_LOCALRANKID": "2"}, (2, 4)),
+        (SHELL | {"SLURM_TASK_PID": "this one"}, (2, 4)),
+        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, None),
+    ],
+    ids=[
+        "pmi-port", "MVAPICH", "mpirun_rsh", "PALS", "ALPS", "srun", "a shell",
+        "mpiexec in a shell", "srun in a shell", "a batch script",
+    ],
+)  # fmt: skip
+def test_a_rank_is_known_by_its_launchers_variables(monkeypatch, variables, place):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value.replace("this one", str(os.getpid())))
+    launch = launched_as()
+    assert (launch and launch[:2]) == place
+
+
+@pytest.mark.launches
+@pytest.mark.skipif(not MPICH, reason="an option of MPICH's launcher")
+def test_ranks_launched_by_a_port_make_one_run(tmp_path, config):
+    program = [mpiexec(1)[0], "-pmi-port", "-n", "3", sys.executable, "-m", "dmsense_mpi"]
+    assert dmsense("run", config, program=program, cwd=tmp_path).count("Reached the limit") == 1
+    assert len(list((tmp_path / "runs").iterdir())) == 1
+
+
+@pytest.mark.launches
+@pytest.mark.skipif(not MPICH, reason="Open MPI takes PMIx")
+def test_mpich_under_the_launcher_of_open_mpi_names_the_cause(tmp_path, config):
+    variables = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "3", "PMIX_RANK": "0"}
+    variables["PMIX_NAMESPACE"] = "prterun"
+    output = dmsense("run", config, env=os.environ | variables, cwd=tmp_path, status=2)
+    assert output.startswith("error: the launcher offers PMIx")
+
+
+@pytest.mark.launches
+def test_an_interactive_slurm_shell_starts_the_ranks_itself(tmp_path, config):
+    dmsense("run", config, "--out", tmp_path / "out", env=os.environ | SHELL)
+    assert dm.load(tmp_path / "out").summary["backend"] == "mpi"
+
+
+@pytest.mark.parametrize(
+    ("words", "variables", "cause"),
+    [
+        ("run missing.yaml", SHELL, "no such file"),
+        ("run --backend local x.yaml", TASK, "one process"),
+        ("check missing.yaml", {"PMI_RANK": "2", "PMI_SIZE": "4"}, "no such file"),
+    ],
+)
+def test_an_error_that_rank_0_may_not_have_is_never_hidden(tmp_path, words, variables, cause):
+    assert cause in dmsense(*words.split(), env=os.environ | variables, cwd=tmp_path, status=2)
+
+
+@pytest.mark.launches
+def test_an_error_that_all_ranks_have_is_told_once(tmp_path):
+    assert dmsense("run", "--no-such-option", ranks=3, status=2).count("No such option") == 1
+
+
+def programs(folder, **scripts):
+    """An environment with these shell scripts first on its PATH."""
+    for name, text in scripts.items():
+        (folder / name).write_text(f"#!/bin/bash\n{text}\n")
+        (folder / name).chmod(0o755)
+    folders = [folder, Path(sys.executable).parent, os.environ["PATH"]]
+    return os.environ | {"PATH": os.pathsep.join(map(str, folders))}
+
+
+@pytest.mark.launches
+@pytest.mark.slow
+def test_a_stop_reaches_ranks_that_share_neither_our_files_nor_our_environment(tmp_path):
+    """A stand-in for another host: a launcher that first removes both."""
+    (scratch := tmp_path / "scratch").mkdir()
+    programs(
+        tmp_path,
+        remote=f'rm -rf "{scratch}"/dmsense-*; unset "${{!DMSENSE@}}"; exec "$@"',
+    )
+    script = (
+        "from dmsense_mpi.mpi import launcher, library; from dmsense_mpi.cli import main\n"
+        f"launcher.mpiexec = lambda n: [{str(tmp_path / 'remote')!r}, *library.mpiexec(n)]; main()"
+    )
+    options = {"program": [sys.executable, "-c", script], "env": os.environ | {"TMPDIR": scratch}}
+    with started("run", endless(tmp_path), "--out", tmp_path / "out", **options) as process:
+        wait_until(lambda: rows_in(tmp_path / "out") > 5, process)
+        process.terminate()
+        assert "dmsense:" not in finished(process, 4)
+
+
+@pytest.mark.launches
+@pytest.mark.slow
+@pytest.mark.parametrize("event", ["time limit", "killed rank", "bad input"])
+def test_the_slurm_script_requeues_at_the_time_limit_and_ends_at_a_failure(tmp_path, event):
+    """As with srun, a killed task ends nothing unasked, and tasks that were ended hide a status."""
+    srun = f"""
+        flag=$1; shift
+        {shlex.join(mpiexec(3))} "$@" && exit 0
+        case $flag in --kill-on-bad-exit | --kill-on-bad-exit=1) exit 137 ;; esac
+        exec sleep 1000
+    """
+    environment = programs(tmp_path, srun=srun, scontrol='echo "scontrol $*"')
+    config, out = endless(tmp_path, seed=-1 if event == "bad input" else 0), tmp_path / "out"
+    options = {"program": ["bash", ROOT / "launch/slurm.sbatch"]}
+    with started(config, out, env=environment | {"SLURM_JOB_ID": "7"}, **options) as job:
+        if event != "bad input":
+            wait_until(lambda: rows_in(out) > 5, job)
+            rank = rank_processes(job.pid)[2]
+            rank.kill() if event == "killed rank" else rank.send_signal(signal.SIGUSR1)
+        output = finished(job, {"time limit": 0, "killed rank": 137, "bad input": 2}[event])
+    assert ("scontrol requeue 7" in output) == (event == "time limit")
+
+
+@pytest.mark.launches
+@pytest.mark.slow
+def test_more_than_2_gib_pass_between_ranks():
+    script = """
+from mpi4py import MPI
+from dmsense_mpi.api import team_on
+with team_on(MPI.COMM_WORLD) as team:
+    shared = team.share(bytes(2**31) + b"end" if team.leads else None)
+    collected = team.collect([] if team.leads else [shared])
+    print(*(f"{len(each)} {each[-3:]}" for each in collected), end="")
+"""
+    assert dmsense(program=[sys.executable, "-c", script], ranks=2) == f"{2**31 + 3} b'end'"

@@ -1,0 +1,84 @@
+"""A folder has one writer at a time, and what it writes reaches the disk in order."""
+
+import errno
+import fcntl
+import os
+from pathlib import Path
+
+import pytest
+
+import dmsense_mpi as dm
+from dmsense_mpi.engine import job
+from tests.running import endless, goes_on, under_way, wait_until
+from tests.support import dmsense, experiment, finished, started, write_yaml
+
+
+@pytest.mark.parametrize(
+    "backend", ["local", pytest.param("mpi", marks=[pytest.mark.launches, pytest.mark.slow])]
+)
+def test_a_second_run_is_refused_until_the_first_has_died(tmp_path, backend):
+    config, out = endless(tmp_path, checkpoint={"seconds": 0.1}), tmp_path / "out"
+    short = {"solver.iterations": 3}
+    with under_way(config, out, "--backend", backend) as (process, _):
+        for flags in {}, {"overwrite": True}, {"resume": True}:
+            with pytest.raises(dm.InputError, match=r"in use by another run or sweep \(process"):
+                dm.run(config, short, out=out, **flags)
+        second = ["run", config, "--out", out, "--overwrite", "--set", "solver.iterations=3"]
+        output = dmsense(*second, status=2, ranks=3 if backend == "mpi" else None)
+        assert output.count("in use") == 1
+        goes_on(process, out)
+        process.kill()
+    assert dm.run(config, short, out=out, overwrite=True).summary["iterations"] == 3
+    assert not list(out.glob(".*"))
+
+
+def test_a_run_that_came_and_went_while_this_one_loaded_is_not_replaced(tmp_path, monkeypatch):
+    load = job.own_shares
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        dm.run(experiment(iterations=7), out=tmp_path)
+        return load(*arguments)
+
+    monkeypatch.setattr(job, "own_shares", overtaken)
+    with pytest.raises(dm.InputError, match="already holds a run"):
+        dm.run(experiment(iterations=3), out=tmp_path)
+    assert dm.load(tmp_path).summary["iterations"] == 7
+
+
+def test_a_second_sweep_is_refused_until_the_first_has_died(tmp_path, command):
+    write_yaml(tmp_path / "long.yaml", {"experiment": endless(tmp_path).name})
+    write_yaml(
+        tmp_path / "short.yaml", {"experiment": "endless.yaml", "set": {"solver.iterations": 2}}
+    )
+    with started("sweep", "long.yaml", "--out", "out", cwd=tmp_path) as process:
+        wait_until(lambda: any(tmp_path.glob("out/*/metrics.csv")), process)
+        for flags in [], ["--overwrite"]:
+            with pytest.raises(dm.InputError, match="out is in use"):
+                command("sweep", "short.yaml", "--out", "out", *flags)
+        assert len(list(tmp_path.glob("out/*/"))) == 1
+        process.kill()
+        finished(process, None)
+    assert "1 iteration_limit" in command("sweep", "short.yaml", "--out", "out")
+
+
+def test_a_file_system_without_locks_draws_a_warning(tmp_path, monkeypatch):
+    def unsupported(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    with pytest.warns(UserWarning, match="cannot be locked"):
+        assert dm.run(experiment(), out=tmp_path).status == "converged"
+
+
+def test_every_rename_has_its_file_synced_before_and_its_folder_after(tmp_path, monkeypatch):
+    """A stand-in for a power cut, which loses whatever was not synced."""
+    calls, fsync, replace = [], os.fsync, Path.replace
+    monkeypatch.setattr(os, "fsync", lambda fd: calls.append(os.fstat(fd).st_ino) or fsync(fd))
+    monkeypatch.setattr(Path, "replace", lambda old, new: calls.append(new) or replace(old, new))
+    dm.run(experiment(iterations=2), out=tmp_path / "out")
+    renamed = {path: place for place, path in enumerate(calls) if isinstance(path, Path)}
+    assert {"summary.json", "estimate.npy", "agent0-iteration2.npz"} <= {p.name for p in renamed}
+    for path, place in renamed.items():
+        assert calls[place - 1 : place + 2] == [path.stat().st_ino, path, path.parent.stat().st_ino]
+    assert tmp_path.stat().st_ino in calls
