@@ -8,7 +8,6 @@ import networkx as nx
 import numpy as np
 import openpyxl
 import pandas as pd
-from hypothesis import strategies as st
 from scipy.io import mmwrite
 
 ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"]
@@ -26,33 +25,40 @@ NAMINGS = {
 }
 
 
-@st.composite
-def graphs(draw):
+def random_graph(rng):
     """A connected graph's links in any order and direction, and how its agents are named."""
-    size, naming = draw(st.integers(2, 12)), draw(st.sampled_from(list(NAMINGS)))
-    order = draw(st.permutations(range(size)))
-    links = {frozenset((order[n], order[draw(st.integers(0, n - 1))])) for n in range(1, size)}
-    pairs = st.frozensets(st.integers(0, size - 1), min_size=2, max_size=2)
-    links = sorted(map(sorted, links | set(draw(st.lists(pairs, max_size=8)))))
-    if draw(st.booleans()):
-        links = [link[:: draw(st.sampled_from([1, -1]))] for link in draw(st.permutations(links))]
+    size, naming = rng.randint(2, rng.choice([4, 12])), rng.choice(list(NAMINGS))
+    order = rng.sample(range(size), size)
+    links = [(order[n], order[rng.randrange(n)]) for n in range(1, size)]
+    links += [rng.sample(order, 2) for _ in range(rng.choice([0, 1, 8]))]
+    links = sorted({tuple(sorted(link)) for link in links})
+    if rng.random() < 0.5:
+        links = [rng.sample(link, 2) for link in rng.sample(links, len(links))]
     return [tuple(map(NAMINGS[naming], link)) for link in links], naming
 
 
-@st.composite
-def savers(draw):
-    """A function that saves text in some encoding, with some line ends, and perhaps packed."""
-    encoding, packed = draw(st.sampled_from(ENCODINGS)), draw(st.booleans())
-    end = draw(st.sampled_from(["\n", "\r\n"]))
+def random_table(rng):
+    """Distances between indices or names, in any order of columns, and perhaps with weights."""
+    links, naming = random_graph(rng)
+    digits = rng.choice([0, 2, 3, 17])
+    frame = pd.DataFrame(links, columns=["i", "j"]).assign(
+        distance=[round(1 + 10 ** rng.uniform(-3, 4), digits) for _ in links],
+        weight=[rng.randint(1, 9) for _ in links],
+    )
+    if naming in ("from 0", "from 1", "gaps"):
+        frame = frame.astype({"i": int, "j": int})
+    columns = list(frame)[: rng.randint(3, 4)]
+    return frame[rng.sample(columns, len(columns))]
 
-    def save(path, text):
-        text += "\n" * 4 * encoding.endswith(("le", "be"))  # with no mark, a few bytes cannot tell
-        data = text.replace("\n", end).encode(encoding)
-        path = path.with_name(path.name + ".gz" * packed)
-        path.write_bytes(gzip.compress(data) if packed else data)
-        return path
 
-    return save
+def saved(rng, path, text):
+    """In some encoding, with some line ends, and perhaps packed."""
+    encoding, packed = rng.choice(ENCODINGS), rng.random() < 0.3
+    text += "\n" * 4 * encoding.endswith(("le", "be"))  # with no mark, a few bytes cannot tell
+    data = text.replace("\n", rng.choice(["\n", "\r\n"])).encode(encoding)
+    path = path.with_name(path.name + ".gz" * packed)
+    path.write_bytes(gzip.compress(data) if packed else data)
+    return path
 
 
 def typed(rows, separator=","):

@@ -15,7 +15,7 @@ def literal(text: str) -> str:
 
 def in_legend(text: str) -> str | None:
     """The label of a curve that is to stand in the legend, unless it has no text."""
-    return _GUARD + text if text else None
+    return _GUARD + text if text.startswith(("_", _GUARD)) else text or None
 
 
 def legend_entries(axes: Axes) -> Iterator[tuple[str, Artist]]:

@@ -65,7 +65,8 @@ def test_numbers_as_outcomes_have_the_first_letter_as_their_highest_bit():
 def test_a_distance_with_no_value_and_no_weight_is_left_out(read):
     found = read(CASES / "missing/distances.csv", "distances")
     assert len(found.y) == 9
-    points = dm.solve([found], nx.path_graph(1), space=2).coordinates
+    with pytest.warns(UserWarning, match="too few ranges"):  # it could fold along a diagonal
+        points = dm.solve([found], nx.path_graph(1), space=2).coordinates
     assert pdist(points) == pytest.approx(pdist([[0, 0], [3, 0], [3, 4], [0, 4], [1.5, 2]]))
 
 
