@@ -30,7 +30,7 @@ class Body:
         """Each row of data, in as many cells as the header has."""
         header = self.header
         for number, row, first in rows_of(lines, header.delimiter, len(header.title) + 1):
-            if first == "#" and not self._looks_like_data(self._without_remark(row)):
+            if first == "#" and not self._looks_like_data(self._without_remark(row, first)):
                 continue
             if row == self._written:
                 continue
@@ -89,7 +89,7 @@ class Body:
         return odd <= names and any(map(NUMBER.fullmatch, given)) and not any(row[len(cells) :])
 
     def _fitted(self, number: int, row: list[str], first: str) -> list[str]:
-        row = row if first == '"' else self._without_remark(row)
+        row = self._without_remark(row, first)
         while len(row) > len(self.header.cells) and not row[-1].strip():
             row.pop()
         if len(row) == len(self._written) + 1 and not self._numbers:
@@ -102,13 +102,16 @@ class Body:
             raise self._too_long(self._numbers[0], width)
         return row + [""] * (width - len(row))
 
-    def _without_remark(self, row: list[str]) -> list[str]:
+    def _without_remark(self, row: list[str], first: str) -> list[str]:
         last = len(self.header.cells) - 1
         found = _REMARK.fullmatch(row[last]) if row[last:] else None
         if found and self._written[-1] in self._wanted.header(self._written):
             return [*row[:last], found[1]]
+        # Behind a row's name, as R and pandas write it, a last cell such as #a is a value.
+        named = len(row) == last + 2 and (first == '"' or self.header.indented)
         beyond = row[last + 1 :]
-        return row[: last + 1] if beyond and re.match(r"#(?!\d)", beyond[0]) else row
+        remark = beyond and re.match(r"#\s" if named else r"#(?!\d)", beyond[0])
+        return row[: last + 1] if remark else row
 
     def _are_row_names(self, cells: Array) -> bool:
         """R and pandas give them no header. Decimal commas, too, leave a cell more."""

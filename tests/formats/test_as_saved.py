@@ -240,3 +240,17 @@ def test_an_open_file_is_read_but_not_its_parts_from_others_which_would_be_zeros
         with pytest.raises(dm.InputError, match="weight is made from other files"):
             read(path, "entries")
     assert read(path, "entries").weight.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " distance i j\n0 2.5 s #q\n",
+        '"distance" "i" "j"\n"1" 2.5 "s" "#q"\n',
+        'i,j,distance\n"s",#q,2.5 # wet, cold\n',
+    ],
+)
+def test_a_last_name_with_a_hash_is_told_from_a_remark(save, read, text):
+    found = read(save("d.txt", text), "distances")
+    expected = dm.measurements("distances", i=["s"], j=["#q"], distance=[2.5])
+    assert (found.ends.names(), found.fingerprint()) == ({"s", "#q"}, expected.fingerprint())

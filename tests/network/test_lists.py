@@ -76,6 +76,8 @@ def test_attributes_and_comments_stay_what_they_are(save, text, links):
         ("0,1,0\n0,0,1\n1,0,0\n", "adjacency matrix"),
         ("a,b,c\n0,1,1\n1,0,1\n1,1,0\n", "adjacency matrix"),
         ("a,b\nb,c\n#d,c\n", "line 3: '#d' may be a name"),
+        ("#a,#b\nc,#a\n#seen, twice, 2\n", "line 3: '#seen' may be a name"),
+        ("Our sites;\nFrom;To\n#1;s0\n", "holds no link.*comment"),
         ("hub,Lab #A\nhub,Lab #B\n", "line 1: 'Lab #A' may be a name"),
         ("a,b\nsource,target\nb,c\nc,a\n", "line 1 is a link, but stands above the header"),
         ("a,b\nc,d\nd,e\n", "disconnected.*header"),

@@ -72,7 +72,7 @@ def _word(cell: str) -> str:
 def _is_no_link(row: Row, ends: tuple[int, int], rows: list[Row], counts: Counter[str]) -> bool:
     """`node1 node2` is a link if other agents are called so too."""
     words, repeats = [row[end] for end in ends], rows.count(row)
-    if _word(words[0]) in _WORDS and row is rows[0]:
+    if _word(words[0]) in _WORDS and row is next(r for r in rows if sum(map(bool, r)) > 1):
         return True
     if row == rows[-1] and repeats in (1, len(rows)):
         return False

@@ -133,7 +133,7 @@ class _Evidence:
         found = ((cell, _MARK.search(_masked(cell))) for cell in cells)
         self.marked = {cell: cell[: mark.start()].strip() for cell, mark in found if mark}
         links = [row for row in rows if row and not _MARK.match(row[0])] if self.marked else []
-        self._firsts = {row[0] for row in links}
+        self._firsts, self._widths = {row[0] for row in links}, {len(row) for row in links}
         self._names = {*_unquoted(tuple({cell for row in links for cell in row}))}
         self._marks = Marks(self._firsts, self._names - self._firsts)
         # A comment in the first cell would leave no link.
@@ -146,7 +146,7 @@ class _Evidence:
         if (told := self._marks.comment(row[0])) is not None:
             return told
         if row[1:] and self._begins_names:
-            return False
+            return False if len(row) in self._widths else None
         return None if row[1:] and _unquoted(row)[1] in self._names else True
 
     def within(self, cell: str, place: int) -> bool | None:
