@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.limits import readable_size
 from dmsense_mpi.mpi import library
-from dmsense_mpi.mpi.environment import own_variables
+from dmsense_mpi.mpi.environment import for_a_launcher
 
 _SHARED_MEMORY = "/dev/shm"
 _SHARED_BYTES_PER_RANK = 5e6  # what MPICH takes
@@ -40,7 +40,7 @@ def _try(command: list[str]) -> str:
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, timeout=_PATIENCE, stdin=subprocess.DEVNULL,
-            env=own_variables(),
+            env=for_a_launcher(),
         )  # fmt: skip
     except subprocess.TimeoutExpired:
         raise InputError(f"two ranks did not finish an exchange in {_PATIENCE} s") from None

@@ -26,7 +26,7 @@ _LAUNCHERS = (
 
 def launched_as() -> Launch | None:
     """This process's place among the ranks, if a launcher started it."""
-    variables = own_variables()
+    variables = _own_variables()
 
     def number(name: str, default: int = 0) -> int:
         return int(text) if (text := variables.get(name, "")).isdecimal() else default
@@ -47,7 +47,14 @@ def launched_as() -> Launch | None:
     return None
 
 
-def own_variables() -> dict[str, str]:
+def for_a_launcher() -> dict[str, str]:
+    """The environment for a launcher that we start."""
+    # It may call srun, which would wait for ever for the cores of the step that we are in.
+    shared = {"SLURM_OVERLAP": "1"} if "SLURM_STEP_ID" in os.environ else {}
+    return _own_variables() | shared
+
+
+def _own_variables() -> dict[str, str]:
     """The environment, without what makes an interactive Slurm shell look like a rank."""
     started_in_it = {"OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID"} & os.environ.keys()
     if started_in_it or not _in_a_slurm_shell():

@@ -16,12 +16,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dmsense_mpi.mpi.environment import own_variables
+from dmsense_mpi.errors import DmsenseError
+from dmsense_mpi.mpi.environment import for_a_launcher
 from dmsense_mpi.mpi.library import mpiexec
 
 if TYPE_CHECKING:  # the command line imports this module before it can take signals
@@ -31,6 +33,7 @@ _SUPERVISED, _PLAN = "DMSENSE_SUPERVISED", "DMSENSE_PLAN"
 _TOLD = re.compile(r"dmsense: (?:running|exit status (\d+))\n")  # launch/slurm.sbatch reads it too
 _RANK = ["-m", "dmsense_mpi"]
 _PR_SET_PDEATHSIG = 1
+_PATIENCE = 30.0  # seconds, for ranks that have yet to start when a stop is asked for
 
 
 def launch(
@@ -48,7 +51,7 @@ def launch(
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=own_variables(),
+            env=for_a_launcher(),
             start_new_session=True,
             preexec_fn=_end_with_parent,
         ) as process:
@@ -84,7 +87,7 @@ def _supervise(
 ) -> int | None:
     """Pass the ranks' output on until they end. Gives the status that rank 0 told, if it did."""
     told: list[str] = []
-    asked, unfinished = False, ""
+    asked, unfinished, undisturbed = False, "", time.monotonic()
     for errors, output in _output_of(process):
         sys.stderr.write(errors)
         sys.stderr.flush()
@@ -93,8 +96,13 @@ def _supervise(
         told += _TOLD.findall(text)
         if not quiet:
             print(_TOLD.sub("", text), end="", flush=True)
-        if told and not asked and (asked := interrupted()):
+        if not interrupted():
+            undisturbed = time.monotonic()
+        elif told and not asked:
             process.send_signal(signal.SIGUSR1)
+            asked = True
+        elif not told and time.monotonic() > undisturbed + _PATIENCE:
+            raise DmsenseError("stopped before the ranks had started. Try `dmsense doctor`.")
     print("" if quiet else unfinished, end="")
     return int(told[-1]) if told and told[-1] else None
 

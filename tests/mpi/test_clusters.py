@@ -17,7 +17,8 @@ from tests.support import ROOT, dmsense, experiment, finished, started, write_ya
 
 MPICH = launcher_name(mpiexec(1)[0]).startswith("MPICH")
 TASK = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "2", "SLURM_LOCALID": "2"}
-SHELL = TASK | {"SLURM_PTY_PORT": "40000", "PMI_RANK": "2", "PMI_SIZE": "4", "PMI_FD": "99"}
+SHELL = TASK | {"SLURM_STEP_ID": "0", "SLURM_PTY_PORT": "40000"}
+SHELL |= {"PMI_RANK": "2", "PMI_SIZE": "4", "PMI_FD": "99"}
 
 
 @pytest.fixture
@@ -70,8 +71,15 @@ def test_mpich_under_the_launcher_of_open_mpi_names_the_cause(tmp_path, config):
 
 @pytest.mark.launches
 def test_an_interactive_slurm_shell_starts_the_ranks_itself(tmp_path, config):
-    dmsense("run", config, "--out", tmp_path / "out", env=os.environ | SHELL)
+    """The stand-in for a launcher that calls srun fails where that would wait for free cores."""
+    options = launched_through(tmp_path, '[ "$SLURM_OVERLAP" = 1 ] && exec "$@"')
+    dmsense("run", config, "--out", tmp_path / "out", env=os.environ | SHELL, **options)
     assert dm.load(tmp_path / "out").summary["backend"] == "mpi"
+
+
+def test_a_stop_ends_a_launcher_whose_ranks_never_start(tmp_path, config):
+    options = launched_through(tmp_path, "kill $PPID; exec sleep 1000", "launcher._PATIENCE = 0.1")
+    assert "before the ranks had started" in dmsense("run", config, status=1, **options)
 
 
 @pytest.mark.parametrize(
@@ -100,20 +108,24 @@ def programs(folder, **scripts):
     return os.environ | {"PATH": os.pathsep.join(map(str, folders))}
 
 
+def launched_through(folder, wrapper, setting=""):
+    """A `dmsense` whose launcher is given to this shell script."""
+    programs(folder, wrapper=wrapper)
+    script = (
+        "from dmsense_mpi.mpi import launcher, library; from dmsense_mpi.cli import main\n"
+        f"launcher.mpiexec = lambda n: [{str(folder / 'wrapper')!r}, *library.mpiexec(n)]\n"
+        f"{setting}\nmain()"
+    )
+    return {"program": [sys.executable, "-c", script]}
+
+
 @pytest.mark.launches
 @pytest.mark.slow
 def test_a_stop_reaches_ranks_that_share_neither_our_files_nor_our_environment(tmp_path):
     """A stand-in for another host: a launcher that first removes both."""
     (scratch := tmp_path / "scratch").mkdir()
-    programs(
-        tmp_path,
-        remote=f'rm -rf "{scratch}"/dmsense-*; unset "${{!DMSENSE@}}"; exec "$@"',
-    )
-    script = (
-        "from dmsense_mpi.mpi import launcher, library; from dmsense_mpi.cli import main\n"
-        f"launcher.mpiexec = lambda n: [{str(tmp_path / 'remote')!r}, *library.mpiexec(n)]; main()"
-    )
-    options = {"program": [sys.executable, "-c", script], "env": os.environ | {"TMPDIR": scratch}}
+    remote = f'rm -rf "{scratch}"/dmsense-*; unset "${{!DMSENSE@}}"; exec "$@"'
+    options = launched_through(tmp_path, remote) | {"env": os.environ | {"TMPDIR": scratch}}
     with started("run", endless(tmp_path), "--out", tmp_path / "out", **options) as process:
         wait_until(lambda: rows_in(tmp_path / "out") > 5, process)
         process.terminate()
