@@ -94,3 +94,9 @@ def test_a_complete_graph_of_the_most_agents_runs_in_2_5_gb(tmp_path):
     config = write_yaml(tmp_path / "x.yaml", document)
     dmsense("run", config, "--backend", "local", "--out", tmp_path, **within(25 * 10**8))
     assert dm.load(tmp_path).summary["rho"] == 0
+
+
+@pytest.mark.slow
+def test_a_graph_too_large_to_write_is_refused_beforehand(tmp_path):
+    command = "topology", "generate", "complete", "--agents", 4096, "--out", tmp_path / "g.edges"
+    assert "8,386,560 links would take" in dmsense(*command, status=2, **within(25 * 10**8))

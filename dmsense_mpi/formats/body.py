@@ -9,10 +9,9 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.header import Header
-from dmsense_mpi.formats.rows import NUMBER, Marks, rows_of
+from dmsense_mpi.formats.rows import NUMBER, SPREADSHEET_ERROR, Marks, rows_of
 from dmsense_mpi.formats.table import MISSING, Wanted
 
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _LOOSE = re.compile(r"#([ #]|$)")
 _REMARK = re.compile(rf"\s*({NUMBER.pattern})\s+#.*")  # after a row's last number
 
@@ -29,11 +28,14 @@ class Body:
     def rows(self, lines: Iterable[str]) -> Iterator[list[str]]:
         """Each row of data, in as many cells as the header has."""
         header = self.header
-        for number, row, first in rows_of(lines, header.delimiter, len(header.title) + 1):
+        for number, row, line in rows_of(lines, header.delimiter, len(header.title) + 1):
+            first = line.lstrip(" ")[:1]
             if first == "#" and not self._looks_like_data(self._without_remark(row, first)):
                 continue
             if row == self._written:
                 continue
+            if header.delimiter == " " and len(row) < len(self.header.cells):
+                self._refuse_gaps(number, row, line)
             if len(row) != len(self.header.cells) or "#" in row[-1]:
                 row = self._fitted(number, row, first)
             if first == "#":
@@ -59,12 +61,13 @@ class Body:
         marks = Marks({*columns[0][plain]}, later)
         numeric = [c for c in columns[1:] if plain.any() and all(map(NUMBER.fullmatch, c[plain]))]
         in_doubt = self._wanted.may_hold_names(first) and not any(c[:1] == "#" for c in later)
+        never_a_name = self._wanted.knows(first) and not self._wanted.may_hold_names(first)
         unused = not plain.any() and first not in self._wanted
         all_labelled_so = unused and all(map(_LOOSE.match, cells))  # as "# 1", "# 2"
         for row, cell in zip(self._marked, cells, strict=True):
-            if _SPREADSHEET_ERROR.fullmatch(cell):
+            if SPREADSHEET_ERROR.fullmatch(cell):
                 yield False
-            elif _LOOSE.match(cell) and not all_labelled_so:
+            elif never_a_name or (_LOOSE.match(cell) and not all_labelled_so):
                 yield True
             elif (told := marks.comment(cell)) is not None:
                 yield told
@@ -79,7 +82,7 @@ class Body:
                 yield False
 
     def _looks_like_data(self, row: list[str]) -> bool:
-        if _SPREADSHEET_ERROR.fullmatch(row[0]):
+        if SPREADSHEET_ERROR.fullmatch(row[0]):
             return True
         cells, numeric = self.header.cells, self._wanted.header(self._written)
         values = dict(zip(cells[1:], row[1:], strict=False))
@@ -87,6 +90,16 @@ class Body:
         names = sum(map(self._wanted.may_hold_names, numeric[cells[0] in numeric :]))
         odd = sum(not _is_value(cell) for cell in given)
         return odd <= names and any(map(NUMBER.fullmatch, given)) and not any(row[len(cells) :])
+
+    def _refuse_gaps(self, number: int, row: list[str], line: str) -> None:
+        """Between spaces, an empty cell would move the later ones into the wrong columns."""
+        cells, pieces = self.header.cells, line.rstrip("\r\n").split(" ")
+        needed = {*cells[len(row) :]} & {*self._wanted.header(self._written)}
+        if needed or (len(pieces) == len(cells) and "  " in line.strip()):
+            raise InputError(
+                f"row {number} has {len(row)} of {len(cells)} cells, and spaces do not show which "
+                "is empty. Fill it in, or separate the cells with commas."
+            )
 
     def _fitted(self, number: int, row: list[str], first: str) -> list[str]:
         row = self._without_remark(row, first)
@@ -108,17 +121,17 @@ class Body:
         if found and self._written[-1] in self._wanted.header(self._written):
             return [*row[:last], found[1]]
         # Behind a row's name, as R and pandas write it, a last cell such as #a is a value.
-        named = len(row) == last + 2 and (first == '"' or self.header.indented)
+        named = len(row) == last + 2 and (first == '"' or self.header.lead == " ")
         beyond = row[last + 1 :]
         remark = beyond and re.match(r"#\s" if named else r"#(?!\d)", beyond[0])
         return row[: last + 1] if remark else row
 
     def _are_row_names(self, cells: Array) -> bool:
         """R and pandas give them no header. Decimal commas, too, leave a cell more."""
-        if self._unnamed == '"' or (self.header.indented and self.header.delimiter == " "):
+        if self._unnamed == '"' or self.header.lead == self.header.delimiter == " ":
             return len({*cells}) == len(cells)
-        counted = self.header.delimiter != "," and np.strings.isdecimal(cells).all()
-        return bool(counted and len(cells) > 1 and (np.diff(cells.astype(float)) > 0).all())
+        counted = len(cells) > 1 and cells.tolist() == [str(n + 1) for n in range(len(cells))]
+        return counted and self.header.delimiter != "," and self.header.lead != "#"
 
     def _too_long(self, number: int, cells: int) -> InputError:
         return InputError(

@@ -13,7 +13,7 @@ class Header(NamedTuple):
     title: list[str]  # the lines above it
     delimiter: str
     cells: list[str]
-    indented: bool  # as pandas leaves it above an index, where spaces separate the cells
+    lead: str  # its line's first character: a space above an index of pandas, # from numpy.savetxt
 
 
 def find_header(top: list[str], wanted: Wanted) -> Header:
@@ -51,7 +51,7 @@ def headers_in(top: list[str], wanted: Wanted) -> list[Header]:
     for index, line in enumerate(top):
         for delimiter in DELIMITERS:
             if wanted.header(cells := cells_of(line.lstrip("# ").rstrip(" \r\n"), delimiter)):
-                found.append(Header(title[:index], delimiter, cells, line.startswith(" ")))
+                found.append(Header(title[:index], delimiter, cells, line[:1]))
                 break
     return found
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dmsense_mpi.errors import InputError
 
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _FORMULA = re.compile(r"'*([\t\r]|\s*([=@]|[-+](?![\d.,\s]*([eE][-+]?\d+)?\s*$)))")  # but no number
 _WRAPPED = re.compile(r"""="(.*)"|'([-+=@].*[^']|[-+=@]|\d[\d.:/-]*(?:[eE]\d+)?)|'(.*)'""")
 
@@ -20,7 +21,7 @@ def cells_of(line: str, delimiter: str) -> list[str]:
 def rows_of(
     lines: Iterable[str], delimiter: str, above: int = 0
 ) -> Iterator[tuple[int, list[str], str]]:
-    """Each row that is not empty, with its line's number and first character.
+    """Each row that is not empty, with its number and its first line.
 
     `above` lines came before these. A row that begins with # may be a comment, in which quotation
     marks need not match.
@@ -38,9 +39,9 @@ def rows_of(
     reader = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True)
     for line in lines:
         number += 1
-        first, start = line.lstrip(" ")[:1], number
+        start = number
         try:
-            if first == "#":
+            if line.lstrip(" ")[:1] == "#":
                 row = cells_of(line, delimiter)
             else:
                 begun.append(line)
@@ -48,7 +49,7 @@ def rows_of(
         except csv.Error as error:
             raise InputError(f"row {start}: {error}. Check its quotation marks.") from None
         if "".join(row).strip():
-            yield number, row, first
+            yield number, row, line
 
 
 class Marks:
@@ -58,14 +59,22 @@ class Marks:
         """From the first cells of the unmarked rows, and the later cells of all."""
         self._firsts, self._others = firsts, others
         self._numbers = bool(firsts) and all(map(NUMBER.fullmatch, firsts))
+        self._shapes = {_shape(cell) for cell in firsts}
 
     def comment(self, cell: str) -> bool | None:
         """None if the file does not tell."""
-        if cell in self._others:
+        if cell in self._others or SPREADSHEET_ERROR.fullmatch(cell):
             return False
         rest = cell[1:]
-        known = not NUMBER.fullmatch(rest) and (rest in self._firsts or rest in self._others)
+        known = not NUMBER.fullmatch(rest) and (
+            _shape(rest) in self._shapes or rest in self._others
+        )
         return self._numbers or known or None
+
+
+def _shape(cell: str) -> str:
+    """The same for m1 and m27, and for any two dates."""
+    return re.sub(r"\d+", "0", cell)
 
 
 def inert(text: str) -> str:

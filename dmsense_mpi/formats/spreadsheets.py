@@ -1,6 +1,5 @@
 """Excel's .xlsx files. A sheet is read as the lines of the CSV file that it would be saved as."""
 
-import io
 import re
 import warnings
 import zipfile
@@ -26,17 +25,22 @@ def read_lines(
     """Formulas give the values that were saved with them. `require` may refuse a size in bytes."""
     with zipfile.ZipFile(path) as archive:
         require(sum(member.file_size for member in archive.infolist()) // _XML_BYTES)
+        # So say programs that write formulas, but save no value with them, or a 0.
+        calculated = b'fullCalcOnLoad="1"' not in archive.read("xl/workbook.xml")
     with (
         warnings.catch_warnings(action="ignore"),  # of styles and extensions that it would lose
-        closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
+        closing(openpyxl.load_workbook(path, read_only=True, data_only=calculated)) as book,
     ):
-        text = io.StringIO(newline="")
-        for number, line in enumerate(_lines(_chosen(book.worksheets, fits))):
-            text.write(line)
+        lines, size = [], 0
+        for number, (line, cells) in enumerate(_lines(_chosen(book.worksheets, fits))):
+            lines.append((line, cells))
+            size += len(line)
             if not number % 2**12:  # many cells may share one long text
-                require(text.tell())
-    text.seek(0)
-    return text
+                require(size)
+    # A note beside the table gets a column with no name.
+    width = max((cells for _, cells in lines), default=0)
+    require(size + width * len(lines))
+    return (f"{line}{',' * (width - cells) * (cells > 1)}\n" for line, cells in lines)
 
 
 def write(path: Path, rows: Iterable[Sequence[str]]) -> None:
@@ -55,7 +59,8 @@ def write(path: Path, rows: Iterable[Sequence[str]]) -> None:
 
 
 def _chosen(sheets: list[Any], fits: Callable[[list[str]], bool]) -> Any:
-    tops = {sheet: list(islice(_lines(sheet), limits.TITLE_ROWS + 1)) for sheet in sheets}
+    top = limits.TITLE_ROWS + 1
+    tops = {sheet: [line for line, _ in islice(_lines(sheet), top)] for sheet in sheets}
     filled = [sheet for sheet in sheets if "".join(tops[sheet]).strip()]
     chosen = [sheet for sheet in filled if fits(tops[sheet])] or filled or sheets[:1]
     if len(chosen) > 1:
@@ -66,17 +71,24 @@ def _chosen(sheets: list[Any], fits: Callable[[list[str]], bool]) -> Any:
     return chosen[0]
 
 
-def _lines(sheet: Any) -> Iterator[str]:
+def _lines(sheet: Any) -> Iterator[tuple[str, int]]:
+    """Each row as a line, and the number of its cells."""
     sheet.reset_dimensions()  # which some programs state wrongly
-    for row in sheet.iter_rows(values_only=True):
-        cells = ["" if cell is None else " ".join(str(cell).splitlines()) for cell in row]
+    for row in sheet.iter_rows():
+        cells = [_text(cell) for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if len(cells) < 2:  # a title, or a line of text that was pasted in
-            yield f"{''.join(cells)}\n"
+            yield "".join(cells), len(cells)
         else:  # the first may begin a comment
             first = cells[0] if re.fullmatch(r'#[^,"]*', cells[0]) else _quoted(cells[0])
-            yield f"{','.join([first, *map(_quoted, cells[1:])])}\n"
+            yield ",".join([first, *map(_quoted, cells[1:])]), len(cells)
+
+
+def _text(cell: Any) -> str:
+    if cell.data_type == "f":
+        return "#UNCALCULATED!"
+    return "" if cell.value is None else " ".join(str(cell.value).splitlines())
 
 
 def _quoted(cell: str) -> str:

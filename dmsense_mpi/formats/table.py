@@ -13,7 +13,7 @@ from numpy.dtypes import StringDType
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.rows import unwrapped
+from dmsense_mpi.formats.rows import SPREADSHEET_ERROR, unwrapped
 
 PADDING = " \t\xa0'\"="  # what spreadsheets leave around text, as in ="001"
 THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")
@@ -110,7 +110,9 @@ class Table:
             names, codes = labels_of(self.column(name, count))
         except (TypeError, UnicodeError):
             raise InputError(f"{self.key(name)} must hold text or numbers.") from None
-        missing = np.array([each.lower() in MISSING for each in names], bool)
+        missing = np.array(
+            [n.lower() in MISSING or SPREADSHEET_ERROR.fullmatch(n) for n in names], bool
+        )
         self.refuse(name, missing[codes], "but must name a node. Correct it, or leave it out.")
         return names, codes
 

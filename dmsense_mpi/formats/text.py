@@ -47,9 +47,9 @@ def read_lines(
 
     data = _unpacked(path, room)
     found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)
-    if not found["encoding"]:
+    if not found["encoding"] and found["mime_type"] != "application/octet-stream":
         raise InputError(f"holds no text, but {found['mime_type']}. Is its ending the right one?")
-    return io.TextIOWrapper(io.BytesIO(data), found["encoding"], newline="")
+    return io.TextIOWrapper(io.BytesIO(data), found["encoding"] or "utf-8", newline="")
 
 
 def open_to_write(path: Path) -> TextIO:

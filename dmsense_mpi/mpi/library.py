@@ -30,6 +30,7 @@ def world() -> "MPI.Intracomm":
     import mpi4py
 
     mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+    os.environ.setdefault("UCX_DEBUG_SIGNO", "0")  # or that transport takes SIGHUP for itself
     name, launch = library_name(), launched_as()
     from mpi4py import MPI
 

@@ -39,15 +39,16 @@ def format_topology(topology: Topology, path: Path) -> str:
                 "generator in the experiment, or write an edge list."
             )
         return format_yaml(topology.document(), compact=True)
-    if not (write := _graph_format(path).write):
+    graph_format = _graph_format(path)
+    if not graph_format.write:
         raise InputError(f"{path}: topologies are read from {ending(path)}, but not written to it")
-    return write(as_graph(topology))
+    return graph_format.write(as_graph(topology, graph_format.link_bytes))
 
 
-def as_graph(topology: Topology) -> nx.Graph:
+def as_graph(topology: Topology, link_bytes: int = limits.NETWORKX_BYTES) -> nx.Graph:
     """The topology's graph, with the agents' names as its nodes."""
     links = len(topology.links)
-    limits.require_memory(limits.NETWORKX_BYTES * links, f"a graph of {links:,} links")
+    limits.require_memory(link_bytes * links, f"a graph of {links:,} links")
     graph = nx.Graph()
     graph.add_nodes_from(topology.names)
     graph.add_edges_from((topology.names[i], topology.names[j]) for i, j in topology.links)

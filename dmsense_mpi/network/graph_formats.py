@@ -26,6 +26,7 @@ class GraphFormat(NamedTuple):
     name: str
     read: Callable[[Path], Graph]
     write: Callable[[nx.Graph], str] | None
+    link_bytes: int = 400  # of memory, while it is written
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -100,12 +101,15 @@ _TEXT = {
     ),
 }
 FORMATS = {
-    ".graphml": GraphFormat("GraphML", _read_graphml, lambda g: "\n".join(nx.generate_graphml(g))),
+    ".graphml": GraphFormat(
+        "GraphML", _read_graphml, lambda g: "\n".join(nx.generate_graphml(g)), link_bytes=1200
+    ),
     ".gml": GraphFormat("GML", _read_gml, lambda g: "\n".join(nx.generate_gml(g))),
     ".json": GraphFormat(
         "node-link JSON",
         _read_node_link,
         lambda g: json.dumps(nx.node_link_data(g, edges="edges"), indent=1),
+        link_bytes=900,
     ),
     **_TEXT,
     SPREADSHEET: _edge_list(None),

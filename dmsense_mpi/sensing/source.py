@@ -13,7 +13,7 @@ from dmsense_mpi.sensing.synthetic import generate
 from dmsense_mpi.settings import Data
 
 PLACEHOLDER = re.compile(r"\{(agent|name)(?::([^{}]{0,4}))?\}")
-_NUMBERED = re.compile(r"(\D*)(\d{1,9})")
+_NUMBERED = re.compile(r"(\D*)(\d{1,9})(?:\.0)?")
 
 
 def load(

@@ -254,3 +254,43 @@ def test_a_last_name_with_a_hash_is_told_from_a_remark(save, read, text):
     found = read(save("d.txt", text), "distances")
     expected = dm.measurements("distances", i=["s"], j=["#q"], distance=[2.5])
     assert (found.ends.names(), found.fingerprint()) == ({"s", "#q"}, expected.fingerprint())
+
+
+@pytest.mark.parametrize(
+    ("operator", "text", "cause"),
+    [
+        ("pauli", "setting 00 01 10 11\nZZ 5   2\n", "row 2 has 3 of 5 cells"),
+        ("entries", "i j n value w\n0 1  1.5 7\n", "row 2 has 4 of 5 cells"),
+        ("entries", "# i j value\n1 2 5 0.1\n2 3 7 0.1\n", "Name every column"),
+        ("entries", "i j value\n0 1 5 0.1\n1 2 7 0.1\n", "Name every column"),
+        ("pauli", "setting,00,01,10,1.1e1\nZZ,1,2,3,4\n", "outcome is '1.1e1'"),
+        ("distances", "i,j,distance\n0,1,2\n#REF!,1,2\n", "row 3: i is '#REF!'"),
+    ],
+)
+def test_a_table_whose_cells_could_slip_is_refused(save, read, operator, text, cause):
+    with pytest.raises(dm.InputError, match=cause):
+        read(save("t.txt", text), operator)
+
+
+@pytest.mark.parametrize(
+    ("operator", "text", "clean"),
+    [
+        ("entries", "i j value note\n0 1 5\n1 1 7 wet\n", "i,j,value\n0,1,5\n1,1,7\n"),
+        ("entries", "day,i,j,value\n5-1,0,1,5\n#5-2,0,3,9\n", "i,j,value\n0,1,5\n"),
+        ("pauli", "pauli,value\nII,1\n#XY,0.3\n", "pauli,value\nII,1\n"),
+        ("pauli", "setting,0.0,1.0\nZ,3,4\n", "setting,outcome,count\nZ,0,3\nZ,1,4\n"),
+    ],
+)
+def test_a_table_as_typed_is_the_clean_one(save, read, operator, text, clean):
+    expected = read(save("clean.csv", clean), operator).fingerprint()
+    assert read(save("t.txt", text), operator).fingerprint() == expected
+
+
+def test_a_note_beside_a_sheets_table_is_passed_over(tmp_path, read):
+    rows = [["i", "j", "value"], [0, 1, 5], [1, 1, 7, None, "see page 2", "=C2+C3"]]
+    assert read(as_workbook(tmp_path / "t", rows), "entries").y.tolist() == [5, 7]
+
+
+def test_a_formula_that_was_never_calculated_is_no_count_of_0(tmp_path, read):
+    with pytest.raises(dm.InputError, match="column 1: count is '#UNCALCULATED!'"):
+        read(as_workbook(tmp_path / "t", [["setting", 0, 1], ["Z", 5, "=10-B2"]]), "pauli")

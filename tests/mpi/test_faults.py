@@ -50,6 +50,13 @@ def test_a_frozen_agent_is_named_and_its_waiting_neighbours_are_not(tmp_path):
     assert "silent" in message
 
 
+@pytest.mark.parametrize("rank", [0, 2])
+def test_a_hangup_of_one_rank_ends_in_a_checkpoint(tmp_path, rank):
+    with under_way(endless(tmp_path), tmp_path / "out") as (process, ranks):
+        ranks[rank].send_signal(signal.SIGHUP)
+        finished(process, 4)
+
+
 def test_a_slow_logger_is_no_failure(tmp_path):
     with under_way(endless(tmp_path, timeout=1.5), tmp_path / "out") as (process, ranks):
         ranks[0].suspend()

@@ -54,6 +54,18 @@ def test_an_adjacency_list_is_refused_by_its_third_column_and_read_under_its_own
         ("from to\n1 a b\n2 b c\n", "a-b b-c"),
         ("source,target\na,b\nsource,target\nb,c\n", "a-b b-c"),
         ("a|1 b|2\nb|2 c|3\n", "a|1-b|2 b|2-c|3"),
+        ("row,col,data\n0,1,1\n0,3,1\n1,2,1\n", "0-1 0-3 1-2"),
+        ("id,parent\nb,a\nc,a\n", "a-b a-c"),
+        ("from_city,to_city\nOslo,Bergen\n", "Oslo-Bergen"),
+        ("id,router1,router2\n1,0,1\n2,0,2\n3,1,2\n4,1,3\n", "0-1 0-2 1-2 1-3"),
+        ("V1 V2\n1 0 1\n2 0 3\n3 1 2\n4 2 3\n", "0-1 0-3 1-2 2-3"),
+        ("# edges: source target\n0 1 5\n1 2 3\n2 3 1\n3 0 2\n", "0-1 1-2 2-3 3-0"),
+        ("# weighted from to\n0 1 0.5\n1 2 0.3\n", "0-1 1-2"),
+        ("0 1\n1 2#slow\n2 0\n", "0-1 1-2 2-0"),
+        ("1.0 2.0\n2.0 3.0\n", "1.0-2.0 2.0-3.0"),
+        ("Lab\xa01,b\nb,c\nc,Lab 1\n", "Lab_1-b b-c c-Lab_1"),
+        ("s1,s2\n#s7,s1\ns2,s3\n", "s1-s2 s2-s3"),
+        ("# \x1b[1mours\x1b[0m\na,b\n", "a-b"),
         ("Oslo (NO),Bergen (NO)\n", "Oslo_(NO)-Bergen_(NO)"),
     ],
 )
@@ -78,6 +90,11 @@ def test_attributes_and_comments_stay_what_they_are(save, text, links):
         ("a,b\nb,c\n#d,c\n", "line 3: '#d' may be a name"),
         ("#a,#b\nc,#a\n#seen, twice, 2\n", "line 3: '#seen' may be a name"),
         ("Our sites;\nFrom;To\n#1;s0\n", "holds no link.*comment"),
+        ("index,neighbor,hops\n0,1,1\n1,2,1\n2,0,1\n", "'index' may be an index"),
+        ("edge,core,km\ne1,c1,5\ne2,c1,6\n", "'edge' may be an index"),
+        ("a\tpp\tb\nb\tpp\tc\n", "'pp' stands between two names"),
+        ("0,1\n#REF!,2\n1,2\n", "line 2: a link needs two agents"),
+        ("link,node_a,node_b\n", "holds no link"),
         ("hub,Lab #A\nhub,Lab #B\n", "line 1: 'Lab #A' may be a name"),
         ("a,b\nsource,target\nb,c\nc,a\n", "line 1 is a link, but stands above the header"),
         ("a,b\nc,d\nd,e\n", "disconnected.*header"),
@@ -88,6 +105,25 @@ def test_attributes_and_comments_stay_what_they_are(save, text, links):
 def test_what_could_be_another_graph_is_refused_with_the_cause(save, text, cause):
     with pytest.raises(dm.InputError, match=f"g.txt: .*{cause}"):
         read_topology(save("g.txt", text))
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt", "settled"),
+    [
+        ("5 4\n0 1\n1 2\n2 3\n3 4\n", "may count the agents and the links", "from to\n{}"),
+        ("time from to\n0 1 2\n1 2 0\n1 3 1\n2 0 1\n", "not read as a header", "{}"),
+    ],
+)
+def test_a_first_line_in_doubt_draws_a_warning_until_a_header_tells(save, text, doubt, settled):
+    (warning,) = read_topology(save("g.txt", "# " * text.startswith("time") + text)).doubts
+    assert doubt in warning
+    assert not read_topology(save("g.txt", settled.format(text))).doubts
+
+
+def test_a_multiline_adjacency_list_is_refused(tmp_path):
+    nx.write_multiline_adjlist(RING, tmp_path / "g.adjlist")
+    with pytest.raises(dm.InputError, match="multiline adjacency list"):
+        read_topology(tmp_path / "g.adjlist")
 
 
 def test_a_first_column_that_may_be_an_index_draws_a_warning_until_a_header_tells(save, command):

@@ -19,6 +19,7 @@ _ATTRIBUTES = re.compile(r"""[\s,;]\{(\}|['"])""")  # as networkx writes them
 _MARK = re.compile(r"(?:^|\s)[#%{]")
 # A mark and a space surely begin a comment, but not in "Lab # 1" or "Lab # A,Lab # B".
 _COMMENT = re.compile(r"^[#%]([\s#%]|$)|\s[#%](\s|$)(?!\s*\d+\s*([,;\t]|$))(?!.*[,;\t].*\s[#%])")
+_AFTER_NUMBERS = re.compile(r"^(\d+[\s,;]+\d[\d\s,;.]*)#.*")  # where it needs no space
 _BARRED = re.compile(r"[^ |]+\|[^ |]\S* +[^ |]+\|[^ |]")  # two names that each hold a bar
 _NUMBERED = re.compile(r"\s*[#%]\s*\d\w*")
 
@@ -42,10 +43,11 @@ def cut(text: Iterable[str]) -> Lines:
     lines: list[str] = []
     numbers, above, indented = [], [], False
     for number, raw in enumerate(text, 1):
-        line = unicodedata.normalize("NFC", raw).strip(" \r\n\ufeff")
+        line = unicodedata.normalize("NFC", raw).replace("\xa0", " ").strip(" \r\n\ufeff")
         if not lines and line.startswith(("#", "%")):
             above.append(line.lstrip("#% \t"))
         if _SPECIAL.search(line):
+            line = _AFTER_NUMBERS.sub(r"\1", line)
             for pattern in _ATTRIBUTES, _COMMENT:
                 line = line[: found.start()] if (found := pattern.search(_masked(line))) else line
         if line.strip(_DELIMITERS + '| "') and not line.lower().startswith("sep="):

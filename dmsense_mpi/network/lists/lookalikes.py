@@ -1,7 +1,9 @@
 """Files that would pass for an edge list with attributes, but hold another graph."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from enum import Enum, auto
 from itertools import pairwise
 
 import networkx as nx
@@ -14,6 +16,12 @@ NAME_THE_ENDS = "Put a header above the links that calls their two ends source a
 ADJACENCY_LIST = "If a line lists an agent and all its neighbours, end the file's name in .adjlist."
 ARROW = re.compile(r"<?-+>?|<?=+>?|[–—→↔:]")
 _COUNTED = re.compile(r"(\D*)(\d+)")
+
+
+class FirstColumn(Enum):
+    AGENTS = auto()
+    INDEX = auto()
+    EITHER = auto()
 
 
 def refuse_a_matrix(rows: list[Row]) -> None:
@@ -70,36 +78,65 @@ def refuse_other_layouts(lines: Lines) -> None:
                 f"'{min(again or words)}' in column {place + 1} looks as if names held spaces. Put "
                 f"those in double quotes. If it is an attribute: {NAME_THE_ENDS}"
             )
-    names = {cell for row in rows[1:] for cell in row[:2]}
-    links = len(rows) - 1
-    if (
-        rows[0][:2] == (str(len(names)), str(links))
-        and links > len(names)
-        and str(links) not in names
-    ):
+    middles = {row[1] for row in rows}
+    between = len(middles) == 1 and width > 2 and not _is_number(rows[0][1])
+    if between and any(row[2] in listed for row in rows):
         raise InputError(
-            f"{lines.cite(0)} may count the agents and the links, or be a link. Remove it; or if "
-            f"it is a link: {NAME_THE_ENDS}"
+            f"'{rows[0][1]}' stands between two names on every line, as a kind of link does. "
+            f"Remove that column; or if it is an agent: {NAME_THE_ENDS}"
         )
 
 
-def first_is_an_index(rows: list[Row]) -> bool | None:
-    """Whether the first column numbers links, whose ends are the next two. None if it may."""
+def doubts_of_layout(lines: Lines) -> list[str]:
+    """What else the first line or column may be. If it surely is that, the file is refused."""
+    rows, doubts = lines.rows, []
+    names, links = {cell for row in rows[1:] for cell in row[:2]}, len(rows) - 1
+    if rows[0][:2] == (str(len(names)), str(links)) and links > 2:
+        counts = f"{lines.cite(0)} may count the agents and the links"
+        remedy = f"If so, remove it. If it is a link: {NAME_THE_ENDS}"
+        if links > len(names) and str(links) not in names:
+            raise InputError(f"{counts}. {remedy}")
+        doubts.append(f"{counts}, but was read as a link. {remedy}")
+    index = "the first column counts the rows, so it may be an index and no agent"
+    if (first := first_column(rows)) is FirstColumn.INDEX:
+        raise InputError(f"{index}. {NAME_THE_ENDS}")
+    if first is FirstColumn.EITHER:
+        doubts.append(f"{index}; it was read as one end of each link. {NAME_THE_ENDS}")
+    return doubts
+
+
+def first_column(rows: list[Row]) -> FirstColumn:
+    """Whether it holds agents, or numbers links whose ends are the next two."""
     if len(rows) < 2 or len(rows[0]) < 3 or not counts_rows([row[0] for row in rows]):
-        return False
+        return FirstColumn.AGENTS
     shifted = [row[1:3] for row in rows]
-    names, thirds = {cell for link in shifted for cell in link}, {row[2] for row in rows}
-    whole = all(map(str.isdecimal, names))
-    if not (whole or not any(map(_is_number, names))) or not _is_simple(shifted):
-        return False
-    if _links(shifted) == _links(rows):
-        return False
+    if not could_be_links(shifted) or _links(shifted) == _links(rows):
+        return FirstColumn.AGENTS
     if not _is_simple(rows):
-        return True
-    if not whole:
-        return None if thirds.isdisjoint(row[1] for row in rows) else True
+        return FirstColumn.INDEX
+    names, thirds = {cell for link in shifted for cell in link}, {row[2] for row in rows}
+    if not all(map(str.isdecimal, names)):
+        apart = thirds.isdisjoint(row[1] for row in rows)
+        return FirstColumn.EITHER if apart else FirstColumn.INDEX
     as_it_stands = _are_consecutive({cell for row in rows for cell in row[:2]})
-    return None if len(thirds) > 1 and (_are_consecutive(names) or not as_it_stands) else False
+    plausible = len(thirds) > 1 and (_are_consecutive(names) or not as_it_stands)
+    return FirstColumn.EITHER if plausible else FirstColumn.AGENTS
+
+
+def could_be_links(pairs: list[Row]) -> bool:
+    """They make a sound graph, and are all whole numbers or all words."""
+    names = {cell for pair in pairs for cell in pair}
+    return (all(map(str.isdecimal, names)) or not any(map(_is_number, names))) and _is_simple(pairs)
+
+
+def refuse_multiline(rows: list[Row]) -> None:
+    """An adjacency list has one line for each agent. The multiline form gives degrees too."""
+    lines = Counter(row[0] for row in rows)
+    if again := [row[0] for row in rows if len(row) == 1 and lines[row[0]] > 1]:
+        raise InputError(
+            f"'{again[0]}' stands alone on a line and begins another, as in a multiline adjacency "
+            "list. Give each agent one line, with its neighbours."
+        )
 
 
 def counts_rows(cells: Sequence[str]) -> bool:

@@ -6,15 +6,20 @@ from collections.abc import Iterable
 import networkx as nx
 
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.rows import inert
+from dmsense_mpi.formats.rows import SPREADSHEET_ERROR, inert
 from dmsense_mpi.network.lists import lookalikes
-from dmsense_mpi.network.lists.header import Header, ends_in, find_header, possible_ends
+from dmsense_mpi.network.lists.header import (
+    Header,
+    doubts_of_comments,
+    ends_in,
+    find_header,
+    possible_ends,
+)
 from dmsense_mpi.network.lists.lines import Lines, Row, cut
-from dmsense_mpi.network.lists.lookalikes import NAME_THE_ENDS
+from dmsense_mpi.network.lists.lookalikes import NAME_THE_ENDS, FirstColumn
 from dmsense_mpi.network.weights import Graph, unlinked
 
 _WHOLE = re.compile(r"\d{1,15}\.0+|\d\.\d+e\+\d\d")  # as pandas and numpy.savetxt may write them
-_INDEX = "the first column counts the rows, so it may be an index and no agent"
 
 
 def has_header(top: list[str]) -> bool:
@@ -28,11 +33,14 @@ def read_edge_list(text: Iterable[str]) -> Graph:
     header = find_header(lines)
     if not (header and header.ends):
         lookalikes.refuse_a_matrix(lines.rows)
-    lines, certain = _below(header, lines) if header else (lines, False)
-    if not certain:
+    lines = _below(header, lines) if header else lines
+    columns = _columns(header, lines) if header else []
+    if columns:
+        lines = lines._replace(rows=[_picked(row, columns) for row in lines.rows])
+    if not (certain := len(columns) == 2):
         lines = lines._replace(rows=[_filled(row) for row in lines.rows])
     for index, row in enumerate(lines.rows):
-        if len(names := [cell for cell in row[:2] if cell]) < 2:
+        if len(names := [cell for cell in row[:2] if _is_name(cell)]) < 2:
             raise InputError(
                 f"{lines.cite(index)}: a link needs two agents, but has {names or 'none'}. "
                 + ("Correct it, or leave it out." if header else lookalikes.ADJACENCY_LIST)
@@ -43,11 +51,8 @@ def read_edge_list(text: Iterable[str]) -> Graph:
         return _graph(lines.rows)
     lookalikes.refuse_ragged(lines)
     lookalikes.refuse_other_layouts(lines)
-    if (index_first := lookalikes.first_is_an_index(lines.rows)) is True:
-        raise InputError(f"{_INDEX}. {NAME_THE_ENDS}")
-    doubt = f"{_INDEX}; it was read as one end of each link. {NAME_THE_ENDS}"
     return _graph([row[:2] for row in lines.rows])._replace(
-        doubts=[doubt] * (index_first is None),
+        doubts=lookalikes.doubts_of_layout(lines) + ([] if header else doubts_of_comments(lines)),
         if_disconnected=f"Or was a header or an index read as agents? {NAME_THE_ENDS}",
     )
 
@@ -56,6 +61,7 @@ def read_adjacency_list(text: Iterable[str]) -> Graph:
     """An agent and its neighbours on each line, as networkx writes them."""
     rows = [_filled(row) for row in cut(text).rows]
     rows = [(row[0].removesuffix(":"), *row[1:]) for row in rows if row]
+    lookalikes.refuse_multiline(rows)
     return _graph([*(row[:1] for row in rows), *rows])
 
 
@@ -71,36 +77,49 @@ def write_adjacency_list(graph: nx.Graph) -> str:
     return _text(((node, *graph[node]) for node in graph), " ")
 
 
-def _below(header: Header, lines: Lines) -> tuple[Lines, bool]:
-    """The rows without what the header shows to be no end, and whether just the ends are left."""
-    lines, cells, ends = lines.below(header.lines), header.cells, header.ends
-    kept = [index for index, row in enumerate(lines.rows) if row != cells or not header.ends]
-    lines = lines._replace(
-        numbers=[lines.numbers[i] for i in kept], rows=[lines.rows[i] for i in kept]
-    )
-    rows = lines.rows
-    if not (cells and rows):
-        return lines, False
-    if all(len(row) == len(cells) + 1 and row[-1] for row in rows):
-        # R and pandas give the names of rows no header.
-        firsts = [row[0] for row in rows]
-        named = lines.indexed and all(map(str.isdecimal, firsts)) and len({*firsts}) == len(rows)
-        if named or lookalikes.first_is_an_index(rows):
+def _below(header: Header, lines: Lines) -> Lines:
+    """Without the header and its repeats, and without the names that R and pandas give to rows."""
+    lines = lines.below(header.lines)
+    kept = [index for index, row in enumerate(lines.rows) if row != header.cells or not header.ends]
+    numbers, rows = [lines.numbers[i] for i in kept], [lines.rows[i] for i in kept]
+    if _one_cell_more(header, rows):
+        firsts, first = [row[0] for row in rows], lookalikes.first_column(rows)
+        laid_out = lines.indexed and all(map(str.isdecimal, firsts)) and len({*firsts}) == len(rows)
+        from_r = first is FirstColumn.EITHER and firsts == [str(n + 1) for n in range(len(rows))]
+        if laid_out or from_r or first is FirstColumn.INDEX:
             rows = [row[1:] for row in rows]
-        elif ends in (None, (0, 1)):
-            return lines, False
-    for index, row in enumerate(rows if ends else ()):
+    return lines._replace(numbers=numbers, rows=rows)
+
+
+def _columns(header: Header, lines: Lines) -> list[int]:
+    """Those that can hold the ends of a link, going by the header. Empty if it does not tell."""
+    cells, rows = header.cells, lines.rows
+    if not header.ends:
+        fitting = rows and all(len(row) == len(cells) for row in rows)
+        columns = possible_ends(cells, rows) if fitting else []
+        return columns if len(columns) > 1 else []
+    if header.ends == (0, 1) and _one_cell_more(header, rows):
+        return []
+    for index, row in enumerate(rows):
         if any(row[len(cells) :]) or (lines.spaced and len(row) < len(cells)):
             raise InputError(
                 f"the rows are ragged: {lines.cite(index)} has {len(row)} cells, but the header "
                 f"has {len(cells)}. Name every column, and put a name that holds a delimiter in "
                 "double quotes."
             )
-    columns = ends or possible_ends(cells)
-    if not ends and (len(columns) < 2 or any(len(row) != len(cells) for row in rows)):
-        return lines._replace(rows=rows), False
-    rows = [tuple(row[c] if c < len(row) else "" for c in sorted(columns)) for row in rows]
-    return lines._replace(rows=rows), len(columns) == 2
+    return sorted(header.ends)
+
+
+def _one_cell_more(header: Header, rows: list[Row]) -> bool:
+    return bool(header.cells) and all(len(r) == len(header.cells) + 1 and r[-1] for r in rows)
+
+
+def _picked(row: Row, columns: list[int]) -> Row:
+    return tuple(row[column] if column < len(row) else "" for column in columns)
+
+
+def _is_name(cell: str) -> bool:
+    return bool(cell) and not SPREADSHEET_ERROR.fullmatch(cell)
 
 
 def _filled(row: Row) -> Row:
@@ -116,6 +135,7 @@ def _graph(rows: list[Row]) -> Graph:
     whole = all(
         cell.isdecimal() or (_WHOLE.fullmatch(cell) and float(cell) % 1 == 0) for cell in cells
     )
+    whole &= not all(cell.endswith(".0") for cell in cells)  # one spelling, so the names are those
     spelled = {c: f"{float(c):.0f}" if whole and not c.isdecimal() else c for c in cells}
     number = {cell: names.setdefault(name, len(names)) for cell, name in spelled.items()}
     adjacent = unlinked(len(names))

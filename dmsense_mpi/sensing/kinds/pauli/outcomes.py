@@ -14,7 +14,7 @@ _PREFIXED = re.compile(r"0(x[0-9a-f]{1,16}|b[01]{1,64})", re.IGNORECASE)
 _DECIMAL = re.compile(r"0|[1-9][0-9]{0,18}")
 # What runs along the top of a wide table, by what runs down its side.
 _ACROSS = {
-    "setting": ("outcome", re.compile(rf"[0-9][0-9 ]*|{_PREFIXED.pattern}", re.IGNORECASE)),
+    "setting": ("outcome", re.compile(rf"\d[\d .e+]*|{_PREFIXED.pattern}", re.IGNORECASE)),
     "outcome": ("setting", re.compile(r"[XYZ]+")),
 }
 
