@@ -10,6 +10,7 @@ from tests.support import ROOT, dmsense
 pytestmark = pytest.mark.launches
 
 
+@pytest.mark.slow
 def test_the_tests_on_nine_ranks_pass():
     files = sorted((Path(__file__).parent / "on_ranks").glob("test_*.py"))
     flags = ["-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]

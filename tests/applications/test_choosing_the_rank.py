@@ -43,6 +43,7 @@ def test_too_low_a_rank_is_a_warning_and_noise_is_none(rank, noise, method):
 
 @pytest.mark.parametrize("noise", [0, 0.03])
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_rank_auto_finds_the_true_rank_for_every_operator(seed, noise):
     rank, summary = chosen_rank(seed, noise)
     assert (summary["status"], summary["rank"], summary["warnings"]) == ("converged", rank, [])

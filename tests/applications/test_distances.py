@@ -67,6 +67,7 @@ def protein():
     return table[:, :2].astype(int), table[:, 2], atoms
 
 
+@pytest.mark.slow
 def test_a_protein_is_rebuilt_from_its_short_distances(protein):
     pairs, distances, atoms = protein
     result = locate(pairs, distances, 5, log_every=1000)

@@ -103,6 +103,7 @@ def ion_experiment(number, folder, topology, agents):
     }
 
 
+@pytest.mark.slow
 def test_ten_measured_states_over_abilene_are_the_published_ones(tmp_path):
     reference = np.load(real_data("ion3/reference.npz"))
     experiments = (ion_experiment(number, tmp_path, ABILENE, 11) for number in range(10))

@@ -80,6 +80,7 @@ def test_divergence_exits_with_3_and_says_what_to_change(tmp_path, config):
     assert "Warning" not in output
 
 
+@pytest.mark.slow
 def test_a_log_gets_lines_unless_a_bar_is_asked_for(tmp_path, config):
     lines = dmsense("run", config, cwd=tmp_path)
     assert "iteration " in lines
@@ -87,6 +88,7 @@ def test_a_log_gets_lines_unless_a_bar_is_asked_for(tmp_path, config):
     assert "\r" in dmsense("run", config, "--backend", "local", "--progress", "bar", cwd=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(tmp_path, config):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))

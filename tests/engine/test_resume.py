@@ -192,6 +192,7 @@ def test_a_stored_run_of_auto_resumes_from_its_original_file_with_the_gossip_it_
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("gossip", ["relay", "chebyshev"])
 @pytest.mark.parametrize("rank", [1, "auto"])
+@pytest.mark.slow
 def test_auto_resumes_bit_for_bit_in_every_stage_of_its_search(tmp_path, rank, gossip):
     (matrices, y), *rest = dense_problem([30] * 3, noise=0.05)[1]
     data = measured([(20 * matrices, 20 * y), *rest])

@@ -127,6 +127,7 @@ def test_both_classes_solve_resume_and_repeat_from_the_stored_config(config):
 
 
 @pytest.mark.launches
+@pytest.mark.slow
 def test_ranks_follow_the_process_and_resume_bit_for_bit(config):
     dmsense("run", config, "--out", "whole", "--set", "solver.iterations=30")
     dmsense("run", config, "--out", "parts", "--set", "solver.iterations=9", ranks=3)
@@ -248,6 +249,7 @@ def test_a_mistake_is_named_with_its_file_and_line(
 
 @pytest.mark.launches
 @pytest.mark.parametrize("mistake", ["constructor", "step"])
+@pytest.mark.slow
 def test_ranks_that_all_meet_a_mistake_report_it_once(config, mistake):
     line = edit(config, *MISTAKES[mistake][:2])
     output = dmsense("run", config, status=2)

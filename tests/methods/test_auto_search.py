@@ -182,6 +182,7 @@ HARD = [pytest.param(n, marks=pytest.mark.slow) for n in (37, 44, 74, 84, 157, 1
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", [*range(16), *HARD])
+@pytest.mark.slow
 def test_converged_is_never_said_over_a_fit_that_scipy_beats(seed):
     trial = honesty.trial(seed)
     assert not trial.wrong

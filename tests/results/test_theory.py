@@ -121,6 +121,7 @@ def test_the_summary_marks_the_spectral_phase_and_the_interval_of_low_error():
     assert metrics["test_error"][first : last + 1].max() < 1e-5
 
 
+@pytest.mark.slow
 def test_at_the_papers_k_a_network_follows_centralized_descent():
     def iterations_to_1e_minus_4(agents):
         topology = {"generator": "erdos_renyi", "probability": 0.05, "agents": agents}

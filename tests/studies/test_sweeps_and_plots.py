@@ -174,6 +174,7 @@ def test_a_point_keeps_the_name_that_its_released_folder_has():
 
 
 @pytest.mark.launches
+@pytest.mark.slow
 def test_a_sweep_of_ones_own_method_runs_on_ranks_with_its_options(tmp_path):
     keys = {"solver.method": f"{ROOT}/launch/heavy_ball.py:HeavyBall", "solver.iterations": 20}
     keys |= {"solver.options.momentum": 0.9, "solver.init_scale": 0.1}
