@@ -9,7 +9,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.header import Header
-from dmsense_mpi.formats.rows import NUMBER, SPREADSHEET_ERROR, Marks, rows_of
+from dmsense_mpi.formats.rows import NUMBER, SPREADSHEET_ERROR, Marks, numbered_from_1, rows_of
 from dmsense_mpi.formats.table import MISSING, Wanted
 
 _LOOSE = re.compile(r"#([ #]|$)")
@@ -21,6 +21,7 @@ class Body:
 
     def __init__(self, header: Header, wanted: Wanted) -> None:
         self.header, self._wanted, self._written = header, wanted, header.cells
+        self._numeric = wanted.header(header.cells)
         self._numbers = array("q")  # of the rows' lines
         self._marked: list[int] = []  # the rows that look like data, but begin with #
         self._unnamed = ""  # if the rows have a first cell that the header lacks: how it begins
@@ -84,7 +85,7 @@ class Body:
     def _looks_like_data(self, row: list[str]) -> bool:
         if SPREADSHEET_ERROR.fullmatch(row[0]):
             return True
-        cells, numeric = self.header.cells, self._wanted.header(self._written)
+        cells, numeric = self.header.cells, self._numeric
         values = dict(zip(cells[1:], row[1:], strict=False))
         given = [values.get(name, "?!") for name in numeric if name != cells[0]]
         names = sum(map(self._wanted.may_hold_names, numeric[cells[0] in numeric :]))
@@ -94,7 +95,7 @@ class Body:
     def _refuse_gaps(self, number: int, row: list[str], line: str) -> None:
         """Between spaces, an empty cell would move the later ones into the wrong columns."""
         cells, pieces = self.header.cells, line.rstrip("\r\n").split(" ")
-        needed = {*cells[len(row) :]} & {*self._wanted.header(self._written)}
+        needed = {*cells[len(row) :]} & {*self._numeric}
         if needed or (len(pieces) == len(cells) and "  " in line.strip()):
             raise InputError(
                 f"row {number} has {len(row)} of {len(cells)} cells, and spaces do not show which "
@@ -118,7 +119,7 @@ class Body:
     def _without_remark(self, row: list[str], first: str) -> list[str]:
         last = len(self.header.cells) - 1
         found = _REMARK.fullmatch(row[last]) if row[last:] else None
-        if found and self._written[-1] in self._wanted.header(self._written):
+        if found and self._written[-1] in self._numeric:
             return [*row[:last], found[1]]
         # Behind a row's name, as R and pandas write it, a last cell such as #a is a value.
         named = len(row) == last + 2 and (first == '"' or self.header.lead == " ")
@@ -130,7 +131,7 @@ class Body:
         """R and pandas give them no header. Decimal commas, too, leave a cell more."""
         if self._unnamed == '"' or self.header.lead == self.header.delimiter == " ":
             return len({*cells}) == len(cells)
-        counted = len(cells) > 1 and cells.tolist() == [str(n + 1) for n in range(len(cells))]
+        counted = len(cells) > 1 and numbered_from_1(cells)
         return counted and self.header.delimiter != "," and self.header.lead != "#"
 
     def _too_long(self, number: int, cells: int) -> InputError:

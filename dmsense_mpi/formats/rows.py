@@ -52,6 +52,11 @@ def rows_of(
             yield number, row, line
 
 
+def numbered_from_1(cells: Iterable[str]) -> bool:
+    """As R numbers a table's rows."""
+    return all(cell == str(number) for number, cell in enumerate(cells, 1))
+
+
 class Marks:
     """Whether a # before a row that looks like data begins a comment or a name, such as #7."""
 

@@ -177,7 +177,7 @@ def test_a_run_that_ends_during_a_trial_gives_the_fit_at_the_rank_asked_for():
 
 
 # Problems with poor minima, or with noise that looks like one more column.
-HARD = [pytest.param(n, marks=pytest.mark.slow) for n in (37, 44, 74, 84, 157, 165, 188, 221, 229)]
+HARD = [37, 44, 74, 84, 157, 165, 188, 221, 229]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

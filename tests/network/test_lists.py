@@ -108,16 +108,21 @@ def test_what_could_be_another_graph_is_refused_with_the_cause(save, text, cause
 
 
 @pytest.mark.parametrize(
-    ("text", "doubt", "settled"),
+    ("above", "header", "links", "doubt"),
     [
-        ("5 4\n0 1\n1 2\n2 3\n3 4\n", "may count the agents and the links", "from to\n{}"),
-        ("time from to\n0 1 2\n1 2 0\n1 3 1\n2 0 1\n", "not read as a header", "{}"),
+        ("", "from to\n", "5 4\n0 1\n1 2\n2 3\n3 4\n", "may count the agents and the links"),
+        (
+            "# time from to\n",
+            "time from to\n",
+            "0 1 2\n1 2 0\n1 3 1\n2 0 1\n",
+            "not read as a header",
+        ),
     ],
 )
-def test_a_first_line_in_doubt_draws_a_warning_until_a_header_tells(save, text, doubt, settled):
-    (warning,) = read_topology(save("g.txt", "# " * text.startswith("time") + text)).doubts
+def test_a_first_line_in_doubt_warns_until_a_header_tells(save, above, header, links, doubt):
+    (warning,) = read_topology(save("g.txt", above + links)).doubts
     assert doubt in warning
-    assert not read_topology(save("g.txt", settled.format(text))).doubts
+    assert not read_topology(save("g.txt", header + links)).doubts
 
 
 def test_a_multiline_adjacency_list_is_refused(tmp_path):

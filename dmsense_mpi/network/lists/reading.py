@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import networkx as nx
 
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.rows import SPREADSHEET_ERROR, inert
+from dmsense_mpi.formats.rows import SPREADSHEET_ERROR, inert, numbered_from_1
 from dmsense_mpi.network.lists import lookalikes
 from dmsense_mpi.network.lists.header import (
     Header,
@@ -85,7 +85,7 @@ def _below(header: Header, lines: Lines) -> Lines:
     if _one_cell_more(header, rows):
         firsts, first = [row[0] for row in rows], lookalikes.first_column(rows)
         laid_out = lines.indexed and all(map(str.isdecimal, firsts)) and len({*firsts}) == len(rows)
-        from_r = first is FirstColumn.EITHER and firsts == [str(n + 1) for n in range(len(rows))]
+        from_r = first is FirstColumn.EITHER and numbered_from_1(firsts)
         if laid_out or from_r or first is FirstColumn.INDEX:
             rows = [row[1:] for row in rows]
     return lines._replace(numbers=numbers, rows=rows)
