@@ -37,7 +37,7 @@ def solve(
     method: str | type[Method[Any]] | None = None,
     weights: WeightRule | None = None,
     init: str | ArrayLike | None = None,
-    truth: ArrayLike | None = None,
+    truth: str | ArrayLike | None = None,
     comm: "MPI.Intracomm | None" = None,
     out: FilePath | None = None,
     resume: bool = False,
@@ -55,15 +55,16 @@ def solve(
         rank: The number of columns of U: an upper bound on the rank of Z. The method "auto" can
             find it, given "auto". With `space` or `anchors` it may be left out.
         method: A name, "file.py:Class", or a subclass of `Method`. "auto" needs no tuning.
-            The default is "dgd2", and with `space` or `anchors` "auto".
+            The default is "dgd2"; for a map, projectors or `uncertainty` it is "auto".
         weights: The rule for the gossip weights. The default is the file's, or "metropolis".
         init: "small_random", "spectral", or factors of shape (d, r) or (m, d, r) or their file.
-        truth: The factor X of a known answer X X^H. It is used for the error measures alone.
+        truth: The factor X of a known answer X X^H, its file, or a state's name: "ghz", "w" or
+            bits. It is used for the error measures alone.
         comm: An mpi4py communicator of m or m + 1 ranks, all of which make this call and get the
             result. Without it all agents run in this process, and no MPI is needed.
         out: A results folder to write, which `resume` and `overwrite` refer to.
         progress: Whether to show a bar.
-        keys: Keys of an experiment file, such as `iterations`, `log_every` and `anchors`.
+        keys: Keys of an experiment file, such as `iterations`, `anchors` and `uncertainty`.
     """
     with team_on(comm) as team:
         shares, plan = _listed(data, graph), None
@@ -74,7 +75,7 @@ def solve(
 
             operator = "mixed" if len(kinds) > 1 else min(kinds, default="none")
             plan = plan_call(operator, graph, weights, rank, method, init, truth, keys)
-        own = data if isinstance(data, Measurements) else shares
+        own = shares[0] if isinstance(data, Measurements) else shares
         result = _result(team, plan, out, resume, overwrite, progress, own)
     return _warned(result, team.leads and not progress)
 
@@ -144,7 +145,7 @@ def _listed(data: Shares, graph: Any) -> list[Measurements]:
     shares = list(data) if isinstance(data, Sequence) else [] if data is None else [data]
     if not all(isinstance(share, Measurements) for share in shares):
         raise InputError("data must be Measurements, as dmsense_mpi.measurements(...) makes them")
-    return shares
+    return [share.for_a_run() for share in shares]
 
 
 def _name_of(operator: type) -> str:

@@ -50,11 +50,6 @@ def slices(count: int, size: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def group_rows(groups: Array, size: int) -> Array:
-    """The rows of these groups, each of which is `size` consecutive rows."""
-    return (groups[:, None] * size + np.arange(size)).ravel()
-
-
 def batches(labels: Array, width: int) -> Iterator[tuple[int, Array]]:
     """The labels 0, 1, ... in runs of `width`: each run's first, and the indices that it labels."""
     firsts = range(0, labels.max(initial=-1) + 1, width)

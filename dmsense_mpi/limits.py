@@ -9,6 +9,7 @@ from dmsense_mpi.errors import InputError
 AGENTS = 4096  # the spectrum of W comes from a dense eigendecomposition
 ROUNDS_PER_MIX = 10**9
 SWEEP_RUNS = 100_000
+RESAMPLES = 100_000
 YAML_BYTES = 4 * 2**20
 YAML_DEPTH = 32
 YAML_VALUES = 10**6  # with every alias expanded

@@ -43,7 +43,7 @@ class Synthetic:
 class Truth:
     """The file that holds the true answer, for the logger alone."""
 
-    factor: str | None = None
+    factor: str | None = None  # or a state's name
     matrix: str | None = None
 
 
@@ -61,6 +61,7 @@ class Data:
     balance: bool = False
     space: Literal[2, 3] | None = None
     anchors: str | dict[Any, Any] | None = field(default=None, hash=False)  # positions by name
+    readout: str | list[list[float]] | None = field(default=None, hash=False)  # rows by qubit
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,14 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class Uncertainty:
+    """A bootstrap after the fit."""
+
+    resamples: Annotated[int, Ge(2), Le(limits.RESAMPLES)] = 200
+    level: Annotated[float, Gt(0), Lt(1)] = 0.95
+
+
+@dataclass(frozen=True)
 class Experiment:
     """A whole experiment file."""
 
@@ -137,6 +146,7 @@ class Experiment:
     log: Log = Log()
     checkpoint: Checkpoint = Checkpoint()
     timeout: Positive = 600.0
+    uncertainty: Uncertainty | None = None
 
 
 def flattened(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

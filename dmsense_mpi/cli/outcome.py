@@ -1,5 +1,6 @@
 """Results as people read them in a terminal."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -26,12 +27,17 @@ _OPTIMALITY = {
     "local": "local: not shown to be the best of any rank, as is usual with noise",
 }
 _MOST_EIGENVALUES = 8
+_ROUNDING = 1e-10
 
 
 def describe(summary: dict[str, Any], out: Path, resume_command: str) -> str:
     """A summary for people."""
     status = summary["status"]
     rows = {} if status == "diverged" else _findings(summary)
+    if "uncertainty" in summary:
+        rows["bootstrap"] = "{resamples:,} resamples ({seconds:.3g} s)".format(
+            **summary["bootstrap"]
+        )
     traffic = readable_size(summary["bytes_sent"])
     rows["gossip"] = f"{summary['gossip_rounds']:,} rounds, {traffic} in all"
     rows["results"] = str(out)
@@ -65,15 +71,32 @@ def _findings(summary: dict[str, Any]) -> dict[str, str]:
         for key, (label, style) in figures.items()
         if summary.get(key) is not None
     }
+    bars = summary.get("uncertainty", {})
+    for key in bars.keys() & figures.keys():
+        label, style = figures[key]
+        rows[label] = _with_bar(summary[key], bars[key], summary["bootstrap"]["level"], style)
     if "loose_nodes" in summary:  # a map has no rank to report
         return rows | {"loose nodes": listed(summary["loose_nodes"]) or "none"}
     eigenvalues = [f"{value:.4g}" for value in summary["eigenvalues"]]
+    if bars:
+        pairs = zip(eigenvalues, bars["eigenvalues"]["std"], strict=True)
+        eigenvalues = [f"{value} ± {std:#.2g}" for value, std in pairs]
     if len(eigenvalues) > _MOST_EIGENVALUES:
         eigenvalues[_MOST_EIGENVALUES:] = ["..."]
     rows["eigenvalues"] = f"{', '.join(eigenvalues)} (effective rank {summary['effective_rank']})"
     if summary["status"] == "converged" and "optimality" in summary:
         rows["optimality"] = _OPTIMALITY[summary["optimality"]]
     return rows
+
+
+def _with_bar(value: float, bar: Mapping[str, float], level: float, style: str) -> str:
+    """All to the second digit of the deviation."""
+    if bar["std"] > _ROUNDING * abs(value):
+        style = f".{max(1 - math.floor(math.log10(bar['std'])), 0)}f"
+    value_, std, low, high = (
+        format(n, style) for n in (value, *map(bar.get, ("std", "low", "high")))
+    )
+    return f"{value_} ± {std} ({100 * level:g}% interval: {low} to {high})"
 
 
 def table(headline: str, rows: Mapping[str, object]) -> str:

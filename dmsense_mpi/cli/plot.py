@@ -15,7 +15,7 @@ from dmsense_mpi.cli import options
 )  # fmt: skip
 @click.option(
     "--y", "ys", multiple=True, metavar="NAME",
-    help="A column of metrics.csv, singular_values, network, map, residuals or a swept key.",
+    help="A column of metrics.csv, singular_values, network, state, map, residuals or a swept key.",
 )  # fmt: skip
 @click.option(
     "--where", multiple=True, metavar="KEY=VALUE",

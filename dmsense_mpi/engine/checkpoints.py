@@ -6,12 +6,14 @@ import re
 import zipfile
 from collections.abc import Sequence
 from dataclasses import asdict, fields, is_dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, builtin
+from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.formats.writing import replacing, writing
@@ -27,8 +29,9 @@ _OWNER = re.compile(r"the data of agent (\d+)")  # a key of the identity
 _KEPT = 2  # whole generations, so that a damaged one can fall back to the one before
 # Keys that a resumed run may change, or that are compared in another way: files by their content.
 _FREE_KEYS = re.compile(
-    r"(solver\.iterations|log|checkpoint|timeout"
-    r"|solver\.options|data\.files|data\.truth|data\.anchors|network\.topology|solver\.init)(\..*)?"
+    r"(solver\.iterations|log|checkpoint|timeout|uncertainty"
+    r"|solver\.options|data\.files|data\.truth|data\.anchors|data\.readout"
+    r"|network\.topology|solver\.init)(\..*)?"
 )
 
 
@@ -41,6 +44,7 @@ class Snapshot(NamedTuple):
     opened: int  # the round at which that opened
     converged: bool
     conclusion: Conclusion | None  # the first release wrote none
+    fitted: Counters | None  # as they were when the fit ended, if a bootstrap has begun since
     stage: Stage  # with the patience that is left
     streams: list[Any]  # the states of the method's shared random stream, and of each agent's
 
@@ -49,16 +53,13 @@ class Checkpoints:
     """The checkpoint files of the agents in this process."""
 
     def __init__(
-        self, out: Path, plan: Plan, agents: Sequence[int], fingerprints: Sequence[str]
+        self, out: Path, plan: Plan, agents: Sequence[int], problem: Problem | None
     ) -> None:
         self._folder = out / CHECKPOINTS
         # Files count the numbers sent over one link. This is a number's bytes on all of them.
         self._link_bytes = 8 * plan.topology.degrees[list(agents)].clip(1)
-        settings, self.digests = _settings(plan), plan.digests  # as when the run first began
-        self._identities = {
-            agent: settings | {f"the data of {plan.topology.label(agent)}": fingerprint}
-            for agent, fingerprint in zip(agents, fingerprints, strict=True)
-        }
+        self._plan, self._agents, self._problem = plan, agents, problem
+        self._identities, self.digests = self._identified(), plan.digests  # as the run first began
         self._pending: list[Counters] = []  # written here, but perhaps not yet by all agents
         self._whole: list[int] = []
         self.damaged: list[str] = []  # the files that `readable` passed over
@@ -73,6 +74,7 @@ class Checkpoints:
                 "counters": counters | {"numbers_sent": numbers[row]},
                 "stage": {k: v for k, v in vars(snapshot.stage).items() if k != "arrays"},
                 "conclusion": snapshot.conclusion,
+                "fitted": _of_agent(snapshot.fitted, row, len(self._agents)),
                 "streams": [snapshot.streams[0], snapshot.streams[1 + row]],
                 "code": self.digests,
                 "opened": snapshot.opened,
@@ -113,6 +115,11 @@ class Checkpoints:
             if self.digests.get(label, digest) != digest
         ]
 
+    def logged(self, whole: Sequence[int]) -> list[int]:
+        """The iteration at which the log ends in the newest of these. A bootstrap logs nothing."""
+        files = [self._read(agent, whole[-1]) for agent in self._agents[:1] if whole]
+        return [(file["facts"].get("fitted") or whole[-1:])[0] for file in files]
+
     def go_back(self, whole: Sequence[int]) -> Snapshot | None:
         """The newest of these generations. All others go, so that none mixes with new ones."""
         for path, iteration in self._files():
@@ -135,9 +142,21 @@ class Checkpoints:
             Counters(**facts["counters"], bytes_sent=sent),
             first["header"], facts["opened"], facts["converged"],
             Conclusion(*facts["conclusion"]) if facts.get("conclusion") else None,
+            _of_all([file["facts"].get("fitted") for file in files]),
             Stage(**facts.get("stage", {}), arrays=arrays),
             [pair[0] for pair in streams[:1]] + [pair[1] for pair in streams],
         )  # fmt: skip
+
+    def _identified(self, in_full: bool = False) -> dict[int, dict[str, Any]]:
+        settings, label = _settings(self._plan), self._plan.topology.label
+        prints = self._problem.fingerprints(in_full) if self._problem else []
+        pairs = zip(self._agents, prints, strict=True)
+        return {agent: settings | {f"the data of {label(agent)}": each} for agent, each in pairs}
+
+    @cached_property
+    def _first_identities(self) -> dict[int, dict[str, Any]]:
+        """The first release, which wrote no stage, held all counts in full."""
+        return self._identified(in_full=True)
 
     def _files(self) -> list[tuple[Path, int]]:
         matches = [(path, _NAME.fullmatch(path.name)) for path in self._folder.glob("agent*")]
@@ -165,7 +184,8 @@ class Checkpoints:
         owners = [int(found[1]) for key in facts["identity"] if (found := _OWNER.match(key))]
         if (owners, facts["counters"]["iteration"]) != ([agent], iteration):
             return {}
-        _require_unchanged(facts["identity"], self._identities[agent])
+        identities = self._identities if "stage" in facts else self._first_identities
+        _require_unchanged(facts["identity"], identities[agent])
         return arrays | {"facts": facts}
 
 
@@ -209,6 +229,17 @@ def _settings(plan: Plan) -> dict[str, Any]:
         "the anchors": _digest(np.array(json.dumps(experiment.data.anchors, sort_keys=True))),
         "the topology": _digest(topology.links.astype("<i8"), topology.weights),
     }
+
+
+def _of_agent(counters: Counters | None, row: int, agents: int) -> list[Any] | None:
+    if counters is None:
+        return None
+    return [*counters._replace(bytes_sent=np.broadcast_to(counters.bytes_sent, agents)[row])]
+
+
+def _of_all(saved: list[Any]) -> Counters | None:
+    sent = np.array([Counters(*each).bytes_sent for each in saved if each])
+    return Counters(*saved[0])._replace(bytes_sent=sent) if saved[0] else None
 
 
 def _stacked(rows: list[Array]) -> Any:

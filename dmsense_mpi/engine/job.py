@@ -52,14 +52,14 @@ def _run(
 
     # Go back to the newest checkpoint that all agents have, or to the start.
     out, resume = team.share((record.open(), record.resume) if logger else None)
-    fingerprints = problem.fingerprints() if problem and out else []
-    checkpoints = Checkpoints(out, plan, team.agents, fingerprints) if out else None
+    checkpoints = Checkpoints(out, plan, team.agents, problem) if out else None
     readable = team.collect(checkpoints.readable() if checkpoints and resume else [])
     whole = team.share(whole_generations(readable, plan.topology) if readable else [])
     edited = team.collect(checkpoints.edited(whole) if checkpoints else [])
     damaged = team.collect(checkpoints.damaged if checkpoints else [])
+    logged = team.collect(checkpoints.logged(whole) if checkpoints else [])
     if logger:
-        logger.begin(whole[-1] if whole else None, list(dict.fromkeys(edited)), damaged)
+        logger.begin(logged[0] if logged else None, list(dict.fromkeys(edited)), damaged)
     team.meet()
     saved = checkpoints.go_back(whole) if checkpoints and problem else None
 

@@ -10,13 +10,15 @@ import numpy as np
 
 from dmsense_mpi.engine import states
 from dmsense_mpi.engine.ballot import Ballot, Event, is_finite
+from dmsense_mpi.engine.bootstrap import Bootstrap
 from dmsense_mpi.engine.checkpoints import Checkpoints, Snapshot
 from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.engine.reports import Reporter, Signal
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.methods.auto.refits import RefitState
 from dmsense_mpi.methods.method import Conclusion, Method, Stage, State
-from dmsense_mpi.results.facts import Counters, Ending, Status
+from dmsense_mpi.results.facts import Counters, Ending, Refitted, Status
 
 _REPORT_SECONDS = 0.25  # how stale the progress display and metrics.csv may get
 
@@ -26,6 +28,7 @@ class Loop:
 
     _method: Method[Any]  # that of the stage under way
     _stage: Stage
+    _bootstrap: Bootstrap
 
     def __init__(
         self,
@@ -41,6 +44,7 @@ class Loop:
         self._iteration = 0
         self._saving = bool(checkpoints and plan.experiment.checkpoint.every != 0)
         self._conclusion: Conclusion | None = None
+        self._fitted: Counters | None = None  # at the fit's end, once a bootstrap has begun
         self._enter(plan.method.first_stage(plan.experiment.solver), evaluations=0)
         self._began = self._reported = self._saved = time.perf_counter()
 
@@ -48,14 +52,13 @@ class Loop:
     def run(self, saved: Snapshot | None) -> Ending:
         """Iterate from the start, or from a checkpoint, until there is a reason to stop."""
         experiment = self._plan.experiment
-        limit, save_every = experiment.solver.iterations or 0, experiment.checkpoint.every
-        given = self._problem.given
+        given, save_every = self._problem.given, experiment.checkpoint.every
         state = self._restore(saved) if saved else states.started(self._method, given, self._saving)
         status: Status | None = None
         if saved and saved.converged:
             state, status = self._end_stage(state, "converged")
-        while status is None and self._iteration < limit:
-            if self._iteration % experiment.log.every == 0:
+        while status is None and self._within_the_limit():
+            if self._iteration % experiment.log.every == 0 and not self._fitted:
                 self._report(self._counters(), state)
             thorough = self._saving and not self._iteration  # a fault need not wait for a save
             before, state = states.stepped(self._method, state, thorough)
@@ -63,14 +66,14 @@ class Loop:
             save = bool(save_every and self._iteration % save_every == 0)
             if self._ballot.closed():
                 events, converged = self._ballot.result()
-                status = self._act_on(events, converged)
+                status = self._act_on(events, converged, state)
                 save |= Event.CHECKPOINT in events
                 self._ballot.open(before, state, self._events_due())
             if self._method.unanimous and self._ballot.settled(before, state):
                 status = "converged"
             if status == "converged" or (status != "diverged" and self._iteration == self._due):
                 state, status = self._end_stage(state, status)
-            if save and status is None and self._iteration < limit:
+            if save and status is None and self._within_the_limit():
                 self._save(state)
 
         counters = self._counters()
@@ -80,12 +83,18 @@ class Loop:
             factors = np.stack(self._stage.arrays["answer"])
             state = copy(state)
             vars(state).update(factor=factors, loss=self._problem.objective.value(factors))
-        self._report(counters, state)
+        self._report(self._fitted or counters, state)
         self._reporter.signal(Signal.END)
         if status is None:
             self._conclusion = Conclusion(warnings=self._method.doubts_at_the_limit(self._stage))
         in_this_job = counters.seconds - (saved.counters.seconds if saved else 0)
         return self._ending(status or "iteration_limit", state, counters, in_this_job)
+
+    def _within_the_limit(self) -> bool:
+        """Each refit of a bootstrap has the same limit for itself."""
+        return bool(self._fitted) or self._iteration < (
+            self._plan.experiment.solver.iterations or 0
+        )
 
     def _end_stage(self, state: State, status: Status | None) -> tuple[State, Status | None]:
         """Go on with the next stage, or stop at the method's conclusion."""
@@ -104,7 +113,25 @@ class Loop:
                 )
             case _ if at_rest:
                 self._conclusion = self._conclusion or Conclusion()
+        if self._conclusion and self._plan.experiment.uncertainty:
+            state = state if self._fitted else self._begin_bootstrap(state)
+            self._show_progress(state)
+            if not self._method.settled(state, state):
+                return state, None
         return state, self._conclusion.status if self._conclusion else status
+
+    def _begin_bootstrap(self, state: Any) -> State:
+        """Its stage is the fit's last, at the answer's rank and the experiment's tolerance."""
+        self._fitted, last = self._counters(), self._stage
+        solver, rank = self._plan.experiment.solver, last.arrays["answer"][0].shape[1]
+        settings = {**last.settings, "rank": rank, "tolerance": solver.tolerance}
+        stage = replace(last, settings=settings, patience=None)
+        self._enter(stage, self._method.objective.evaluations, self._streams())
+        return self._bootstrap.start(state.gain)
+
+    def _show_progress(self, state: State) -> None:
+        if isinstance(state, RefitState):
+            self._reporter.signal(Signal.RESAMPLED, state.finished)
 
     def _enter(self, stage: Stage, evaluations: int, streams: Sequence[Any] = ()) -> None:
         """Each stage has a method, an objective and a ballot of its own. All else goes on."""
@@ -113,6 +140,9 @@ class Loop:
         settings = replace(experiment.solver, **stage.settings)
         self._method = self._plan.method(objective, self._mix, settings, experiment.seed)
         self._method.enter_stage(stage)
+        if self._fitted:
+            self._bootstrap = Bootstrap(self._problem, self._method, stage)
+            self._method = self._bootstrap.method
         self._stage, self._ballot = stage, Ballot(self._method)
         self._due = None if stage.patience is None else self._iteration + stage.patience
         for generator, saved in zip(self._generators(), streams, strict=False):
@@ -132,16 +162,18 @@ class Loop:
         mix, counters = self._mix, saved.counters
         self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds = counters
         self._began -= seconds
+        self._conclusion, self._fitted = saved.conclusion, saved.fitted
         self._enter(saved.stage, evaluations, saved.streams)
-        self._conclusion = saved.conclusion
         self._ballot.restore(saved.header, saved.opened)
-        return states.restored(self._method, saved.state)
+        state = states.restored(self._method, saved.state)
+        return self._bootstrap.method.with_room(state) if isinstance(state, RefitState) else state
 
-    def _act_on(self, events: set[Event], converged: bool) -> Status | None:
+    def _act_on(self, events: set[Event], converged: bool, state: State) -> Status | None:
         if self._checkpoints:
             self._checkpoints.ballot_closed(whole_up_to=self._ballot.opened)
         if Event.REPORT in events:
             self._reporter.flush()
+            self._show_progress(state)
             self._reported = time.perf_counter()
         if Event.CHECKPOINT in events:
             self._saved = time.perf_counter()
@@ -174,7 +206,7 @@ class Loop:
             stage = replace(self._stage, patience=self._due and self._due - self._iteration)
             counters, streams = self._counters(), self._streams()
             self._checkpoints.save(
-                Snapshot(states.arrays_of(state), counters, *ballot, stage, streams)
+                Snapshot(states.arrays_of(state), counters, *ballot, self._fitted, stage, streams)
             )
             self._saved = time.perf_counter()
 
@@ -183,4 +215,10 @@ class Loop:
         shares = {"computing": seconds - mixing, "exchanging": mixing - waiting, "waiting": waiting}
         step_size = float(np.ravel(state.step_size)[0]) if hasattr(state, "step_size") else None
         status = status if is_finite(state) else "diverged"
-        return Ending(status, counters, state.factor, step_size, shares, self._conclusion)
+        refitted = None
+        if isinstance(state, RefitState) and self._method.settled(state, state):
+            refitted = Refitted(state.refits[0], state.unrested)
+        return Ending(
+            status, counters, state.factor, step_size, shares, self._conclusion,
+            self._fitted or counters, refitted,
+        )  # fmt: skip

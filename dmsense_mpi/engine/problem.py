@@ -8,13 +8,14 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.numbering import Extent, common_nodes, names_in, names_needed
-from dmsense_mpi.engine.shares import ShareSummary, mixed_units, summarized, swamping
+from dmsense_mpi.engine.shares import ShareSummary, mixed_units, of_their_kind, summarized, swamping
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Stage
 from dmsense_mpi.results.facts import Fit, Totals
 from dmsense_mpi.results.rank import too_few_measurements
+from dmsense_mpi.results.uncertainty import spare_at
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing import source
 from dmsense_mpi.sensing.anchors import Anchors, unreached
@@ -35,7 +36,7 @@ class Problem:
     def __init__(
         self, plan: Plan, agents: Sequence[int], totals: Totals, parts: list[Part]
     ) -> None:
-        self._plan, self._totals, self._kept = plan, totals, [kept for kept, _ in parts]
+        self.plan, self.totals, self._kept = plan, totals, [kept for kept, _ in parts]
         self.parts, self.weight_scale = parts, plan.topology.agents / totals.weight
         shape = (plan.topology.agents, totals.dimension, plan.experiment.solver.columns)
         self._require_memory(shape[2])
@@ -47,7 +48,7 @@ class Problem:
             self.given = np.broadcast_to(plan.given, shape)[list(agents)].astype(totals.dtype)
 
     def objective_for(self, stage: Stage) -> Objective:
-        solver, own = replace(self._plan.experiment.solver, **stage.settings), self.objective
+        solver, own = replace(self.plan.experiment.solver, **stage.settings), self.objective
         self._require_memory(solver.columns)
         own = own.released() if stage.released else own
         ys = stage.arrays.get("y", [loss.observed for loss in own.losses])
@@ -57,11 +58,11 @@ class Problem:
             [build_loss(solver.loss, solver.loss_scale, *pair) for pair in pairs]
         )
 
-    def fingerprints(self) -> list[str]:
+    def fingerprints(self, in_full: bool = False) -> list[str]:
         """Synthetic values follow from the settings, but each processor rounds them its own way."""
-        if self._plan.experiment.data.synthetic:
+        if self.plan.experiment.data.synthetic:
             return [f"{np.linalg.norm(share.y):.6g}" for share in self._kept]
-        return [share.fingerprint() for share in self._kept]
+        return [(share.in_full() if in_full else share).fingerprint() for share in self._kept]
 
     @np.errstate(all="ignore")
     def fit(self, estimate: Array) -> Fit:
@@ -76,15 +77,15 @@ class Problem:
         )
 
     def _require_memory(self, columns: int) -> None:
-        dimension, blocks = self._totals.dimension, WORKING_BLOCKS * len(self._kept)
-        size = blocks * dimension * columns * self._totals.dtype.itemsize
+        dimension, blocks = self.totals.dimension, WORKING_BLOCKS * len(self._kept)
+        size = blocks * dimension * columns * self.totals.dtype.itemsize
         limits.require_memory(size, f"iterates of {dimension}×{columns} (solver.rank)")
 
     def _objective(self, shares: list[Measurements], weight: float) -> Objective:
-        solver, scale = self._plan.experiment.solver, self._plan.topology.agents / weight
+        solver, scale = self.plan.experiment.solver, self.plan.topology.agents / weight
         losses = [build_loss(solver.loss, solver.loss_scale, s.y, s.weight * scale) for s in shares]
-        operators, groups = [s.operator for s in shares], [s.group for s in shares]
-        return Objective(operators, losses, self._totals.complex_valued, groups)
+        operators, groups = [s.operator for s in shares], [s.grouping for s in shares]
+        return Objective(operators, losses, self.totals.complex_valued, groups)
 
 
 def own_shares(
@@ -116,7 +117,7 @@ def assemble(
     names = team.collect(list(names_in(shares))) if named else []
     nodes = team.share(common_nodes(plan, extents, names) if team.leads else None)
     parts = [prepared(plan, *pair, nodes) for pair in zip(team.agents, shares, strict=True)]
-    summaries = team.collect([summarized(*part) for part in parts])
+    summaries = team.collect([summarized(plan, *part) for part in parts])
     totals = team.share(add_up(plan, nodes, summaries) if team.leads else None)
     return totals, Problem(plan, team.agents, totals, parts) if parts else None
 
@@ -130,8 +131,11 @@ def anchors_among(plan: Plan, nodes: Nodes) -> Anchors | None:
 def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes) -> Part:
     experiment, anchors = plan.experiment, anchors_among(plan, nodes)
     file = experiment.data.files and source.describe(experiment.data, agent, plan.topology.names)
+    readout = source.readout_of(experiment.data, agent, plan.topology.names, plan.folder)
     with located(file or plan.topology.label(agent)):
         share = share.numbered(nodes)
+        share = share if readout is None else share.with_readout(readout)
+        share = share if experiment.solver.loss == "likelihood" else share.in_full()
         share = share if anchors is None else share.as_ranges(anchors)
         share.require_suits(experiment.solver.loss)
         share = share.balanced() if experiment.data.balance else share
@@ -154,6 +158,9 @@ def add_up(plan: Plan, nodes: Nodes, shares: list[ShareSummary]) -> Totals:
         complex_valued,
         sum(share.measurements for share in shares),
         independent,
+        tuple(share.rows for share in shares),
+        all(share.counted for share in shares if share.rows),
+        int(paired(labels).sum()) if len(labels) == len(shares) else dimension,
         sum(share.weight for share in shares),
         sum(share.held_weight for share in shares),
         (
@@ -162,7 +169,8 @@ def add_up(plan: Plan, nodes: Nodes, shares: list[ShareSummary]) -> Totals:
             *source.out_of_order(experiment.data, plan.topology.names),
             *source.left_over(experiment.data, plan.topology.names, plan.folder),
             *mixed_units(plan.topology, shares),
-            *swamping(plan.topology, shares),
+            *(() if experiment.solver.loss == "likelihood" else swamping(plan.topology, shares)),
+            *of_their_kind(plan, shares),
             *nodes.lookalikes(),
             *(scarce if anchors is None else _of_anchors(plan, nodes, anchors, labels)),
             *disconnected(labels, None if anchors is None else anchors.rows),
@@ -172,6 +180,8 @@ def add_up(plan: Plan, nodes: Nodes, shares: list[ShareSummary]) -> Totals:
         raise InputError("no agent has any measurement to fit")
     if experiment.data.holdout and not totals.held_weight:
         raise InputError("data.holdout is too small to hold back any measurement")
+    if experiment.uncertainty:
+        _require_resampling(totals, experiment.solver.columns, experiment.uncertainty.resamples)
     if truth is not None and len(truth) != dimension:
         raise InputError(f"the truth has dimension {len(truth)}, but the data have {dimension}")
     shape = (len(shares), dimension, experiment.solver.columns)
@@ -182,6 +192,17 @@ def add_up(plan: Plan, nodes: Nodes, shares: list[ShareSummary]) -> Totals:
     if given is not None and np.iscomplexobj(given) and not complex_valued:
         raise InputError("solver.init is complex, but the measurements are real")
     return totals
+
+
+def _require_resampling(totals: Totals, rank: int, resamples: int) -> None:
+    if not totals.counted and (spare := spare_at(totals, rank)) <= 0:
+        raise InputError(
+            f"uncertainty takes the noise from the residuals, but {totals.independent:,} "
+            f"measurements leave none beside {totals.independent - spare:,} unknowns. "
+            f"{'Measure' if totals.anchors is not None else 'Lower solver.rank, or measure'} more."
+        )
+    size = 4.0 * resamples * totals.dimension * rank * totals.dtype.itemsize
+    limits.require_memory(size, "the refits (uncertainty.resamples)")
 
 
 def _of_anchors(plan: Plan, nodes: Nodes, anchors: Anchors, labels: list[Array]) -> list[str]:

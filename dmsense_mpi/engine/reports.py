@@ -28,6 +28,7 @@ class Signal(IntEnum):
     SYNC = 0  # the log is to reach the disk
     END = -1
     RANK = -2  # the next number is the rank of the factors from now on
+    RESAMPLED = -3  # the next number is how many of a bootstrap's refits have ended
 
 
 class Channel:
@@ -109,6 +110,8 @@ class Receiver(Channel):
             self._logger.record.sync()
         elif head == Signal.RANK:
             self.shape = replace(shape, rank=int(batch[0, 1]))
+        elif head == Signal.RESAMPLED:
+            self._logger.progress.resampled(int(batch[0, 1]))
         elif not self.ended:
             rows = batch[:, 1 : 1 + head * shape.width].reshape(shape.agents, head, -1)
             rows = rows.swapaxes(0, 1)

@@ -1,12 +1,14 @@
 """What each agent tells of its data before a run, and how the agents' shares compare."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import listed
+from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.sensing.counts import Counts
 from dmsense_mpi.sensing.measurements import Measurements
 
 _SWAMPING = 1e4  # a ratio of mean squares, so values that are 100 times the others'
@@ -18,26 +20,47 @@ class ShareSummary(NamedTuple):
 
     dtype: np.dtype[np.inexact]
     measurements: int
+    rows: int  # in which it holds them
+    counted: bool  # whether they are counts
     independent: int
     weight: float
     mean_square: float  # of y, by the weights
     held_weight: float
     components: Array | None
     unit: str
+    told: list[Any]  # what its kind asks for
 
 
-def summarized(kept: Measurements, held: Measurements | None) -> ShareSummary:
+def summarized(plan: Plan, kept: Measurements, held: Measurements | None) -> ShareSummary:
     """What an agent tells of its measurements."""
+    told = (plan.kind.tell(part, plan.experiment) for part in (kept, held) if part)
     return ShareSummary(
         kept.operator.dtype,
-        int(kept.operator.count),
+        kept.size,
+        len(kept.y),
+        isinstance(kept, Counts),
         kept.independent,
         float(kept.weight.sum()),
         kept.mean_square,
         float(held.weight.sum()) if held else 0.0,
         kept.operator.components(kept.weight > 0),
         kept.unit,
+        [each for each in told if each is not None],
     )
+
+
+def of_their_kind(plan: Plan, shares: list[ShareSummary]) -> list[str]:
+    """The warnings of counts under another loss than theirs, and those that the kind has."""
+    label, experiment = plan.topology.label, plan.experiment
+    told = [(label(agent), each) for agent, share in enumerate(shares) for each in share.told]
+    warnings = plan.kind.review(told, experiment) if told else []
+    if experiment.solver.loss == "squared" and all(s.counted for s in shares if s.rows):
+        warnings.append(
+            "these are counts, and the squared loss weighs them as if all had the same noise, "
+            "which can cost several percent of fidelity. Set solver.loss: likelihood, with "
+            "solver.method: auto."
+        )
+    return warnings
 
 
 def mixed_units(topology: Topology, shares: list[ShareSummary]) -> list[str]:

@@ -24,7 +24,7 @@ def synthetic(
     network = checked(Generated, {"generator": "complete", "agents": agents, "seed": seed})
     kind, spec, seed = kind_named(operator), checked(Synthetic, problem), network.seed or 0
     shares = generate(kind, spec, seed, range(network.agents), network.agents)
-    return shares, true_factor(kind, spec, seed)
+    return [share.for_callers() for share in shares], true_factor(kind, spec, seed)
 
 
 def topology(generator: str, agents: int, **options: Any) -> nx.Graph:

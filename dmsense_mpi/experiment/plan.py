@@ -11,9 +11,9 @@ import numpy as np
 
 from dmsense_mpi import settings
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import blaming
+from dmsense_mpi.errors import blaming, located
 from dmsense_mpi.experiment.lookup import Code
-from dmsense_mpi.experiment.truth import in_order_of
+from dmsense_mpi.experiment.truth import in_order_of, name_of
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.method import Method
@@ -22,6 +22,7 @@ from dmsense_mpi.network.tree import Tree
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.sensing.kinds.own import own_kind
+from dmsense_mpi.sensing.kinds.states import ket_named
 from dmsense_mpi.sensing.nodes import Nodes
 
 _MAKER = "dmsense type"
@@ -71,7 +72,9 @@ class Plan:
     def for_nodes(self, nodes: Nodes) -> "Plan":
         """The plan with its truth in the order of these nodes."""
         if self.truth is None:
-            return self
+            name = name_of(self.experiment.data.truth)
+            with located("data.truth"):
+                return replace(self, truth=ket_named(name, nodes.dimension)) if name else self
         spatial = bool(self.experiment.data.space)
         truth = in_order_of(nodes, self.truth, self.truth_names, spatial)
         return replace(self, truth=truth, truth_names=None)

@@ -19,6 +19,7 @@ from dmsense_mpi.experiment.space import in_space
 from dmsense_mpi.experiment.truth import as_factor, read_array, read_truth, read_truth_names
 from dmsense_mpi.experiment.validation import checked, dotted, read_experiment, validate
 from dmsense_mpi.gossip.schedule import gossip_for
+from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import LANDMARKS, STARTS, require_a_step
 from dmsense_mpi.network.files import read_topology
@@ -45,12 +46,12 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
         _require_sources(experiment)
         experiment, code = look_up(experiment, folder)
     topology = load_topology(experiment, path)
-    truth = read_truth(data.truth, folder) if data.truth else None
-    names = read_truth_names(data.truth, folder) if data.truth else None
+    truth = None
     if data.synthetic:
         truth = true_factor(kind_of(code["operator"]), data.synthetic, experiment.seed)
     with located(path):
-        return replace(_plan(experiment, code, topology, folder, truth), truth_names=names)
+        plan = _plan(experiment, code, topology, folder, truth)
+    return _with_its_truth(plan)
 
 
 def plan_call(
@@ -62,13 +63,15 @@ def plan_call(
     given = None if isinstance(init, str | None) else np.asarray(init)
     solver = {"rank": rank, "method": own.__name__ if own else method and str(method)}
     solver["init"] = init if given is None else "given"
-    experiment = validate({"data": {"operator": operator}, "solver": solver}, dotted(keywords))
+    named = os.fspath(truth) if isinstance(truth, str | os.PathLike) else None
+    document = {"data": {"operator": operator, "truth": named}, "solver": solver}
+    experiment = validate(document, dotted(keywords))
     if given is not None and not (given.dtype.kind in "iufc" and np.isfinite(given).all()):
         raise InputError("init must hold finite numbers")
     if not isinstance(rule := builtin(rule), str | None):
         raise InputError("weights must name a rule. A topology file can spell out its own.")
     with located("truth"):
-        factor = None if truth is None else as_factor(truth, "factor")
+        factor = None if truth is None or named else as_factor(truth, "factor")
     if isinstance(graph, nx.Graph):
         with located("graph"):
             topology = from_graph(graph, rule or "metropolis")
@@ -76,7 +79,8 @@ def plan_call(
         topology = read_topology(Path(graph), rule)
     else:
         raise InputError("graph: must be a networkx graph, or the path of a topology file")
-    return _plan(*look_up(experiment, Path.cwd(), own), topology, Path.cwd(), factor, given)
+    experiment, code = look_up(experiment, Path.cwd(), own)
+    return _with_its_truth(_plan(experiment, code, topology, Path.cwd(), factor, given))
 
 
 def load_topology(experiment: Experiment, path: Path) -> Topology:
@@ -106,7 +110,7 @@ def _plan(
     if given is None and solver.init not in (None, *((LANDMARKS,) if spatial else STARTS)):
         hint = suggestion(str(solver.init), [LANDMARKS] if spatial else STARTS)
         raise InputError(f"solver.init: '{solver.init}' is no start and no .npy file. {hint}")
-    if experiment.log.theory and truth is None:
+    if experiment.log.theory and truth is None and not experiment.data.truth:
         raise InputError("log.theory needs a truth: synthetic data, or data.truth")
     if solver.loss_scale and solver.loss != "soft_l1" and not spatial:
         raise InputError("solver.loss_scale goes with loss: soft_l1 only, or with data.space")
@@ -114,6 +118,10 @@ def _plan(
         raise InputError("data.balance does not go with the likelihood: counts have no units")
     if solver.rank == "auto" and not method.examines_fit:
         raise InputError("solver.rank: auto goes with solver.method: auto only. Give a number.")
+    if experiment.uncertainty and not issubclass(method, Searching):
+        raise InputError(f"uncertainty goes with solver.method: auto only, not {solver.method}.")
+    if experiment.uncertainty and not solver.tolerance:
+        raise InputError("uncertainty needs a fit that stops, so solver.tolerance cannot be 0.")
     if solver.rank == "auto" and given is not None:
         raise InputError("solver.rank: auto starts from one column of its own. Remove solver.init.")
     if method.fixed_step:
@@ -137,11 +145,22 @@ def _plan(
     return Plan(experiment, code, schedule, folder, given, truth, named)
 
 
+def _with_its_truth(plan: Plan) -> Plan:
+    if not (truth := plan.experiment.data.truth):
+        return plan
+    factor, names = read_truth(truth, plan.folder), read_truth_names(truth, plan.folder)
+    return replace(plan, truth=factor, truth_names=names)
+
+
 def _require_sources(experiment: Experiment) -> None:
     data = experiment.data
     refuse_first(
         (not (data.synthetic or data.files), "data needs either 'synthetic' or 'files'"),
         (data.synthetic and data.files, "data has both 'synthetic' and 'files'. Remove one."),
         (data.synthetic and data.truth, "synthetic data have their own truth. Remove data.truth."),
+        (
+            data.synthetic and data.readout is not None,
+            "synthetic counts have no errors of readout. Remove data.readout.",
+        ),
         (experiment.network.topology is None, "network.topology is missing"),
     )

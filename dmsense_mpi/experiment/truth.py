@@ -20,6 +20,7 @@ from dmsense_mpi.formats.table import (
     require_numeric,
 )
 from dmsense_mpi.formats.text import TABLES, ending
+from dmsense_mpi.sensing.kinds.states import NAMED
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.settings import Truth
 
@@ -28,14 +29,26 @@ _XYZ = {"x": 0, "y": 1, "z": 2}
 AXIS = re.compile(r"(?i)([xyz]|(x|axis|dim|pc)[ _]?\d+) ?([(\[].*)?")  # a name, perhaps a unit
 
 
-def read_truth(truth: Truth, folder: Path) -> Array:
-    """The truth in the file that `data.truth` names."""
+def read_truth(truth: Truth, folder: Path) -> Array | None:
+    """The truth in the file that `data.truth` names. A state's name must wait for d."""
     if bool(truth.factor) == bool(truth.matrix):
         raise InputError("data.truth needs either 'factor' or 'matrix'")
+    if name_of(truth):
+        return None
     path = folder / str(truth.factor or truth.matrix)
+    if truth.factor and not (path.suffix or path.exists()):
+        raise InputError(
+            f"data.truth: '{truth.factor}' is no file, and no state: those are ghz, w, and bits "
+            "such as 0110."
+        )
     array = _read_coordinates(path) if _is_table(truth) else read_array(path)
     with located(path):
         return as_factor(array, "factor" if truth.factor else "matrix")
+
+
+def name_of(truth: Truth | None) -> str | None:
+    """That of a state, if it is given in place of a file."""
+    return truth.factor if truth and NAMED.fullmatch(truth.factor or "") else None
 
 
 def read_truth_names(truth: Truth, folder: Path) -> list[str] | None:

@@ -18,7 +18,7 @@ from dmsense_mpi.errors import InputError, located, suggestion
 from dmsense_mpi.formats.yaml_files import parse_yaml, read_yaml
 from dmsense_mpi.methods import METHODS
 from dmsense_mpi.methods.starts import LANDMARKS, STARTS
-from dmsense_mpi.sensing.kinds import KINDS
+from dmsense_mpi.sensing.kinds import KINDS, shipped
 from dmsense_mpi.settings import Experiment
 
 _WHOLE = re.compile(r"network.topology|data.truth|data.anchors|solver.options\..+")
@@ -61,7 +61,7 @@ def validate(document: Any, settings: Mapping[str, Any]) -> Experiment:
         raise InputError("is not an experiment: it needs the sections data, network and solver")
     for key, value in _by_key(settings):
         document = _with(document, key, value)
-    experiment = checked(Experiment, _with_spatial_defaults(_tidied(document, Experiment)))
+    experiment = checked(Experiment, _with_defaults(_tidied(document, Experiment)))
     solver, data = experiment.solver, experiment.data
     method, init = _spelled(solver.method, METHODS), solver.init
     init = init and _spelled(init, (*STARTS, LANDMARKS))
@@ -72,14 +72,24 @@ def validate(document: Any, settings: Mapping[str, Any]) -> Experiment:
     )
 
 
-def _with_spatial_defaults(document: dict[str, Any]) -> dict[str, Any]:
-    """A map needs no `solver`: its rank is its space, which the anchors may have yet to tell."""
+def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
+    """With the keys of `solver` that the data or error bars imply, and a lone truth as a factor.
+
+    A map needs no `solver`: its rank is its space, which the anchors may have yet to tell.
+    """
     data, solver = document.get("data"), document.get("solver", {})
     if not (isinstance(data, dict) and isinstance(solver, dict)):
         return document
-    if data.get("space") is None and data.get("anchors") is None:
-        return document
-    return document | {"solver": {"rank": "auto", "method": "auto"} | solver}
+    kind = shipped().get(str(data.get("operator")).lower())
+    implied = dict(kind.solver if kind else {})
+    if document.get("uncertainty") is not None:
+        implied["method"] = "auto"
+    if data.get("space") is not None or data.get("anchors") is not None:
+        implied |= {"rank": "auto", "method": "auto"}
+    truth = {"factor": lone} if type(lone := data.get("truth")) in (str, int) else lone
+    if isinstance(truth, dict) and type(truth.get("factor")) is int:  # bits that begin with 1
+        truth = truth | {"factor": str(truth["factor"])}
+    return document | {"data": data | {"truth": truth}, "solver": implied | solver}
 
 
 def checked(section: Any, values: Mapping[str, Any], prefix: str = "") -> Any:
@@ -137,7 +147,7 @@ def _by_key(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
         key = f"{prefix}{name}"
         if is_dataclass(value) and not isinstance(value, type):
             value = asdict(value)
-        cleared = key.lower() == "solver.options" and not value
+        cleared = key.lower() in ("solver.options", "uncertainty") and not value
         if isinstance(value, dict) and not (cleared or _WHOLE.fullmatch(key.lower())):
             yield from _by_key(value, f"{key}.")
         else:

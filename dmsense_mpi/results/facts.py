@@ -20,6 +20,9 @@ class Totals(NamedTuple):
     complex_valued: bool
     measurements: int
     independent: int  # of those that are fitted
+    rows: tuple[int, ...]  # in which each agent holds those
+    counted: bool  # whether all are counts
+    measured: int  # of the d rows of U, those that any measurement reaches
     weight: float
     held_weight: float
     warnings: tuple[str, ...]  # all that is doubtful before the run
@@ -52,6 +55,13 @@ class Reports(NamedTuple):
     factors: Array  # (b, m, d, r)
 
 
+class Refitted(NamedTuple):
+    """What a bootstrap has found."""
+
+    factors: Array  # (resamples, d, r); none in a process without agent 0
+    unrested: int  # those that `solver.iterations` ended
+
+
 class Ending(NamedTuple):
     """How the agents in one process ended."""
 
@@ -61,6 +71,8 @@ class Ending(NamedTuple):
     step_size: float | None
     seconds: dict[str, float]  # computing, exchanging and waiting, in this job
     conclusion: Conclusion | None
+    fitted: Counters  # at the end of the fit, and so before any bootstrap
+    refitted: Refitted | None
 
 
 class Fit(NamedTuple):

@@ -12,6 +12,7 @@ from pathlib import Path
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.experiment.truth import name_of
 from dmsense_mpi.formats.locking import LOCK, locked
 from dmsense_mpi.formats.writing import make_folder, sync_folder, write_text, writing
 from dmsense_mpi.results import log_file, result
@@ -22,7 +23,7 @@ from dmsense_mpi.settings import Experiment, GossipName
 
 _ANSWERS = [name for kind in shipped().values() for name in kind.files]
 # The summary comes first: once it is gone, the folder no longer claims to hold a finished run.
-_OUTCOMES = (result.SUMMARY, result.ESTIMATE, result.FACTORS, *_ANSWERS)
+_OUTCOMES = (result.SUMMARY, result.ESTIMATE, result.FACTORS, result.RESAMPLES, *_ANSWERS)
 _FILES = (*_OUTCOMES, result.METRICS, result.CONFIG, result.TOPOLOGY, result.START)
 _CHECKPOINTS = f"{result.CHECKPOINTS}/agent*-iteration*.npz*"
 
@@ -136,9 +137,9 @@ class Folder(Record):
 
         config = asdict(plan.experiment)
         data, network = config["data"], config["network"]
-        paths = [(data, "files"), *((data["truth"], key) for key in data["truth"] or ())]
-        for section, key in paths:
-            if section[key]:
+        truth = {} if name_of(plan.experiment.data.truth) else data["truth"] or {}
+        for section, key in (data, "files"), (data, "readout"), *((truth, key) for key in truth):
+            if isinstance(section[key], str):
                 section[key] = str(plan.folder / section[key])
         for section, key in (config["solver"], "method"), (data, "operator"):
             if (code := plan.code.get(key)) and code.file:

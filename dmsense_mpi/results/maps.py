@@ -50,7 +50,9 @@ def answers(
     warnings = [*_of_fit(found, labels, anchors, solver), *_of_geometry(found, labels, anchors)]
     if len(anchors) and not anchors.leave_open(solver.loss_scale or 0):  # or that has been said
         warnings += anchors.leave_open(np.inf if found.mirrorable else found.noise)
-    return Answers(values, {COORDINATES: table}, warnings, refuted=bool(found.gathered.any()))
+    return Answers(
+        values, {COORDINATES: table}, warnings, bool(found.gathered.any()), found.unfixed
+    )
 
 
 def _of_fit(found: Findings, labels: Array, anchors: Anchors, solver: Solver) -> Iterator[str]:

@@ -27,6 +27,9 @@ class Observer:
     def log(self, rows: str, last: Mapping[str, float]) -> None:
         """More rows of the log, as text, and the last one by column."""
 
+    def resampled(self, count: int) -> None:
+        """The fit has ended, and so have this many of the bootstrap's refits."""
+
     def sync(self) -> None:
         """A checkpoint is about to vouch for the rows so far."""
 
@@ -71,7 +74,7 @@ class Lines(Observer):
     _pause, _due = _FIRST_PAUSE, 0.0
 
     def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
-        self._limit = plan.experiment.solver.iterations
+        self._limit, self._resamples = plan.experiment.solver.iterations, _resamples(plan)
 
     def say(self, message: str) -> None:
         print(message, file=Forgiving(sys.stderr), flush=True)
@@ -85,18 +88,25 @@ class Lines(Observer):
     def log(self, rows: str, last: Mapping[str, float]) -> None:
         self.say_if_due(f"iteration {last['iteration']} of {self._limit}: {_figures(last)}")
 
+    def resampled(self, count: int) -> None:
+        self.say_if_due(f"bootstrap: {count} of {self._resamples} resamples")
+
 
 class Bar(Observer):
     """A bar for a terminal."""
 
     def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
+        self._resamples, self._refitting = _resamples(plan), False
+        self._open(checkpoint or 0, plan.experiment.solver.iterations)
+
+    def _open(self, done: int, total: int | None) -> None:
         import shutil
 
         from tqdm import tqdm
 
         # A rank writes to a pipe, so the width comes from COLUMNS, which the launcher sets.
         self._bar = tqdm(
-            initial=checkpoint or 0, total=plan.experiment.solver.iterations, leave=False,
+            initial=done, total=total, leave=False,
             ncols=shutil.get_terminal_size().columns, bar_format=_BAR, file=Forgiving(sys.stderr),
         )  # fmt: skip
 
@@ -104,11 +114,24 @@ class Bar(Observer):
         self._bar.write(message, self._bar.fp)
 
     def log(self, rows: str, last: Mapping[str, float]) -> None:
-        self._bar.set_postfix_str(_figures(last), refresh=False)
-        self._bar.update(last["iteration"] - self._bar.n)
+        if not self._refitting:
+            self._bar.set_postfix_str(_figures(last), refresh=False)
+            self._bar.update(last["iteration"] - self._bar.n)
+
+    def resampled(self, count: int) -> None:
+        if not self._refitting:
+            self._bar.close()
+            self._refitting = True
+            self._open(count, self._resamples)
+            self._bar.set_postfix_str("resamples")
+        self._bar.update(count - self._bar.n)
 
     def end(self, outcome: Outcome) -> None:
         self._bar.close()
+
+
+def _resamples(plan: Plan) -> int:
+    return plan.experiment.uncertainty.resamples if plan.experiment.uncertainty else 0
 
 
 def _figures(row: Mapping[str, float]) -> str:

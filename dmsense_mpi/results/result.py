@@ -23,6 +23,8 @@ START = "initial.npy"
 CHECKPOINTS = "checkpoints"
 STATE = "state.npy"
 COORDINATES = "coordinates.csv"
+RESAMPLES = "resamples.npy"
+ERROR = "error"  # a column of the coordinates
 RESIDUALS = "residuals"
 COUNT_COLUMNS = ("iteration", "gossip_rounds", "gradient_evaluations", "bytes_sent")
 
@@ -38,6 +40,8 @@ class Result:
     state: Array | None = field(default=None, repr=False)  # the factor of the trace-1 state
     coordinates: Array | None = field(default=None, repr=False)  # from distances
     names: list[str] | None = field(default=None, repr=False)  # of their rows, if they have any
+    resamples: Array | None = field(default=None, repr=False)  # (resamples, d, r): the refits
+    errors: Array | None = field(default=None, repr=False)  # of each row of `coordinates`
 
     @property
     def status(self) -> str:
@@ -58,16 +62,18 @@ class Outcome(NamedTuple):
     def result(self, metrics: dict[str, Array]) -> Result:
         tables, axes = self.tables, dict(self.tables.get(COORDINATES, {}))
         names = axes.pop("name").tolist() if "name" in axes else None
+        errors = axes.pop(ERROR, None)
         points = np.column_stack([*axes.values()]) if axes else None
         factors = tables[ESTIMATE], tables[FACTORS]
-        return Result(self.summary, *factors, metrics, tables.get(STATE), points, names)
+        answers = tables.get(STATE), points, names, tables.get(RESAMPLES), errors
+        return Result(self.summary, *factors, metrics, *answers)
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
     """The result in a folder that `dmsense run` or `solve` wrote."""
     folder = Path(folder)
     summary = read_summary(folder)
-    answers = [name for name in (STATE, COORDINATES) if (folder / name).exists()]
+    answers = [name for name in (STATE, COORDINATES, RESAMPLES) if (folder / name).exists()]
     tables = {name: _read_table(folder / name) for name in (ESTIMATE, FACTORS, *answers)}
     return Outcome(summary, tables).result(read_columns(folder / METRICS))
 
@@ -98,7 +104,9 @@ def parse_columns(text: str) -> dict[str, Array]:
 
 
 def _read_table(path: Path) -> Array | dict[str, Array]:
-    if path.suffix == ".csv":
-        return read_answer(path)
+    return read_answer(path) if path.suffix == ".csv" else read_array(path)
+
+
+def read_array(path: Path) -> Array:
     with reading(path, "a .npy file"):
         return np.load(path)

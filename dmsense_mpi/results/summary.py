@@ -2,6 +2,7 @@
 
 import math
 import platform
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,15 @@ from dmsense_mpi.methods.method import Conclusion
 from dmsense_mpi.results import rank, result, theory
 from dmsense_mpi.results.facts import Ending, Fit, Totals
 from dmsense_mpi.results.logger import Logger
+from dmsense_mpi.results.uncertainty import with_error_bars
 from dmsense_mpi.sensing.kind import Answers
 
 _CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
+_NO_BARS = {
+    "iteration_limit": "there are no error bars, since the fit has not ended. Raise "
+    "solver.iterations, and resume.",
+    "zero": "there are no error bars, since the fit is zero.",
+}
 
 
 def final_factors(endings: list[Ending], logger: Logger) -> Array:
@@ -49,12 +56,17 @@ def conclude(
     status, factors = _status(endings), final_factors(endings, logger)
     estimate, fit = factors.mean(axis=0), _pooled(fits)
     answers = mapped or plan.kind.answers(estimate, plan.truth)
+    wanted, refitted = plan.experiment.uncertainty, endings[0].refitted
+    if wanted and refitted and np.any(estimate):
+        answers = with_error_bars(answers, plan, totals, estimate, refitted)
     status = "stalled" if answers.refuted and status == "converged" else status
     quality = _quality(logger, estimate, fit)
     doubts = [] if status in ("diverged", "interrupted") else list(answers.warnings)
     conclusion = endings[0].conclusion or Conclusion()
     doubts = [*conclusion.warnings, *doubts] if mapped else [*doubts, *conclusion.warnings]
     doubts += findings
+    if wanted and "uncertainty" not in answers.values and status not in ("diverged", "interrupted"):
+        doubts.append(_NO_BARS["iteration_limit" if status == "iteration_limit" else "zero"])
     dimension, width = estimate.shape
     if plan.experiment.solver.rank == "auto" and width > 1:  # one column was checked at the start
         count, complex_valued = totals.independent, totals.complex_valued
@@ -89,14 +101,18 @@ def _pooled(fits: list[Fit]) -> Fit:
 
 
 def _cost(plan: Plan, totals: Totals, endings: list[Ending]) -> dict[str, Any]:
-    counters = endings[0].counters
+    counters, fitted, wanted = endings[0].counters, endings[0].fitted, plan.experiment.uncertainty
+    bootstrap = {
+        "gossip_rounds": counters.gossip_rounds - fitted.gossip_rounds,
+        "seconds": counters.seconds - fitted.seconds,
+    }
     return {
         "method": plan.experiment.solver.method,
         "operator": plan.experiment.data.operator,
         "agents": plan.topology.agents,
         "dimension": totals.dimension,
         "measurements": totals.measurements,
-        "iterations": counters.iteration,
+        "iterations": fitted.iteration,
         "gradient_evaluations": counters.gradient_evaluations,
         "gossip_rounds": counters.gossip_rounds,
         "bytes_sent": int(sum(np.sum(ending.counters.bytes_sent) for ending in endings)),
@@ -105,6 +121,7 @@ def _cost(plan: Plan, totals: Totals, endings: list[Ending]) -> dict[str, Any]:
         "rounds_per_mix": plan.schedule.rounds,
         "step_size": endings[0].step_size,
         "seconds": max(ending.counters.seconds for ending in endings),
+        "bootstrap": asdict(wanted) | bootstrap if wanted else None,
     }
 
 

@@ -11,7 +11,7 @@ from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.formats.table import Format, Table, plain
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator
-from dmsense_mpi.settings import Data, Synthetic
+from dmsense_mpi.settings import Data, Experiment, Synthetic
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ class Ensemble:
     draw: Callable[[Generator, Array], Array]  # the rows at these positions of the sequence
     operator: Callable[[Array], Operator]  # of these rows
     width: int  # about so many 8-byte numbers hold one row in the operator
+    # With shots, a row has so many outcomes, and this takes rows, cells and their counts.
     group: int = 1
+    counted: Callable[[Array, Array, Array], Measurements] | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Answers:
     tables: dict[str, Array | dict[str, Array]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     refuted: bool = False  # whether a fit at rest has only stalled
+    unbounded: Array | bool = False  # the nodes of a map that could as well lie elsewhere
 
 
 def random_axes(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
@@ -74,6 +77,11 @@ class Kind:
     formats: Mapping[str, Format] = field(default_factory=dict)  # of its own, by suffix
     indexed: bool = False  # its data hold indices, which bound d only from below
     spatial: bool = False  # its pairs are points, which may have names, a space and anchors
+    solver: Mapping[str, Any] = field(default_factory=dict)  # its defaults for these keys
+
+    # What an agent tells of its data, and from all that was told, by agent, warnings or a refusal.
+    tell: Callable[[Measurements, Experiment], Any] = lambda share, experiment: None
+    review: Callable[[list[tuple[str, Any]], Experiment], list[str]] = lambda told, experiment: []
 
     # Its synthetic problem. The stream is the one that all agents use to put things in one order.
     ensemble: Callable[[Synthetic, Generator], Ensemble] | None = None
@@ -85,6 +93,7 @@ class Kind:
     # What an estimate says in the user's terms, given it and the truth as factors.
     interpret: Callable[[Array, Array | None], Answers] = lambda estimate, truth: Answers()
     files: tuple[str, ...] = ()  # that its answers may fill
+    uncertain: tuple[str, ...] = ()  # of the values of its answers, those that get error bars
     figures: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # to print: label, format
 
     def answers(self, estimate: Array, truth: Array | None) -> Answers:

@@ -1,6 +1,7 @@
 """How a misfit between predicted and observed measurements is counted."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,6 +27,18 @@ class Loss(ABC):
     def tempered(self, predicted: Array) -> Array:
         """The predictions, moved up to any outliers whose size would hide how well the rest fit."""
         return predicted
+
+    def through(self, function: Callable[[Array], tuple[float, Array]]) -> "Loss":
+        """This loss as a `function` of other predictions, from which its own follow."""
+        return _Composed(self.observed, self.weights, function)
+
+
+@dataclass(frozen=True, eq=False)
+class _Composed(Loss):
+    function: Callable[[Array], tuple[float, Array]]
+
+    def __call__(self, predicted: Array) -> tuple[float, Array]:
+        return self.function(predicted)
 
 
 class Squared(Loss):

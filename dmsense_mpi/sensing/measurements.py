@@ -1,23 +1,27 @@
 """One agent's data."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from dmsense_mpi.arrays import Array, gaussian, group_rows
+from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.anchors import Anchors
 from dmsense_mpi.sensing.ends import Ends
+from dmsense_mpi.sensing.groups import Groups
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.ranges import Ranges
 
+Readout = Path | Sequence[Sequence[float]]  # a calibration's file, or its rows
 _thread_pools = cache(ThreadpoolController)  # finding the libraries takes milliseconds
 
 
@@ -35,19 +39,28 @@ class Measurements:
     operator: Operator
     y: Array  # (n,)
     weight: Array  # (n,), not negative; for counts it includes the setting's shots
-    group: int = 1  # so many consecutive measurements belong together: a setting's outcomes
+    group: int | Array = 1  # the size of all `Groups`, or of each: a setting's outcomes
     unit: str = ""  # of the values, where a file's header states it
     ends: Ends | None = None  # of pairs that may have names, until the nodes are `numbered`
+
+    @cached_property
+    def grouping(self) -> Groups:
+        return Groups(self.group, len(self.y))
 
     @property
     def groups(self) -> int:
         """The number of whole groups: the units in which measurements are shared or held out."""
-        return len(self.y) // self.group
+        return len(self.grouping)
+
+    @property
+    def size(self) -> int:
+        """The number of measurements, were they given `in_full`."""
+        return int(self.operator.count)
 
     @property
     def independent(self) -> int:
         """At most so many independent numbers were measured."""
-        return independent(self.weight, self.group)
+        return self.grouping.independent(self.y, self.weight)
 
     @property
     def mean_square(self) -> float:
@@ -72,23 +85,44 @@ class Measurements:
         """The lengths of which these are the squares. Synthetic noise may leave one negative."""
         return replace(self, operator=Ranges.of(self.operator, anchors), y=np.sqrt(self.y.clip(0)))
 
+    def in_full(self) -> "Measurements":
+        """With a row for each measurement, where counts had one for all that never occurred."""
+        return self
+
+    def for_callers(self) -> "Measurements":
+        """As if `in_full`, at no cost until that is looked at."""
+        return self
+
+    def for_a_run(self) -> "Measurements":
+        """What `for_callers` was given."""
+        return self
+
+    def with_readout(self, readout: Readout) -> "Measurements":
+        """With these errors of the readout in the operator."""
+        if len(self.y):
+            raise InputError(
+                "a readout goes with counts by setting and outcome only, and these measurements "
+                "are none. Remove it."
+            )
+        return self
+
     def require_suits(self, loss: str) -> None:
         """Refuse a loss that has no meaning for these measurements."""
-        if loss == "likelihood" and self.group == 1 and len(self.y):
+        if loss == "likelihood" and self.grouping.single and len(self.y):
             raise InputError(
-                "solver.loss: likelihood needs counts (of each setting's outcomes, or of synthetic "
-                "shots). Use squared or soft_l1 for these measurements."
+                "solver.loss: likelihood needs counts (of each setting's outcomes, in projectors, "
+                "or of synthetic shots). Use squared or soft_l1 for these measurements."
             )
 
-    def select(self, indices: Array) -> "Measurements":
+    def select(self, indices: Array) -> Self:
         """These measurements alone, in this order. The indices must list whole groups."""
         operator, ends = self.operator.select(indices), self.ends and self.ends.select(indices)
-        y, weight = self.y[indices], self.weight[indices]
-        return replace(self, operator=operator, y=y, weight=weight, ends=ends)
+        y, weight, group = self.y[indices], self.weight[indices], self.grouping.among(indices)
+        return replace(self, operator=operator, y=y, weight=weight, group=group, ends=ends)
 
     def select_groups(self, groups: Array) -> "Measurements":
         """These groups alone, in this order."""
-        return self.select(group_rows(groups, self.group))
+        return self.select(self.grouping.rows(groups))
 
     def hold_out(
         self, share: float, rng: np.random.Generator
@@ -96,6 +130,22 @@ class Measurements:
         """The measurements to fit and, in whole groups, the `share` of them that is held back."""
         held = held_out(self.groups, share, rng)
         return self.select_groups(np.flatnonzero(~held)), self.select_groups(np.flatnonzero(held))
+
+    def resampled(
+        self, predicted: Array, inflation: float, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """The y and the weights of another such experiment, given the fit's predictions.
+
+        Residuals stand for the noise, enlarged by `inflation` for what the fit has absorbed, and
+        with random signs (the wild bootstrap). Ranges also trade theirs, since a node with few
+        meets those too well, and would seem the better placed for it.
+        """
+        noise = inflation * (self.y - predicted) * rng.choice([-1.0, 1.0], len(self.y))
+        if isinstance(self.operator, Ranges):
+            used = np.flatnonzero(self.weight)
+            roots = np.sqrt(self.weight[used])
+            noise[used] = rng.choice(noise[used] * roots, len(used)) / roots
+        return predicted + noise, self.weight
 
     def fingerprint(self) -> str:
         """A checksum of the data, which sees the operator through its measurements of a probe."""
@@ -108,14 +158,6 @@ class Measurements:
         for part in (self.y, self.weight, leading_bits):
             checksum.update(np.ascontiguousarray(part).data)
         return checksum.hexdigest()[:16]
-
-
-def independent(weight: Array, group: int) -> int:
-    """At most so many independent numbers are among measurements with these weights."""
-    counted = int(np.count_nonzero(weight))
-    if group == 1 or not counted:
-        return counted
-    return counted - counted // group + 1  # all settings' outcomes sum to the same trace
 
 
 def held_out(groups: int, share: float, rng: np.random.Generator) -> Array:

@@ -7,9 +7,9 @@ from typing import cast
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, group_rows
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.sensing.groups import Groups
 from dmsense_mpi.sensing.losses import Loss
-from dmsense_mpi.sensing.measurements import independent
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.ranges import Ranges
 
@@ -26,14 +26,14 @@ class Objective:
         operators: Sequence[Operator],
         losses: Sequence[Loss],
         complex_valued: bool,
-        groups: Sequence[int] = (),
+        groups: Sequence[Groups] = (),
     ) -> None:
         self.operators = [
             operator.tuned(loss, len(operators))
             for operator, loss in zip(operators, losses, strict=True)
         ]
         self.losses = losses
-        self.groups = groups or [1] * len(losses)  # as in each agent's `Measurements`
+        self.groups = groups or [Groups(1, len(loss.observed)) for loss in losses]
         self.dimension = int(operators[0].dimension)
         self.dtype = np.dtype(np.complex128 if complex_valued else np.float64)
         self.evaluations = 0  # gradients and products per agent; each costs about the same
@@ -54,7 +54,7 @@ class Objective:
     def independent(self) -> list[int]:
         """At most so many independent numbers count for each agent."""
         pairs = zip(self.losses, self.groups, strict=True)
-        return [independent(loss.weights, group) for loss, group in pairs]
+        return [groups.independent(loss.observed, loss.weights) for loss, groups in pairs]
 
     def evaluate(self, factors: Array) -> tuple[Array, Array]:
         """Each agent's loss, shape (k,), and gradient, shape (k, d, r), at its own factor."""
@@ -73,9 +73,9 @@ class Objective:
         self.evaluations += 1
         values, gradients = np.empty(len(factors)), np.empty_like(factors)
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
-            group, total = self.groups[i], int(operator.count) // self.groups[i]
+            total = len(self.groups[i])
             drawn = np.sort(streams[i].choice(total, min(size, total), replace=False))
-            rows = group_rows(drawn, group)
+            rows = self.groups[i].rows(drawn)
             weights = loss.weights[rows] * max(total / size, 1)
             part = replace(loss, observed=loss.observed[rows], weights=weights)
             values[i], gradients[i] = operator.select(rows).loss_and_gradient(factors[i], part)

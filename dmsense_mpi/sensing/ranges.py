@@ -1,7 +1,5 @@
 """Under `data.space`, pairs of points are fitted by their lengths, and not by the squares."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from dmsense_mpi.arrays import Array
@@ -40,8 +38,13 @@ class Ranges(Operator):
         return self.squares.product(weights, block)
 
     def loss_and_gradient(self, factor: Array, loss: Loss) -> tuple[float, Array]:
-        of_squares = _OfSquares(loss.observed, loss.weights, loss)
-        value, gradient = self.squares.loss_and_gradient(self._held(factor), of_squares)
+        def of_squares(squares: Array) -> tuple[float, Array]:
+            lengths = np.sqrt(squares)
+            value, slopes = loss(lengths)
+            return value, slopes / np.where(lengths > 0, 2 * lengths, np.inf)
+
+        held = self._held(factor)
+        value, gradient = self.squares.loss_and_gradient(held, loss.through(of_squares))
         if self.holding:
             gradient[self.anchors.rows] = 0
         return value, gradient
@@ -58,15 +61,3 @@ class Ranges(Operator):
 
     def _held(self, factor: Array) -> Array:
         return self.anchors.held(factor) if self.holding else factor
-
-
-@dataclass(frozen=True, eq=False)
-class _OfSquares(Loss):
-    """A loss of lengths, as a function of their squares."""
-
-    of_lengths: Loss
-
-    def __call__(self, predicted: Array) -> tuple[float, Array]:
-        lengths = np.sqrt(predicted)
-        value, slopes = self.of_lengths(lengths)
-        return value, slopes / np.where(lengths > 0, 2 * lengths, np.inf)

@@ -1,5 +1,6 @@
 """Checked measurements from named arrays, be they a file's or a caller's."""
 
+import os
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -23,13 +24,23 @@ def measurements(
     *,
     dimension: int | None = None,
     index_base: int = 0,
+    readout: str | os.PathLike[str] | ArrayLike | None = None,
     **arrays: ArrayLike,
 ) -> Measurements:
     """Checked measurements from arrays that are named as in a file, each with optional `weight`.
 
     `operator` is a name, such as "dense" with `A` and `y`, or an `Operator` of your own with `y`.
+    `readout` is the calibration of counts: its file, or its two chances for qubit 0, 1, ...
     """
-    dimension, index_base = builtin((dimension, index_base))
+    found = _from_arrays(operator, builtin(dimension), builtin(index_base), arrays)
+    if isinstance(readout, str | os.PathLike):
+        return found.with_readout(Path(readout))
+    return found.for_callers() if readout is None else found.with_readout(builtin(readout))
+
+
+def _from_arrays(
+    operator: str | Operator, dimension: int | None, index_base: int, arrays: dict[str, ArrayLike]
+) -> Measurements:
     if index_base not in (0, 1):
         raise InputError(f"index_base is {index_base!r}, but must be 0 or 1.")
     if dimension is not None and not (isinstance(dimension, int) and dimension > 0):
@@ -133,7 +144,11 @@ def _measured(kind: Kind, table: Table, data: Data, alone: bool) -> Measurements
     """Without those that have neither a value nor a weight, if the operator can spare them."""
     found = from_table(kind, table, data, alone)
     absent = _filled(table, layout_for(kind, table).names[-1])[1]
-    if not len(absent) or found.group > 1 or type(found.operator).select is Operator.select:
+    if (
+        not len(absent)
+        or not found.grouping.single
+        or type(found.operator).select is Operator.select
+    ):
         return found
     return found.select(np.delete(np.arange(len(found.y)), absent))
 

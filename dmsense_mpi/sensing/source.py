@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.sensing.kind import Kind
-from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.measurements import Measurements, Readout
 from dmsense_mpi.sensing.reading import read_file
 from dmsense_mpi.sensing.synthetic import generate
 from dmsense_mpi.settings import Data
@@ -32,9 +32,17 @@ def load(
     return [read_file(kind, file, data, alone=len(names) == 1) for file in files]
 
 
-def describe(data: Data, agent: int, names: Sequence[str]) -> str:
-    """The name of an agent's file."""
-    return PLACEHOLDER.sub(lambda match: _fill(match, agent, names[agent]), str(data.files))
+def describe(data: Data, agent: int, names: Sequence[str], key: str = "files") -> str:
+    """The name of an agent's file under this key."""
+    with located(f"data.{key}"):
+        return PLACEHOLDER.sub(lambda match: _fill(match, agent, names[agent]), getattr(data, key))
+
+
+def readout_of(data: Data, agent: int, names: Sequence[str], folder: Path) -> Readout | None:
+    """An agent's calibration."""
+    if isinstance(data.readout, str):
+        return folder / describe(data, agent, names, "readout")
+    return data.readout
 
 
 def left_over(data: Data, names: Sequence[str], folder: Path) -> list[str]:
@@ -72,13 +80,12 @@ def _fill(placeholder: re.Match[str], agent: int, name: str) -> str:
     key, form = placeholder.groups("")
     if key == "name" and (name in ("", ".", "..") or re.search(r"[/\\\0]", name)):
         raise InputError(
-            f"data.files: the name {name!r} of agent {agent} cannot be part of a file name. "
+            f"the name {name!r} of agent {agent} cannot be part of a file name. "
             "Rename the agent, or use {agent}."
         )
     try:
         return format(name if key == "name" else agent, form)
     except ValueError:
         raise InputError(
-            f"data.files: {placeholder[0]} is not a format. Use {{agent}}, {{agent:02d}} or "
-            "{name}."
+            f"{placeholder[0]} is not a format. Use {{agent}}, {{agent:02d}} or {{name}}."
         ) from None

@@ -35,7 +35,8 @@ def generate(
     with located("data.synthetic"):
         assert kind.ensemble  # or there would be no truth
         ensemble = kind.ensemble(problem, stream(seed, "order"))
-        numbers = sum(map(len, shares)) * (ensemble.width + 2 * ensemble.group)
+        outcomes = min(ensemble.group, 8 * (problem.shots or 1))  # only those seen are kept
+        numbers = sum(map(len, shares)) * (ensemble.width + 2 * outcomes)
         limits.require_memory(8.0 * numbers, "the measurements")
     blocks = _Blocks(ensemble, problem, truth, seed)
     with single_threaded():
@@ -62,26 +63,30 @@ class _Blocks:
 
     def cut(self, share: range) -> Measurements:
         """The measurements at these positions of the sequence."""
-        rows, values = (
-            np.empty((len(share), *part.shape[1:]), part.dtype)
-            for part in self._block(share.start // self.size)
-        )
+        first, _ = self._block(share.start // self.size)
+        rows = np.empty((len(share), *first.shape[1:]), first.dtype)
+        cells, values, counted = [np.zeros(0, int)], [np.zeros(0)], self.ensemble.counted
         for index in range(share.start // self.size, -(-share.stop // self.size)):
-            first = index * self.size
-            start, stop = max(share.start, first), min(share.stop, first + self.size)
-            for whole, part in zip((rows, values), self._block(index), strict=True):
-                whole[start - share.start : stop - share.start] = part[start - first : stop - first]
-        weight = np.full(values.size, float(self.problem.shots or 1))
-        operator = self.ensemble.operator(rows)
-        return Measurements(operator, values.ravel(), weight, self.ensemble.group)
+            offset = index * self.size
+            start, stop = max(share.start, offset), min(share.stop, offset + self.size)
+            drawn, measured = (part[start - offset : stop - offset] for part in self._block(index))
+            rows[start - share.start : stop - share.start] = drawn
+            if counted:
+                cells.append(np.flatnonzero(measured) + (start - share.start) * self.ensemble.group)
+            values.append(measured[measured > 0] if counted else measured.ravel())
+        if counted:
+            return counted(rows, np.concatenate(cells), np.concatenate(values))
+        return Measurements(
+            self.ensemble.operator(rows), np.concatenate(values), np.ones(len(rows))
+        )
 
     def _draw(self, index: int) -> tuple[Array, Array]:
-        """One block's rows, and their values of shape (size, group)."""
+        """One block's rows, and their values or counts, of shape (size, group)."""
         rng = stream(self.seed, "measurements", index)
         rows = self.ensemble.draw(rng, np.arange(index * self.size, (index + 1) * self.size))
         values = self.ensemble.operator(rows).measure(self.truth).reshape(self.size, -1)
         if shots := self.problem.shots:
-            return rows, rng.multinomial(shots, values / values.sum(axis=1, keepdims=True)) / shots
+            return rows, rng.multinomial(shots, values / values.sum(axis=1, keepdims=True))
         return rows, values + self.problem.noise * rng.standard_normal(values.shape)
 
 

@@ -39,8 +39,9 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         nodes = common_nodes(plan, extents, names_in(_shares(plan)) if named else ())
     summaries, data_bytes = [], 0
     for agent, share in enumerate(_shares(plan)):
-        summaries.append(summarized(*problem.prepared(plan, agent, share, nodes)))
-        data_bytes = max(data_bytes, _size_in_memory(share))
+        part = problem.prepared(plan, agent, share, nodes)
+        summaries.append(summarized(plan, *part))
+        data_bytes = max(data_bytes, _size_in_memory(part))
     totals = problem.add_up(plan, nodes, summaries)
 
     topology, schedule, agents = plan.topology, plan.schedule, plan.topology.agents
@@ -134,17 +135,17 @@ def _shares(plan: Plan) -> Iterator[Measurements]:
         yield from problem.own_shares(plan, batch.tolist())
 
 
-def _size_in_memory(share: Measurements) -> int:
+def _size_in_memory(part: problem.Part) -> int:
     """The bytes in all the arrays that any operator holds."""
-    seen, pending, size = set(), list[object]([share]), 0
+    seen, pending, size = set(), list[object](part), 0
     while pending:
-        if id(part := pending.pop()) in seen or callable(part) or isinstance(part, ModuleType):
+        if id(each := pending.pop()) in seen or callable(each) or isinstance(each, ModuleType):
             continue
-        seen.add(id(part))
-        if isinstance(part, np.ndarray) and isinstance(part.base, np.ndarray):
-            pending.append(part.base)
-        elif isinstance(part, np.ndarray):
-            size += part.nbytes
+        seen.add(id(each))
+        if isinstance(each, np.ndarray) and isinstance(each.base, np.ndarray):
+            pending.append(each.base)
+        elif isinstance(each, np.ndarray):
+            size += each.nbytes
         else:
-            pending += gc.get_referents(part)
+            pending += gc.get_referents(each)
     return size

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.writing import replacing
-from dmsense_mpi.studies import maps, panels
+from dmsense_mpi.studies import density, maps, panels
 from dmsense_mpi.studies.labels import legend_entries, literal
 from dmsense_mpi.studies.runs import Run, grouped, swept_key
 
@@ -24,7 +24,14 @@ _ALIASES = {
     "error": "relative_error",
     "consensus": "consensus_error",
 }
-_PICTURES = {"network": panels.network, "map": maps.points, "residuals": maps.residuals}
+_PICTURES = {
+    "network": panels.network,
+    "map": maps.points,
+    "residuals": maps.residuals,
+    "state_real": density.real,
+    "state_imaginary": density.imaginary,
+}
+_STATE = ["state_real", "state_imaginary"]
 _UNDER: Any = "outside lower center"
 _PANEL_INCHES, _MAP_INCHES = (4.4, 3.3), (5.6, 5.0)
 _STYLE: Any = {
@@ -58,6 +65,7 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
         figure.colorbar(image, ax=row, label=f"share of runs with error below {threshold:g}")
         return figure
 
+    ys = [part for y in ys for part in (_STATE if y == "state" not in runs[0].metrics else [y])]
     pairs = [(x, y) for y in ys for x in (xs[:1] if y in _PICTURES else xs)]
     figure, row = _layout(len(pairs), _MAP_INCHES if "map" in ys else _PANEL_INCHES)
     for axes, (x, y) in zip(row, pairs, strict=True):
@@ -85,6 +93,8 @@ def _default_ys(runs: Sequence[Run], xs: Sequence[str]) -> list[str]:
         return [error]
     if len(runs) == 1 and "residual_rms" in runs[0].summary:
         return ["map", "residuals" if maps.residual_files(runs[0]) else error]
+    if len(runs) == 1 and density.has_state(runs[0]):
+        return ["state", error, "consensus_error", "singular_values", "network"]
     return [error, "consensus_error", *(["singular_values", "network"] if len(runs) == 1 else [])]
 
 

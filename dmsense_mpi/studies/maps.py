@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PolyCollection
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
@@ -17,6 +17,7 @@ from dmsense_mpi.studies.runs import Run
 
 _WORST = 25  # outliers of each sign that are drawn
 _MOST_NAMED = 30
+_ELLIPSE = 0.4  # of the nodes' spacing: errors are enlarged until a typical one is up to this long
 _SIGNS = (1, "C1", "too long"), (-1, "C3", "too short")
 
 
@@ -35,6 +36,9 @@ def points(axes: Axes, run: Run) -> None:
     axes.plot(*places.T, ".", color="C0", markersize=np.clip(90 / len(places) ** 0.5, 1, 7))
     if residual_files(run):
         _worst_ranges(axes, _ranges(run), places, nodes)
+
+    if (run.folder / result.RESAMPLES).exists() and result.ERROR in table:
+        _error_ellipses(axes, run, places, table[result.ERROR])
 
     loose = nodes.rows_of(run.summary.get("loose_nodes", ()))
     anchors = nodes.rows_of(data.anchors or ())
@@ -81,6 +85,24 @@ def residuals(axes: Axes, run: Run) -> None:
 def _ranges(run: Run) -> Columns:
     tables = [read_answer(path) for path in residual_files(run)]
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def _error_ellipses(axes: Axes, run: Run, places: Array, errors: Array) -> None:
+    """Each holds the share `level` of a normal distribution with the scatter of a node's refits."""
+    drawn, level = np.isfinite(errors) & (errors > 0), run.summary["bootstrap"]["level"]
+    if not drawn.any():
+        return
+    shifts = result.read_array(run.folder / result.RESAMPLES)[:, drawn, :2] - places[drawn]
+    squares, turns = np.linalg.eigh(np.einsum("bna,bnc->nac", shifts, shifts) / len(shifts))
+    radii = np.sqrt(-2 * np.log1p(-level) * squares.clip(0))
+    spacing = np.ptp(places[np.isfinite(errors)], axis=0).max() / len(places) ** 0.5
+    room = _ELLIPSE * spacing / (np.median(radii[:, 1]) or np.inf)
+    times = max(n * 10**k for k in range(12) for n in (1, 2, 5) if n * 10**k <= max(room, 1))
+    angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    circle = np.column_stack([np.cos(angles), np.sin(angles)])
+    outlines = places[drawn, None] + (times * radii[:, None] * circle) @ turns.mT
+    label = f"{100 * level:g}% error ellipse" + f", {times:,} times as large" * (times > 1)
+    axes.add_collection(PolyCollection(list(outlines), color="C0", alpha=0.25, lw=0.5, label=label))
 
 
 def _worst_ranges(axes: Axes, ranges: Columns, places: Array, nodes: Nodes) -> None:

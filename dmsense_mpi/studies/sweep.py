@@ -47,6 +47,8 @@ def run_points(
         summary = result.read_summary(folder)
         scalars = {key: v for key, v in summary.items() if not isinstance(v, list | dict)}
         del scalars["format"]
+        for name, bar in summary.get("uncertainty", {}).items():
+            scalars |= {f"{name}_{key}": v for key, v in bar.items() if not isinstance(v, list)}
         yield {**point.labels, "run": point.name, **scalars}
 
 

@@ -18,7 +18,9 @@ from dmsense_mpi.settings import Experiment
 
 _SECTIONS = ("experiment", "set", "cases", "grid")
 # Runs that were stored without these keys are found.
-_LATER_KEYS = ("solver", "options"), ("data", "balance"), ("data", "space"), ("data", "anchors")
+_LATER_KEYS = (
+    "solver.options", "data.balance", "data.space", "data.anchors", "data.readout", "uncertainty",
+)  # fmt: skip
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own
 
 
@@ -38,9 +40,9 @@ class Point:
         """Its folder's name. That follows from what is run, so a grid can be extended later."""
         folder = str(self.file.resolve().parent)  # which the experiment's paths are relative to
         experiment = asdict(self.experiment)
-        for section, key in _LATER_KEYS:
-            if not experiment[section][key]:
-                del experiment[section][key]
+        for parent, _, key in (name.rpartition(".") for name in _LATER_KEYS):
+            if not (section := experiment[parent] if parent else experiment)[key]:
+                del section[key]
         text = json.dumps([experiment, folder, self.backend, *self.digests], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 

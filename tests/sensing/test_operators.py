@@ -10,6 +10,7 @@ from dmsense_mpi.arrays import gaussian, inner
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.sensing.kinds import entries as completion
 from dmsense_mpi.sensing.kinds import rank_one as sketches
+from dmsense_mpi.sensing.kinds import vectors
 from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
 from dmsense_mpi.sensing.kinds.distances import Distances
 from dmsense_mpi.sensing.kinds.pauli import counts as pauli_counts
@@ -27,8 +28,8 @@ def dense(rng, dtype):
 
 
 def rank_one(rng, dtype):
-    vectors = gaussian(rng, (40, 5), dtype)
-    return sketches.RankOne(vectors), np.einsum("ja,jb->jab", vectors, vectors.conj())
+    rows = gaussian(rng, (40, 5), dtype)
+    return sketches.RankOne(rows), np.einsum("ja,jb->jab", rows, rows.conj())
 
 
 def entries(rng, dimension):
@@ -72,7 +73,7 @@ def rng():
 @pytest.fixture(params=["whole", "in chunks"])
 def chunking(request, monkeypatch):
     if request.param == "in chunks":
-        for module in (completion, pauli_counts, pauli_expectations, sketches):
+        for module in (completion, pauli_counts, pauli_expectations, vectors):
             monkeypatch.setattr(module, "CHUNK", 16)
         monkeypatch.setattr(pauli_counts, "KEPT_BYTES", 4096)
 

@@ -21,10 +21,10 @@ def hold_out(leg: Leg) -> Next:
     heard = hearing(pooled, method.mix, leg.factor, 1.0, method.shared_stream)
     rows = None if heard.evened else row_scales(pooled, leg.factor, method.random_streams)
     weights = heard.evened or [loss.weights for loss in objective.losses]
-    sizes = list(zip(weights, objective.groups, method.random_streams, strict=True))
-    groups = pooled.agents * pooled.mean([np.count_nonzero(w) / size for w, size, _ in sizes])
-    share = _SHARE if groups >= _FEWEST_GROUPS else 0.0
-    held = [w * held_out(len(w) // size, share, rng).repeat(size) for w, size, rng in sizes]
+    own = list(zip(weights, objective.groups, method.random_streams, strict=True))
+    used = pooled.agents * pooled.mean([np.count_nonzero(w[groups.starts]) for w, groups, _ in own])
+    share = _SHARE if used >= _FEWEST_GROUPS else 0.0
+    held = [w * groups.spread(held_out(len(groups), share, rng)) for w, groups, rng in own]
     fitted = [w - h for w, h in zip(weights, held, strict=True)]
     leg = leg.keeping(weight=fitted, held=held, rows=None if rows is None else pooled.stack(rows))
     return leg.descend("grow", leg.factor)

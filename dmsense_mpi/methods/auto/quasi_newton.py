@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,6 +17,9 @@ _NARROWEST = 1e-15  # a shorter step is lost in rounding
 _SHRINK, _GROW = 0.3, 3.0  # the next radius, in units of a step that was rejected or accepted
 _DOUBT = 0.1  # the distance that remains falls no faster, since one short step proves nothing
 ROUNDING = 1e-14  # no smaller share of ‖Z‖ can be told from zero
+
+DRIFT = 1e-12  # of ‖U‖: agents whose processors round differently are averaged beyond this
+_SLACK = 1 + 1e-6  # by which rounding may make a lower loss seem higher
 
 _EPSILON = float(np.finfo(float).eps)
 _TINY = float(np.finfo(float).tiny)
@@ -46,7 +49,7 @@ class Whitening:
     """
 
     def __init__(
-        self, factor: Array, misfit: float, gain: Array, rows: Array | float = 1.0
+        self, factor: Array, misfit: Array | float, gain: Array, rows: Array | float = 1.0
     ) -> None:
         factor, damping, self.rows = rows * factor, _DAMPING * np.sqrt(misfit * gain), rows
         gram = adjoint(factor) @ factor
@@ -175,7 +178,9 @@ class Memory:
         row += (shares - row @ changes.mT) @ inverse @ steps
         return -whitening.to_step(_blocks(row, gradient))
 
-    def proposal(self, gradient: Array, whitening: Coordinates, radius: float) -> tuple[Array, ...]:
+    def proposal(
+        self, gradient: Array, whitening: Coordinates, radius: Array | float
+    ) -> tuple[Array, ...]:
         """The step within the radius, and the length and the reach of the full one."""
         step = self.step(gradient, whitening)
         length = whitening.length(step)
@@ -208,6 +213,16 @@ class Trust(NamedTuple):
     def spent(self) -> bool:
         """Whether even the shortest step has failed."""
         return self.radius <= _NARROWEST
+
+
+def descended(before: Any, after: Any, old: Any, new: Any) -> Any:
+    """Whether a step is accepted, by the slopes along it and the losses at its two ends."""
+    return (before + after < 0) & (new <= _SLACK * old)
+
+
+def place_of(factors: Array) -> Array:
+    """A number for each factor, by which agents see that theirs have drifted apart."""
+    return norm(factors + np.abs(factors[:, ::-1]))
 
 
 def norm(blocks: Array) -> Array:

@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array, inner
-from dmsense_mpi.methods.auto.quasi_newton import Memory, Trust, norm
+from dmsense_mpi.methods.auto.quasi_newton import DRIFT, Memory, Trust, descended, place_of
 from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.auto.tracked import TrackedAuto
 from dmsense_mpi.methods.auto.unfolding import Unfolding
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.settings import GossipName
-
-_SLACK = 1 + 1e-6  # by which rounding may make a lower loss seem higher
-_DRIFT = 1e-12  # of ‖U‖: agents whose processors round differently are averaged beyond this
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +56,13 @@ class Auto(Searching[AutoState]):
         trial = self._copies(factor + step)
         loss, own = self.objective.evaluate(trial)
         # What decides goes through the sum too, so that all decide alike on any processors.
-        place = norm(factor + np.abs(factor[:, ::-1]))
+        place = place_of(factor)
         opinions = np.fmin(np.column_stack([length, remaining, place, -place]), np.inf)
         slopes = np.column_stack([inner(self._copies(step), g) for g in (state.gradient, own)])
         largest, slopes, pooled, new = self.mix.agree(self._copies(opinions), slopes, loss, own)
         (length, remaining, high, low), (before, after) = largest[0], slopes[0]
 
-        accepted = before + after < 0 and pooled[0] <= _SLACK * state.pooled[0]
+        accepted = descended(before, after, state.pooled[0], pooled[0])
         following = trust.after(accepted, length, remaining)
         if not accepted:
             memory = memory.cleared() if length > trust.radius else memory
@@ -74,7 +71,7 @@ class Auto(Searching[AutoState]):
             memory = memory.with_pair(step, new[:1] - gradient, whitening)
         else:
             memory = memory.after_concave(length > trust.radius)
-        if high + low > _DRIFT * high:
+        if high + low > DRIFT * high:
             trial, pairs, gain = self.mix(trial, *map(self._copies, (memory.pairs, memory.gain)))
             memory = Memory(pairs, gain)
         return self._state(trial, loss, pooled, new, memory, following)

@@ -66,9 +66,10 @@ def hearing(
     objective = pooled.objective
     probes = gaussian(rng, (_PROBES, *factor.shape), factor.dtype)
     responses = zip(*map(pooled.measure, probes), strict=True)
+    # A setting's outcomes are turned down together, or they would no longer sum to the trace.
     levels = [
-        loss.weights * np.square(each).mean(axis=0)
-        for loss, each in zip(objective.losses, responses, strict=True)
+        groups.spread((loss.weights * np.square(each).mean(axis=0))[groups.starts])
+        for loss, groups, each in zip(objective.losses, objective.groups, responses, strict=True)
     ]
     typical = np.array([np.median(v[v > 0]) if v.any() else np.inf for v in levels])
     means = np.array([v[v > 0].mean() if v.any() else 0.0 for v in levels])

@@ -1,14 +1,18 @@
 """What both forms of `auto` share: descents, each followed by a review that decides on the next."""
 
-from dmsense_mpi.arrays import Array
+import numpy as np
+
+from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.auto import escape, growth
 from dmsense_mpi.methods.auto.leg import PATIENCE, Leg, Notes, rows_of
 from dmsense_mpi.methods.auto.quasi_newton import Coordinates, Whitening
-from dmsense_mpi.methods.auto.start import shared_start
+from dmsense_mpi.methods.auto.start import shared_start, with_seedlings
 from dmsense_mpi.methods.method import Method, Next, Stage, StateT
+from dmsense_mpi.seeds import stream
 from dmsense_mpi.settings import Solver
 
+_SEEDLINGS = 0.1  # their share of Z, in units of the noise
 _AFTER = {
     "fit": escape.review,
     "strict": escape.review,
@@ -48,8 +52,16 @@ class Searching(Method[StateT]):
         """The first factors of a descent, and its first gain."""
         return shared_start(self, given, self.rows, accuracy)
 
-    def coordinates(self, factor: Array, misfit: float, gain: Array) -> Coordinates:
+    def coordinates(self, factor: Array, misfit: Array | float, gain: Array) -> Coordinates:
         return Whitening(factor, misfit, gain, self.rows)
+
+    def loosened(self, factor: Array, noise: float) -> Array:
+        """A fit as the start for data that differ by the share `noise`: no column stays zero."""
+        draw = gaussian(stream(self.seed, "seedlings"), factor.shape, factor.dtype)
+        size = (
+            np.sqrt(_SEEDLINGS * noise) * np.linalg.norm(self.rows * factor) / np.linalg.norm(draw)
+        )
+        return with_seedlings(self.rows * factor, size * draw) / self.rows
 
     def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next:
         """The checkpoints of the first release have no notes."""

@@ -41,7 +41,7 @@ def shared_start(
     factor = mix(factor, accuracy=_CONSENSUS)
     if given is None and settings.init == "spectral":
         factor, _ = _sized(method, factor)
-    return _without_zero_columns(rows * factor, _SEEDLING * rows * random) / rows, gain
+    return with_seedlings(rows * factor, _SEEDLING * rows * random) / rows, gain
 
 
 def _sized(method: Method[Any], factor: Array, rows: Array | float = 1.0) -> tuple[Array, Array]:
@@ -64,7 +64,7 @@ def _of_norm_one(factor: Array) -> Array:
     return factor / (norm(factor)[:, None, None] + _TINY)
 
 
-def _without_zero_columns(factor: Array, seedling: Array) -> Array:
+def with_seedlings(factor: Array, seedling: Array) -> Array:
     """U + N t (U^H U + t I)^-1 with t = ‖N‖_F^2, which adds N only where U is smaller than it."""
     gram = adjoint(factor) @ factor
     squares, vectors = np.linalg.eigh(np.where(np.isfinite(gram), gram, 0))

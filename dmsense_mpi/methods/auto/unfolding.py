@@ -78,8 +78,11 @@ class Unfolding(Searching[StateT]):
         factors, step = first_map(self.objective, self.mix, self.seed, given)
         return factors, np.full(len(factors), step)
 
-    def coordinates(self, factor: Array, misfit: float, gain: Array) -> Coordinates:
+    def coordinates(self, factor: Array, misfit: Array | float, gain: Array) -> Coordinates:
         return ByNode(factor, *self._roots)
+
+    def loosened(self, factor: Array, noise: float) -> Array:
+        return factor
 
     def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next:
         points = state.factor[0] if self.unanimous else self._mean(state.factor)

@@ -12,6 +12,7 @@ KINDS = {
     "entries": "dmsense_mpi.sensing.kinds.entries:KIND",
     "distances": "dmsense_mpi.sensing.kinds.distances:KIND",
     "pauli": "dmsense_mpi.sensing.kinds.pauli:KIND",
+    "projectors": "dmsense_mpi.sensing.kinds.projectors:KIND",
 }
 
 

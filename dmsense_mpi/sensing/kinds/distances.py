@@ -90,6 +90,7 @@ KIND = Kind(
     figures={
         "residual_rms": ("RMS residual", ".3g"),
         "range_noise": ("noise of a range", ".2g"),
+        "median_node_error": ("median node error", ".2g"),
         "outliers": ("likely outliers", ","),
         "rmsd": ("RMSD", ".3g"),
     },

@@ -1,19 +1,8 @@
-"""The dense gradient in one compiled pass over memory. Importing this loads Numba."""
+"""The dense gradient in one compiled pass over memory."""
 
-from collections.abc import Callable
-from functools import cache
-
-import numba
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-
-
-@cache
-def compiled(on_disk: bool) -> Callable[..., float]:
-    """The kernel, perhaps kept in Numba's cache. Its sums may vectorize, and NaN stays NaN."""
-    compile_ = numba.njit(cache=on_disk, fastmath={"reassoc", "contract"})
-    return compile_(replace_by_adjoint_of_residuals)
 
 
 def replace_by_adjoint_of_residuals(

@@ -1,11 +1,13 @@
 """Dense symmetric or Hermitian measurement matrices, stored as packed triangles."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_info
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.sensing.kinds.dense.fused import replace_by_adjoint_of_residuals
 from dmsense_mpi.sensing.losses import Loss, Squared
 from dmsense_mpi.sensing.operator import Operator
 
@@ -107,24 +109,23 @@ class FusedDense(Dense):
     """Reads each packed row from memory once, where two products with BLAS read it twice."""
 
     def __init__(self, dense: Dense, loss: Loss) -> None:
-        from dmsense_mpi.sensing.kinds.dense.fused import compiled
+        from dmsense_mpi.sensing.compiling import compiled
 
         super().__init__(dense.packed, dense.packing)
-        # Compile, or load from the cache, while the data are loading and before any clock starts.
         zero = np.zeros((self.dimension, 1), self.dtype)
-        try:
-            self._kernel = compiled(on_disk=True)
-            self.loss_and_gradient(zero, loss)
-        except Exception:  # the cache has no place that can be written, no room, or a damaged file
-            self._kernel = compiled(on_disk=False)
-            self.loss_and_gradient(zero, loss)
+        self._kernel = compiled(
+            replace_by_adjoint_of_residuals, lambda kernel: self._fused(kernel, zero, loss)
+        )
 
     def loss_and_gradient(self, factor: Array, loss: Loss) -> tuple[float, Array]:
+        return self._fused(self._kernel, factor, loss)
+
+    def _fused(self, kernel: Any, factor: Array, loss: Loss) -> tuple[float, Array]:
         if not isinstance(loss, Squared):
             return super().loss_and_gradient(factor, loss)
         packing = self.packing
         numbers = packing.outer(factor)
-        value = self._kernel(
+        value = kernel(
             numbers, self.packed, loss.observed, loss.weights,
             packing.upper, packing.multiplicity, packing.source, packing.sign,
         )  # fmt: skip

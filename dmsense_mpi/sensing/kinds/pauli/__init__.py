@@ -6,18 +6,20 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi import limits
-from dmsense_mpi.arrays import Array, adjoint
+from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Format
 from dmsense_mpi.sensing.kind import Answers, Ensemble, Kind, random_axes
+from dmsense_mpi.sensing.kinds import states
+from dmsense_mpi.sensing.kinds.pauli import parted
 from dmsense_mpi.sensing.kinds.pauli.columns import COUNTS, EXPECTATIONS
 from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
 from dmsense_mpi.sensing.kinds.pauli.expectations import LETTERS, PauliExpectations
+from dmsense_mpi.sensing.kinds.pauli.tallies import counted
 from dmsense_mpi.sensing.shuffle import Shuffle
 from dmsense_mpi.settings import Synthetic
 
 TRACE_TOLERANCE = 0.1  # a fitted state whose trace is further from 1 earns a warning
-_FILE = "state.npy"
 
 
 def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
@@ -37,7 +39,7 @@ def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
         return (numbers[:, None] // base ** np.arange(qubits) % base).astype(np.uint8)
 
     if problem.shots:
-        return Ensemble(draw, PauliCounts, width=8, group=problem.dimension)
+        return Ensemble(draw, PauliCounts, width=8, group=problem.dimension, counted=counted)
     return Ensemble(draw, PauliExpectations, width=8)
 
 
@@ -46,28 +48,26 @@ def _truth(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
 
 
 def _state(estimate: Array, truth: Array | None) -> Answers:
-    """For states U U^H and X X^H of trace 1, the fidelity is the squared nuclear norm of X^H U."""
-    trace = float(np.linalg.norm(estimate) ** 2)
-    state = estimate / np.sqrt(trace)
-    values = {"trace": trace, "purity": float(np.linalg.norm(adjoint(state) @ state) ** 2)}
-    if truth is not None:
-        overlap = adjoint(truth) @ state / np.linalg.norm(truth)
-        values["fidelity"] = min(1.0, float(np.linalg.norm(overlap, "nuc") ** 2))
+    trace, state = float(np.linalg.norm(estimate) ** 2), states.of_trace_one(estimate)
+    values = {"trace": trace} | states.figures_of(state, truth)
     doubt = (
         f"the fit has trace {trace:.3g}, and scaling it to 1 changes its predictions. Raise "
         "solver.rank or solver.iterations; with expectations, list the identity with value 1."
     )
-    return Answers(values, {_FILE: state}, [doubt] * (abs(trace - 1) > TRACE_TOLERANCE))
+    return Answers(values, {states.FILE: state}, [doubt] * (abs(trace - 1) > TRACE_TOLERANCE))
 
 
 KIND = Kind(
     PauliCounts.kind,
     (COUNTS, EXPECTATIONS),
     formats={".json": Format(f"{__name__}.json_counts", "JSON")},
+    tell=parted.tell,
+    review=parted.review,
     ensemble=_ensemble,
     truth=_truth,
     takes=("complex", "shots"),
     interpret=_state,
-    files=(_FILE,),
-    figures={"fidelity": ("fidelity", ".4f"), "purity": ("purity", ".4f")},
+    files=(states.FILE,),
+    uncertain=("fidelity", "purity"),
+    figures=states.FIGURES,
 )

@@ -12,6 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, batches
+from dmsense_mpi.sensing.kinds.products import BASES
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.operator import Operator
 
@@ -19,9 +20,6 @@ TAIL = 2  # qubits
 STAGE = 3  # qubits that one level of the tree rotates
 CHUNK = 2**12  # amplitudes per column of the factor that are rotated at once
 KEPT_BYTES = 2**27  # a gradient keeps its rotated factors up to this size, or else rotates twice
-
-# For X, Y and Z, the bras of outcome 0 (eigenvalue +1) and of outcome 1.
-BASES = np.array([[[1, 1], [1, -1]], [[1, -1j], [1, 1j]], [[2**0.5, 0], [0, 2**0.5]]]) / 2**0.5
 
 
 @dataclass(frozen=True, eq=False)

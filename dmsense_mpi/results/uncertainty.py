@@ -1,0 +1,126 @@
+"""Error bars from a bootstrap's refits, and what speaks against them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array, adjoint
+from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.methods.pooled import unknowns
+from dmsense_mpi.results import result
+from dmsense_mpi.results.facts import Refitted, Totals
+from dmsense_mpi.sensing.kind import Answers
+from dmsense_mpi.settings import Uncertainty
+
+_VANISHED = 1e-4  # a column of this share of the largest has fitted nothing
+_FEW_SPARE = 10  # measurements beyond the unknowns, which tell the noise to about a fifth
+_BIASED = 1.0  # in standard deviations, between the refits' mean and the estimate
+_ROUNDING = 1e-7  # of a quantity: no smaller difference is one
+_TAIL = 2  # refits that must lie beyond each end of an interval
+
+
+def spare_measurements(totals: Totals, estimate: Array) -> int:
+    """How many more there are than numbers that the estimate has fitted."""
+    sizes = np.linalg.svd(estimate, compute_uv=False)
+    return spare_at(totals, int((sizes > _VANISHED * sizes[0]).sum()))
+
+
+def spare_at(totals: Totals, rank: int) -> int:
+    if totals.anchors is None:
+        return totals.independent - unknowns(totals.measured, rank, totals.complex_valued)
+    space = totals.anchors.known.shape[1]
+    fixed = max(totals.anchors.known.size, space * (space + 1) // 2)
+    return totals.independent - space * totals.measured + fixed
+
+
+def with_error_bars(
+    answers: Answers, plan: Plan, totals: Totals, estimate: Array, refitted: Refitted
+) -> Answers:
+    """The answers with `uncertainty`, the refits in the same form, and a map's errors."""
+    wanted = plan.experiment.uncertainty
+    assert wanted
+    refits, tables = refitted.factors[: wanted.resamples], dict(answers.tables)
+    found = [_quantities(plan, totals, factor) for factor in (estimate, *refits)]
+    columns = {name: np.array([each[name] for each in found]) for name in found[0]}
+    bars = {name: _bar(column[1:], wanted.level) for name, column in columns.items()}
+    values: dict[str, Any] = {"uncertainty": bars}
+
+    if totals.anchors is not None:
+        tables[result.COORDINATES], refits = _located(answers, totals, estimate, refits)
+        errors = tables[result.COORDINATES][result.ERROR]
+        values["median_node_error"] = float(np.median(errors[errors > 0])) if errors.any() else 0.0
+    elif result.STATE in tables:
+        refits = refits / np.linalg.norm(refits, axis=(1, 2), keepdims=True)
+    tables[result.RESAMPLES] = refits
+
+    doubts = [*_of_refits(wanted, totals, estimate, refitted), *_of_bias(columns)]
+    return Answers(answers.values | values, tables, [*answers.warnings, *doubts], answers.refuted)
+
+
+def _quantities(plan: Plan, totals: Totals, factor: Array) -> dict[str, Any]:
+    kind = plan.kind
+    named = kind.answers(factor, plan.truth).values if kind.uncertain else {}
+    factor = factor if totals.anchors is None else totals.anchors.held(factor)
+    eigenvalues = np.linalg.svd(kind.comparable(factor), compute_uv=False) ** 2
+    return {name: named[name] for name in kind.uncertain if name in named} | {
+        "eigenvalues": eigenvalues
+    }
+
+
+def _bar(values: Array, level: float) -> dict[str, Any]:
+    """The standard deviation, and the percentiles."""
+    low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0, method="weibull")
+    return {"std": values.std(axis=0, ddof=1).tolist(), "low": low.tolist(), "high": high.tolist()}
+
+
+def _located(answers: Answers, totals: Totals, estimate: Array, refits: Array) -> tuple[Any, Array]:
+    """The map's table with each node's error, and the refits in its frame."""
+    table, anchors = dict(answers.tables[result.COORDINATES]), totals.anchors
+    assert anchors is not None
+    points = np.column_stack([table[axis] for axis in "xyz" if axis in table])
+    placed = np.isfinite(points[:, 0])
+    if len(anchors):
+        refits = refits + anchors.origin
+        refits[:, anchors.rows] = anchors.known
+    else:
+        centre = points[placed].mean(axis=0)
+        refits = refits - refits[:, placed].mean(axis=1, keepdims=True)
+        left, _, right = np.linalg.svd(adjoint(refits[:, placed]) @ (points[placed] - centre))
+        refits = refits @ (left @ right) + centre
+    refits[:, ~placed] = np.nan
+    errors = np.sqrt(np.square(refits - points).sum(axis=2).mean(axis=0))
+    errors[placed & answers.unbounded] = np.inf
+    return table | {result.ERROR: errors}, refits
+
+
+def _of_refits(
+    wanted: Uncertainty, totals: Totals, estimate: Array, refitted: Refitted
+) -> Iterator[str]:
+    if refitted.unrested:
+        yield (
+            f"{refitted.unrested:,} of the {wanted.resamples:,} refits had not come to rest, so "
+            "the error bars may be too small. Raise solver.iterations, and start anew."
+        )
+    if (needed := round(2 * _TAIL / (1 - wanted.level)) - 1) > wanted.resamples:
+        yield (
+            f"{wanted.resamples:,} resamples are too few for the ends of a {100 * wanted.level:g}% "
+            f"interval. Raise uncertainty.resamples to at least {needed:,}."
+        )
+    if not totals.counted and (spare := spare_measurements(totals, estimate)) < _FEW_SPARE:
+        yield (
+            f"the error bars take the noise from the residuals, and with {max(spare, 0)} more "
+            "measurements than unknowns those hardly tell it. Lower solver.rank, or measure more."
+        )
+
+
+def _of_bias(columns: dict[str, Array]) -> Iterator[str]:
+    for name, column in columns.items():
+        shift, spread = column[1:].mean(axis=0) - column[0], column[1:].std(axis=0, ddof=1)
+        if column.ndim == 1 and abs(shift) > max(_BIASED * spread, _ROUNDING * column[0]):
+            yield (
+                f"the bootstrap of the {name} is biased: the refits lie {abs(shift):.2g} "
+                f"{'above' if shift > 0 else 'below'} the estimate, against a deviation of "
+                f"{spread:.2g}. The estimate may be as far from the truth, and the interval miss "
+                "it. That happens near a pure state, near fidelity 1, and with few counts."
+            )

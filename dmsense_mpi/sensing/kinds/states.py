@@ -1,0 +1,39 @@
+"""What the kinds that measure a quantum state say of it, and the states that have names."""
+
+import re
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array, adjoint, inner
+from dmsense_mpi.errors import InputError
+
+FILE = "state.npy"
+FIGURES = {"fidelity": ("fidelity", ".4f"), "purity": ("purity", ".4f")}
+NAMED = re.compile(r"(?i)ghz|w|[01]+")
+
+
+def of_trace_one(factors: Array) -> Array:
+    """A factor, or each of a stack, scaled to be that of a state. Zero stays zero."""
+    traces = inner(factors, factors)[..., None, None]
+    return factors / np.sqrt(np.where(traces > 0, traces, 1))
+
+
+def figures_of(state: Array, truth: Array | None) -> dict[str, float]:
+    """For states U U^H and X X^H of trace 1, the fidelity is the squared nuclear norm of X^H U."""
+    values = {"purity": float(np.linalg.norm(adjoint(state) @ state) ** 2)}
+    if truth is not None:
+        overlap = adjoint(of_trace_one(truth)) @ state
+        values["fidelity"] = min(1.0, float(np.linalg.norm(overlap, "nuc") ** 2))
+    return values
+
+
+def ket_named(name: str, dimension: int) -> Array:
+    """The factor, shape (d, 1), of a state whose name is `NAMED`."""
+    qubits, ket = dimension.bit_length() - 1, np.zeros((dimension, 1))
+    if dimension != 2**qubits or not qubits:
+        raise InputError(f"{name} is a state of qubits, but the data have dimension {dimension}.")
+    if name.isdigit() and len(name) != qubits:
+        raise InputError(f"{name} has {len(name)} bits, but the data are of {qubits} qubits.")
+    places = {"ghz": [0, dimension - 1], "w": [2**qubit for qubit in range(qubits)]}
+    ket[places.get(name.lower()) or int(name, 2)] = 1
+    return of_trace_one(ket)

@@ -1,0 +1,54 @@
+"""The panels of a quantum state: the real and the imaginary part of its density matrix."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from dmsense_mpi.arrays import adjoint, inner
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.results import result
+from dmsense_mpi.studies.runs import Run
+
+_MOST_ROWS = 64  # of a larger state, those with the largest populations are drawn
+_MOST_LABELS = 16
+
+
+def has_state(run: Run) -> bool:
+    return (run.folder / result.STATE).exists()
+
+
+def real(axes: Axes, run: Run) -> None:
+    _draw(axes, run, imaginary=False)
+
+
+def imaginary(axes: Axes, run: Run) -> None:
+    _draw(axes, run, imaginary=True)
+
+
+def _draw(axes: Axes, run: Run, imaginary: bool) -> None:
+    """Both parts have one scale of colours."""
+    if not has_state(run):
+        raise InputError(f"{run.folder} has no quantum state: {result.STATE} is not there")
+    state = result.read_array(run.folder / result.STATE)
+    populations = inner(state[:, None], state[:, None])
+    rows = np.sort(np.argsort(-populations, kind="stable")[:_MOST_ROWS])
+    matrix, limit = state[rows] @ adjoint(state[rows]), populations.max()
+    part = matrix.imag if imaginary else matrix.real
+    image = axes.imshow(part, cmap="RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest")
+    axes.figure.colorbar(image, ax=axes, shrink=0.85)
+
+    qubits, ticks = len(state).bit_length() - 1, range(0, len(rows), -(-len(rows) // _MOST_LABELS))
+    labels = [format(rows[t], f"0{qubits}b" if len(state) == 2**qubits else "d") for t in ticks]
+    axes.set_xticks(ticks, labels, rotation=90 * (qubits > 2), fontsize=8)
+    axes.set_yticks(ticks, labels, fontsize=8)
+    axes.spines[:].set_visible(True)
+    axes.set_title(("Im" if imaginary else "Re") + r" $\rho$" + _figure(run, imaginary))
+    if len(rows) < len(state):
+        axes.set_xlabel(f"the {len(rows)} most populated of {len(state):,} rows")
+
+
+def _figure(run: Run, second: bool) -> str:
+    name = "purity" if second else "fidelity"
+    bar = run.summary.get("uncertainty", {}).get(name)
+    if run.summary.get(name) is None:
+        return ""
+    return f";  {name} {run.summary[name]:.4f}" + (f" ± {bar['std']:#.2g}" if bar else "")
