@@ -9,7 +9,9 @@ from benchmarks.processes import ROOT
 from benchmarks.tables import machine
 
 DEFAULT = ("gossip", "iteration", "gradient", "solve", "tomography", "scaling")
-ON_REQUEST = ("rounds", "honesty", "applications", "localization", "faults", "endurance")
+ON_REQUEST = (
+    "rounds", "honesty", "applications", "localization", "uncertainty", "faults", "endurance",
+)  # fmt: skip
 
 
 def main() -> int:

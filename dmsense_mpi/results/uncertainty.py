@@ -43,7 +43,8 @@ def with_error_bars(
     refits, tables = refitted.factors[: wanted.resamples], dict(answers.tables)
     found = [_quantities(plan, totals, factor) for factor in (estimate, *refits)]
     columns = {name: np.array([each[name] for each in found]) for name in found[0]}
-    bars = {name: _bar(column[1:], wanted.level) for name, column in columns.items()}
+    ceilings = plan.kind.uncertain
+    bars = {k: _bar(v[0], v[1:], wanted.level, ceilings.get(k, np.inf)) for k, v in columns.items()}
     values: dict[str, Any] = {"uncertainty": bars}
 
     if totals.anchors is not None:
@@ -63,15 +64,22 @@ def _quantities(plan: Plan, totals: Totals, factor: Array) -> dict[str, Any]:
     named = kind.answers(factor, plan.truth).values if kind.uncertain else {}
     factor = factor if totals.anchors is None else totals.anchors.held(factor)
     eigenvalues = np.linalg.svd(kind.comparable(factor), compute_uv=False) ** 2
-    return {name: named[name] for name in kind.uncertain if name in named} | {
-        "eigenvalues": eigenvalues
-    }
+    named = {name: named[name] for name in kind.uncertain if name in named}
+    return named | {"eigenvalues": eigenvalues}
 
 
-def _bar(values: Array, level: float) -> dict[str, Any]:
-    """The standard deviation, and the percentiles."""
-    low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0, method="weibull")
-    return {"std": values.std(axis=0, ddof=1).tolist(), "low": low.tolist(), "high": high.tolist()}
+def _bar(estimate: Array, refits: Array, level: float, ceiling: float) -> dict[str, Any]:
+    """The standard deviation, and the basic interval: the percentiles, mirrored in the estimate.
+
+    Near a pure state the refits fall short of the estimate as that does of the truth. Percentiles
+    would double this bias, and their mirror image takes it off. It is moved to lie between 0 and
+    the ceiling, and stretched to reach the estimate.
+    """
+    shares = [(1 + level) / 2, (1 - level) / 2]
+    low, high = 2 * estimate - np.quantile(refits, shares, axis=0, method="weibull")
+    shift = np.maximum(-low, 0) - np.maximum(high - ceiling, 0)
+    low, high = np.clip(low + shift, 0, estimate), np.clip(high + shift, estimate, ceiling)
+    return {"std": refits.std(axis=0, ddof=1).tolist(), "low": low.tolist(), "high": high.tolist()}
 
 
 def _located(answers: Answers, totals: Totals, estimate: Array, refits: Array) -> tuple[Any, Array]:
@@ -119,8 +127,8 @@ def _of_bias(columns: dict[str, Array]) -> Iterator[str]:
         shift, spread = column[1:].mean(axis=0) - column[0], column[1:].std(axis=0, ddof=1)
         if column.ndim == 1 and abs(shift) > max(_BIASED * spread, _ROUNDING * column[0]):
             yield (
-                f"the bootstrap of the {name} is biased: the refits lie {abs(shift):.2g} "
+                f"the {name} is biased: the bootstrap's refits lie {abs(shift):.2g} "
                 f"{'above' if shift > 0 else 'below'} the estimate, against a deviation of "
-                f"{spread:.2g}. The estimate may be as far from the truth, and the interval miss "
-                "it. That happens near a pure state, near fidelity 1, and with few counts."
+                f"{spread:.2g}. The estimate may be as far from the truth, so quote the interval, "
+                "which allows for that. It happens near a pure state, and with few counts."
             )

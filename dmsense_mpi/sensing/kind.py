@@ -93,7 +93,8 @@ class Kind:
     # What an estimate says in the user's terms, given it and the truth as factors.
     interpret: Callable[[Array, Array | None], Answers] = lambda estimate, truth: Answers()
     files: tuple[str, ...] = ()  # that its answers may fill
-    uncertain: tuple[str, ...] = ()  # of the values of its answers, those that get error bars
+    # Of the values of its answers, those that get error bars, with the most that each can be.
+    uncertain: Mapping[str, float] = field(default_factory=dict)
     figures: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # to print: label, format
 
     def answers(self, estimate: Array, truth: Array | None) -> Answers:

@@ -151,6 +151,6 @@ KIND = Kind(
     comparable=states.of_trace_one,
     interpret=_state,
     files=(states.FILE,),
-    uncertain=("fidelity", "purity", "intensity"),
+    uncertain=states.UNCERTAIN | {"intensity": np.inf},
     figures=states.FIGURES | {"intensity": ("intensity", ".6g")},
 )  # fmt: skip

@@ -9,6 +9,7 @@ from dmsense_mpi.errors import InputError
 
 FILE = "state.npy"
 FIGURES = {"fidelity": ("fidelity", ".4f"), "purity": ("purity", ".4f")}
+UNCERTAIN = {"fidelity": 1.0, "purity": 1.0}
 NAMED = re.compile(r"(?i)ghz|w|[01]+")
 
 
@@ -20,7 +21,7 @@ def of_trace_one(factors: Array) -> Array:
 
 def figures_of(state: Array, truth: Array | None) -> dict[str, float]:
     """For states U U^H and X X^H of trace 1, the fidelity is the squared nuclear norm of X^H U."""
-    values = {"purity": float(np.linalg.norm(adjoint(state) @ state) ** 2)}
+    values = {"purity": min(1.0, float(np.linalg.norm(adjoint(state) @ state) ** 2))}
     if truth is not None:
         overlap = adjoint(of_trace_one(truth)) @ state
         values["fidelity"] = min(1.0, float(np.linalg.norm(overlap, "nuc") ** 2))

@@ -68,6 +68,6 @@ KIND = Kind(
     takes=("complex", "shots"),
     interpret=_state,
     files=(states.FILE,),
-    uncertain=("fidelity", "purity"),
+    uncertain=states.UNCERTAIN,
     figures=states.FIGURES,
 )
