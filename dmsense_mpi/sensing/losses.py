@@ -28,6 +28,10 @@ class Loss(ABC):
         """The predictions, moved up to any outliers whose size would hide how well the rest fit."""
         return predicted
 
+    def stiffness(self, predicted: Array) -> Array:
+        """The weights of a squared loss that is curved about as this one is here."""
+        return self.weights
+
     def through(self, function: Callable[[Array], tuple[float, Array]]) -> "Loss":
         """This loss as a `function` of other predictions, from which its own follow."""
         return _Composed(self.observed, self.weights, function)
@@ -90,6 +94,11 @@ class Likelihood(Loss):
         slopes[seen] = weights * excess / ratio
         value = weights.dot(frequencies * deviance) + unseen_weights.dot(probabilities)
         return float(value), slopes
+
+    def stiffness(self, predicted: Array) -> Array:
+        """Unlike a square, a rare outcome's term is as curved in U as a frequent one's."""
+        least = np.maximum(SMALLEST_RATIO * self.observed, predicted)
+        return self.weights * self.observed / np.where(self.observed > 0, least, 1) ** 2
 
 
 def build_loss(name: str, scale: float | None, observed: Array, weights: Array) -> Loss:

@@ -23,9 +23,11 @@ def row_scales(pooled: Pooled, factor: Array, streams: list[Generator]) -> Array
     (sum_j e_j sqrt(w_j) A_j) U over random e_j. Each agent works out its own part.
     """
     objective, squares = pooled.objective, np.zeros((len(streams), len(factor)))
+    fits = zip(objective.losses, pooled.measure(factor), strict=True)
+    roots = [np.sqrt(loss.stiffness(predicted)) for loss, predicted in fits]
     for _ in range(_PROBES):
-        pairs = zip(objective.losses, streams, strict=True)
-        draws = [np.sqrt(f.weights) * rng.standard_normal(len(f.weights)) for f, rng in pairs]
+        pairs = zip(roots, streams, strict=True)
+        draws = [root * rng.standard_normal(len(root)) for root, rng in pairs]
         squares += np.square(np.abs(objective.product(draws, pooled.stack(factor)))).sum(axis=2)
     diagonal = pooled.mean(squares)
     seen = diagonal[diagonal > 0]
