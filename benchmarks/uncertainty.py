@@ -102,7 +102,7 @@ def _estimate_and_variance(experiment: Callable[[int, int], dm.Result], seed: in
 
 
 def scatter() -> Rows:
-    """The bootstrap's deviation over the scatter of 40 experiments, for each number of the answer."""
+    """A bootstrap's deviation over the scatter of 40 experiments, for each number of an answer."""
     yield "data", "lowest tenth", "median", "highest tenth"
     experiments = {
         "150 sketches of 23 unknowns, 5% noise": _sketches,

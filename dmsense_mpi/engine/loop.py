@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dmsense_mpi.engine import states
+from dmsense_mpi.engine import bootstrap, states
 from dmsense_mpi.engine.ballot import Ballot, Event, is_finite
-from dmsense_mpi.engine.bootstrap import Bootstrap
 from dmsense_mpi.engine.checkpoints import Checkpoints, Snapshot
 from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.engine.reports import Reporter, Signal
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.methods.auto.refits import RefitState
+from dmsense_mpi.methods.auto.refits import Refits, RefitState
 from dmsense_mpi.methods.method import Conclusion, Method, Stage, State
 from dmsense_mpi.results.facts import Counters, Ending, Refitted, Status
 
@@ -28,7 +27,6 @@ class Loop:
 
     _method: Method[Any]  # that of the stage under way
     _stage: Stage
-    _bootstrap: Bootstrap
 
     def __init__(
         self,
@@ -120,14 +118,11 @@ class Loop:
                 return state, None
         return state, self._conclusion.status if self._conclusion else status
 
-    def _begin_bootstrap(self, state: Any) -> State:
-        """Its stage is the fit's last, at the answer's rank and the experiment's tolerance."""
-        self._fitted, last = self._counters(), self._stage
-        solver, rank = self._plan.experiment.solver, last.arrays["answer"][0].shape[1]
-        settings = {**last.settings, "rank": rank, "tolerance": solver.tolerance}
-        stage = replace(last, settings=settings, patience=None)
+    def _begin_bootstrap(self, state: State) -> State:
+        self._fitted = self._counters()
+        stage = bootstrap.stage_after(self._stage, state, self._plan.experiment.solver)
         self._enter(stage, self._method.objective.evaluations, self._streams())
-        return self._bootstrap.start(state.gain)
+        return states.started(self._method, np.stack(stage.arrays["answer"]), self._saving)
 
     def _show_progress(self, state: State) -> None:
         if isinstance(state, RefitState):
@@ -141,8 +136,7 @@ class Loop:
         self._method = self._plan.method(objective, self._mix, settings, experiment.seed)
         self._method.enter_stage(stage)
         if self._fitted:
-            self._bootstrap = Bootstrap(self._problem, self._method, stage)
-            self._method = self._bootstrap.method
+            self._method = bootstrap.refits_of(self._method, stage, self._problem)
         self._stage, self._ballot = stage, Ballot(self._method)
         self._due = None if stage.patience is None else self._iteration + stage.patience
         for generator, saved in zip(self._generators(), streams, strict=False):
@@ -165,8 +159,8 @@ class Loop:
         self._conclusion, self._fitted = saved.conclusion, saved.fitted
         self._enter(saved.stage, evaluations, saved.streams)
         self._ballot.restore(saved.header, saved.opened)
-        state = states.restored(self._method, saved.state)
-        return self._bootstrap.method.with_room(state) if isinstance(state, RefitState) else state
+        state: Any = states.restored(self._method, saved.state)
+        return self._method.with_room(state) if isinstance(self._method, Refits) else state
 
     def _act_on(self, events: set[Event], converged: bool, state: State) -> Status | None:
         if self._checkpoints:

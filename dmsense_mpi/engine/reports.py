@@ -111,7 +111,7 @@ class Receiver(Channel):
         elif head == Signal.RANK:
             self.shape = replace(shape, rank=int(batch[0, 1]))
         elif head == Signal.RESAMPLED:
-            self._logger.progress.resampled(int(batch[0, 1]))
+            self._logger.resampled(int(batch[0, 1]))
         elif not self.ended:
             rows = batch[:, 1 : 1 + head * shape.width].reshape(shape.agents, head, -1)
             rows = rows.swapaxes(0, 1)

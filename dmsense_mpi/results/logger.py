@@ -96,6 +96,11 @@ class Logger:
         for observer in self.record, self.progress:
             observer.log(text, self.last_row)
 
+    def resampled(self, count: int) -> None:
+        """A resumed run may have more refits than it now asks for."""
+        if wanted := self.plan.experiment.uncertainty:
+            self.progress.resampled(min(count, wanted.resamples))
+
     def _columns(self, reports: Reports) -> dict[str, Array]:
         """One value of each metric for each report."""
         factors, counters = self._comparable(reports.factors), reports.counters

@@ -10,19 +10,13 @@ from matplotlib.figure import Figure
 
 import dmsense_mpi
 from dmsense_mpi import Result
-from dmsense_mpi.arrays import Array, adjoint
+from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.problem import own_shares
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.planning import plan_file
 
 EXAMPLES = Path(__file__).parents[1]
 CORNER = 40  # rows and columns of a large matrix that are shown
-
-
-def tomography(row: Sequence[Axes], plan: Plan, result: Result) -> None:
-    truth, state = (factor @ adjoint(factor) for factor in (plan.truth, result.state))
-    titles = "true state, real part", f"estimate, fidelity {result.summary['fidelity']:.3f}"
-    show_matrices(row, dict(zip(titles, (truth.real, state.real), strict=True)))
 
 
 def completion(row: Sequence[Axes], plan: Plan, result: Result) -> None:
@@ -59,7 +53,7 @@ def show_matrices(row: Sequence[Axes], matrices: dict[str, Array]) -> None:
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for draw in tomography, completion, sketching:
+    for draw in completion, sketching:
         example, picture = EXAMPLES / f"{draw.__name__}.yaml", folder / f"{draw.__name__}.png"
         figure = Figure((7.6, 3.3), layout="constrained")
         draw(list(figure.subplots(1, 2)), plan_file(example, {}), dmsense_mpi.run(example))

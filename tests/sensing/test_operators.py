@@ -15,6 +15,9 @@ from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
 from dmsense_mpi.sensing.kinds.distances import Distances
 from dmsense_mpi.sensing.kinds.pauli import counts as pauli_counts
 from dmsense_mpi.sensing.kinds.pauli import expectations as pauli_expectations
+from dmsense_mpi.sensing.kinds.pauli.readout import Misread
+from dmsense_mpi.sensing.kinds.pauli.seen import REST, SeenOutcomes
+from dmsense_mpi.sensing.kinds.products import Products
 from dmsense_mpi.sensing.losses import build_loss
 
 PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]], [[1, 0], [0, 1]]])
@@ -57,7 +60,35 @@ def counts(rng, qubits):
     return pauli_counts.PauliCounts(letters), np.concatenate(matrices)
 
 
+def product_kets(rng, qubits):
+    states = rng.integers(6, size=(40, qubits), dtype=np.uint8)
+    projectors = np.stack([np.eye(2) + PAULIS, np.eye(2) - PAULIS], axis=1).reshape(-1, 2, 2) / 2
+    return Products(states), np.array([reduce(np.kron, projectors[each]) for each in states])
+
+
+def misread(rng, qubits):
+    (ideal, matrices), rates = counts(rng, qubits), rng.random((qubits, 2)) / 3
+    confusion = reduce(np.kron, [np.array([[1 - a, b], [a, 1 - b]]) for a, b in rates[::-1]])
+    by_setting = matrices.reshape(-1, 2**qubits, 4**qubits)
+    return Misread(ideal, rates), (confusion @ by_setting).reshape(matrices.shape)
+
+
+def seen(rng, qubits):
+    """Each setting has three rows, of which the last is the mean of all other outcomes."""
+    ideal, matrices = counts(rng, qubits)
+    rows, outcomes = [], []
+    for effects in matrices.reshape(-1, 2**qubits, *matrices.shape[1:]):
+        order = rng.permutation(2**qubits)
+        rows += [*effects[order[:2]], effects[order[2:]].mean(axis=0)]
+        outcomes += [*order[:2], REST]
+    return SeenOutcomes(ideal.letters, np.arange(len(rows)) // 3, np.array(outcomes)), np.array(
+        rows
+    )
+
+
 CASES = [
+    *[(build, qubits) for build in (product_kets, misread) for qubits in (1, 3)],
+    *[(seen, qubits) for qubits in (2, 5)],
     *[(build, dtype) for build in (dense, rank_one) for dtype in (float, complex)],
     *[(build, dimension) for build in (entries, distances) for dimension in (2, 6)],
     *[(expectations, qubits) for qubits in (1, 3, 6)],
@@ -120,7 +151,8 @@ def test_gradient_matches_finite_differences(case, rng, loss_name):
 @pytest.mark.parametrize("groups", [[], [2, 0]])
 def test_a_selection_measures_its_own_part_even_if_empty(case, rng, groups):
     operator, matrices = case
-    size = operator.dimension if isinstance(operator, pauli_counts.PauliCounts) else 1
+    size = operator.dimension if isinstance(operator, pauli_counts.PauliCounts | Misread) else 1
+    size = 3 if isinstance(operator, SeenOutcomes) else size
     indices = np.arange(operator.count).reshape(-1, size)[groups].ravel()
     part = operator.select(indices)
     factor = gaussian(rng, (operator.dimension, 2), operator.dtype)

@@ -76,20 +76,25 @@ class Refits(Method[RefitState]):
     resampled: Callable[[int], Objective]  # the agents' objectives for a resample's number
     count: int
     width: int  # the most that are under way
+    gain: Array  # (k,): as the fit left it
+    absorbed: float  # the share of the noise that went into the fit
     _objectives: dict[int, Objective] = field(default_factory=dict)
 
     unanimous = True
 
     def start(self, given: Array | None) -> RefitState:
-        raise NotImplementedError("refits follow a fit")
-
-    def after(self, estimate: Array, gain: Array, noise: float) -> RefitState:
-        """The state before the first. `noise` is about the share of Z by which they will differ."""
-        start, empty = self.fit.loosened(estimate[:1], noise), 0 * estimate[:0]
+        """`given` is the estimate."""
+        assert given is not None
+        pairs = zip(self.objective.losses, self.objective.measure(given), strict=True)
+        own = [(f.weights @ (p - f.observed) ** 2, f.weights @ f.observed**2) for f, p in pairs]
+        agents = self.mix.schedule.topology.agents
+        sums, gain, mean = (s / agents for s in self.mix.total(np.array(own), self.gain, given))
+        noise = (self.absorbed * sums[0, 0] / (sums[0, 1] or 1)) ** 0.5
+        start = self.fit.loosened(mean[:1], noise)[0]
         state = RefitState(
-            estimate, self.objective.value(estimate), self._copies(start[0]), gain,
-            self._copies(np.zeros(2, int)), [empty] * len(estimate),
-            *map(self._copies, _fresh(np.arange(0), start[0], gain[0])),
+            mean, self.objective.value(mean), self._copies(start), gain,
+            self._copies(np.zeros(2, int)), [mean[:0]] * len(mean),
+            *map(self._copies, _fresh(np.arange(0), start, gain[0])),
         )  # fmt: skip
         return self.with_room(state)
 
@@ -151,8 +156,8 @@ class Refits(Method[RefitState]):
         gain = np.where(accepted & ~shortened, memory.after_concave(False).gain, batch.gain)
         gain = np.where(curved, wiser.gain, gain)
         trusts = [
-            Trust(*old) if new_ else Trust(*old).after(*verdict)
-            for old, new_, *verdict in zip(
+            Trust(*old) if fresh else Trust(*old).after(*verdict)
+            for old, fresh, *verdict in zip(
                 *(each.tolist() for each in (batch.trust, first, accepted, length, remaining)),
                 strict=True,
             )

@@ -1,6 +1,5 @@
 """Quantum states from counts and from expectations."""
 
-import itertools
 from functools import reduce
 
 import networkx as nx
@@ -9,36 +8,26 @@ import pytest
 from scipy.linalg import sqrtm
 
 import dmsense_mpi
+from benchmarks import states
+from benchmarks.states import effect, words
 from dmsense_mpi.sensing.split import split_file
 from tests.support import ROOT, dmsense, real_data, write_yaml
 
 ABILENE = ROOT / "topologies" / "abilene.yaml"
-PAULI = {
-    "I": np.eye(2),
-    "X": np.array([[0, 1], [1, 0]]),
-    "Y": np.array([[0, -1j], [1j, 0]]),
-    "Z": np.diag([1, -1]),
-}
+PAULI = {"I": np.eye(2)} | states.PAULI
 KET = np.array([1, 0, 0.5, 0, 0, 0, 0, 1j]) / 1.5  # it is changed by any reordering of the qubits
 MIXED = 0.8 * np.outer(KET, KET.conj()) + 0.2 * np.eye(8) / 8
-
-
-def words(letters):
-    return ["".join(word) for word in itertools.product(letters, repeat=3)]
-
-
-def effect(setting, outcome):
-    pairs = zip(setting, outcome, strict=True)
-    return reduce(np.kron, [(np.eye(2) + (-1) ** int(bit) * PAULI[p]) / 2 for p, bit in pairs])
 
 
 def counts_of(state, shots):
     """The rows (setting, outcome, count) of the outcomes that occurred."""
     rng, rows = np.random.default_rng(0), []
-    for setting in words("XYZ"):
-        chances = [abs(np.trace(effect(setting, outcome) @ state)) for outcome in words("01")]
+    for setting in words("XYZ", 3):
+        chances = [abs(np.trace(effect(setting, outcome) @ state)) for outcome in words("01", 3)]
         drawn = rng.multinomial(shots, np.divide(chances, sum(chances)))
-        rows += [(setting, outcome, n) for outcome, n in zip(words("01"), drawn, strict=True) if n]
+        rows += [
+            (setting, outcome, n) for outcome, n in zip(words("01", 3), drawn, strict=True) if n
+        ]
     return rows
 
 
@@ -87,7 +76,7 @@ def test_too_low_a_rank_flatters_the_fidelity_and_the_holdout_shows_it():
 
 
 def test_a_pure_state_comes_from_part_of_its_expectations():
-    strings = ["III", *np.random.default_rng(0).choice(words("IXYZ")[1:], 50, replace=False)]
+    strings = ["III", *np.random.default_rng(0).choice(words("IXYZ", 3)[1:], 50, replace=False)]
     values = [(KET.conj() @ reduce(np.kron, map(PAULI.get, s)) @ KET).real for s in strings]
     data = dmsense_mpi.measurements("pauli", pauli=strings, value=values)
     result = dmsense_mpi.solve(data, nx.path_graph(3), 2, method="auto")

@@ -1,0 +1,42 @@
+"""A bootstrap of which each rank holds its own counts."""
+
+import networkx as nx
+import numpy as np
+import pytest
+
+import dmsense_mpi as dm
+from benchmarks.states import as_measurements, drawn_counts, noisy_state
+from dmsense_mpi.methods.auto.quasi_newton import Memory
+from dmsense_mpi.methods.auto.refits import Refits
+from tests.on_ranks.test_iterates import own_share
+from tests.quantum import density
+
+DATA = [as_measurements(drawn_counts(noisy_state(2, 0.8)[1], 200, site)) for site in range(4)]
+KEYS = {"loss": "likelihood", "uncertainty": {"resamples": 70, "level": 0.9}}
+
+
+@pytest.mark.parametrize("loggers", [0, 1])
+def test_both_backends_give_the_same_refits(first_ranks, loggers):
+    if comm := first_ranks(4 + loggers):
+        on_ranks = dm.solve(own_share(DATA, comm), nx.path_graph(4), 4, comm=comm, **KEYS)
+        if comm.rank == 0:
+            local = dm.solve(DATA, nx.path_graph(4), 4, **KEYS)
+            assert density(on_ranks.resamples) == pytest.approx(density(local.resamples), abs=1e-5)
+
+
+def test_a_rank_that_rounds_otherwise_is_drawn_back(first_ranks, monkeypatch):
+    if not (comm := first_ranks(4)):
+        return
+    exact, step, gaps = Memory.step, Refits.step, []
+
+    def watched(self, state):
+        factors = comm.allgather(state.batch.factors)
+        gaps.append(np.abs(factors[3] - factors[0]).max(initial=0))
+        if comm.rank == 3:
+            monkeypatch.setattr(Memory, "step", lambda *given: exact(*given) * (1 + 1e-6))
+        return step(self, state)
+
+    monkeypatch.setattr(Refits, "step", watched)
+    keys = KEYS | {"uncertainty": {"resamples": 3, "level": 0.01}}
+    dm.solve(own_share(DATA, comm), nx.path_graph(4), 4, comm=comm, **keys)
+    assert gaps[-1] < max(gaps) / 100

@@ -1,0 +1,109 @@
+"""Counts in kets, at an unknown intensity."""
+
+from functools import reduce
+
+import numpy as np
+import pytest
+
+import dmsense_mpi as dm
+from benchmarks.states import noisy_state, words
+from dmsense_mpi.sensing.kinds import products
+from tests.quantum import case, density, fitted, likeliest
+from tests.support import CASES, dmsense, write_yaml
+
+H, V = np.eye(2)
+KETS = {"H": H, "V": V, "D": H + V, "A": H - V, "R": H + 1j * V, "L": H - 1j * V}
+STATE = noisy_state(2, 0.85)[1]
+
+
+def kets_of(names):
+    kets = np.array([reduce(np.kron, map(KETS.get, name)) for name in names])
+    return kets / np.linalg.norm(kets, axis=1, keepdims=True)
+
+
+def counts_in(kets, intensity=5000):
+    means = intensity * np.einsum("ja,ab,jb->j", kets.conj(), STATE, kets).real
+    return np.random.default_rng(0).poisson(means)
+
+
+def lettered(names):
+    return dm.measurements("projectors", projector=names, count=counts_in(kets_of(names)))
+
+
+@pytest.mark.launches
+def test_photon_counts_are_split_and_fitted_on_ranks_with_only_a_rank_given(tmp_path):
+    pooled = CASES / "photons/counts.csv"
+    assert "projectors" in dmsense("split", pooled, "--agents", 2, "--out", tmp_path)
+    document = case("photons", operator="projectors", files="agent{agent}.csv")
+    document["network"]["topology"]["agents"], document["solver"] = 2, {"rank": 4}
+    output = dmsense("run", write_yaml(tmp_path / "e.yaml", document), "--out", tmp_path / "out")
+    result = dm.load(tmp_path / "out")
+    assert result.summary["fidelity"] == pytest.approx(0.927714, abs=1e-6)
+    assert result.summary["purity"] == pytest.approx(np.linalg.norm(density(result.state)) ** 2)
+    assert sum(result.summary["eigenvalues"]) == pytest.approx(1)
+    assert result.summary["relative_error"] < 0.1
+    assert "intensity" in output and "warning" not in output
+
+
+@pytest.mark.parametrize("least", [0, np.inf], ids=["as products", "written out"])
+def test_all_six_letters_mean_their_kets(monkeypatch, least):
+    monkeypatch.setattr(products, "WORTH_COMPILING", least)
+    names = words("HVDARL", 2)[3:]
+    result, kets = fitted(lettered(names), 4), kets_of(names)
+    expected = likeliest(density(kets[:, :, None]), counts_in(kets))
+    assert density(result.state) == pytest.approx(expected, abs=1e-6)
+    assert result.summary["warnings"] == []
+
+
+def test_any_kets_with_exposures_give_the_poisson_fit(rng, save, read, archive):
+    kets = rng.normal(size=(30, 4, 2)) @ [1, 1j] + [2, 0, 0, 0]  # far from summing to the identity
+    kets, exposure = kets / np.linalg.norm(kets, axis=1)[:, None], rng.uniform(0.5, 20, 30)
+    counts = counts_in(kets * exposure[:, None] ** 0.5) + 0.5
+    data = read(save(archive, a=kets, count=counts, exposure=exposure), "projectors")
+    result = fitted(data, 4, 3)
+    expected = likeliest(exposure[:, None, None] * density(kets[:, :, None]), counts)
+    assert density(result.state) == pytest.approx(expected, abs=1e-6)
+    assert result.summary["intensity"] == pytest.approx(5000, rel=0.03)
+    assert result.summary["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("names", "rank", "warning"),
+    [
+        (words("HVDA", 2), 1, "all kets are real"),
+        ([a + b for a in "HVDR" for b in "HVDA"], 4, "span only 12 of the 16"),
+        (words("HVDR", 2), 4, None),
+        (words("HVDR", 2)[:-1], 1, None),
+    ],
+)
+def test_projectors_that_leave_the_state_open_draw_a_warning(names, rank, warning):
+    found = fitted(lettered(names), rank, iterations=0).summary["warnings"]
+    assert [warning in each for each in found] == [True] * bool(warning)
+
+
+def test_kets_of_unequal_length_and_error_bars_on_rates_draw_warnings():
+    kets = kets_of(words("HVDR", 2))
+
+    def warned(a, count, **keys):
+        data = dm.measurements("projectors", a=a, count=count)
+        return " ".join(fitted(data, 4, iterations=0, **keys).summary["warnings"])
+
+    assert "run from 1 to 4" in warned(kets / np.abs(kets).max(axis=1)[:, None], counts_in(kets))
+    assert not warned(kets.round(3) / 2, counts_in(kets) / 7)
+    assert "not whole" in warned(kets, counts_in(kets) / 7, uncertainty={})
+    assert "not whole" not in warned(kets, counts_in(kets), uncertainty={})
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"projector": ["H", "X"], "count": [1, 1]}, "one of the letters D, A, R, L, H, V"),
+        ({"projector": ["H", "V"], "count": [1, -2]}, "cannot be negative"),
+        ({"projector": ["H", "V"], "count": [1, 1], "exposure": [1, 0]}, "the count is not 0"),
+        ({"a": [[1, 0], [0, 0]], "count": [1, 1]}, "its ket is zero"),
+        ({"a": [[1, 0]], "count": [1, 1, 1]}, "the 3 values of count need"),
+    ],
+)
+def test_faulty_counts_are_refused_with_the_cause(arrays, message):
+    with pytest.raises(dm.InputError, match=message):
+        dm.measurements("projectors", **arrays)
