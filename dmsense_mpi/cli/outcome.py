@@ -77,16 +77,18 @@ def _findings(summary: dict[str, Any]) -> dict[str, str]:
         rows[label] = _with_bar(summary[key], bars[key], summary["bootstrap"]["level"], style)
     if "loose_nodes" in summary:  # a map has no rank to report
         return rows | {"loose nodes": listed(summary["loose_nodes"]) or "none"}
-    eigenvalues = [f"{value:.4g}" for value in summary["eigenvalues"]]
+    eigenvalues = _first([f"{value:.4g}" for value in summary["eigenvalues"]])
+    rows["eigenvalues"] = f"{eigenvalues} (effective rank {summary['effective_rank']})"
     if bars:
-        pairs = zip(eigenvalues, bars["eigenvalues"]["std"], strict=True)
-        eigenvalues = [f"{value} ± {std:#.2g}" for value, std in pairs]
-    if len(eigenvalues) > _MOST_EIGENVALUES:
-        eigenvalues[_MOST_EIGENVALUES:] = ["..."]
-    rows["eigenvalues"] = f"{', '.join(eigenvalues)} (effective rank {summary['effective_rank']})"
+        ends = zip(bars["eigenvalues"]["low"], bars["eigenvalues"]["high"], strict=True)
+        rows["their intervals"] = _first([f"{low:.4g} to {high:.4g}" for low, high in ends])
     if summary["status"] == "converged" and "optimality" in summary:
         rows["optimality"] = _OPTIMALITY[summary["optimality"]]
     return rows
+
+
+def _first(cells: list[str]) -> str:
+    return ", ".join(cells[:_MOST_EIGENVALUES] + ["..."] * (len(cells) > _MOST_EIGENVALUES))
 
 
 def _with_bar(value: float, bar: Mapping[str, float], level: float, style: str) -> str:

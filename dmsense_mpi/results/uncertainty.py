@@ -10,6 +10,7 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.pooled import unknowns
 from dmsense_mpi.results import result
 from dmsense_mpi.results.facts import Refitted, Totals
+from dmsense_mpi.results.measures import in_joint_basis
 from dmsense_mpi.sensing.kind import Answers
 from dmsense_mpi.settings import Uncertainty
 
@@ -41,10 +42,11 @@ def with_error_bars(
     wanted = plan.experiment.uncertainty
     assert wanted
     refits, tables = refitted.factors[: wanted.resamples], dict(answers.tables)
-    found = [_quantities(plan, totals, factor) for factor in (estimate, *refits)]
-    columns = {name: np.array([each[name] for each in found]) for name in found[0]}
-    ceilings = plan.kind.uncertain
-    bars = {k: _bar(v[0], v[1:], wanted.level, ceilings.get(k, np.inf)) for k, v in columns.items()}
+    kind, level = plan.kind, wanted.level
+    found = [kind.answers(f, plan.truth).values for f in (estimate, *refits) if kind.uncertain]
+    columns = {k: np.array([each[k] for each in found]) for k in kind.uncertain if k in found[0]}
+    bars = {k: _bar(v[0], v[1:], level, kind.uncertain[k]) for k, v in columns.items()}
+    bars["eigenvalues"] = _spectrum(kind.comparable(estimate), kind.comparable(refits), level)
     values: dict[str, Any] = {"uncertainty": bars}
 
     if totals.anchors is not None:
@@ -59,15 +61,6 @@ def with_error_bars(
     return Answers(answers.values | values, tables, [*answers.warnings, *doubts], answers.refuted)
 
 
-def _quantities(plan: Plan, totals: Totals, factor: Array) -> dict[str, Any]:
-    kind = plan.kind
-    named = kind.answers(factor, plan.truth).values if kind.uncertain else {}
-    factor = factor if totals.anchors is None else totals.anchors.held(factor)
-    eigenvalues = np.linalg.svd(kind.comparable(factor), compute_uv=False) ** 2
-    named = {name: named[name] for name in kind.uncertain if name in named}
-    return named | {"eigenvalues": eigenvalues}
-
-
 def _bar(estimate: Array, refits: Array, level: float, ceiling: float) -> dict[str, Any]:
     """The standard deviation, and the basic interval: the percentiles, mirrored in the estimate.
 
@@ -80,6 +73,22 @@ def _bar(estimate: Array, refits: Array, level: float, ceiling: float) -> dict[s
     shift = np.maximum(-low, 0) - np.maximum(high - ceiling, 0)
     low, high = np.clip(low + shift, 0, estimate), np.clip(high + shift, estimate, ceiling)
     return {"std": refits.std(axis=0, ddof=1).tolist(), "low": low.tolist(), "high": high.tolist()}
+
+
+def _spectrum(estimate: Array, refits: Array, level: float) -> dict[str, Any]:
+    """The bars of the eigenvalues.
+
+    Noise pushes apart those that lie close to each other or to 0, in the refits as in the estimate.
+    Their interval is therefore Weyl's: none moves by more than the spectral norm of Z's change.
+    """
+    values, others = (np.linalg.svd(each, compute_uv=False) ** 2 for each in (estimate, refits))
+    moved, fitted = in_joint_basis(refits, estimate)
+    changes = np.linalg.norm(moved @ adjoint(moved) - fitted @ adjoint(fitted), 2, axis=(1, 2))
+    radius, gaps = np.quantile(changes, level, method="weibull"), -np.diff([np.inf, *values, 0])
+    bar = _bar(values, others, level, np.inf)
+    for i in np.flatnonzero(np.minimum(gaps[:-1], gaps[1:]) < 2 * radius):
+        bar["low"][i], bar["high"][i] = float(max(values[i] - radius, 0)), float(values[i] + radius)
+    return bar
 
 
 def _located(answers: Answers, totals: Totals, estimate: Array, refits: Array) -> tuple[Any, Array]:
@@ -124,11 +133,11 @@ def _of_refits(
 
 def _of_bias(columns: dict[str, Array]) -> Iterator[str]:
     for name, column in columns.items():
-        shift, spread = column[1:].mean(axis=0) - column[0], column[1:].std(axis=0, ddof=1)
-        if column.ndim == 1 and abs(shift) > max(_BIASED * spread, _ROUNDING * column[0]):
+        shift, spread = column[1:].mean() - column[0], column[1:].std(ddof=1)
+        if abs(shift) > max(_BIASED * spread, _ROUNDING * column[0]):
             yield (
                 f"the {name} is biased: the bootstrap's refits lie {abs(shift):.2g} "
                 f"{'above' if shift > 0 else 'below'} the estimate, against a deviation of "
-                f"{spread:.2g}. The estimate may be as far from the truth, so quote the interval, "
-                "which allows for that. It happens near a pure state, and with few counts."
+                f"{spread:.2g}. The estimate may be as far from the truth, and the interval allows "
+                "for only part of that. It happens near a pure state, and with few counts."
             )

@@ -25,5 +25,5 @@ python launch/figures/methods.py runs/figures docs/figures/methods.png
 python launch/figures/applications.py docs/figures
 dmsense run launch/localization.yaml --out runs/figures/localization --overwrite
 dmsense plot runs/figures/localization --out docs/figures/localization.png
-dmsense run launch/tomography.yaml --set uncertainty.resamples=200 --out runs/figures/state --overwrite
+dmsense run launch/ghz.yaml --out runs/figures/state --overwrite
 dmsense plot runs/figures/state --y state --out docs/figures/tomography.png

@@ -18,6 +18,13 @@ def test_an_example_converges_without_a_warning(name, error):
 
 
 @pytest.mark.slow
+def test_the_ghz_example_has_its_true_fidelity_in_its_interval():
+    summary = dmsense_mpi.run(ROOT / "launch/ghz.yaml").summary
+    bar = summary["uncertainty"]["fidelity"]
+    assert 0.89 < bar["low"] < 0.9035 < bar["high"] < 0.92 and not summary["warnings"]
+
+
+@pytest.mark.slow
 def test_the_examples_get_their_pictures(tmp_path):
     dmsense(tmp_path, program=[sys.executable, ROOT / "launch" / "figures" / "applications.py"])
-    assert {picture.stem for picture in tmp_path.glob("*.png")} == set(ERRORS) - {"localization"}
+    assert {picture.stem for picture in tmp_path.glob("*.png")} == {"completion", "sketching"}

@@ -67,6 +67,15 @@ def test_each_refit_is_the_best_fit_of_its_resample_even_at_a_higher_rank():
     assert max(ranks) > np.linalg.matrix_rank(density(result.state), 1e-8)
 
 
+def test_eigenvalues_that_vanish_or_are_equal_lie_in_their_intervals():
+    state = noisy_state(3, 0.93)[1]
+    summary = resampled(as_measurements(drawn_counts(state, 1000, 0)), 8, 40).summary
+    bar, true = summary["uncertainty"]["eigenvalues"], np.linalg.eigvalsh(state)[::-1]
+    assert summary["eigenvalues"][-1] < 1e-9
+    assert np.all((bar["low"] < true) & (true < bar["high"]))
+    assert bar["high"][0] - bar["low"][0] < 6 * bar["std"][0]
+
+
 def test_single_shots_and_settings_in_parts_keep_their_noise():
     """For one qubit, each setting gives one coordinate of the Bloch vector."""
     counts = np.tile([60, 40], (3, 1))
