@@ -17,7 +17,7 @@ from dmsense_mpi.methods.method import Method
 from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.results.observers import Bar, Record
 from dmsense_mpi.results.result import Result
-from dmsense_mpi.sensing.kinds import KINDS
+from dmsense_mpi.sensing.kinds import KINDS, kind_named
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.settings import WeightRule
 
@@ -73,6 +73,12 @@ def solve(
         if team.leads:
             from dmsense_mpi.experiment.planning import plan_call
 
+            for name in kinds if len(kinds) > 1 else ():
+                if name in KINDS and kind_named(name).alone:
+                    raise InputError(
+                        f"{name} have an intensity of their own, and cannot be fitted together "
+                        f"with {' or '.join(sorted(kinds - {name}))}."
+                    )
             operator = "mixed" if len(kinds) > 1 else min(kinds, default="none")
             plan = plan_call(operator, graph, weights, rank, method, init, truth, keys)
         own = shares[0] if isinstance(data, Measurements) else shares

@@ -67,6 +67,7 @@ def test_a_run_without_a_folder_needs_no_disk(monkeypatch):
     ("operator", "keys"), [("rank_one", {"noise": 0.1}), ("pauli", {"shots": 50})]
 )
 @pytest.mark.filterwarnings("ignore:the fit has trace")
+@pytest.mark.filterwarnings("ignore:these are counts")
 def test_python_gets_the_problem_and_the_graph_of_an_experiment(operator, keys):
     problem = {"dimension": 4, "rank": 2, "measurements": 60, **keys}
     graph = {"generator": "erdos_renyi", "agents": 6, "probability": 0.5, "seed": 3}

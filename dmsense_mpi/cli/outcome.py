@@ -1,6 +1,5 @@
 """Results as people read them in a terminal."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,6 @@ _OPTIMALITY = {
     "local": "local: not shown to be the best of any rank, as is usual with noise",
 }
 _MOST_EIGENVALUES = 8
-_ROUNDING = 1e-10
 
 
 def describe(summary: dict[str, Any], out: Path, resume_command: str) -> str:
@@ -38,6 +36,8 @@ def describe(summary: dict[str, Any], out: Path, resume_command: str) -> str:
         rows["bootstrap"] = "{resamples:,} resamples ({seconds:.3g} s)".format(
             **summary["bootstrap"]
         )
+    elif summary.get("bootstrap", {}).get("seconds") and status == "interrupted":
+        rows["bootstrap"] = "under way; the fit has ended"
     traffic = readable_size(summary["bytes_sent"])
     rows["gossip"] = f"{summary['gossip_rounds']:,} rounds, {traffic} in all"
     rows["results"] = str(out)
@@ -63,23 +63,20 @@ def _remedy(summary: dict[str, Any]) -> str:
 
 
 def _findings(summary: dict[str, Any]) -> dict[str, str]:
+    from dmsense_mpi.results.uncertainty import quoted
     from dmsense_mpi.sensing.kinds import shipped
 
     figures = _FIGURES | {k: v for kind in shipped().values() for k, v in kind.figures.items()}
     rows = {
-        label: format(summary[key], style)
+        label: quoted(summary, key, style)
         for key, (label, style) in figures.items()
         if summary.get(key) is not None
     }
-    bars = summary.get("uncertainty", {})
-    for key in bars.keys() & figures.keys():
-        label, style = figures[key]
-        rows[label] = _with_bar(summary[key], bars[key], summary["bootstrap"]["level"], style)
     if "loose_nodes" in summary:  # a map has no rank to report
         return rows | {"loose nodes": listed(summary["loose_nodes"]) or "none"}
     eigenvalues = _first([f"{value:.4g}" for value in summary["eigenvalues"]])
     rows["eigenvalues"] = f"{eigenvalues} (effective rank {summary['effective_rank']})"
-    if bars:
+    if bars := summary.get("uncertainty"):
         ends = zip(bars["eigenvalues"]["low"], bars["eigenvalues"]["high"], strict=True)
         rows["their intervals"] = _first([f"{low:.4g} to {high:.4g}" for low, high in ends])
     if summary["status"] == "converged" and "optimality" in summary:
@@ -89,16 +86,6 @@ def _findings(summary: dict[str, Any]) -> dict[str, str]:
 
 def _first(cells: list[str]) -> str:
     return ", ".join(cells[:_MOST_EIGENVALUES] + ["..."] * (len(cells) > _MOST_EIGENVALUES))
-
-
-def _with_bar(value: float, bar: Mapping[str, float], level: float, style: str) -> str:
-    """All to the second digit of the deviation."""
-    if bar["std"] > _ROUNDING * abs(value):
-        style = f".{max(1 - math.floor(math.log10(bar['std'])), 0)}f"
-    value_, std, low, high = (
-        format(n, style) for n in (value, *map(bar.get, ("std", "low", "high")))
-    )
-    return f"{value_} ± {std} ({100 * level:g}% interval: {low} to {high})"
 
 
 def table(headline: str, rows: Mapping[str, object]) -> str:

@@ -9,7 +9,8 @@ from dmsense_mpi.engine.problem import WORKING_BLOCKS, Problem
 from dmsense_mpi.methods.auto.refits import Refits
 from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.method import Method, Stage
-from dmsense_mpi.results.uncertainty import spare_measurements
+from dmsense_mpi.results.facts import Totals
+from dmsense_mpi.results.uncertainty import share_left
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.objective import Objective
 from dmsense_mpi.settings import Solver
@@ -26,13 +27,19 @@ def stage_after(last: Stage, state: Any, solver: Solver) -> Stage:
     return replace(last, settings={**last.settings, **own}, arrays=arrays, patience=None)
 
 
+def batch_of(totals: Totals, block: int, resamples: int) -> tuple[int, int]:
+    """How many refits of `block` bytes are under way, and the most that one takes on an agent."""
+    sizes = _ROW_BYTES * np.array(totals.rows) + WORKING_BLOCKS * block
+    width = min(resamples, _WIDEST, _AGENT_BYTES // sizes.max(), _NETWORK_BYTES // sizes.sum())
+    return max(int(width), 1), int(sizes.max())
+
+
 def refits_of(fit: Method[Any], stage: Stage, problem: Problem) -> Refits:
     """The method of that stage."""
     totals, wanted, objective = problem.totals, problem.plan.experiment.uncertainty, fit.objective
     estimate = np.stack(stage.arrays["answer"])
     predictions = objective.measure(estimate)
-    # The fit has absorbed a share of the noise, and leaves the rest in its residuals.
-    left = max(spare_measurements(totals, estimate[0]), 1) / max(totals.independent, 2)
+    left = share_left(totals, estimate[0])
 
     def resampled(number: int) -> Objective:
         losses = []
@@ -43,10 +50,9 @@ def refits_of(fit: Method[Any], stage: Stage, problem: Problem) -> Refits:
             losses.append(replace(loss, observed=y, weights=weight * problem.weight_scale))
         return objective.with_losses(losses)
 
-    sizes = _ROW_BYTES * np.array(totals.rows) + WORKING_BLOCKS * estimate[0].nbytes
-    width = min(_WIDEST, _AGENT_BYTES // sizes.max(), _NETWORK_BYTES // sizes.sum())
+    count = wanted.resamples if wanted else 0
     return Refits(
         objective, fit.mix, fit.settings, fit.seed, cast(Searching[Any], fit), resampled,
-        count=wanted.resamples if wanted else 0, width=max(int(width), 1),
+        count, width=batch_of(totals, estimate[0].nbytes, count)[0],
         gain=np.array(stage.arrays["gain"]), absorbed=1 - left,
     )  # fmt: skip

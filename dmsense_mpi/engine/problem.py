@@ -69,11 +69,13 @@ class Problem:
         """How well the common estimate fits the experiment's own objective."""
         factors = np.broadcast_to(estimate, (len(self._kept), *estimate.shape))
         pairs = list(zip(self.objective.losses, self.objective.measure(factors), strict=True))
+        tests = [share.pearson(p) for share, (_, p) in zip(self._kept, pairs, strict=True)]
         return Fit(
             sum(loss(predicted)[0] for loss, predicted in pairs),
             float(self._held_out.value(factors).sum()) if self._held_out else 0.0,
             float(sum(loss.weights @ (p - loss.observed) ** 2 for loss, p in pairs)),
             float(sum(loss.weights @ loss.observed**2 for loss, _ in pairs)),
+            *map(sum, zip(*tests, strict=True)),
         )
 
     def _require_memory(self, columns: int) -> None:
@@ -132,9 +134,10 @@ def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes) -> Part:
     experiment, anchors = plan.experiment, anchors_among(plan, nodes)
     file = experiment.data.files and source.describe(experiment.data, agent, plan.topology.names)
     readout = source.readout_of(experiment.data, agent, plan.topology.names, plan.folder)
+    with located(plan.topology.label(agent)):
+        share = share if readout is None else share.with_readout(readout)
     with located(file or plan.topology.label(agent)):
         share = share.numbered(nodes)
-        share = share if readout is None else share.with_readout(readout)
         share = share if experiment.solver.loss == "likelihood" else share.in_full()
         share = share if anchors is None else share.as_ranges(anchors)
         share.require_suits(experiment.solver.loss)

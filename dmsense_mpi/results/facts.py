@@ -82,3 +82,6 @@ class Fit(NamedTuple):
     holdout_loss: float
     squared_misfit: float
     squared_data: float
+    chi_squared: float  # of counts
+    counts_tested: int
+    events: float

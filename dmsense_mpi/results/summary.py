@@ -11,9 +11,10 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Conclusion
 from dmsense_mpi.results import rank, result, theory
+from dmsense_mpi.results.counts import beyond_shot_noise
 from dmsense_mpi.results.facts import Ending, Fit, Totals
 from dmsense_mpi.results.logger import Logger
-from dmsense_mpi.results.uncertainty import with_error_bars
+from dmsense_mpi.results.uncertainty import share_left, with_error_bars
 from dmsense_mpi.sensing.kind import Answers
 
 _CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
@@ -58,13 +59,15 @@ def conclude(
     answers = mapped or plan.kind.answers(estimate, plan.truth)
     wanted, refitted = plan.experiment.uncertainty, endings[0].refitted
     if wanted and refitted and np.any(estimate):
-        answers = with_error_bars(answers, plan, totals, estimate, refitted)
+        answers = with_error_bars(answers, plan, totals, estimate, refitted, fit.events)
     status = "stalled" if answers.refuted and status == "converged" else status
     quality = _quality(logger, estimate, fit)
     doubts = [] if status in ("diverged", "interrupted") else list(answers.warnings)
     conclusion = endings[0].conclusion or Conclusion()
     doubts = [*conclusion.warnings, *doubts] if mapped else [*doubts, *conclusion.warnings]
     doubts += findings
+    if plan.experiment.solver.loss == "likelihood" and status in ("converged", "stalled"):
+        doubts += beyond_shot_noise(fit, share_left(totals, estimate))
     if wanted and "uncertainty" not in answers.values and status not in ("diverged", "interrupted"):
         doubts.append(_NO_BARS["iteration_limit" if status == "iteration_limit" else "zero"])
     dimension, width = estimate.shape

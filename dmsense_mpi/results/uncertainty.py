@@ -1,6 +1,7 @@
 """Error bars from a bootstrap's refits, and what speaks against them."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,16 @@ _VANISHED = 1e-4  # a column of this share of the largest has fitted nothing
 _FEW_SPARE = 10  # measurements beyond the unknowns, which tell the noise to about a fifth
 _BIASED = 1.0  # in standard deviations, between the refits' mean and the estimate
 _ROUNDING = 1e-7  # of a quantity: no smaller difference is one
+_CERTAIN = 0.1  # n events tell nothing of a state to this share of 1/n
 _TAIL = 2  # refits that must lie beyond each end of an interval
 
 
-def spare_measurements(totals: Totals, estimate: Array) -> int:
+def share_left(totals: Totals, estimate: Array) -> float:
+    """Of the noise, in the residuals. The fit has absorbed the rest."""
+    return max(_spare(totals, estimate), 1) / max(totals.independent, 2)
+
+
+def _spare(totals: Totals, estimate: Array) -> int:
     """How many more there are than numbers that the estimate has fitted."""
     sizes = np.linalg.svd(estimate, compute_uv=False)
     return spare_at(totals, int((sizes > _VANISHED * sizes[0]).sum()))
@@ -36,7 +43,7 @@ def spare_at(totals: Totals, rank: int) -> int:
 
 
 def with_error_bars(
-    answers: Answers, plan: Plan, totals: Totals, estimate: Array, refitted: Refitted
+    answers: Answers, plan: Plan, totals: Totals, estimate: Array, refitted: Refitted, events: float
 ) -> Answers:
     """The answers with `uncertainty`, the refits in the same form, and a map's errors."""
     wanted = plan.experiment.uncertainty
@@ -58,7 +65,19 @@ def with_error_bars(
     tables[result.RESAMPLES] = refits
 
     doubts = [*_of_refits(wanted, totals, estimate, refitted), *_of_bias(columns)]
+    doubts += _of_states(plan, estimate, bars, events) if result.STATE in tables else ()
     return Answers(answers.values | values, tables, [*answers.warnings, *doubts], answers.refuted)
+
+
+def quoted(summary: Mapping[str, Any], name: str, style: str) -> str:
+    """A quantity in this style, or with its error bar to the second digit of the deviation."""
+    value, bar = summary[name], summary.get("uncertainty", {}).get(name)
+    if not bar:
+        return format(value, style)
+    if bar["std"] > _ROUNDING * abs(value):
+        style = f".{max(1 - math.floor(math.log10(bar['std'])), 0)}f"
+    value, std, low, high = (format(n, style) for n in (value, bar["std"], bar["low"], bar["high"]))
+    return f"{value} ± {std} ({100 * summary['bootstrap']['level']:g}% interval: {low} to {high})"
 
 
 def _bar(estimate: Array, refits: Array, level: float, ceiling: float) -> dict[str, Any]:
@@ -124,11 +143,28 @@ def _of_refits(
             f"{wanted.resamples:,} resamples are too few for the ends of a {100 * wanted.level:g}% "
             f"interval. Raise uncertainty.resamples to at least {needed:,}."
         )
-    if not totals.counted and (spare := spare_measurements(totals, estimate)) < _FEW_SPARE:
+    if not totals.counted and (spare := _spare(totals, estimate)) < _FEW_SPARE:
         yield (
             f"the error bars take the noise from the residuals, and with {max(spare, 0)} more "
             "measurements than unknowns those hardly tell it. Lower solver.rank, or measure more."
         )
+
+
+def _of_states(plan: Plan, estimate: Array, bars: dict[str, Any], events: float) -> Iterator[str]:
+    dimension, rank = estimate.shape
+    if plan.experiment.solver.rank == "auto" and rank < dimension:
+        yield (
+            f"the error bars hold only if the state has rank {rank}. rank: auto leaves out what is "
+            "too weak to be seen on its own, which flatters a noisy state. For a figure to quote, "
+            f"fit counts at solver.rank: {dimension}, or as high as you can."
+        )
+    for name in ("fidelity", "purity")[: 1 + (rank > 1)]:
+        if events and name in bars and bars[name]["std"] < _CERTAIN / events:
+            yield (
+                f"the error bar of the {name} is too small for {events:,.0f} counts: the refits "
+                "do not differ in it, as when outcomes that would lower it never occurred. A "
+                "bootstrap cannot draw those. Take more shots."
+            )
 
 
 def _of_bias(columns: dict[str, Array]) -> Iterator[str]:

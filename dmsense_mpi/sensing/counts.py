@@ -8,6 +8,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.sensing.measurements import Measurements
 
+_FEWEST_EXPECTED = 5
 _MOST_DRAWN = 1e15  # NumPy draws no Poisson number of any size, and these have no noise to speak of
 
 
@@ -28,6 +29,22 @@ class Counts(Measurements):
         starts = self.grouping.starts
         groups = np.searchsorted(starts, indices[np.isin(indices, starts)])
         return replace(super().select(indices), exposure=self.exposure[groups])
+
+    def pearson(self, predicted: Array) -> tuple[float, int, float]:
+        """Of those that are expected often enough to be about normal.
+
+        A setting's are compared among themselves, since other agents may hold its other outcomes.
+        """
+        groups, counts = self.grouping, self.counts * (self.weight > 0)
+        means = predicted * groups.spread(self.exposure)
+        tested = (means >= _FEWEST_EXPECTED) & (self.weight > 0) & ((counts > 0) | groups.single)
+        freedom = int(tested.sum())
+        if not groups.single:
+            found, expected = groups.sums(counts * tested), groups.sums(means * tested)
+            means = means * groups.spread(found / np.where(found > 0, expected, 1))
+            freedom -= int(np.count_nonzero(found))
+        terms = (counts - means)[tested] ** 2 / means[tested]
+        return float(terms.sum()), freedom, float(counts.sum())
 
     def resampled(
         self, predicted: Array, inflation: float, rng: np.random.Generator

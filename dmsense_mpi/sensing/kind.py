@@ -77,6 +77,7 @@ class Kind:
     formats: Mapping[str, Format] = field(default_factory=dict)  # of its own, by suffix
     indexed: bool = False  # its data hold indices, which bound d only from below
     spatial: bool = False  # its pairs are points, which may have names, a space and anchors
+    alone: bool = False  # it fits a scale of its own, and so no other kind can join it
     solver: Mapping[str, Any] = field(default_factory=dict)  # its defaults for these keys
 
     # What an agent tells of its data, and from all that was told, by agent, warnings or a refusal.

@@ -147,6 +147,10 @@ class Measurements:
             noise[used] = rng.choice(noise[used] * roots, len(used)) / roots
         return predicted + noise, self.weight
 
+    def pearson(self, predicted: Array) -> tuple[float, int, float]:
+        """For counts: their chi-squared, its degrees of freedom before any fit, and their sum."""
+        return 0.0, 0, 0.0
+
     def fingerprint(self) -> str:
         """A checksum of the data, which sees the operator through its measurements of a probe."""
         operator = self.operator.released() if isinstance(self.operator, Ranges) else self.operator

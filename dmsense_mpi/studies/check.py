@@ -9,6 +9,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine import problem, states
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
+from dmsense_mpi.engine.bootstrap import batch_of
 from dmsense_mpi.engine.numbering import Extent, common_nodes, names_in, names_needed
 from dmsense_mpi.engine.shares import summarized
 from dmsense_mpi.experiment.plan import Plan
@@ -74,6 +75,13 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         f"{readable_size(problem.WORKING_BLOCKS * block)} of iterates, besides Python "
         f"and MPI{growing}",
     }
+    if wanted := plan.experiment.uncertainty:
+        width, each = batch_of(totals, block, wanted.resamples)
+        rows["bootstrap"] = (
+            f"{wanted.resamples:,} refits, {width} at a time, with messages that many times as "
+            f"long; up to {readable_size(width * each)} more on an agent, and "
+            f"{readable_size(wanted.resamples * block)} of results"
+        )
     if synthetic and not plan.experiment.data.space:
         rows |= _guarantees(plan, synthetic, totals, rho)
     return rows, totals.warnings

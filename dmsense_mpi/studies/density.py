@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from dmsense_mpi.arrays import adjoint, inner
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.results import result
+from dmsense_mpi.results.uncertainty import quoted
 from dmsense_mpi.studies.runs import Run
 
 _MOST_ROWS = 64  # of a larger state, those with the largest populations are drawn
@@ -41,14 +42,8 @@ def _draw(axes: Axes, run: Run, imaginary: bool) -> None:
     axes.set_xticks(ticks, labels, rotation=90 * (qubits > 2), fontsize=8)
     axes.set_yticks(ticks, labels, fontsize=8)
     axes.spines[:].set_visible(True)
-    axes.set_title(("Im" if imaginary else "Re") + r" $\rho$" + _figure(run, imaginary))
+    title, name = (r"Im $\rho$", "purity") if imaginary else (r"Re $\rho$", "fidelity")
+    figure = f"{name} {quoted(run.summary, name, '.4f')}" if name in run.summary else ""
+    axes.set_title(f"{title}\n{figure}", fontsize=9)
     if len(rows) < len(state):
         axes.set_xlabel(f"the {len(rows)} most populated of {len(state):,} rows")
-
-
-def _figure(run: Run, second: bool) -> str:
-    name = "purity" if second else "fidelity"
-    bar = run.summary.get("uncertainty", {}).get(name)
-    if run.summary.get(name) is None:
-        return ""
-    return f";  {name} {run.summary[name]:.4f}" + (f" ± {bar['std']:#.2g}" if bar else "")

@@ -214,6 +214,18 @@ def test_warnings_of_bias_and_of_few_resamples_come_where_they_are_true():
     assert bar["low"] <= pure.summary["fidelity"] < 0.99 < bar["high"] <= 1
 
 
+def test_a_chosen_rank_and_a_bar_that_collapses_draw_warnings():
+    bell = density(np.array([[1], [0], [0], [1]]) / 2**0.5)
+    data = as_measurements(drawn_counts(bell, 100, 0))
+    assert "the error bar of the purity is too small" in warned(resampled(data, 4, truth="ghz"))
+    assert "purity" not in warned(resampled(data, 1, truth="ghz"))
+    assert "hold only if the state has rank 1" in warned(resampled(data, "auto", 2))
+
+
+def test_check_forecasts_the_bootstrap(tmp_path, command):
+    assert "12 refits, 12 at a time" in command("check", write_yaml(tmp_path / "e.yaml", SYNTHETIC))
+
+
 def test_the_limit_of_iterations_holds_for_the_fit_and_for_each_refit(monkeypatch):
     unfinished = resampled(as_measurements(COUNTS), 4, iterations=3)
     assert "no error bars, since the fit has not ended" in warned(unfinished)

@@ -1,6 +1,7 @@
 """Counts with few shots, in parts, and under the squared loss; and targets that have names."""
 
 import json
+import re
 import tracemalloc
 
 import numpy as np
@@ -110,6 +111,26 @@ def parts(by_rows):
 def test_a_setting_in_parts_gives_the_fit_of_the_whole(loss, by_rows):
     whole, split = (fitted(data, 8, loss=loss) for data in (as_measurements(MANY), parts(by_rows)))
     assert split.matrix() == pytest.approx(whole.matrix(), abs=1e-7)
+    assert split.summary["warnings"] == whole.summary["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("left_out", "rank", "warning"),
+    [([13], 8, "span only 63 of the 64"), ([13], 1, None), (range(9), 1, "qubit 2 .* in X")],
+)
+def test_settings_that_leave_the_state_open_draw_a_warning(left_out, rank, warning):
+    counts = MANY * ~np.isin(range(27), left_out)[:, None]
+    found = fitted(as_measurements(counts), rank, iterations=0).summary["warnings"]
+    assert [bool(re.search(warning, w)) for w in found if "other states" in w] == [True] * bool(
+        warning
+    )
+
+
+@pytest.mark.parametrize(("fidelity", "warned"), [(0.9, False), (0.7, True)])
+def test_sites_with_different_states_draw_a_warning(fidelity, warned):
+    other = drawn_counts(noisy_state(3, fidelity)[1], 2000, 1)
+    found = fitted([as_measurements(MANY), as_measurements(other)], 8).summary["warnings"]
+    assert ["by more than their noise" in each for each in found] == [True] * warned
 
 
 @pytest.mark.parametrize(

@@ -67,9 +67,10 @@ def test_the_summary_has_the_purity_and_fidelity_of_the_state():
 
 def test_too_low_a_rank_flatters_the_fidelity_and_the_holdout_shows_it():
     rows = counts_of(MIXED, shots=2000)
-    with pytest.warns(UserWarning, match="rank 3 fits far better"):
+    with pytest.warns(UserWarning, match="rank 3 fits far better|misses the counts"):
         low = fit_counts(rows, rank=2, truth=KET, holdout=0.2).summary
     full = fit_counts(rows, rank=8, truth=KET, holdout=0.2).summary
+    assert "rank 3 fits far better" in low["warnings"][0]
     assert (low["status"], full["status"]) == ("stalled", "converged")
     assert low["fidelity"] > full["fidelity"] + 0.03
     assert low["holdout_loss"] > 2 * full["holdout_loss"]

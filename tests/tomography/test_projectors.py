@@ -81,6 +81,26 @@ def test_projectors_that_leave_the_state_open_draw_a_warning(names, rank, warnin
     assert [warning in each for each in found] == [True] * bool(warning)
 
 
+def test_sites_of_unequal_intensity_draw_a_warning_unless_exposures_say_so():
+    names = words("HVDARL", 2)
+
+    def sites(exposure):
+        counts = counts_in(kets_of(names[::2]), 5000), counts_in(kets_of(names[1::2]), 6000)
+        return [
+            dm.measurements("projectors", projector=names[i::2], count=counts[i], exposure=time)
+            for i, time in enumerate([1, exposure])
+        ]
+
+    assert "by more than their noise" in fitted(sites(1), 4).summary["warnings"][0]
+    assert fitted(sites(1.2), 4).summary["warnings"] == []
+
+
+def test_projectors_join_no_other_kind():
+    other = dm.measurements("pauli", pauli=["ZZ"], value=[1])
+    with pytest.raises(dm.InputError, match="cannot be fitted together with pauli"):
+        fitted([lettered(words("HVDR", 2)), other], 4)
+
+
 def test_kets_of_unequal_length_and_error_bars_on_rates_draw_warnings():
     kets = kets_of(words("HVDR", 2))
 
@@ -99,7 +119,7 @@ def test_kets_of_unequal_length_and_error_bars_on_rates_draw_warnings():
     [
         ({"projector": ["H", "X"], "count": [1, 1]}, "one of the letters D, A, R, L, H, V"),
         ({"projector": ["H", "V"], "count": [1, -2]}, "cannot be negative"),
-        ({"projector": ["H", "V"], "count": [1, 1], "exposure": [1, 0]}, "the count is not 0"),
+        ({"projector": ["H", "V"], "count": [1, 1], "exposure": [1, 0]}, "its exposure is 0"),
         ({"a": [[1, 0], [0, 0]], "count": [1, 1]}, "its ket is zero"),
         ({"a": [[1, 0]], "count": [1, 1, 1]}, "the 3 values of count need"),
     ],

@@ -52,8 +52,9 @@ def _counted(operator: Operator, table: Table) -> Measurements:
     counts = table.non_negative("count")
     exposure = np.ones(len(counts))
     if table.key("exposure"):
-        exposure = table.non_negative("exposure", len(counts))
-        table.refuse("exposure", (exposure == 0) & (counts > 0), "but the count is not 0.")
+        shared = table["exposure"].size == 1
+        exposure *= table.non_negative("exposure", None if shared else len(counts))
+        table.refuse("count", (exposure == 0) & (counts > 0), "but its exposure is 0.")
     rates = counts / np.where(exposure > 0, exposure, 1)
     return Counts(operator, rates, exposure * table.weights(len(counts)), exposure=exposure)
 
@@ -109,26 +110,16 @@ def _review(told: list[tuple[str, _Design]], experiment: Experiment) -> list[str
             "projectors such as R or L."
         )
     elif grams := [each.gram for each in designs if each.gram is not None]:
-        kets = sum(each.kets for each in designs)
-        warnings += _incomplete(np.sum(grams, axis=0), kets, experiment.solver.rank)
+        sizes = np.linalg.eigvalsh(np.sum(grams, axis=0))
+        span, dimension = int((sizes > _ROUNDING * sizes[-1]).sum()), round(len(sizes) ** 0.5)
+        if span < sum(each.kets for each in designs):  # or else their number tells all
+            warnings += states.left_open(NAME, span, dimension, experiment.solver.rank)
     if experiment.uncertainty and not all(each.whole for each in designs):
         warnings.append(
             "some counts are not whole, but the error bars take each for a number of events. Give "
             "raw counts, with any time or efficiency as their exposure."
         )
     return warnings
-
-
-def _incomplete(gram: Array, kets: int, rank: int | str) -> list[str]:
-    """Projectors that depend on each other fix fewer numbers than their count suggests."""
-    sizes = np.linalg.eigvalsh(gram)
-    span, dimension = int((sizes > _ROUNDING * sizes[-1]).sum()), round(len(sizes) ** 0.5)
-    enough = 4 * dimension * rank if isinstance(rank, int) else len(sizes)  # twice the unknowns
-    warning = (
-        f"the projectors span only {span} of the {len(sizes)} dimensions of a state, so other "
-        "states may fit as well. Add projectors in other bases."
-    )
-    return [warning] * (span < min(len(sizes), enough, kets))
 
 
 def _state(estimate: Array, truth: Array | None) -> Answers:
@@ -146,6 +137,7 @@ KIND = Kind(
         ),
     ),
     solver={"method": "auto", "loss": "likelihood"},
+    alone=True,
     tell=_tell,
     review=_review,
     comparable=states.of_trace_one,

@@ -11,6 +11,7 @@ FILE = "state.npy"
 FIGURES = {"fidelity": ("fidelity", ".4f"), "purity": ("purity", ".4f")}
 UNCERTAIN = {"fidelity": 1.0, "purity": 1.0}
 NAMED = re.compile(r"(?i)ghz|w|[01]+")
+_USUAL_RANK = 4  # that `rank: auto` is taken to reach
 
 
 def of_trace_one(factors: Array) -> Array:
@@ -26,6 +27,16 @@ def figures_of(state: Array, truth: Array | None) -> dict[str, float]:
         overlap = adjoint(of_trace_one(truth)) @ state
         values["fidelity"] = min(1.0, float(np.linalg.norm(overlap, "nuc") ** 2))
     return values
+
+
+def left_open(what: str, span: int, dimension: int, rank: int | str) -> list[str]:
+    """A warning if measurements span neither all matrices nor twice the unknowns at this rank."""
+    rank = min(rank if isinstance(rank, int) else _USUAL_RANK, dimension)
+    warning = (
+        f"the {what} span only {span:,} of the {dimension**2:,} dimensions of a state, so other "
+        f"states may fit as well, and no error bar shows it. Add {what} in other bases."
+    )
+    return [warning] * (span < min(dimension**2, 2 * rank * (2 * dimension - rank)))
 
 
 def ket_named(name: str, dimension: int) -> Array:

@@ -11,7 +11,7 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Format
 from dmsense_mpi.sensing.kind import Answers, Ensemble, Kind, random_axes
 from dmsense_mpi.sensing.kinds import states
-from dmsense_mpi.sensing.kinds.pauli import parted
+from dmsense_mpi.sensing.kinds.pauli import review
 from dmsense_mpi.sensing.kinds.pauli.columns import COUNTS, EXPECTATIONS
 from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
 from dmsense_mpi.sensing.kinds.pauli.expectations import LETTERS, PauliExpectations
@@ -61,8 +61,8 @@ KIND = Kind(
     PauliCounts.kind,
     (COUNTS, EXPECTATIONS),
     formats={".json": Format(f"{__name__}.json_counts", "JSON")},
-    tell=parted.tell,
-    review=parted.review,
+    tell=review.tell,
+    review=review.review,
     ensemble=_ensemble,
     truth=_truth,
     takes=("complex", "shots"),
