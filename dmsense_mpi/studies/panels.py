@@ -112,7 +112,8 @@ def network(axes: Axes, run: Run) -> None:
         labels={name: literal(name) for name in graph}, node_size=260 if few else 12,
         node_color="lightsteelblue" if few else "C0", edge_color="grey", width=1 if few else 0.3,
     )  # fmt: skip
-    axes.set(title=f"{topology.agents} agents, rho = {topology.rho:.3g}", aspect="equal")
+    axes.set_title(f"{topology.agents} agents, rho = {topology.rho:.3g}")
+    axes.set_aspect("equal", "datalim")  # or agents on a line would leave the panel no width
     axes.margins(0.12)
     axes.set_axis_off()
 
