@@ -2,7 +2,7 @@
 
     python -m benchmarks.uncertainty [TABLE ...]
 
-`coverage` takes about half an hour on two cores.
+`coverage` takes 10 to 30 minutes on two cores.
 """
 
 import sys
