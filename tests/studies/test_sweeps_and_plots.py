@@ -6,11 +6,9 @@ import time
 from pathlib import Path
 
 import pytest
-from matplotlib.figure import Figure
 
 import dmsense_mpi as dm
 from dmsense_mpi.experiment.validation import validate
-from dmsense_mpi.studies import panels
 from dmsense_mpi.studies.figure import draw
 from dmsense_mpi.studies.runs import Run
 from dmsense_mpi.studies.sweep import run_points
@@ -148,9 +146,8 @@ def test_one_run_is_plotted_with_its_network(command, swept, ending, mark):
 def test_agents_on_a_line_are_drawn_whole(tmp_path, agents):
     line = {"network": {"topology": {"generator": "path", "agents": agents}}}
     dm.run(experiment(iterations=3) | line, out=tmp_path / "run")
-    figure = Figure(figsize=(4, 3))
-    axes = figure.add_subplot()
-    panels.network(axes, Run(tmp_path / "run", {}))
+    figure = draw([Run(tmp_path / "run", {})], ["iteration"], ["network"], threshold=0)
+    (axes,) = figure.axes
     figure.draw_without_rendering()
     assert len(axes.texts) == agents
     for name in axes.texts:
