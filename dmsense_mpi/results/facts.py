@@ -59,7 +59,7 @@ class Refitted(NamedTuple):
     """What a bootstrap has found."""
 
     factors: Array  # (resamples, d, r); none in a process without agent 0
-    unrested: int  # those that `solver.iterations` ended
+    unrested: int  # those that `solver.iterations` ended, or a NaN
 
 
 class Ending(NamedTuple):

@@ -13,6 +13,7 @@ from benchmarks.states import as_measurements, drawn_counts, effects, noisy_stat
 from dmsense_mpi.engine import bootstrap, job
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.experiment.planning import plan_file
+from dmsense_mpi.methods.auto import refits
 from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.results.observers import Observer
 from dmsense_mpi.seeds import stream
@@ -54,6 +55,26 @@ def test_the_stored_counts_have_the_deviation_of_an_independent_bootstrap():
     purities, bar = np.square(spectra).sum(axis=1), bars["purity"]
     mirrored = 2 * summary["purity"] - np.sort(purities)[[-5, 4]]
     assert [bar["low"], bar["high"]] == pytest.approx(mirrored, abs=bar["std"] / 50)
+
+
+def test_error_bars_do_not_depend_on_the_unit_of_exposure():
+    """Some of these fits end on a step that is lost in rounding."""
+    kets = [a + b for a in "HVDR" for b in "HVDR"]
+    count = 100 * np.array([45, 5, 25, 25, 5, 45, 25, 25, 25, 25, 43, 25, 25, 25, 25, 7])
+    deviations = []
+    for unit in 1, 1e-7, 1e-8, 1e-9:
+        data = dm.measurements("projectors", projector=kets, count=count, exposure=[unit])
+        bars = resampled(data, 4, 20, agents=2, truth="00").summary["uncertainty"]
+        deviations.append(bars["fidelity"]["std"])
+    assert deviations == pytest.approx([deviations[0]] * 4, rel=1e-2)
+    assert deviations[0] == pytest.approx(0.005, rel=0.4)  # √(0.45 × 0.55 / 10,000)
+
+
+def test_a_refit_that_meets_nan_has_not_come_to_rest(monkeypatch):
+    """As from a stored fit that ended with no gain."""
+    fresh = refits._fresh
+    monkeypatch.setattr(refits, "_fresh", lambda numbers, start, _: fresh(numbers, start, np.nan))
+    assert "4 of the 4 refits" in warned(resampled(as_measurements(COUNTS), 4, 4))
 
 
 def test_each_refit_is_the_best_fit_of_its_resample_even_at_a_higher_rank():

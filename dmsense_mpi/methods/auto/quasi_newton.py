@@ -154,13 +154,18 @@ class Memory:
         return Memory(np.zeros_like(self.pairs), self.gain * (1.0 if shortened else _BOOST))
 
     def with_pair(self, step: Array, change: Array, whitening: Coordinates) -> "Memory":
-        """The memory with this pair in place of its oldest, and with the gain that fits it."""
+        """The memory with this pair in place of its oldest, and with the gain that fits it.
+
+        A step that is lost in rounding shows no curvature, and leaves the memory as it is.
+        """
         step, change = whitening.of_step(step), whitening.of_gradient(change)
         curvature = np.abs(inner(step, change))
         pairs, scale = np.empty_like(self.pairs), np.sqrt(curvature)[:, None, None]
         pairs[:, :, :-1] = self.pairs[:, :, 1:]
         pairs[:, 0, -1:], pairs[:, 1, -1:] = _rows(step) / scale, _rows(change) / scale
-        return Memory(pairs, curvature / inner(change, whitening.precondition(change)))
+        gain, flat = curvature / inner(change, whitening.precondition(change)), curvature == 0
+        pairs[flat], gain[flat] = self.pairs[flat], self.gain[flat]
+        return Memory(pairs, gain)
 
     def step(self, gradient: Array, whitening: Coordinates) -> Array:
         """The quasi-Newton step −H G, by the compact form of the two-loop recursion.

@@ -119,7 +119,8 @@ class Refits(Method[RefitState]):
             state.refits[0][batch.numbers[ended]] = batch.factors[ended]
         for number in batch.numbers[ended].tolist():
             del self._objectives[number]
-        tally = state.tally + np.array([len(numbers), np.count_nonzero(ended & ~resting)])
+        rested = resting & ~np.isnan(batch.trust[:, 1] + batch.pooled)
+        tally = state.tally + np.array([len(numbers), np.count_nonzero(ended & ~rested)])
         going: dict[str, Any] = {
             k: self._copies(v) for k, v in batch.only(~ended)._asdict().items()
         }
