@@ -103,6 +103,11 @@ def own_shares(
             "be left out. Pass None there, or give the graph a node for every rank."
         )
     if isinstance(data, Measurements):
+        if len(agents) > 1 and source.PLACEHOLDER.search(str(plan.experiment.data.readout)):
+            raise InputError(
+                "readout names a file for each agent, but pooled measurements do not say which "
+                "agent took them. Pass a list with each agent's Measurements."
+            )
         return split(data, len(agents)) if len(agents) > 1 else [data]
     if len(data) != len(agents):
         where = f"a graph of {len(agents)} nodes" if agents[1:] else plan.topology.label(agents[0])

@@ -210,14 +210,16 @@ def _explain(errors: list[ErrorDetails], keys: list[str], prefix: str) -> str:
         return f"{prefix}{'solver.rank' if key == 'solver' else key} is missing"
     if error["type"] in ("value_error", "assertion_error"):  # from a section's own __post_init__
         return f"{prefix}{key}".rstrip(".") + f": {error['msg'].partition(', ')[2]}"
+    own = [other for other in errors if key_of(other["loc"]) == key]
+    items = [other for other in own if isinstance(other["loc"][-1], int) and key][:1]
     wishes = [
         "a section of keys"
         if other["type"] == "dataclass_type"
         else other["msg"].removeprefix("Input should be ").partition(", unable")[0]
-        for other in errors
-        if key_of(other["loc"]) == key
+        for other in items or own
     ]
-    return f"{prefix}{key} is {str(error['input'])[:60]!r}, but should be {' or '.join(wishes)}"
+    subject, given = "an item of " * len(items) + prefix + key, str((items or own)[0]["input"])
+    return f"{subject} is {given[:60]!r}, but should be {' or '.join(wishes)}"
 
 
 KEYS = dotted_keys(Experiment)

@@ -84,8 +84,9 @@ def test_the_stored_experiment_repeats_and_another_calibration_does_not_resume(t
     [
         "Monday\n\nQubit;Prob meas0 prep1;T1 (us);Prob meas1 prep0\n1;0,04;9;0\n0;0,15;8;0,02\n",
         "qubit\tprob_meas1_prep0 (%)\tprob_meas0_prep1 [%]\n0\t2\t15\n1\t0\t4\n",
+        "qubit,prob_meas1_prep0 (Percent),prob_meas0_prep1 (fraction)\n0,2,0.15\n1,0,0.04\n",
     ],
-    ids=["a device's table", "in percent"],
+    ids=["a device's table", "in percent", "units in words"],
 )
 def test_a_calibration_as_it_is_saved_gives_the_same_model(save, text):
     found = as_measurements(COUNTS, readout=save("readout.csv", text)).operator
@@ -107,6 +108,27 @@ def test_a_calibration_as_it_is_saved_gives_the_same_model(save, text):
 def test_a_faulty_calibration_is_refused_with_its_file_and_cause(save, rows, message):
     with pytest.raises(dm.InputError, match=f"readout.csv: .*{message}"):
         as_measurements(COUNTS, readout=save("readout.csv", HEADER + rows))
+
+
+def test_an_unknown_unit_is_not_taken_for_fractions(save):
+    text = "qubit,prob_meas1_prep0 (‰),prob_meas0_prep1 (‰)\n0,0.1,0.2\n1,0.1,0.2\n"
+    with pytest.raises(dm.InputError, match=r"readout\.csv: the unit of 'prob_meas1_prep0 .‰.'"):
+        as_measurements(COUNTS, readout=save("readout.csv", text))
+
+
+def test_pooled_counts_take_no_calibration_by_agent(tmp_path):
+    sites_on_disk(tmp_path)
+    with pytest.raises(dm.InputError, match="do not say which agent took them"):
+        fitted(as_measurements(COUNTS), 4, 2, readout=tmp_path / "readout{agent}.csv")
+
+
+@pytest.mark.parametrize(
+    ("readout", "fault"),
+    [([0.01, 0.04], "'0.01', but should be a valid list$"), ([["a", "b"]], "'a', .* number$")],
+)
+def test_faulty_rows_in_the_experiment_are_refused_by_their_first_item(readout, fault):
+    with pytest.raises(dm.InputError, match=f"an item of data.readout is {fault}"):
+        dm.run(case("readout", readout=readout))
 
 
 def test_a_readout_is_refused_where_it_has_no_meaning():

@@ -18,6 +18,7 @@ from dmsense_mpi.sensing.operator import Operator
 
 QUBIT, RATES = "qubit", ("prob_meas1_prep0", "prob_meas0_prep1")
 _NAMES = QUBIT, *RATES
+_WHOLES = {"": 1, "fraction": 1, "%": 100, "percent": 100, "pct": 100}
 
 
 class Misread(Operator):
@@ -81,6 +82,15 @@ def _columns_in(cells: list[str]) -> list[str]:
     return [cell for cell in cells if found[cell] in _NAMES] * ({*_NAMES} <= {*found.values()})
 
 
+def _whole(header: str) -> int:
+    """What stands for certainty under this header."""
+    if (unit := unit_of(header).lower()) not in _WHOLES:
+        raise InputError(
+            f"the unit of '{header}' is not known. Write (%) for percentages, or no unit."
+        )
+    return _WHOLES[unit]
+
+
 def _checked(table: Table, qubits: int) -> Array:
     if missing := [name for name in _NAMES if not table.key(name)]:
         raise InputError(f"a readout needs {', '.join(_NAMES)}, but there is no {missing[0]}.")
@@ -91,10 +101,7 @@ def _checked(table: Table, qubits: int) -> Array:
             f"settings have {qubits} letters. List 0 to {qubits - 1} once each, with qubit 0 for "
             "the rightmost letter, whatever the device calls them."
         )
-    up, down = (
-        table.non_negative(name, qubits) / (100 if unit_of(table.key(name) or "") == "%" else 1)
-        for name in RATES
-    )
+    up, down = (table.non_negative(name, qubits) / _whole(table.key(name) or "") for name in RATES)
     table.refuse(
         RATES[0],
         up + down >= 1,
