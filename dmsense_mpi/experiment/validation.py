@@ -211,15 +211,22 @@ def _explain(errors: list[ErrorDetails], keys: list[str], prefix: str) -> str:
     if error["type"] in ("value_error", "assertion_error"):  # from a section's own __post_init__
         return f"{prefix}{key}".rstrip(".") + f": {error['msg'].partition(', ')[2]}"
     own = [other for other in errors if key_of(other["loc"]) == key]
-    items = [other for other in own if isinstance(other["loc"][-1], int) and key][:1]
+    items = [other for other in own if isinstance(other["loc"][-1], int)]
+    if key and items:  # with no key, the number is that of the validator's tuple
+        return _fault(f"an item of {prefix}{key}", items[:1])
+    return _fault(prefix + key, own)
+
+
+def _fault(subject: str, alternatives: list[ErrorDetails]) -> str:
+    """What a value is, and all that it could have been."""
     wishes = [
         "a section of keys"
-        if other["type"] == "dataclass_type"
-        else other["msg"].removeprefix("Input should be ").partition(", unable")[0]
-        for other in items or own
+        if error["type"] == "dataclass_type"
+        else error["msg"].removeprefix("Input should be ").partition(", unable")[0]
+        for error in alternatives
     ]
-    subject, given = "an item of " * len(items) + prefix + key, str((items or own)[0]["input"])
-    return f"{subject} is {given[:60]!r}, but should be {' or '.join(wishes)}"
+    given = str(alternatives[0]["input"])[:60]
+    return f"{subject} is {given!r}, but should be {' or '.join(wishes)}"
 
 
 KEYS = dotted_keys(Experiment)
