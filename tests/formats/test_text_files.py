@@ -58,6 +58,12 @@ def test_typeset_numbers_are_read(save, read):
     assert read(path, "entries").y.tolist() == [-2000.5]
 
 
+def test_a_file_that_holds_no_text_is_refused(tmp_path, read):
+    (tmp_path / "d.csv").write_bytes(gzip.compress(b"i,j,distance\n0,1,1\n", mtime=0))
+    with pytest.raises(InputError, match=r"holds no text, but .*gzip"):
+        read(tmp_path / "d.csv", "distances")
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
@@ -66,7 +72,7 @@ def test_typeset_numbers_are_read(save, read):
         (1, "no text|encoding"),
     ],
 )
-def test_a_file_that_holds_no_text_is_refused(tmp_path, read, rows, message):
+def test_a_misnamed_gzip_file_is_refused_whenever_it_was_packed(tmp_path, read, rows, message):
     """Gzip stores the time, and with some times a few dozen bytes pass for UTF-16."""
     text = "i,j,distance\n" + "".join(f"{n},{n + 1},1\n" for n in range(rows))
     for time in range(0, 2**31, 2**31 // 61):
