@@ -17,6 +17,7 @@ from dmsense_mpi.methods.method import Method
 from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.results.observers import Bar, Record
 from dmsense_mpi.results.result import Result
+from dmsense_mpi.sensing.blocks import Block
 from dmsense_mpi.sensing.kinds import KINDS, kind_named
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.settings import WeightRule
@@ -55,21 +56,24 @@ def solve(
         rank: The number of columns of U: an upper bound on the rank of Z. The method "auto" can
             find it, given "auto". With `space` or `anchors` it may be left out.
         method: A name, "file.py:Class", or a subclass of `Method`. "auto" needs no tuning.
-            The default is "dgd2"; for a map, projectors or `uncertainty` it is "auto".
+            The default is "dgd2"; for a map, a table, projectors, `uncertainty` or `ridge="auto"`
+            it is "auto".
         weights: The rule for the gossip weights. The default is the file's, or "metropolis".
         init: "small_random", "spectral", or factors of shape (d, r) or (m, d, r) or their file.
         truth: The factor X of a known answer X X^H, its file, or a state's name: "ghz", "w" or
-            bits. It is used for the error measures alone.
+            bits. For a table it may be Z. It is used for the error measures alone.
         comm: An mpi4py communicator of m or m + 1 ranks, all of which make this call and get the
             result. Without it all agents run in this process, and no MPI is needed.
         out: A results folder to write, which `resume` and `overwrite` refer to.
         progress: Whether to show a bar.
-        keys: Keys of an experiment file, such as `iterations`, `anchors` and `uncertainty`.
+        keys: Keys of an experiment file, such as `iterations`, `ridge` and `uncertainty`.
     """
     with team_on(comm) as team:
         shares, plan = _listed(data, graph), None
         operators = [share.operator for share in shares if len(share.y)]
         kinds = set(team.collect([each.kind or _name_of(type(each)) for each in operators]))
+        blocks = [share.operator for share in shares if isinstance(share.operator, Block)]
+        shapes = team.collect([block.shape for block in blocks])
         if team.leads:
             from dmsense_mpi.experiment.planning import plan_call
 
@@ -80,6 +84,8 @@ def solve(
                         f"with {' or '.join(sorted(kinds - {name}))}."
                     )
             operator = "mixed" if len(kinds) > 1 else min(kinds, default="none")
+            if shapes and keys.get("shape") is None:
+                keys["shape"] = list(shapes[0])
             plan = plan_call(operator, graph, weights, rank, method, init, truth, keys)
         own = shares[0] if isinstance(data, Measurements) else shares
         result = _result(team, plan, out, resume, overwrite, progress, own)

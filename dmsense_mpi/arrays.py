@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+CHUNK = 2**12  # pairs whose rows of the factors are taken at once, and stay in the cache
 
 
 def builtin(value: Any) -> Any:
@@ -48,6 +49,15 @@ def distance(factors: Array, truth: Array) -> Array:
 def slices(count: int, size: int) -> list[slice]:
     """Consecutive slices of this size that cover `count` things."""
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def gathered(left: Array, right: Array, i: Array, j: Array) -> Array:
+    """The entries (i, j) of L R^H, which is never formed."""
+    found, conjugate = np.empty(len(i), np.result_type(left, right)), right.conj()
+    for chunk in slices(len(i), CHUNK):
+        rows = left.take(i[chunk], axis=0), conjugate.take(j[chunk], axis=0)
+        found[chunk] = np.einsum("kr,kr->k", *rows)
+    return found
 
 
 def batches(labels: Array, width: int) -> Iterator[tuple[int, Array]]:

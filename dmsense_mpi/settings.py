@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Gt, Le, Lt
+from annotated_types import Ge, Gt, Le, Len, Lt
 
 from dmsense_mpi import limits
 
@@ -62,6 +62,8 @@ class Data:
     space: Literal[2, 3] | None = None
     anchors: str | dict[Any, Any] | None = field(default=None, hash=False)  # positions by name
     readout: str | list[list[float]] | None = field(default=None, hash=False)  # rows by qubit
+    shape: Annotated[list[Count], Len(2, 2)] | None = field(default=None, hash=False)
+    predict: str | None = None
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,8 @@ class Solver:
     iterations: Natural | None = None
     tolerance: NonNegative = 1e-10
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # the method's own
+    ridge: NonNegative | Literal["auto"] | None = None
+    floor: bool = False
 
     @property
     def columns(self) -> int:

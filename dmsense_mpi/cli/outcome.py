@@ -20,6 +20,10 @@ _FIGURES = {
     "holdout_loss": ("held-out loss", ".4g"),
     "consensus_error": ("consensus error", ".2e"),
     "relative_error": ("relative error", ".2e"),
+    "ridge": ("ridge", ".4g"),
+    "floor": ("floor", ".7g"),
+    "exact_measurements": ("exact measurements", ","),
+    "worst_violation": ("worst violation", ".2e"),
 }
 _OPTIMALITY = {
     "global": "global: no matrix of any rank was found to fit better",
@@ -75,7 +79,8 @@ def _findings(summary: dict[str, Any]) -> dict[str, str]:
     if "loose_nodes" in summary:  # a map has no rank to report
         return rows | {"loose nodes": listed(summary["loose_nodes"]) or "none"}
     eigenvalues = _first([f"{value:.4g}" for value in summary["eigenvalues"]])
-    rows["eigenvalues"] = f"{eigenvalues} (effective rank {summary['effective_rank']})"
+    spectrum = "singular values" if "shape" in summary else "eigenvalues"
+    rows[spectrum] = f"{eigenvalues} (effective rank {summary['effective_rank']})"
     if bars := summary.get("uncertainty"):
         ends = zip(bars["eigenvalues"]["low"], bars["eigenvalues"]["high"], strict=True)
         rows["their intervals"] = _first([f"{low:.4g} to {high:.4g}" for low, high in ends])

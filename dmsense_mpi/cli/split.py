@@ -21,10 +21,14 @@ from dmsense_mpi.formats.text import ending
 )
 @click.option("--operator", metavar="NAME", help="Where the file cannot tell, as mine.py:Class.")
 @click.option("--dimension", type=click.IntRange(1), help="For such a class, if it needs one.")
+@click.option(
+    "--shape", type=click.IntRange(1), nargs=2, metavar="ROWS COLUMNS", help="data.shape."
+)
 @options.overwrite
 def split(
-    file: Path, agents: int, out: Path, operator: str | None, dimension: int | None, overwrite: bool
-) -> None:
+    file: Path, agents: int, out: Path, operator: str | None, dimension: int | None,
+    shape: tuple[int, int] | None, overwrite: bool,
+) -> None:  # fmt: skip
     """Cut a file of pooled measurements into one file per agent, in the same format."""
     from dmsense_mpi.experiment.classes import find_operator
     from dmsense_mpi.experiment.plan import kind_of
@@ -32,11 +36,14 @@ def split(
 
     code = find_operator(operator, Path.cwd()) if operator else None
     named = kind_of(code) if code else None
+    sides = list(shape) if shape else None
     with blaming(code.file if code else ""):
-        kind, layout, total = split_file(file, agents, out, overwrite, named, dimension)
+        kind, layout, total = split_file(file, agents, out, overwrite, named, dimension, sides)
     fewest, left_over = divmod(total, agents)
     each = f"{fewest} or {fewest + 1}" if left_over else fewest
     dealt = f"Dealt {total} {layout.dealt} to {agents} agents, {each} each."
     click.echo(f"{dealt} In the experiment file:")
     click.echo(f"  data.files: {out / f'agent{{agent}}{ending(file)}'}")
     click.echo(f"  data.operator: {operator or kind.name}")
+    if sides:
+        click.echo(f"  data.shape: {sides}")

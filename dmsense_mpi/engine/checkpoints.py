@@ -30,7 +30,7 @@ _KEPT = 2  # whole generations, so that a damaged one can fall back to the one b
 # Keys that a resumed run may change, or that are compared in another way: files by their content.
 _FREE_KEYS = re.compile(
     r"(solver\.iterations|log|checkpoint|timeout|uncertainty"
-    r"|solver\.options|data\.files|data\.truth|data\.anchors|data\.readout"
+    r"|solver\.options|data\.files|data\.truth|data\.anchors|data\.readout|data\.predict"
     r"|network\.topology|solver\.init)(\..*)?"
 )
 
@@ -46,6 +46,7 @@ class Snapshot(NamedTuple):
     conclusion: Conclusion | None  # the first release wrote none
     fitted: Counters | None  # as they were when the fit ended, if a bootstrap has begun since
     stage: Stage  # with the patience that is left
+    terms: Stage  # of the objective, which outlast a stage
     streams: list[Any]  # the states of the method's shared random stream, and of each agent's
 
 
@@ -73,6 +74,7 @@ class Checkpoints:
                 "identity": identity,
                 "counters": counters | {"numbers_sent": numbers[row]},
                 "stage": {k: v for k, v in vars(snapshot.stage).items() if k != "arrays"},
+                "terms": {k: v for k, v in vars(snapshot.terms).items() if k != "arrays"},
                 "conclusion": snapshot.conclusion,
                 "fitted": _of_agent(snapshot.fitted, row, len(self._agents)),
                 "streams": [snapshot.streams[0], snapshot.streams[1 + row]],
@@ -82,6 +84,7 @@ class Checkpoints:
             }
             arrays: dict[str, Any] = {f"state.{k}": v[row] for k, v in snapshot.state.items()}
             arrays |= {f"stage.{k}": v[row] for k, v in snapshot.stage.arrays.items()}
+            arrays |= {f"terms.{k}": v[row] for k, v in snapshot.terms.arrays.items()}
             with replacing(self._path(agent, snapshot.counters.iteration)) as file:
                 np.savez(file, facts=json.dumps(builtin(facts)), header=snapshot.header, **arrays)
         self._pending.append(snapshot.counters)
@@ -130,9 +133,9 @@ class Checkpoints:
             return None
         files = [self._read(agent, whole[-1]) for agent in self._identities]
         first, facts = files[0], files[0]["facts"]
-        state, arrays = (
+        state, arrays, terms = (
             {k.removeprefix(part): [file[k] for file in files] for k in first if k.startswith(part)}
-            for part in ("state.", "stage.")
+            for part in ("state.", "stage.", "terms.")
         )
         numbers = [file["facts"]["counters"].pop("numbers_sent") for file in files]
         sent = np.rint(numbers * self._link_bytes).astype(np.int64)
@@ -144,14 +147,21 @@ class Checkpoints:
             Conclusion(*facts["conclusion"]) if facts.get("conclusion") else None,
             _of_all([file["facts"].get("fitted") for file in files]),
             Stage(**facts.get("stage", {}), arrays=arrays),
+            Stage(**facts.get("terms", {}), arrays=terms),
             [pair[0] for pair in streams[:1]] + [pair[1] for pair in streams],
         )  # fmt: skip
 
     def _identified(self, in_full: bool = False) -> dict[int, dict[str, Any]]:
         settings, label = _settings(self._plan), self._plan.topology.label
-        prints = self._problem.fingerprints(in_full) if self._problem else []
-        pairs = zip(self._agents, prints, strict=True)
-        return {agent: settings | {f"the data of {label(agent)}": each} for agent, each in pairs}
+        if not self._problem:
+            return {}
+        prints = self._problem.fingerprints(in_full)
+        marks = (_digest(np.flatnonzero(e)) for e in self._problem.objective.exact)
+        return {
+            agent: settings
+            | {f"the data of {label(agent)}": data, f"the exact marks of {label(agent)}": exact}
+            for agent, data, exact in zip(self._agents, prints, marks, strict=True)
+        }
 
     @cached_property
     def _first_identities(self) -> dict[int, dict[str, Any]]:

@@ -22,17 +22,18 @@ from dmsense_mpi.results.facts import Totals
 from dmsense_mpi.results.residuals import write_residuals
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.kind import Answers
+from dmsense_mpi.sensing.objective import Objective
 
 T = TypeVar("T")
 
 
 @np.errstate(all="ignore")
-def examine_rank(team: Team, plan: Plan, problem: Problem | None, estimate: Array) -> list[str]:
+def examine_rank(team: Team, plan: Plan, objective: Objective | None, estimate: Array) -> list[str]:
     """On the leader, a warning if one more column would fit far better."""
     pool = _Pool(team)
-    if not problem:
+    if not objective:
         return pool.serve()
-    pooled = Pooled(problem.objective, lambda own: pool.total(own)[None], plan.topology.agents)
+    pooled = Pooled(objective, lambda own: pool.total(own)[None], plan.topology.agents)
     column = pooled.best_column(estimate, stream(plan.experiment.seed, "examination"))
     clear = pooled.evidence(estimate, column.added_to(estimate)).beyond_noise
     rank = estimate.shape[1]

@@ -9,10 +9,13 @@ from dmsense_mpi.engine.loop import Loop
 from dmsense_mpi.engine.problem import assemble, own_shares
 from dmsense_mpi.engine.reports import Receiver, Reporter, Shape
 from dmsense_mpi.engine.team import Team
+from dmsense_mpi.engine.violations import violations_of
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.methods.method import Stage
 from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
+from dmsense_mpi.results.predictions import Asked
 from dmsense_mpi.results.result import Outcome
 from dmsense_mpi.results.summary import conclude, final_factors, has_a_map, rank_in_doubt
 from dmsense_mpi.sensing.measurements import Measurements
@@ -48,6 +51,7 @@ def _run(
     totals, problem = assemble(team, plan, own_shares(plan, team.agents, data))
     plan = plan.for_nodes(totals.nodes)
     logger = Logger(plan, totals, record, progress) if team.leads else None
+    asked = Asked.by(plan, totals.nodes) if team.leads else None
     team.meet()
 
     # Go back to the newest checkpoint that all agents have, or to the start.
@@ -65,26 +69,32 @@ def _run(
 
     # Iterate.
     rank, columns = plan.experiment.solver.columns, len(plan.method.log_columns)
-    shape = Shape(plan.topology.agents, totals.dimension, rank, totals.dtype, columns)
-    channel, endings = team.start(plan, Receiver(logger, shape) if logger else None), []
+    shape = Shape(plan.topology.agents, totals.model.rows, rank, totals.dtype, columns)
+    channel = team.start(plan, Receiver(logger, shape) if logger else None)
+    endings, terms = [], Stage()
     if problem:
         mix, reporter = Mix(team.transport(plan)), Reporter(channel, shape, len(team.agents))
         stops = interrupted, team.asked_to_stop
-        endings = [Loop(plan, problem, mix, reporter, checkpoints, stops).run(saved)]
+        loop = Loop(plan, problem, mix, reporter, checkpoints, stops)
+        endings, terms = [loop.run(saved)], loop.terms
     else:
         team.serve(interrupted)
 
     # Conclude, once each agent has held the common estimate against its own data.
     endings = team.collect(endings)
     estimate = team.share(final_factors(endings, logger).mean(axis=0) if logger else None)
-    fits = team.collect([problem.fit(estimate)] if problem else [])
+    fits = team.collect([problem.fit(estimate, terms)] if problem else [])
+    violations = team.collect(list(violations_of(problem, terms, estimate)) if problem else [])
     in_doubt = team.share(rank_in_doubt(logger, endings, fits) if logger else None)
-    findings = examine_rank(team, plan, problem, estimate) if in_doubt else []
+    objective = problem.objective_for(terms) if problem and in_doubt else None
+    findings = examine_rank(team, plan, objective, estimate) if in_doubt else []
     mapped = team.share(has_a_map(logger, endings) if logger else None)
     answers = examine_map(team, plan, totals, problem, estimate, out) if mapped else None
     if not logger:
         return None
-    outcome = conclude(logger, endings, fits, findings, answers, team.libraries())
+    outcome = conclude(
+        logger, endings, fits, findings, answers, violations, asked, team.libraries()
+    )
     for observer in record, progress:
         observer.end(outcome)
     return outcome

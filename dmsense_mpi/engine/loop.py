@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine import bootstrap, states
 from dmsense_mpi.engine.ballot import Ballot, Event, is_finite
 from dmsense_mpi.engine.checkpoints import Checkpoints, Snapshot
@@ -17,6 +18,7 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.auto.refits import Refits, RefitState
 from dmsense_mpi.methods.method import Conclusion, Method, Stage, State
+from dmsense_mpi.methods.outer.turn import Move
 from dmsense_mpi.results.facts import Counters, Ending, Refitted, Status
 
 _REPORT_SECONDS = 0.25  # how stale the progress display and metrics.csv may get
@@ -43,6 +45,7 @@ class Loop:
         self._saving = bool(checkpoints and plan.experiment.checkpoint.every != 0)
         self._conclusion: Conclusion | None = None
         self._fitted: Counters | None = None  # at the fit's end, once a bootstrap has begun
+        self.terms = Stage()  # how the objective differs from the experiment's, in all stages
         self._enter(plan.method.first_stage(plan.experiment.solver), evaluations=0)
         self._began = self._reported = self._saved = time.perf_counter()
 
@@ -50,10 +53,10 @@ class Loop:
     def run(self, saved: Snapshot | None) -> Ending:
         """Iterate from the start, or from a checkpoint, until there is a reason to stop."""
         experiment = self._plan.experiment
-        given, save_every = self._problem.given, experiment.checkpoint.every
-        state = self._restore(saved) if saved else states.started(self._method, given, self._saving)
+        save_every = experiment.checkpoint.every
+        state = self._restore(saved) if saved else self._begin(self._problem.given)
         status: Status | None = None
-        if saved and saved.converged:
+        if saved and saved.converged and self.terms is saved.terms:
             state, status = self._end_stage(state, "converged")
         while status is None and self._within_the_limit():
             if self._iteration % experiment.log.every == 0 and not self._fitted:
@@ -80,11 +83,12 @@ class Loop:
         if "answer" in self._stage.arrays:
             factors = np.stack(self._stage.arrays["answer"])
             state = copy(state)
-            vars(state).update(factor=factors, loss=self._problem.objective.value(factors))
+            vars(state).update(factor=factors, loss=self._problem.own(self.terms).value(factors))
         self._report(self._fitted or counters, state)
         self._reporter.signal(Signal.END)
         if status is None:
-            self._conclusion = Conclusion(warnings=self._method.doubts_at_the_limit(self._stage))
+            doubts = self._problem.course.doubts_at_the_limit(self._method, self.terms, self._stage)
+            self._conclusion = Conclusion(warnings=doubts)
         in_this_job = counters.seconds - (saved.counters.seconds if saved else 0)
         return self._ending(status or "iteration_limit", state, counters, in_this_job)
 
@@ -94,23 +98,26 @@ class Loop:
             self._plan.experiment.solver.iterations or 0
         )
 
+    def _begin(self, given: Array | None) -> State:
+        if move := self._problem.course.first(self._method, given):
+            return self._follow(move)
+        return states.started(self._method, given, self._saving)
+
+    def _follow(self, move: Move) -> State:
+        self.terms, stage = move.terms, cast(Stage, move.following)
+        self._enter(stage, self._method.objective.evaluations, self._streams())
+        return states.started(self._method, move.factors, self._saving)
+
     def _end_stage(self, state: State, status: Status | None) -> tuple[State, Status | None]:
         """Go on with the next stage, or stop at the method's conclusion."""
-        method, at_rest = self._method, status == "converged"
-        following = None if self._conclusion else method.next_stage(self._stage, state, at_rest)
-        match following:
-            case (Stage() as stage, given):
-                self._enter(stage, method.objective.evaluations, self._streams())
-                return states.started(
-                    self._method, given, self._saving
-                ), None if at_rest else status
-            case (Conclusion() as conclusion, factors):
-                self._conclusion = conclusion
-                self._stage = replace(
-                    self._stage, arrays={**self._stage.arrays, "answer": [*factors]}
-                )
-            case _ if at_rest:
-                self._conclusion = self._conclusion or Conclusion()
+        at_rest, move = status == "converged", None
+        if not self._conclusion:
+            move = self._problem.course.after(self._method, self.terms, self._stage, state, at_rest)
+        if move and isinstance(move.following, Conclusion):
+            self._conclusion, arrays = move.following, {"answer": [*move.factors]}
+            self._stage = replace(self._stage, arrays={**self._stage.arrays, **arrays})
+        elif move:
+            return self._follow(move), None if at_rest else status
         if self._conclusion and self._plan.experiment.uncertainty:
             state = state if self._fitted else self._begin_bootstrap(state)
             self._show_progress(state)
@@ -121,8 +128,7 @@ class Loop:
     def _begin_bootstrap(self, state: State) -> State:
         self._fitted = self._counters()
         stage = bootstrap.stage_after(self._stage, state, self._plan.experiment.solver)
-        self._enter(stage, self._method.objective.evaluations, self._streams())
-        return states.started(self._method, np.stack(stage.arrays["answer"]), self._saving)
+        return self._follow(Move(self.terms, stage, np.stack(stage.arrays["answer"])))
 
     def _show_progress(self, state: State) -> None:
         if isinstance(state, RefitState):
@@ -130,9 +136,12 @@ class Loop:
 
     def _enter(self, stage: Stage, evaluations: int, streams: Sequence[Any] = ()) -> None:
         """Each stage has a method, an objective and a ballot of its own. All else goes on."""
-        experiment, objective = self._plan.experiment, self._problem.objective_for(stage)
+        experiment, objective = (
+            self._plan.experiment,
+            self._problem.objective_for(self.terms, stage),
+        )
         objective.evaluations = evaluations
-        settings = replace(experiment.solver, **stage.settings)
+        settings = replace(experiment.solver, **{**self.terms.settings, **stage.settings})
         self._method = self._plan.method(objective, self._mix, settings, experiment.seed)
         self._method.enter_stage(stage)
         if self._fitted:
@@ -156,10 +165,13 @@ class Loop:
         mix, counters = self._mix, saved.counters
         self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds = counters
         self._began -= seconds
-        self._conclusion, self._fitted = saved.conclusion, saved.fitted
+        self._conclusion, self._fitted, self.terms = saved.conclusion, saved.fitted, saved.terms
         self._enter(saved.stage, evaluations, saved.streams)
         self._ballot.restore(saved.header, saved.opened)
         state: Any = states.restored(self._method, saved.state)
+        if self._problem.course.constrained and not self.terms.notes:  # the first release's
+            self._conclusion = None
+            return self._begin(state.factor)
         return self._method.with_room(state) if isinstance(self._method, Refits) else state
 
     def _act_on(self, events: set[Event], converged: bool, state: State) -> Status | None:
@@ -198,9 +210,9 @@ class Loop:
             self._reporter.signal(Signal.SYNC)
             ballot = self._mix.header, self._ballot.opened, bool(self._conclusion), self._conclusion
             stage = replace(self._stage, patience=self._due and self._due - self._iteration)
-            counters, streams = self._counters(), self._streams()
+            course = self._fitted, stage, self.terms, self._streams()
             self._checkpoints.save(
-                Snapshot(states.arrays_of(state), counters, *ballot, self._fitted, stage, streams)
+                Snapshot(states.arrays_of(state), self._counters(), *ballot, *course)
             )
             self._saved = time.perf_counter()
 
@@ -214,5 +226,5 @@ class Loop:
             refitted = Refitted(state.refits[0], state.unrested)
         return Ending(
             status, counters, state.factor, step_size, shares, self._conclusion,
-            self._fitted or counters, refitted,
+            self._fitted or counters, refitted, self._problem.course.chosen(self.terms),
         )  # fmt: skip

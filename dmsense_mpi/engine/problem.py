@@ -7,19 +7,17 @@ import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.numbering import Extent, common_nodes, names_in, names_needed
-from dmsense_mpi.engine.shares import ShareSummary, mixed_units, of_their_kind, summarized, swamping
+from dmsense_mpi.engine.numbering import Extent, common_nodes, common_values, names_in, names_needed
+from dmsense_mpi.engine.shares import summarized
 from dmsense_mpi.engine.team import Team
+from dmsense_mpi.engine.totals import add_up, anchors_among
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Stage
-from dmsense_mpi.results.facts import Fit, Totals
-from dmsense_mpi.results.rank import too_few_measurements
-from dmsense_mpi.results.uncertainty import spare_at
+from dmsense_mpi.methods.outer.course import Course
+from dmsense_mpi.results.facts import Fit, Totals, Values
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing import source
-from dmsense_mpi.sensing.anchors import Anchors, unreached
-from dmsense_mpi.sensing.components import disconnected, paired
 from dmsense_mpi.sensing.losses import build_loss
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.nodes import Nodes
@@ -37,22 +35,38 @@ class Problem:
         self, plan: Plan, agents: Sequence[int], totals: Totals, parts: list[Part]
     ) -> None:
         self.plan, self.totals, self._kept = plan, totals, [kept for kept, _ in parts]
-        self.parts, self.weight_scale = parts, plan.topology.agents / totals.weight
+        self.agents, self.parts, self.weight_scale = (
+            agents,
+            parts,
+            plan.topology.agents / totals.weight,
+        )
         shape = (plan.topology.agents, totals.dimension, plan.experiment.solver.columns)
         self._require_memory(shape[2])
         held = [held for _, held in parts if held]
         self.objective = self._objective(self._kept, totals.weight)
         self._held_out = self._objective(held, totals.held_weight) if held else None
+        unit = 1 / (4 * totals.weight)  # as the loss is the sum of squares over that
+        self.course = Course(plan.experiment.solver, self.objective, unit, bool(totals.exact))
         self.given = plan.given  # (k, d, r)
         if plan.given is not None:
-            self.given = np.broadcast_to(plan.given, shape)[list(agents)].astype(totals.dtype)
+            given = np.broadcast_to(plan.given, shape)[list(agents)].astype(totals.dtype)
+            self.given = totals.model.joined(given)
 
-    def objective_for(self, stage: Stage) -> Objective:
-        solver, own = replace(self.plan.experiment.solver, **stage.settings), self.objective
+    def own(self, terms: Stage) -> Objective:
+        """The experiment's objective, with the ridge that these terms have chosen."""
+        ridge = terms.settings.get("ridge", self.plan.experiment.solver.ridge)
+        return self.objective.with_ridge(
+            0.0 if ridge in (None, "auto") else ridge * self.course.ridge_unit
+        )
+
+    def objective_for(self, terms: Stage, stage: Stage | None = None) -> Objective:
+        """With what the terms change, and then the stage."""
+        stage = stage or Stage()
+        solver, own = replace(self.plan.experiment.solver, **stage.settings), self.own(terms)
         self._require_memory(solver.columns)
-        own = own.released() if stage.released else own
-        ys = stage.arrays.get("y", [loss.observed for loss in own.losses])
-        weights = stage.arrays.get("weight", [loss.weights for loss in own.losses])
+        own, arrays = own.released() if stage.released else own, {**terms.arrays, **stage.arrays}
+        ys = arrays.get("y", [loss.observed for loss in own.losses])
+        weights = arrays.get("weight", [loss.weights for loss in own.losses])
         pairs = zip(ys, weights, strict=True)
         return own.with_losses(
             [build_loss(solver.loss, solver.loss_scale, *pair) for pair in pairs]
@@ -65,13 +79,14 @@ class Problem:
         return [(share.in_full() if in_full else share).fingerprint() for share in self._kept]
 
     @np.errstate(all="ignore")
-    def fit(self, estimate: Array) -> Fit:
+    def fit(self, estimate: Array, terms: Stage) -> Fit:
         """How well the common estimate fits the experiment's own objective."""
         factors = np.broadcast_to(estimate, (len(self._kept), *estimate.shape))
         pairs = list(zip(self.objective.losses, self.objective.measure(factors), strict=True))
+        penalty = float(self.own(terms).penalty(estimate))
         tests = [share.pearson(p) for share, (_, p) in zip(self._kept, pairs, strict=True)]
         return Fit(
-            sum(loss(predicted)[0] for loss, predicted in pairs),
+            sum(loss(predicted)[0] + penalty for loss, predicted in pairs),
             float(self._held_out.value(factors).sum()) if self._held_out else 0.0,
             float(sum(loss.weights @ (p - loss.observed) ** 2 for loss, p in pairs)),
             float(sum(loss.weights @ loss.observed**2 for loss, _ in pairs)),
@@ -86,8 +101,9 @@ class Problem:
     def _objective(self, shares: list[Measurements], weight: float) -> Objective:
         solver, scale = self.plan.experiment.solver, self.plan.topology.agents / weight
         losses = [build_loss(solver.loss, solver.loss_scale, s.y, s.weight * scale) for s in shares]
-        operators, groups = [s.operator for s in shares], [s.grouping for s in shares]
-        return Objective(operators, losses, self.totals.complex_valued, groups)
+        model, groups = self.totals.model, [share.grouping for share in shares]
+        operators, exact = [model.wrapped(s.operator) for s in shares], [s.binding for s in shares]
+        return Objective(operators, losses, self.totals.complex_valued, groups, model, exact)
 
 
 def own_shares(
@@ -123,26 +139,23 @@ def assemble(
     named = team.share(names_needed(plan, extents))
     names = team.collect(list(names_in(shares))) if named else []
     nodes = team.share(common_nodes(plan, extents, names) if team.leads else None)
-    parts = [prepared(plan, *pair, nodes) for pair in zip(team.agents, shares, strict=True)]
+    values = team.share(common_values(extents) if team.leads else None)
+    parts = [prepared(plan, *pair, nodes, values) for pair in zip(team.agents, shares, strict=True)]
     summaries = team.collect([summarized(plan, *part) for part in parts])
-    totals = team.share(add_up(plan, nodes, summaries) if team.leads else None)
+    totals = team.share(add_up(plan, nodes, values, summaries) if team.leads else None)
     return totals, Problem(plan, team.agents, totals, parts) if parts else None
 
 
-def anchors_among(plan: Plan, nodes: Nodes) -> Anchors | None:
-    data = plan.experiment.data
-    given = data.anchors if isinstance(data.anchors, dict) else {}
-    return Anchors.among(nodes, given, data.space) if data.space else None
-
-
-def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes) -> Part:
+def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes, values: Values) -> Part:
     experiment, anchors = plan.experiment, anchors_among(plan, nodes)
     file = experiment.data.files and source.describe(experiment.data, agent, plan.topology.names)
     readout = source.readout_of(experiment.data, agent, plan.topology.names, plan.folder)
     with located(plan.topology.label(agent)):
         share = share if readout is None else share.with_readout(readout)
     with located(file or plan.topology.label(agent)):
-        share = share.numbered(nodes)
+        if share.exact and not values.marks_count:
+            share = replace(share, exact=share.exact.ignored())
+        share = share.numbered(nodes).in_parts() if values.in_parts else share.numbered(nodes)
         share = share if experiment.solver.loss == "likelihood" else share.in_full()
         share = share if anchors is None else share.as_ranges(anchors)
         share.require_suits(experiment.solver.loss)
@@ -150,70 +163,3 @@ def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes) -> Part:
         if not experiment.data.holdout:
             return share, None
         return share.hold_out(experiment.data.holdout, stream(experiment.seed, "holdout", agent))
-
-
-def add_up(plan: Plan, nodes: Nodes, shares: list[ShareSummary]) -> Totals:
-    """The totals, once the truth and the start have been checked against them."""
-    experiment, truth, given = plan.experiment, plan.for_nodes(nodes).truth, plan.given
-    dimension, anchors = nodes.dimension, anchors_among(plan, nodes)
-    labels = [share.components for share in shares if share.components is not None]
-    complex_valued = any(np.dtype(share.dtype).kind == "c" for share in shares)
-    independent = sum(share.independent for share in shares)
-    scarce = too_few_measurements(independent, dimension, experiment.solver.columns, complex_valued)
-    totals = Totals(
-        nodes,
-        anchors,
-        complex_valued,
-        sum(share.measurements for share in shares),
-        independent,
-        tuple(share.rows for share in shares),
-        all(share.counted for share in shares if share.rows),
-        int(paired(labels).sum()) if len(labels) == len(shares) else dimension,
-        sum(share.weight for share in shares),
-        sum(share.held_weight for share in shares),
-        (
-            *plan.method.doubts(plan.schedule, experiment.solver),
-            *plan.topology.doubts,
-            *source.out_of_order(experiment.data, plan.topology.names),
-            *source.left_over(experiment.data, plan.topology.names, plan.folder),
-            *mixed_units(plan.topology, shares),
-            *(() if experiment.solver.loss == "likelihood" else swamping(plan.topology, shares)),
-            *of_their_kind(plan, shares),
-            *nodes.lookalikes(),
-            *(scarce if anchors is None else _of_anchors(plan, nodes, anchors, labels)),
-            *disconnected(labels, None if anchors is None else anchors.rows),
-        ),
-    )
-    if not totals.weight:
-        raise InputError("no agent has any measurement to fit")
-    if experiment.data.holdout and not totals.held_weight:
-        raise InputError("data.holdout is too small to hold back any measurement")
-    if experiment.uncertainty:
-        _require_resampling(totals, experiment.solver.columns, experiment.uncertainty.resamples)
-    if truth is not None and len(truth) != dimension:
-        raise InputError(f"the truth has dimension {len(truth)}, but the data have {dimension}")
-    shape = (len(shares), dimension, experiment.solver.columns)
-    if given is not None and given.shape not in (shape, shape[1:]):
-        raise InputError(
-            f"solver.init has shape {given.shape}, but this run needs {shape[1:]} or {shape}"
-        )
-    if given is not None and np.iscomplexobj(given) and not complex_valued:
-        raise InputError("solver.init is complex, but the measurements are real")
-    return totals
-
-
-def _require_resampling(totals: Totals, rank: int, resamples: int) -> None:
-    if not totals.counted and (spare := spare_at(totals, rank)) <= 0:
-        raise InputError(
-            f"uncertainty takes the noise from the residuals, but {totals.independent:,} "
-            f"measurements leave none beside {totals.independent - spare:,} unknowns. "
-            f"{'Measure' if totals.anchors is not None else 'Lower solver.rank, or measure'} more."
-        )
-    size = 4.0 * resamples * totals.dimension * rank * totals.dtype.itemsize
-    limits.require_memory(size, "the refits (uncertainty.resamples)")
-
-
-def _of_anchors(plan: Plan, nodes: Nodes, anchors: Anchors, labels: list[Array]) -> list[str]:
-    given, noise = plan.experiment.data.anchors, plan.experiment.solver.loss_scale or 0
-    reached = anchors.only(paired(labels)[anchors.rows])
-    return [*unreached(list(given), reached, nodes), *reached.leave_open(noise)] if given else []

@@ -27,6 +27,9 @@ class ShareSummary(NamedTuple):
     mean_square: float  # of y, by the weights
     held_weight: float
     components: Array | None
+    coverage: Array | None
+    exact: int  # measurements
+    marks_doubt: str  # why its column `exact` is ignored, if that seems to be meant as marks
     unit: str
     told: list[Any]  # what its kind asks for
 
@@ -44,6 +47,9 @@ def summarized(plan: Plan, kept: Measurements, held: Measurements | None) -> Sha
         kept.mean_square,
         float(held.weight.sum()) if held else 0.0,
         kept.operator.components(kept.weight > 0),
+        kept.operator.coverage(kept.weight > 0),
+        int(kept.binding[kept.grouping.starts].sum()),
+        kept.exact.doubt if kept.exact else "",
         kept.unit,
         [each for each in told if each is not None],
     )
@@ -68,6 +74,15 @@ def mixed_units(topology: Topology, shares: list[ShareSummary]) -> list[str]:
     listed = ", ".join(f"{topology.label(agent)} in {unit}" for unit, agent in users.items())
     mixed = f"the files state different units ({listed}), and none is converted. Use one for all."
     return [mixed] if len(users) > 1 else []
+
+
+def ignored_marks(topology: Topology, shares: list[ShareSummary]) -> list[str]:
+    return [
+        f"the column `exact` is ignored, so no measurement is held to its value. At "
+        f"{topology.label(agent)}, {share.marks_doubt}. Write 1 or 0 in every row."
+        for agent, share in enumerate(shares)
+        if share.marks_doubt
+    ][:1]
 
 
 def swamping(topology: Topology, shares: list[ShareSummary]) -> list[str]:

@@ -125,7 +125,8 @@ def method_of(code: dict[str, Code], experiment: settings.Experiment) -> type[Me
 def kind_in(code: dict[str, Code], experiment: settings.Experiment) -> Kind:
     """The kind of the experiment's data, be they in files or in memory."""
     name = experiment.data.operator
-    return kind_of(code["operator"]) if "operator" in code else shipped().get(name, Kind(name))
+    in_memory = Kind(name, models=("shape", *Kind.models))  # their operators refuse for themselves
+    return kind_of(code["operator"]) if "operator" in code else shipped().get(name, in_memory)
 
 
 def kind_of(code: Code) -> Kind:

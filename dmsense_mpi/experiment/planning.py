@@ -14,9 +14,16 @@ from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.errors import InputError, blaming, located, place_of, refuse_first, suggestion
 from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.lookup import Code
+from dmsense_mpi.experiment.models import require_possible
 from dmsense_mpi.experiment.plan import Plan, kind_in, kind_of, method_of
 from dmsense_mpi.experiment.space import in_space
-from dmsense_mpi.experiment.truth import as_factor, read_array, read_truth, read_truth_names
+from dmsense_mpi.experiment.truth import (
+    above_the_floor,
+    as_factor,
+    read_array,
+    read_truth,
+    read_truth_names,
+)
 from dmsense_mpi.experiment.validation import checked, dotted, read_experiment, validate
 from dmsense_mpi.gossip.schedule import gossip_for
 from dmsense_mpi.methods.auto.search import Searching
@@ -71,7 +78,9 @@ def plan_call(
     if not isinstance(rule := builtin(rule), str | None):
         raise InputError("weights must name a rule. A topology file can spell out its own.")
     with located("truth"):
-        factor = None if truth is None or named else as_factor(truth, "factor")
+        factor = (
+            None if truth is None or named else as_factor(truth, "factor", experiment.data.shape)
+        )
     if isinstance(graph, nx.Graph):
         with located("graph"):
             topology = from_graph(graph, rule or "metropolis")
@@ -105,6 +114,7 @@ def _plan(
         experiment = in_space(experiment, kind_in(code, experiment), folder)
     solver, network, method = experiment.solver, experiment.network, code["method"].load()
     spatial = experiment.data.space
+    require_possible(experiment, kind_in(code, experiment), method)
     if solver.init and solver.init.lower().endswith(".npy"):
         given = read_array(folder / solver.init)
     if given is None and solver.init not in (None, *((LANDMARKS,) if spatial else STARTS)):
@@ -126,10 +136,11 @@ def _plan(
         raise InputError("solver.rank: auto starts from one column of its own. Remove solver.init.")
     if method.fixed_step:
         require_a_step(solver)
+    iterations = max(method.iterations, Searching.iterations * (solver.ridge == "auto"))
     solver = replace(
         solver,
         init=solver.init or (LANDMARKS if spatial else method.init),
-        iterations=method.iterations if solver.iterations is None else solver.iterations,
+        iterations=iterations if solver.iterations is None else solver.iterations,
         loss_scale=solver.loss_scale or (1.0 if solver.loss == "soft_l1" and not spatial else None),
     )
     gossip, named = gossip_for(network, method.gossip), bool(network.gossip)
@@ -146,10 +157,16 @@ def _plan(
 
 
 def _with_its_truth(plan: Plan) -> Plan:
-    if not (truth := plan.experiment.data.truth):
-        return plan
-    factor, names = read_truth(truth, plan.folder), read_truth_names(truth, plan.folder)
-    return replace(plan, truth=factor, truth_names=names)
+    data = plan.experiment.data
+    if truth := data.truth:
+        factor, names = (
+            read_truth(truth, plan.folder, data.shape),
+            read_truth_names(truth, plan.folder),
+        )
+        plan = replace(plan, truth=factor, truth_names=names)
+    if plan.experiment.solver.floor and plan.truth is not None:
+        return replace(plan, truth=above_the_floor(plan.truth))
+    return plan
 
 
 def _require_sources(experiment: Experiment) -> None:

@@ -29,7 +29,7 @@ _XYZ = {"x": 0, "y": 1, "z": 2}
 AXIS = re.compile(r"(?i)([xyz]|(x|axis|dim|pc)[ _]?\d+) ?([(\[].*)?")  # a name, perhaps a unit
 
 
-def read_truth(truth: Truth, folder: Path) -> Array | None:
+def read_truth(truth: Truth, folder: Path, shape: list[int] | None = None) -> Array | None:
     """The truth in the file that `data.truth` names. A state's name must wait for d."""
     if bool(truth.factor) == bool(truth.matrix):
         raise InputError("data.truth needs either 'factor' or 'matrix'")
@@ -43,7 +43,7 @@ def read_truth(truth: Truth, folder: Path) -> Array | None:
         )
     array = _read_coordinates(path) if _is_table(truth) else read_array(path)
     with located(path):
-        return as_factor(array, "factor" if truth.factor else "matrix")
+        return as_factor(array, "factor" if truth.factor else "matrix", shape)
 
 
 def name_of(truth: Truth | None) -> str | None:
@@ -77,16 +77,33 @@ def in_order_of(nodes: Nodes, truth: Array, names: list[str] | None, spatial: bo
     return ordered
 
 
-def as_factor(array: ArrayLike, kind: str) -> Array:
-    """The (d, r) factor of a truth that is given as a "factor", which may be a ket, or "matrix"."""
+def as_factor(array: ArrayLike, kind: str, shape: list[int] | None = None) -> Array:
+    """The (d, r) factor of a truth that is given as a "factor", which may be a ket, or "matrix".
+
+    That of a rectangular Z is [L; R], which is taller than Z, so the array's shape tells.
+    """
     numbers = _checked(np.asarray(array), f"the true {kind}")
     if not numbers.any():
         raise InputError(f"the true {kind} is zero or empty, so no error is relative to it.")
+    if shape and list(numbers.shape) == shape:
+        left, values, right = np.linalg.svd(numbers, full_matrices=False)
+        kept = values > max(shape) * np.finfo(float).eps * values[0]
+        return (np.vstack([left, adjoint(right)]) * np.sqrt(values))[:, kept]
+    if shape and (kind == "matrix" or numbers.shape[:1] != (sum(shape),)):
+        raise InputError(f"the true {kind} has shape {numbers.shape}, but data.shape is {shape}.")
     if kind == "matrix":
         return _factor_of(numbers)
     if numbers.ndim not in (1, 2):
         raise InputError(f"the true factor has shape {numbers.shape}, but must be (d, r) or (d,).")
     return numbers.reshape(len(numbers), -1)
+
+
+def above_the_floor(truth: Array) -> Array:
+    """A truth of full rank has a floor of its own: its least eigenvalue."""
+    axes, lengths, _ = np.linalg.svd(truth, full_matrices=False)
+    above = lengths**2 - lengths[-1] ** 2
+    kept = above > ROUNDING**2 * lengths[0] ** 2
+    return (axes * np.sqrt(above))[:, kept] if len(lengths) == len(truth) and kept.any() else truth
 
 
 def read_array(path: Path) -> Array:

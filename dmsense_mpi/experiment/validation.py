@@ -73,7 +73,7 @@ def validate(document: Any, settings: Mapping[str, Any]) -> Experiment:
 
 
 def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
-    """With the keys of `solver` that the data or error bars imply, and a lone truth as a factor.
+    """With the keys of `solver` that other keys imply, and a lone truth as a factor.
 
     A map needs no `solver`: its rank is its space, which the anchors may have yet to tell.
     """
@@ -82,7 +82,11 @@ def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
         return document
     kind = shipped().get(str(data.get("operator")).lower())
     implied = dict(kind.solver if kind else {})
-    if document.get("uncertainty") is not None:
+    if (
+        document.get("uncertainty") is not None
+        or data.get("shape")
+        or solver.get("ridge") == "auto"
+    ):
         implied["method"] = "auto"
     if data.get("space") is not None or data.get("anchors") is not None:
         implied |= {"rank": "auto", "method": "auto"}

@@ -19,9 +19,18 @@ PADDING = " \t\xa0'\"="  # what spreadsheets leave around text, as in ="001"
 THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")
 OUT_OF_RANGE = f"but must be finite, below {limits.MAGNITUDE:g}. Correct it, or leave it out."
 _NUMBER = re.compile(r"""[\s'"=]*[-+−]?[.,]?\d""")
+_IMAGINARY, _SIGN = re.compile(r"(?<=[\d.])[ijIJ](?=\)?$)"), re.compile(r"\s*([-+])\s*")
 UNNAMED = "column"  # and its place, for one that has no header
 MISSING = {"", "nan", "n/a", "#n/a", "na", "<na>", "none", "null", "-", "?"}
 _UNIT = re.compile(r"\s*[(\[](?!.*(2|²|squ)).*[)\]]$")  # a squared length is no length
+
+
+def _real(cell: str) -> float:
+    return float(THOUSANDS_SPACE.sub("", cell))
+
+
+def _complex(cell: str) -> complex:
+    return complex(_IMAGINARY.sub("j", _SIGN.sub(r"\1", cell)))
 
 
 class Format(NamedTuple):
@@ -145,6 +154,15 @@ class Table:
             self.refuse(name, np.abs(column.imag) > rounding, "but must be real.")
         return column.real.astype(np.float64)
 
+    def numbers(self, name: str) -> Array:
+        """A column of finite numbers, real or complex. In text, 1+2j may also be 1+2i."""
+        column = self.column(name)
+        if column.dtype.kind not in "biufc":
+            imaginary = any(map(_IMAGINARY.search, self.text(name, len(column)).tolist()))
+            column = self._parsed(name, column, _complex if imaginary else _real)
+        self.refuse(name, ~in_range(column), OUT_OF_RANGE)
+        return column.astype(double(column))
+
     def non_negative(self, name: str, count: int | None = None) -> Array:
         """A column of real numbers, none of them negative."""
         numbers = self.reals(name, count)
@@ -179,15 +197,15 @@ class Table:
             return f"{self.row_name(index)}: {key} is {entry}"
         return f"{key}({index + 1}) is {entry}" if self.matlab else f"{key}[{index}] is {entry}"
 
-    def _parsed(self, name: str, cells: Array) -> Array:
+    def _parsed(self, name: str, cells: Array, number: Callable[[str], complex] = _real) -> Array:
         """The numbers that text or Python objects stand for."""
         if cells.dtype.kind == "T":
             with suppress(ValueError), np.errstate(over="ignore"):
                 return cells.astype(np.float64)
-        numbers = np.empty(len(cells))
+        numbers = np.empty(len(cells), type(number("0")))
         for index, cell in enumerate(self.text(name, len(cells))):
             try:
-                numbers[index] = float(THOUSANDS_SPACE.sub("", cell).replace("−", "-"))
+                numbers[index] = number(cell.replace("−", "-"))
             except ValueError:
                 raise InputError(
                     f"{self.cite(name, index)}, but must be a number. Correct it, or leave it out."

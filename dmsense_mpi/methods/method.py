@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
 
@@ -78,6 +78,7 @@ class Method(ABC, Generic[StateT]):
     fixed_step: ClassVar[bool] = False  # whether it takes `step_size`, which limits its losses
     # A method that examines its fit at rest may stop at U = 0, and takes `rank: auto`.
     examines_fit: ClassVar[bool] = False
+    iterative: ClassVar[bool] = True  # whether it descends on `objective`, whatever that holds
     unanimous: ClassVar[bool] = False  # whether `settled` is alike on all, and so needs no vote
     # For `dmsense check`: the mixing steps in an iteration, and the d×r blocks in a message.
     mixes: ClassVar[int] = 1
@@ -117,7 +118,7 @@ class Method(ABC, Generic[StateT]):
             step = safe if step == "auto" else step
         if step == "auto":
             scale = estimate_scale(self.objective, self.mix, self.seed)
-            step = starts.STEP / scale.curvature
+            step = starts.STEP / (scale.curvature + self.objective.ridge)
         if given is None:
             given = starts.named_start(self.objective, self.mix, self.seed, self.settings, scale)
         return given, np.full((len(given), 1, 1), step)
@@ -176,6 +177,11 @@ class Method(ABC, Generic[StateT]):
 
     def enter_stage(self, stage: Stage) -> None:
         """Each stage has a method of its own, which is told so before anything else."""
+
+    def stage_from(self, settings: Solver, factor: Array) -> Stage:
+        """A first stage that goes on from this common factor, at its rank. It may communicate."""
+        stage = self.first_stage(replace(settings, rank=factor.shape[1]))
+        return replace(stage, settings={**stage.settings, "rank": factor.shape[1]})
 
     def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next | None:
         """Once `stage` has ended: the next one or the conclusion, if any, each with its factors.

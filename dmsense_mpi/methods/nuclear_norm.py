@@ -23,6 +23,7 @@ class NuclearNorm(Method[State]):
     """
 
     mixes = 0
+    iterative = False
 
     @classmethod
     def schedule(cls, topology: Topology, network: Network) -> Schedule:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.sensing.objective import Objective
 
 _LEAST_GAIN = 1e-8  # the share of the loss that a column must remove, if it has no promise
@@ -59,6 +60,10 @@ class Pooled:
     total: Callable[[Array], Array]  # like `mix.total`
     agents: int  # m
 
+    @classmethod
+    def of(cls, objective: Objective, mix: Mix) -> "Pooled":
+        return cls(objective, mix.total, mix.schedule.topology.agents)
+
     def mean(self, own: Array | Sequence[Any]) -> Any:
         """The mean over all agents of a number or an array, given for each agent held here."""
         return self.total(np.array(own))[0] / self.agents
@@ -82,6 +87,23 @@ class Pooled:
         )
         return float(np.sqrt(observed / made)) if made else 0.0
 
+    def lowest(
+        self, slopes: Sequence[Array], rng: Generator, rows: Array | float = 1.0
+    ) -> tuple[float, float, Array]:
+        """The lowest eigenvalue of the gradient in Z, its largest modulus, and the eigenvector.
+
+        The gradient is sum_j slope_j A_j, and a multiple of I for the ridge.
+        """
+        objective = self.objective
+
+        def applied(vector: Array) -> Array:
+            own = objective.product(slopes, self.stack(vector / rows))
+            return (self.mean(own) + objective.shrinkage(vector / rows)) / rows
+
+        start = gaussian(rng, (objective.dimension, 1), objective.dtype)
+        value, spread, vector = _lowest_eigenpair(applied, start)
+        return value, spread, vector / rows
+
     def best_column(self, factor: Array, rng: Generator, rows: Array | float = 1.0) -> Column:
         """The lowest eigenvector of the gradient G in Z, at the length that lowers the loss most.
 
@@ -90,17 +112,14 @@ class Pooled:
         """
         losses, predictions = self.objective.losses, self.measure(factor)
         slopes = [loss(p)[1] for loss, p in zip(losses, predictions, strict=True)]
-        start = gaussian(rng, (len(factor), 1), self.objective.dtype)
-        lowest, spread, vector = _lowest_eigenpair(
-            lambda v: self.mean(self.objective.product(slopes, self.stack(v / rows))) / rows, start
-        )
-        vector = vector / rows
+        lowest, spread, vector = self.lowest(slopes, rng, rows)
         if not lowest < 0:
             return Column(0 * vector, 0.0, 0.0, 0.0)
         added = self.measure(vector)
         lines = list(zip(losses, predictions, added, strict=True))
         lengths = np.append(0, _LENGTHS * self.size_for(added))
         values = self.mean([[f(p + t * q)[0] for t in lengths] for f, p, q in lines])
+        values += self.objective.penalty(factor) + lengths * self.objective.penalty(vector)
         best = np.nanargmin(values)
         gain = float(1 - values[best] / values[0])
         slope = -lowest / spread
@@ -124,18 +143,18 @@ class Pooled:
         """An F-test of the loss that the further columns of `wide` remove against what is left."""
         from scipy.special import fdtri
 
-        own = []
+        own, (less, more) = [], map(self.objective.penalty, (narrow, wide))
         fits = self.objective.losses, self.tempered(narrow), self.tempered(wide)
         for loss, p, q, count, voice in zip(
             *fits, self.objective.independent, self._voices(), strict=True
         ):
             value, slopes = loss(p)
             gains = voice * slopes * (p - q)
-            own.append(
-                (voice * value, voice * loss(q)[0], gains.sum(), gains @ gains, count * self.agents)
-            )
+            values = voice * (value + less), voice * (loss(q)[0] + more)
+            own.append((*values, gains.sum(), gains @ gains, count * self.agents))
         before, after, gains, squares, count = self.mean(own)
-        few, many = (unknowns(len(f), f.shape[1], np.iscomplexobj(f)) for f in (narrow, wide))
+        unknowns = self.objective.model.unknowns
+        few, many = (unknowns(f.shape[1], np.iscomplexobj(f)) for f in (narrow, wide))
         if not few < many < count:
             return Evidence(beyond_noise=False, within_noise=False)
         bound = fdtri(many - few, count - many, _CONFIDENCE) * after * (many - few) / (count - many)
@@ -151,14 +170,6 @@ class Pooled:
         inverses = telling * counts / np.where(telling, levels, 1)
         inverse, count = self.mean(np.column_stack([inverses, telling * counts]))
         return 1 / (1 + levels * inverse / (count or 1))
-
-
-def unknowns(dimension: int, rank: int, complex_valued: bool) -> int:
-    """The real degrees of freedom of a positive semidefinite matrix of this rank."""
-    rank = min(rank, dimension)
-    if complex_valued:
-        return 2 * dimension * rank - rank**2
-    return dimension * rank - rank * (rank - 1) // 2
 
 
 def rank_too_low(rank: int, wider: int, gain: float) -> str:

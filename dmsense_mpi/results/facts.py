@@ -7,15 +7,25 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.method import Conclusion
 from dmsense_mpi.sensing.anchors import Anchors
+from dmsense_mpi.sensing.models import Model
 from dmsense_mpi.sensing.nodes import Nodes
 
 Status = Literal["converged", "stalled", "iteration_limit", "diverged", "interrupted"]
+
+
+class Values(NamedTuple):
+    """How all agents read their values, which any one's data may decide."""
+
+    in_parts: bool = False  # whether they are complex, so that each is two measurements
+    marks_count: bool = True  # whether a column `exact` marks those that must hold
 
 
 class Totals(NamedTuple):
     """What all agents' data amount to."""
 
     nodes: Nodes
+    values: Values
+    model: Model
     anchors: Anchors | None  # under `data.space`, where there may be none
     complex_valued: bool
     measurements: int
@@ -23,6 +33,8 @@ class Totals(NamedTuple):
     rows: tuple[int, ...]  # in which each agent holds those
     counted: bool  # whether all are counts
     measured: int  # of the d rows of U, those that any measurement reaches
+    coverage: Array | None  # how many reach each, if the operators tell
+    exact: int  # measurements; a complex value counts once
     weight: float
     held_weight: float
     warnings: tuple[str, ...]  # all that is doubtful before the run
@@ -30,6 +42,15 @@ class Totals(NamedTuple):
     @property
     def dimension(self) -> int:
         return self.nodes.dimension
+
+    @property
+    def unmeasured(self) -> list[Array]:
+        """The rows of Z that no measurement reaches, and its columns."""
+        rows = np.zeros(0, int) if self.coverage is None else np.flatnonzero(self.coverage == 0)
+        height = self.nodes.shape[0]
+        return (
+            [rows[rows < height], rows[rows >= height] - height] if self.nodes.table else [rows] * 2
+        )
 
     @property
     def dtype(self) -> np.dtype[np.inexact]:
@@ -73,6 +94,15 @@ class Ending(NamedTuple):
     conclusion: Conclusion | None
     fitted: Counters  # at the end of the fit, and so before any bootstrap
     refitted: Refitted | None
+    chosen: dict[str, Any]  # the ridge, for the summary
+
+
+class Violations(NamedTuple):
+    """Of one agent's exact measurements, at the common estimate."""
+
+    worst: float  # the largest |p − y|
+    unmet: int
+    named: list[tuple[float, str]]  # the worst of those: by what share of its scale, and which
 
 
 class Fit(NamedTuple):

@@ -67,6 +67,7 @@ class Folder(Record):
     def begin(self, plan: Plan, header: str, checkpoint: int | None) -> None:
         if self.resume:
             self._require_resumable(header, checkpoint, plan.experiment)
+        self._require_spared(plan)
         clear(self.out, keep_checkpoints=self.resume)
         log_file.cut(self._log, header, checkpoint or 0)
         self._write_config(plan)
@@ -101,6 +102,15 @@ class Folder(Record):
                 f"{path} already holds a run. Choose another --out, continue with --resume, "
                 "or replace the results with --overwrite."
             )
+
+    def _require_spared(self, plan: Plan) -> None:
+        """Users may have files of their own by the names that only some runs write."""
+        data = plan.experiment.data
+        names = result.LISTED if data.shape or data.predict else ()
+        for path in (self.out / name for name in names):
+            asked = data.predict and path.resolve() == (plan.folder / data.predict).resolve()
+            if asked or (path.exists() and not _holds_a_run(self.out)):
+                raise InputError(f"results would replace {path}. Choose another --out.")
 
     def _earlier(self) -> Experiment | None:
         """The experiment of the run to resume, if that can be read."""
@@ -138,7 +148,8 @@ class Folder(Record):
         config = asdict(plan.experiment)
         data, network = config["data"], config["network"]
         truth = {} if name_of(plan.experiment.data.truth) else data["truth"] or {}
-        for section, key in (data, "files"), (data, "readout"), *((truth, key) for key in truth):
+        paths = [(data, key) for key in ("files", "readout", "predict")]
+        for section, key in *paths, *((truth, key) for key in truth):
             if isinstance(section[key], str):
                 section[key] = str(plan.folder / section[key])
         for section, key in (config["solver"], "method"), (data, "operator"):
@@ -155,8 +166,11 @@ class Folder(Record):
 
 def clear(out: Path, keep_checkpoints: bool = False) -> None:
     """Remove what an earlier run concluded. Files that are not a run's stay."""
+    listed = []
+    with suppress(InputError):
+        listed = result.files_listed(result.read_summary(out))
     with writing(out):
-        for name in _OUTCOMES:
+        for name in *_OUTCOMES, *listed:
             (out / name).unlink(missing_ok=True)
         for path in out.glob(f"{result.RESIDUALS}/agent*.csv"):
             path.unlink()

@@ -13,6 +13,7 @@ from dmsense_mpi.results import measures, theory
 from dmsense_mpi.results.facts import Counters, Reports, Totals
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.result import COUNT_COLUMNS
+from dmsense_mpi.sensing.models import Rectangle
 from dmsense_mpi.sensing.synthetic import generate
 
 _LARGEST = 1e60  # an iterate beyond this has diverged, and its fourth power is still finite
@@ -27,11 +28,13 @@ class Logger:
         self.plan, self.totals, self.record, self.progress = plan, totals, record, progress
         experiment, synthetic = plan.experiment, plan.experiment.data.synthetic
         self._comparable, self._subspace = plan.kind.comparable, None
-        self._truth = None if plan.truth is None else self._comparable(plan.truth)
+        self._truth = (
+            None if plan.truth is None else self._comparable(totals.model.roots(plan.truth))
+        )
         if experiment.log.theory and synthetic:
             (pooled,) = generate(plan.kind, synthetic, experiment.seed, [0], 1)
             self._subspace = theory.spectral_subspace(pooled, synthetic.rank)
-        shape = (1, plan.topology.agents, totals.dimension, experiment.solver.columns)
+        shape = (1, plan.topology.agents, totals.model.rows, experiment.solver.columns)
         rank = experiment.solver.rank
         self._values = min(totals.dimension, _UNKNOWN_RANK if rank == "auto" else rank)
         zeros, factors = np.zeros(shape[:2]), np.zeros(shape, totals.dtype)
@@ -61,7 +64,7 @@ class Logger:
         for observer in self.record, self.progress:
             observer.begin(plan, self._header, checkpoint)
         say(
-            f"{solver.method} on {agents} agent{'s' * (agents > 1)}: d = {totals.dimension}, "
+            f"{solver.method} on {agents} agent{'s' * (agents > 1)}: {totals.nodes.size}, "
             f"rank {solver.rank}, {totals.measurements:,} measurements, "
             f"rho = {plan.topology.rho:.4g}, K = {schedule.rounds} ({schedule.gossip} gossip)"
         )
@@ -103,7 +106,8 @@ class Logger:
 
     def _columns(self, reports: Reports) -> dict[str, Array]:
         """One value of each metric for each report."""
-        factors, counters = self._comparable(reports.factors), reports.counters
+        model, counters = self.totals.model, reports.counters
+        factors = self._comparable(model.low_rank(reports.factors))
         columns = {name: counters[name][:, 0].astype(np.int64) for name in COUNT_COLUMNS}
         columns |= {
             "bytes_sent": counters["bytes_sent"].sum(axis=1).astype(np.int64),
@@ -111,11 +115,15 @@ class Logger:
             "loss": reports.losses.mean(axis=1),
             "consensus_error": measures.consensus_error(factors),
         }
-        mean = factors.mean(axis=1)
+        whole = mean = model.roots(factors.mean(axis=1))
         rank = mean.shape[-1]
         if self._truth is not None:
             mean, truth = measures.in_joint_basis(mean, self._truth)
-            columns["relative_error"] = measures.relative_error(mean, truth)
+            columns["relative_error"] = (
+                measures.table_error(model.sides(whole), model.sides(self._truth))
+                if isinstance(model, Rectangle)
+                else measures.relative_error(mean, truth)
+            )
             columns["distance"] = distance(mean, truth)
             mean = mean[:, :rank]  # the rest of a triangular factor is zero
         values = np.linalg.svd(mean, compute_uv=False).T

@@ -25,6 +25,14 @@ def relative_error(factors: Array, truth: Array) -> Array:
     return np.sqrt(inner(difference, difference) / inner(target, target))
 
 
+def table_error(sides: tuple[Array, Array], true_sides: tuple[Array, Array]) -> Array:
+    """‖L R^H − X Y^H‖_F / ‖X Y^H‖_F, given L and R, and X and Y."""
+    (left, first), (right, second) = map(in_joint_basis, sides, true_sides)
+    target = first @ adjoint(second)
+    difference = left @ adjoint(right) - target
+    return np.sqrt(inner(difference, difference) / inner(target, target))
+
+
 def consensus_error(factors: Array) -> Array:
     """The root mean square of ‖U_i − mean‖_F over ‖mean‖_F, for factors (..., m, d, r)."""
     mean = factors.mean(axis=-3)

@@ -2,15 +2,20 @@
 
 import json
 import os
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.errors import InputError, reading
+from dmsense_mpi.formats.table import Table
+from dmsense_mpi.results.predictions import Asked, Predictor
 from dmsense_mpi.results.tables import read_answer
+from dmsense_mpi.sensing.nodes import SIDES, Nodes
 
 FORMAT = 1
 SUMMARY = "summary.json"
@@ -24,6 +29,10 @@ CHECKPOINTS = "checkpoints"
 STATE = "state.npy"
 COORDINATES = "coordinates.csv"
 RESAMPLES = "resamples.npy"
+LEFT, RIGHT = "left.npy", "right.npy"
+NAMES = "rows.csv", "columns.csv"
+PREDICTIONS = "predictions.csv"
+LISTED = LEFT, RIGHT, *NAMES, PREDICTIONS  # which are a run's only if its summary lists them
 ERROR = "error"  # a column of the coordinates
 RESIDUALS = "residuals"
 COUNT_COLUMNS = ("iteration", "gossip_rounds", "gradient_evaluations", "bytes_sent")
@@ -39,9 +48,13 @@ class Result:
     metrics: dict[str, Array] = field(repr=False)  # the columns of metrics.csv
     state: Array | None = field(default=None, repr=False)  # the factor of the trace-1 state
     coordinates: Array | None = field(default=None, repr=False)  # from distances
-    names: list[str] | None = field(default=None, repr=False)  # of their rows, if they have any
+    names: list[str] | None = field(default=None, repr=False)  # of their rows, or of Z's, if any
     resamples: Array | None = field(default=None, repr=False)  # (resamples, d, r): the refits
     errors: Array | None = field(default=None, repr=False)  # of each row of `coordinates`
+    left: Array | None = field(default=None, repr=False)  # L of Z = L R^H, with `shape`
+    right: Array | None = field(default=None, repr=False)  # and R
+    column_names: list[str] | None = field(default=None, repr=False)  # of R's rows
+    predictions: Array | None = field(default=None, repr=False)  # of the entries in `predict`
 
     @property
     def status(self) -> str:
@@ -49,8 +62,50 @@ class Result:
         return self.summary["status"]
 
     def matrix(self) -> Array:
-        """The d×d estimate Z = U U^H."""
-        return self.estimate @ adjoint(self.estimate)
+        """The whole estimate Z: U U^H with any floor on its diagonal, or L R^H."""
+        left, right = self._sides
+        matrix = left @ adjoint(right)
+        if floor := self.summary.get("floor"):
+            matrix[np.diag_indices_from(matrix)] += floor
+        return matrix
+
+    def predict(self, i: ArrayLike, j: ArrayLike) -> Any:
+        """The entries Z[i, j], for indices or names as the data had them. They are broadcast.
+
+        An entry in a row or column that nobody measured is 0, with a warning.
+        """
+        try:
+            rows, columns = np.broadcast_arrays(i, j)
+        except ValueError:
+            raise InputError(
+                "i and j must have the same shape, or shapes that broadcast."
+            ) from None
+        nodes, summary = self._nodes, self.summary
+        keys = [f"unmeasured_{what}s" for what in (SIDES if nodes.table else SIDES[:1] * 2)]
+        unmeasured = [
+            side.rows_of(map(str, summary[key])) if key in summary else np.zeros(0, int)
+            for side, key in zip(nodes.sides, keys, strict=True)
+        ]
+        predictor = Predictor(*self._sides, summary.get("floor", 0.0), unmeasured)
+        asked = Asked.of(Table({"i": rows.ravel(), "j": columns.ravel()}), nodes)
+        for doubt in predictor.doubts(asked):
+            warnings.warn(doubt, stacklevel=2)
+        return predictor.values(asked).reshape(rows.shape)[()]
+
+    @property
+    def _sides(self) -> tuple[Array, Array]:
+        if self.left is None or self.right is None:
+            return self.estimate, self.estimate
+        return self.left, self.right
+
+    @property
+    def _nodes(self) -> Nodes:
+        base, labelled = self.summary.get("index_base", 0), (self.names, self.column_names)
+        rows, columns = (
+            Nodes(len(side), tuple(names or ()), base)
+            for side, names in zip(self._sides, labelled, strict=True)
+        )
+        return rows if self.left is None else Nodes(len(self.estimate), (), base, (rows, columns))
 
 
 class Outcome(NamedTuple):
@@ -61,12 +116,15 @@ class Outcome(NamedTuple):
 
     def result(self, metrics: dict[str, Array]) -> Result:
         tables, axes = self.tables, dict(self.tables.get(COORDINATES, {}))
-        names = axes.pop("name").tolist() if "name" in axes else None
+        names, column_names = (tables[n]["name"].tolist() if n in tables else None for n in NAMES)
+        names = axes.pop("name").tolist() if "name" in axes else names
         errors = axes.pop(ERROR, None)
         points = np.column_stack([*axes.values()]) if axes else None
         factors = tables[ESTIMATE], tables[FACTORS]
         answers = tables.get(STATE), points, names, tables.get(RESAMPLES), errors
-        return Result(self.summary, *factors, metrics, *answers)
+        predicted = tables[PREDICTIONS]["value"] if PREDICTIONS in tables else None
+        table = tables.get(LEFT), tables.get(RIGHT), column_names, predicted
+        return Result(self.summary, *factors, metrics, *answers, *table)
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
@@ -74,8 +132,13 @@ def load(folder: str | os.PathLike[str]) -> Result:
     folder = Path(folder)
     summary = read_summary(folder)
     answers = [name for name in (STATE, COORDINATES, RESAMPLES) if (folder / name).exists()]
+    answers += files_listed(summary)
     tables = {name: _read_table(folder / name) for name in (ESTIMATE, FACTORS, *answers)}
     return Outcome(summary, tables).result(read_columns(folder / METRICS))
+
+
+def files_listed(summary: dict[str, Any]) -> list[str]:
+    return [name for name in LISTED if name in summary.get("files", ())]
 
 
 def read_summary(folder: Path) -> dict[str, Any]:

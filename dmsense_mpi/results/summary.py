@@ -10,11 +10,13 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Conclusion
-from dmsense_mpi.results import rank, result, theory
+from dmsense_mpi.results import models, rank, result, theory
 from dmsense_mpi.results.counts import beyond_shot_noise
-from dmsense_mpi.results.facts import Ending, Fit, Totals
+from dmsense_mpi.results.facts import Ending, Fit, Totals, Violations
 from dmsense_mpi.results.logger import Logger
+from dmsense_mpi.results.predictions import Asked
 from dmsense_mpi.results.uncertainty import share_left, with_error_bars
+from dmsense_mpi.results.violations import of_exact
 from dmsense_mpi.sensing.kind import Answers
 
 _CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
@@ -48,7 +50,8 @@ def has_a_map(logger: Logger, endings: list[Ending]) -> bool:
 
 def conclude(
     logger: Logger, endings: list[Ending], fits: list[Fit], findings: list[str],
-    mapped: Answers | None, libraries: dict[str, str],
+    mapped: Answers | None, violations: list[Violations], asked: Asked | None,
+    libraries: dict[str, str],
 ) -> result.Outcome:  # fmt: skip
     """`libraries` holds the versions of those that the backend uses: none, in one process."""
     from importlib.metadata import version  # slow, and only the leader needs it
@@ -56,10 +59,14 @@ def conclude(
     plan, totals = logger.plan, logger.totals
     status, factors = _status(endings), final_factors(endings, logger)
     estimate, fit = factors.mean(axis=0), _pooled(fits)
-    answers = mapped or plan.kind.answers(estimate, plan.truth)
+    low_rank, chosen = totals.model.low_rank, endings[0].chosen
+    answers = Answers() if totals.nodes.table else mapped
+    answers = answers or plan.kind.answers(low_rank(estimate), plan.truth)
     wanted, refitted = plan.experiment.uncertainty, endings[0].refitted
     if wanted and refitted and np.any(estimate):
         answers = with_error_bars(answers, plan, totals, estimate, refitted, fit.events)
+    answers += models.answers(plan, totals, estimate, asked, chosen["ridge"])
+    answers += of_exact(violations, totals.exact, status)
     status = "stalled" if answers.refuted and status == "converged" else status
     quality = _quality(logger, estimate, fit)
     doubts = [] if status in ("diverged", "interrupted") else list(answers.warnings)
@@ -70,17 +77,18 @@ def conclude(
         doubts += beyond_shot_noise(fit, share_left(totals, estimate))
     if wanted and "uncertainty" not in answers.values and status not in ("diverged", "interrupted"):
         doubts.append(_NO_BARS["iteration_limit" if status == "iteration_limit" else "zero"])
-    dimension, width = estimate.shape
-    if plan.experiment.solver.rank == "auto" and width > 1:  # one column was checked at the start
-        count, complex_valued = totals.independent, totals.complex_valued
-        doubts += rank.too_few_measurements(count, dimension, width, complex_valued)
+    solver, width = plan.experiment.solver, estimate.shape[1]
+    if solver.rank == "auto" and width > 1 and not solver.ridge:  # one column was checked before
+        doubts += rank.too_few_measurements(totals, width)
+    if solver.rank == "auto" and conclusion.optimality == "local" and plan.kind.indexed:
+        doubts += rank.not_the_nearest(totals, width)
     for warning in doubts:
         logger.progress.say(f"warning: {warning}")
 
     summary: dict[str, Any] = {"format": result.FORMAT, "status": status}
     summary["optimality"] = conclusion.optimality
     summary["backend"] = "mpi" if libraries else "local"
-    summary |= _cost(plan, totals, endings) | quality | answers.values
+    summary |= _cost(plan, totals, endings) | quality | chosen | answers.values
     if plan.experiment.log.theory and logger.last_row:
         summary |= theory.landmarks(logger.record.metrics())
     summary["warnings"] = [*totals.warnings, *doubts]
@@ -88,7 +96,11 @@ def conclude(
     ours = {"dmsense_mpi": version("dmsense-mpi"), "python": platform.python_version()}
     summary["versions"] = ours | {"numpy": np.__version__} | libraries | plan.digests
     summary = {key: _finite(value) for key, value in summary.items() if value is not None}
-    tables = {result.ESTIMATE: estimate, result.FACTORS: factors, **answers.tables}
+    tables: dict[str, Any] = {
+        result.ESTIMATE: low_rank(estimate),
+        result.FACTORS: low_rank(factors),
+    }
+    tables |= answers.tables
     if totals.nodes.names and result.COORDINATES in tables:
         names = {"name": np.array(totals.nodes.names, object)}
         tables[result.COORDINATES] = names | dict(tables[result.COORDINATES])
@@ -129,8 +141,11 @@ def _cost(plan: Plan, totals: Totals, endings: list[Ending]) -> dict[str, Any]:
 
 
 def _quality(logger: Logger, estimate: Array, fit: Fit) -> dict[str, Any]:
-    plan, row, count = logger.plan, logger.last_row, logger.totals.independent
-    eigenvalues = np.linalg.svd(plan.kind.comparable(estimate), compute_uv=False) ** 2
+    plan, row = logger.plan, logger.last_row
+    # A ridge has already taken off what noise would give.
+    count = math.inf if plan.experiment.solver.ridge else logger.totals.independent
+    roots = logger.totals.model.roots(logger.totals.model.low_rank(estimate))
+    eigenvalues = np.linalg.svd(plan.kind.comparable(roots), compute_uv=False) ** 2
     misfit, agents = math.sqrt(fit.squared_misfit / (fit.squared_data or 1)), plan.topology.agents
     return {
         "loss": fit.loss / agents,
@@ -139,7 +154,7 @@ def _quality(logger: Logger, estimate: Array, fit: Fit) -> dict[str, Any]:
         **{key: row.get(key) for key in ("consensus_error", "relative_error", "distance")},
         "rank": estimate.shape[1],
         "eigenvalues": eigenvalues.tolist(),
-        "effective_rank": rank.effective_rank(eigenvalues, misfit, len(estimate), count),
+        "effective_rank": rank.effective_rank(eigenvalues, misfit, len(roots), count),
     }
 
 

@@ -27,7 +27,7 @@ def write_answer(path: Path, table: Array | Columns) -> None:
             writer.writerow(table)
             for chunk in slices(len(next(iter(table.values()))), _CHUNK):
                 cells = {name: column[chunk].tolist() for name, column in table.items()}
-                columns = (map(inert, v) if k in TEXT else v for k, v in cells.items())
+                columns = (map(inert, map(str, v)) if k in TEXT else v for k, v in cells.items())
                 writer.writerows(zip(*columns, strict=True))
 
 
@@ -36,6 +36,10 @@ def read_answer(path: Path) -> Columns:
         header, *rows = csv.reader(file)
         cells = np.array(rows, object).reshape(len(rows), len(header)).T
         return {
-            name: np.array([*map(restored, each)], object) if name in TEXT else each.astype(float)
+            name: np.array([*map(restored, each)], object) if name in TEXT else _numbers(each)
             for name, each in zip(header, cells, strict=True)
         }
+
+
+def _numbers(cells: Array) -> Array:
+    return cells.astype(complex if any("j" in cell for cell in cells[:1]) else float)

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.methods.pooled import unknowns
 from dmsense_mpi.results import result
 from dmsense_mpi.results.facts import Refitted, Totals
 from dmsense_mpi.results.measures import in_joint_basis
 from dmsense_mpi.sensing.kind import Answers
+from dmsense_mpi.sensing.models import WithFloor
 from dmsense_mpi.settings import Uncertainty
 
 _VANISHED = 1e-4  # a column of this share of the largest has fitted nothing
@@ -30,13 +31,14 @@ def share_left(totals: Totals, estimate: Array) -> float:
 
 def _spare(totals: Totals, estimate: Array) -> int:
     """How many more there are than numbers that the estimate has fitted."""
-    sizes = np.linalg.svd(estimate, compute_uv=False)
+    sizes = np.linalg.svd(totals.model.roots(totals.model.low_rank(estimate)), compute_uv=False)
     return spare_at(totals, int((sizes > _VANISHED * sizes[0]).sum()))
 
 
 def spare_at(totals: Totals, rank: int) -> int:
     if totals.anchors is None:
-        return totals.independent - unknowns(totals.measured, rank, totals.complex_valued)
+        model = replace(totals.model, dimension=totals.measured)
+        return totals.independent - model.unknowns(rank, totals.complex_valued)
     space = totals.anchors.known.shape[1]
     fixed = max(totals.anchors.known.size, space * (space + 1) // 2)
     return totals.independent - space * totals.measured + fixed
@@ -49,11 +51,15 @@ def with_error_bars(
     wanted = plan.experiment.uncertainty
     assert wanted
     refits, tables = refitted.factors[: wanted.resamples], dict(answers.tables)
-    kind, level = plan.kind, wanted.level
+    kind, level, model, whole = plan.kind, wanted.level, totals.model, (estimate, refits)
+    estimate, refits = map(model.low_rank, whole)
     found = [kind.answers(f, plan.truth).values for f in (estimate, *refits) if kind.uncertain]
     columns = {k: np.array([each[k] for each in found]) for k in kind.uncertain if k in found[0]}
     bars = {k: _bar(v[0], v[1:], level, kind.uncertain[k]) for k, v in columns.items()}
-    bars["eigenvalues"] = _spectrum(kind.comparable(estimate), kind.comparable(refits), level)
+    fitted, others = (kind.comparable(model.roots(each)) for each in (estimate, refits))
+    bars["eigenvalues"] = _spectrum(fitted, others, level)
+    if isinstance(model, WithFloor):
+        bars["floor"] = _bar(model.floor(whole[0]), model.floor(whole[1]), level, np.inf)
     values: dict[str, Any] = {"uncertainty": bars}
 
     if totals.anchors is not None:

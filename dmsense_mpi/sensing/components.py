@@ -8,18 +8,18 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 
 
-def pattern(pairs: Array, dimension: int) -> Any:
-    """The sparse d×d matrix with a 1 for each pair, in their order."""
+def pattern(pairs: Array, shape: tuple[int, int]) -> Any:
+    """The sparse matrix with a 1 for each pair, in their order."""
     from scipy.sparse import coo_array
 
-    return coo_array((np.ones(len(pairs)), pairs.T.copy()), (dimension, dimension))
+    return coo_array((np.ones(len(pairs)), pairs.T.copy()), shape)
 
 
 def components(pairs: Array, dimension: int) -> Array:
     """The labels 0, 1, ... of the points: equal where these pairs connect them."""
     from scipy.sparse.csgraph import connected_components
 
-    return connected_components(pattern(pairs, dimension), directed=False)[1]
+    return connected_components(pattern(pairs, (dimension, dimension)), directed=False)[1]
 
 
 def paired(labels: Sequence[Array]) -> Array:
@@ -27,18 +27,21 @@ def paired(labels: Sequence[Array]) -> Array:
     return np.any([np.bincount(own)[own] > 1 for own in labels], axis=0)
 
 
-def disconnected(labels: Sequence[Array], tied: Array | None = None) -> Iterator[str]:
-    """A warning if the points are in several pieces, of which those at `tied` count as one."""
-    if not labels:
-        return
+def pieces(labels: Sequence[Array], tied: Array | None = None) -> Array:
+    """A label for each point, by all agents' pairs together. Those at `tied` count as one."""
     points = np.arange(len(labels[0]))
     joined = points if tied is None else np.where(np.isin(points, tied), -1, points)
     for own in labels:
         pairs = [np.column_stack([points, _first_of_each(each)]) for each in (joined, own)]
         joined = components(np.concatenate(pairs), len(points))
-    if len(sizes := np.bincount(joined)) > 1:
+    return joined
+
+
+def disconnected(labels: Sequence[Array], tied: Array | None = None) -> Iterator[str]:
+    """A warning if the points are in several `pieces`."""
+    if labels and len(sizes := np.bincount(pieces(labels, tied))) > 1:
         yield (
-            f"the measured pairs leave the {len(points)} points in {len(sizes)} disconnected "
+            f"the measured pairs leave the {sizes.sum()} points in {len(sizes)} disconnected "
             f"pieces, the largest with {sizes.max()}. The data do not say how the pieces lie to "
             "each other. Measure pairs between them, and check data.index_base and data.dimension."
         )

@@ -1,6 +1,6 @@
 """The columns `i` and `j` hold indices, unless any agent's file has a name in them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,20 +17,19 @@ class Ends:
 
     columns: tuple[Array, ...]
     labels: Callable[[Array], tuple[list[str], Array]]  # a column's names, and each cell's place
-    operator: Callable[[Array, int], Operator]  # of pairs, in a dimension
+    operator: Callable[[Array, Nodes], Operator]  # of pairs among such nodes
     index_base: int
     named: bool = False  # whether any cell is no number
     objection: str = ""  # why numbers cannot be indices, which is no fault if others have names
 
-    def names(self) -> set[str]:
-        return {name for column in self.columns for name in self.labels(column)[0]}
-
-    def pairs(self, nodes: Nodes) -> Array:
-        rows = [nodes.rows_of(names)[codes] for names, codes in map(self.labels, self.columns)]
-        return np.column_stack(rows)
+    def names(self, sides: Sequence[int] = (0, 1)) -> set[str]:
+        """Those in `i`, which is side 0, and in `j`."""
+        return {name for side in sides for name in self.labels(self.columns[side])[0]}
 
     def numbered(self, nodes: Nodes) -> Operator:
-        return self.operator(self.pairs(nodes), nodes.dimension)
+        labelled = zip(nodes.sides, map(self.labels, self.columns), strict=True)
+        rows = [side.rows_of(names)[codes] for side, (names, codes) in labelled]
+        return self.operator(np.column_stack(rows), nodes)
 
     def require_indices(self) -> None:
         if self.objection:

@@ -14,6 +14,7 @@ class Groups:
 
     size: int | Array  # of all groups, or of each
     measurements: int
+    outcomes: bool = True  # whether they are a setting's, and not the parts of a complex value
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -59,6 +60,6 @@ class Groups:
 
         All settings' outcomes sum to the same trace, and those never seen count as one.
         """
-        if self.single or not weight.any():
+        if self.single or not (self.outcomes and weight.any()):
             return int(np.count_nonzero(weight))
         return int(np.minimum(self.sums((weight * y != 0).astype(int)), self.sizes - 1).sum()) + 1

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Format, Table, plain
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator
@@ -16,7 +17,7 @@ from dmsense_mpi.settings import Data, Experiment, Synthetic
 
 @dataclass(frozen=True)
 class Layout:
-    """One way to give the measurements, as named arrays or columns. Any may add `weight`."""
+    """One way to give measurements, as arrays or columns. Any may add `weight` and `exact`."""
 
     names: tuple[str, ...]  # the last holds the measured values
     read: Callable[[Table, Data], Measurements]  # and check them
@@ -29,7 +30,7 @@ class Layout:
     dealt: str = "measurements"
     groups: Callable[[Table], tuple[Table, Array]] | None = None
     # If the first array is a stack, and so no column: its chosen members, ready to be saved.
-    members: Callable[[Table, Array], Array] | None = None
+    members: Callable[[Table, Array, Data], Array] | None = None
     # Another form of a text table: its header's numeric columns, and such a table in this form.
     other_header: Callable[[list[str]], list[str]] = lambda cells: []
     reshaped: Callable[[Table], Table] = lambda table: table
@@ -61,6 +62,12 @@ class Answers:
     refuted: bool = False  # whether a fit at rest has only stalled
     unbounded: Array | bool = False  # the nodes of a map that could as well lie elsewhere
 
+    def __add__(self, other: "Answers") -> "Answers":
+        return Answers(
+            self.values | other.values, self.tables | other.tables, self.warnings + other.warnings,
+            self.refuted or other.refuted, self.unbounded | other.unbounded,
+        )  # fmt: skip
+
 
 def random_axes(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
     """A random factor with these singular values."""
@@ -78,6 +85,7 @@ class Kind:
     indexed: bool = False  # its data hold indices, which bound d only from below
     spatial: bool = False  # its pairs are points, which may have names, a space and anchors
     alone: bool = False  # it fits a scale of its own, and so no other kind can join it
+    models: tuple[str, ...] = ("floor", "predict")  # which of these keys and `shape` it takes
     solver: Mapping[str, Any] = field(default_factory=dict)  # its defaults for these keys
 
     # What an agent tells of its data, and from all that was told, by agent, warnings or a refusal.
@@ -97,6 +105,12 @@ class Kind:
     # Of the values of its answers, those that get error bars, with the most that each can be.
     uncertain: Mapping[str, float] = field(default_factory=dict)
     figures: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # to print: label, format
+
+    def require_takes(self, keys: Mapping[str, object]) -> None:
+        """Refuse any of these keys that is set, and does not end in one of its `models`."""
+        for key, value in keys.items():
+            if value and not key.endswith(self.models):
+                raise InputError(f"{key} does not go with the operator {self.name}. Remove it.")
 
     def answers(self, estimate: Array, truth: Array | None) -> Answers:
         """None are given for an estimate that has vanished or overflowed."""

@@ -15,7 +15,9 @@ from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.anchors import Anchors
+from dmsense_mpi.sensing.blocks import Block
 from dmsense_mpi.sensing.ends import Ends
+from dmsense_mpi.sensing.exact import Exact
 from dmsense_mpi.sensing.groups import Groups
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.sensing.operator import Operator
@@ -37,15 +39,16 @@ class Measurements:
     """An operator with the values that it measured."""
 
     operator: Operator
-    y: Array  # (n,)
+    y: Array  # (n,); those of a rectangular Z may be complex, until they are `in_parts`
     weight: Array  # (n,), not negative; for counts it includes the setting's shots
     group: int | Array = 1  # the size of all `Groups`, or of each: a setting's outcomes
     unit: str = ""  # of the values, where a file's header states it
     ends: Ends | None = None  # of pairs that may have names, until the nodes are `numbered`
+    exact: Exact | None = None
 
     @cached_property
     def grouping(self) -> Groups:
-        return Groups(self.group, len(self.y))
+        return Groups(self.group, len(self.y), outcomes=not isinstance(self.operator, Block))
 
     @property
     def groups(self) -> int:
@@ -63,6 +66,11 @@ class Measurements:
         return self.grouping.independent(self.y, self.weight)
 
     @property
+    def binding(self) -> Array:
+        """Which measurements must hold exactly."""
+        return (self.weight > 0) & (self.exact.marked if self.exact else False)
+
+    @property
     def mean_square(self) -> float:
         """Of y, by the weights."""
         return float(self.weight @ self.y**2 / (self.weight.sum() or 1))
@@ -73,13 +81,25 @@ class Measurements:
 
     def numbered(self, nodes: Nodes) -> "Measurements":
         """With the rows that all agents have agreed on."""
-        if self.ends and nodes.names:
+        if self.ends and nodes.named:
             return replace(self, operator=self.ends.numbered(nodes), ends=None)
-        if nodes.names and len(self.y):
+        if nodes.named and len(self.y):
             raise InputError("other agents name their nodes, which these measurements cannot.")
         if self.ends:
             self.ends.require_indices()
+        if nodes.table:
+            return replace(self, operator=self.operator.in_shape(nodes.shape), ends=None)
         return replace(self, operator=self.operator.widened(nodes.dimension), ends=None)
+
+    def in_parts(self) -> "Measurements":
+        """With each value of a rectangular Z as a group of two: its real and its imaginary part."""
+        if not isinstance(self.operator, Block):
+            return self
+        y, twice = np.array(self.y, complex).view(np.float64), np.arange(len(self.y)).repeat(2)
+        return replace(
+            self, operator=self.operator.in_parts(), y=y, weight=self.weight[twice], group=2,
+            exact=self.exact and self.exact.select(twice),
+        )  # fmt: skip
 
     def as_ranges(self, anchors: Anchors) -> "Measurements":
         """The lengths of which these are the squares. Synthetic noise may leave one negative."""
@@ -118,7 +138,10 @@ class Measurements:
         """These measurements alone, in this order. The indices must list whole groups."""
         operator, ends = self.operator.select(indices), self.ends and self.ends.select(indices)
         y, weight, group = self.y[indices], self.weight[indices], self.grouping.among(indices)
-        return replace(self, operator=operator, y=y, weight=weight, group=group, ends=ends)
+        marks = self.exact and self.exact.select(indices)
+        return replace(
+            self, operator=operator, y=y, weight=weight, group=group, ends=ends, exact=marks
+        )
 
     def select_groups(self, groups: Array) -> "Measurements":
         """These groups alone, in this order."""
@@ -128,7 +151,7 @@ class Measurements:
         self, share: float, rng: np.random.Generator
     ) -> tuple["Measurements", "Measurements"]:
         """The measurements to fit and, in whole groups, the `share` of them that is held back."""
-        held = held_out(self.groups, share, rng)
+        held = held_out(self.groups, share, rng) & ~self.binding[self.grouping.starts]
         return self.select_groups(np.flatnonzero(~held)), self.select_groups(np.flatnonzero(held))
 
     def resampled(

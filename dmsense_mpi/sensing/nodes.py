@@ -4,13 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import listed
+from dmsense_mpi.errors import InputError, listed
 
+SIDES = "row", "column"
+_STRAY = 0.02  # the share of all names
 _DIGITS = re.compile(r"([0-9]+)")
 
 
@@ -20,9 +22,36 @@ class Nodes(NamedTuple):
     dimension: int
     names: tuple[str, ...] = ()  # none if the data hold indices
     index_base: int = 0
+    table: "tuple[Nodes, Nodes] | None" = None  # under `data.shape`: its rows, then its columns
+
+    @property
+    def sides(self) -> "tuple[Nodes, Nodes]":
+        """What `i` and `j` refer to."""
+        return self.table or (self, self)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of Z."""
+        return self.sides[0].dimension, self.sides[1].dimension
+
+    @property
+    def size(self) -> str:
+        """In words."""
+        return "a {} × {} table".format(*self.shape) if self.table else f"d = {self.dimension}"
+
+    @property
+    def named(self) -> bool:
+        return bool(self.sides[0].names)
 
     def labels(self) -> list[str]:
+        """A side of a table may end in rows that have none."""
         return list(self.names) or [str(row + self.index_base) for row in range(self.dimension)]
+
+    def named_at(self, rows: Array) -> list[Any]:
+        """The names of those of these rows that have one, or else their indices."""
+        if not self.names:
+            return (rows + self.index_base).tolist()
+        return [self.names[row] for row in rows[rows < len(self.names)]]
 
     def rows_of(self, names: Iterable[str]) -> Array:
         """The row of each name, or −1."""
@@ -33,12 +62,23 @@ class Nodes(NamedTuple):
     def lookalikes(self) -> Iterator[str]:
         """A warning of names that a spreadsheet or a typist may have made from one."""
         groups = defaultdict(list)
-        for name in self.names:
-            groups[name.casefold().lstrip("0")].append(name)
+        for place, side in enumerate(self.table or [self]):
+            for name in side.names:
+                groups[place, name.casefold().lstrip("0")].append(name)
         if alike := [" and ".join(names) for names in groups.values() if len(names) > 1]:
             yield (
                 f"names that differ only in letter case or leading zeros count as different nodes: "
                 f"{listed(alike)}. If they are one node, spell it one way."
+            )
+
+    def strays(self) -> Iterator[str]:
+        """A warning if a few words, such as a typing error, have turned indices into names."""
+        names = [name for side in self.table or [self] for name in side.names]
+        words = [name for name in names if not _DIGITS.fullmatch(name)]
+        if words and len(words) <= _STRAY * len(names):
+            yield (
+                f"i and j count as names and not as indices, because of {listed(words)}. The "
+                "factor's rows are in the order of the names. Correct any typing error."
             )
 
 
@@ -46,6 +86,19 @@ def named_nodes(names: Iterable[str]) -> Nodes:
     """In the order of a file manager: n2 comes before n10."""
     ordered = tuple(sorted(set(names), key=_natural))
     return Nodes(max(len(ordered), 1), ordered)
+
+
+def table_nodes(shape: Sequence[int], names: Sequence[Iterable[str]], index_base: int) -> Nodes:
+    """The rows of U = [L; R], given the names in `i` and those in `j`, if they hold any."""
+    sides = []
+    for size, own, what in zip(shape, names, SIDES, strict=True):
+        sides.append(Nodes(size, named_nodes(own).names, index_base))
+        if (count := len(sides[-1].names)) > size:
+            raise InputError(
+                f"the data name {count:,} {what}s, but data.shape allows {size:,}. Correct that, "
+                "or look for a name that is misspelt."
+            )
+    return Nodes(sum(shape), index_base=index_base, table=(sides[0], sides[1]))
 
 
 def _natural(name: str) -> tuple[Sequence[object], str]:

@@ -7,9 +7,10 @@ from typing import cast
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, inner
 from dmsense_mpi.sensing.groups import Groups
 from dmsense_mpi.sensing.losses import Loss
+from dmsense_mpi.sensing.models import Model
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.ranges import Ranges
 
@@ -18,7 +19,7 @@ class Objective:
     """The functions f_i of the k agents in this process, over stacks of shape (k, d, r).
 
     The losses' weights include the factor m/N, so the mean of all m functions is the pooled loss
-    however unequal the shares are.
+    however unequal the shares are. Each f_i adds `ridge` ‖U‖_F^2 to its loss.
     """
 
     def __init__(
@@ -27,6 +28,8 @@ class Objective:
         losses: Sequence[Loss],
         complex_valued: bool,
         groups: Sequence[Groups] = (),
+        model: Model | None = None,
+        exact: Sequence[Array] = (),
     ) -> None:
         self.operators = [
             operator.tuned(loss, len(operators))
@@ -35,6 +38,8 @@ class Objective:
         self.losses = losses
         self.groups = groups or [Groups(1, len(loss.observed)) for loss in losses]
         self.dimension = int(operators[0].dimension)
+        self.model, self.ridge = model or Model(self.dimension), 0.0
+        self.exact = exact or [np.zeros(len(loss.observed), bool) for loss in losses]
         self.dtype = np.dtype(np.complex128 if complex_valued else np.float64)
         self.evaluations = 0  # gradients and products per agent; each costs about the same
 
@@ -42,6 +47,11 @@ class Objective:
         """The same operators under other losses."""
         other = copy(self)
         other.losses = losses
+        return other
+
+    def with_ridge(self, ridge: float) -> "Objective":
+        other = copy(self)
+        other.ridge = ridge
         return other
 
     def released(self) -> "Objective":
@@ -62,7 +72,7 @@ class Objective:
         values, gradients = np.empty(len(factors)), np.empty_like(factors)
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
             values[i], gradients[i] = operator.loss_and_gradient(factors[i], loss)
-        return values, gradients
+        return self._ridged(factors, values, gradients)
 
     def sample(
         self, factors: Array, size: int, streams: Sequence[np.random.Generator]
@@ -79,7 +89,7 @@ class Objective:
             weights = loss.weights[rows] * max(total / size, 1)
             part = replace(loss, observed=loss.observed[rows], weights=weights)
             values[i], gradients[i] = operator.select(rows).loss_and_gradient(factors[i], part)
-        return values, gradients
+        return self._ridged(factors, values, gradients)
 
     def measure(self, factors: Array) -> list[Array]:
         """Each agent's predictions <A_j, U U^H> at its own factor."""
@@ -88,10 +98,26 @@ class Objective:
     def value(self, factors: Array) -> Array:
         """Each agent's loss at its own factor, without the gradient."""
         pairs = zip(self.losses, self.measure(factors), strict=True)
-        return np.array([loss(predicted)[0] for loss, predicted in pairs])
+        return np.array([loss(predicted)[0] for loss, predicted in pairs]) + self.penalty(factors)
+
+    def penalty(self, factors: Array) -> Array | float:
+        """What the ridge adds to the loss of a factor, or of each in a stack."""
+        return self.ridge and inner(factors, self.shrinkage(factors))
+
+    def shrinkage(self, blocks: Array) -> Array:
+        """What the ridge adds to the product of the gradient in Z with V. It spares a floor."""
+        shrunk = self.ridge * blocks
+        shrunk[..., self.model.dimension :, :] = 0
+        return shrunk
 
     def product(self, weights: Sequence[Array], blocks: Array) -> Array:
         """(sum_j w_j A_j) V for each agent's own weights w and block V."""
         self.evaluations += 1
         triples = zip(self.operators, weights, blocks, strict=True)
         return np.stack([operator.product(w, block) for operator, w, block in triples])
+
+    def _ridged(self, factors: Array, values: Array, gradients: Array) -> tuple[Array, Array]:
+        if self.ridge:
+            values += self.penalty(factors)
+            gradients += 2 * self.shrinkage(factors)
+        return values, gradients

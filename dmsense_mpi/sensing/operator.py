@@ -5,9 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, slices
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.sensing.losses import Loss
+
+_COLUMNS = 32  # of the identity, that are measured at once
 
 
 class Operator(ABC):
@@ -54,8 +56,26 @@ class Operator(ABC):
             f"dimension {dimension}. All agents must measure the same matrix."
         )
 
+    def in_shape(self, shape: tuple[int, int]) -> "Operator":
+        """The same measurements of a rectangular matrix, for an operator that can be those."""
+        raise InputError(
+            "data.shape needs entries or dense measurements. For the latter, give `shape` to "
+            "`measurements` too."
+        )
+
+    def traces(self) -> Array:
+        """The n numbers trace(A_j). Override it where they cost less than measuring I does."""
+        size = self.dimension
+        chunks = (range(size)[chunk] for chunk in slices(size, _COLUMNS))
+        blocks = (np.eye(size, len(chunk), -chunk.start, self.dtype) for chunk in chunks)
+        return sum(map(self.measure, blocks), np.zeros(self.count))
+
     def components(self, used: Array) -> Array | None:
         """For pairs, a label for each of the d points: equal where the `used` ones connect them."""
+        return None
+
+    def coverage(self, used: Array) -> Array | None:
+        """How many of the `used` measurements bear on each of the d rows, if that is known."""
         return None
 
 
@@ -79,6 +99,12 @@ class Unmeasured(Operator):
 
     def widened(self, dimension: int) -> "Unmeasured":
         return Unmeasured(dimension)
+
+    def in_shape(self, shape: tuple[int, int]) -> "Unmeasured":
+        return Unmeasured(sum(shape))
+
+    def coverage(self, used: Array) -> Array:
+        return np.zeros(self.dimension, int)
 
 
 class Quadratic(Operator):

@@ -1,9 +1,10 @@
 """Checked measurements from named arrays, be they a file's or a caller's."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,8 @@ from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.errors import InputError, located, suggestion
 from dmsense_mpi.formats.files import read_table
 from dmsense_mpi.formats.table import Table, Wanted, plain, unit_of
+from dmsense_mpi.sensing import exact
+from dmsense_mpi.sensing.counts import Counts
 from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.kinds import KINDS, kind_named, shipped
 from dmsense_mpi.sensing.measurements import Measurements
@@ -24,37 +27,52 @@ def measurements(
     *,
     dimension: int | None = None,
     index_base: int = 0,
+    shape: Sequence[int] | None = None,
     readout: str | os.PathLike[str] | ArrayLike | None = None,
     **arrays: ArrayLike,
 ) -> Measurements:
-    """Checked measurements from arrays that are named as in a file, each with optional `weight`.
+    """Checked measurements from arrays that are named as in a file, and `weight` and `exact`.
 
     `operator` is a name, such as "dense" with `A` and `y`, or an `Operator` of your own with `y`.
+    `shape` is that of a rectangular Z, for entries and dense measurements.
     `readout` is the calibration of counts: its file, or its two chances for qubit 0, 1, ...
     """
-    found = _from_arrays(operator, builtin(dimension), builtin(index_base), arrays)
+    found = _from_arrays(operator, _keys(*map(builtin, (dimension, index_base, shape))), arrays)
+    if found.exact and not found.exact.sound:
+        raise InputError("exact must hold a 0 or a 1 for each measurement.")
     if isinstance(readout, str | os.PathLike):
         return found.with_readout(Path(readout))
     return found.for_callers() if readout is None else found.with_readout(builtin(readout))
 
 
-def _from_arrays(
-    operator: str | Operator, dimension: int | None, index_base: int, arrays: dict[str, ArrayLike]
-) -> Measurements:
+def _keys(dimension: Any, index_base: Any, shape: Any) -> Data:
     if index_base not in (0, 1):
         raise InputError(f"index_base is {index_base!r}, but must be 0 or 1.")
     if dimension is not None and not (isinstance(dimension, int) and dimension > 0):
         raise InputError(f"dimension is {dimension!r}, but must be a positive integer.")
+    sides = list(shape) if isinstance(shape, list | tuple) else []
+    if shape is not None and [type(side) is int and side > 0 for side in sides] != [True] * 2:
+        raise InputError(f"shape is {shape!r}, but must be two positive integers.")
+    if sides and dimension:
+        raise InputError("shape takes the place of dimension. Remove one.")
+    return Data(dimension=dimension, index_base=1 if index_base else 0, shape=sides or None)
+
+
+def _from_arrays(
+    operator: str | Operator, data: Data, arrays: dict[str, ArrayLike]
+) -> Measurements:
     wanted = wanted_by(shipped().values())
     table = Table({name: _as_array(name, array, wanted) for name, array in arrays.items()})
     if isinstance(operator, str):
-        data = Data(dimension=dimension, index_base=1 if index_base else 0)
+        kind_named(operator).require_takes({"shape": data.shape})
         text = any(array.dtype.kind not in "biufc" for array in table.arrays.values())
         return _measured(kind_named(operator), table, data, alone=not text)
     if not isinstance(operator, Operator) or not table.key("y"):
         raise InputError("give an operator's name, or an instance of Operator with its values y.")
     y = _filled(table, "y")[0].reals("y", operator.count)
-    return _of_dimension(Measurements(operator, y, table.weights(len(y))), dimension)
+    Kind(type(operator).__name__).require_takes({"shape": data.shape})
+    found = Measurements(operator, y, table.weights(len(y)), exact=exact.Exact.read(table, len(y)))
+    return _of_dimension(found, data.dimension)
 
 
 def read_file(kind: Kind, path: Path, data: Data, alone: bool = True) -> Measurements:
@@ -89,7 +107,7 @@ def wanted_by(kinds: Collection[Kind]) -> Wanted:
     return Wanted(
         numeric_columns,
         example=" or ".join(",".join(layout.names) for layout in tabular),
-        names=names_in(layouts),
+        names=[*names_in(layouts), exact.NAME],
         text=text,
         whole={name for layout in layouts for name in layout.whole},
         labels={name for layout in layouts for name in layout.labels},
@@ -132,12 +150,24 @@ def from_table(kind: Kind, table: Table, data: Data, alone: bool = True) -> Meas
             raise InputError(f"{layout.names[-1]} is empty, but {layout.names[0]} is not.")
         return Measurements(Unmeasured(data.dimension or 1), np.zeros(0), np.zeros(0))
     try:
-        found = layout.read(_filled(table, layout.names[-1])[0], data)
+        found = _marked(layout.read(_filled(table, layout.names[-1])[0], data), layout, table)
         if found.ends and alone:
             found.ends.require_indices()
         return found if found.ends else _of_dimension(found, data.dimension)
     except InputError as error:
         raise InputError(f"{error}{'' if layout.suits(table) else _other_kinds(table)}") from None
+
+
+def _marked(found: Measurements, layout: Layout, table: Table) -> Measurements:
+    """With its column `exact`, unless a user's operator has its own use for that name."""
+    if exact.NAME in (*layout.names, *(layout.optional or ())):
+        return found
+    marks = exact.Exact.read(table, table[layout.names[-1]].size)
+    if not isinstance(found, Counts):
+        return replace(found, exact=marks)
+    if marks and marks.marked.any():
+        raise InputError("counts cannot be `exact`, as they hold only on average. Remove that.")
+    return found
 
 
 def _measured(kind: Kind, table: Table, data: Data, alone: bool) -> Measurements:

@@ -42,6 +42,7 @@ def split_file(
     overwrite: bool,
     kind: Kind | None = None,
     dimension: int | None = None,
+    shape: list[int] | None = None,
 ) -> tuple[Kind, Layout, int]:
     """Write the shares that `split` would make as agent0, agent1, ..., in the file's own format.
 
@@ -54,7 +55,8 @@ def split_file(
     table = read_table(path, wanted)
     with located(path):
         kind = kind or _kind_of(table)
-        layout, data = layout_for(kind, table), Data(dimension=dimension)
+        kind.require_takes({"--shape": shape})
+        layout, data = layout_for(kind, table), Data(dimension=dimension, shape=shape)
         pooled = from_table(kind, table, data)
         if not (total := pooled.groups):
             raise InputError("there are no measurements to split.")
@@ -65,10 +67,10 @@ def split_file(
     with writing(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
         drafts = [Path(scratch, f"agent{agent}{ending(path)}") for agent in range(agents)]
         if kind.name not in KINDS:
-            parts = (_part(table, layout, rows, len(groups)) for rows in dealt)
+            parts = (_part(table, layout, data, rows, len(groups)) for rows in dealt)
             _require_same((from_table(kind, part, data) for part in parts), pooled, dealt)
         for draft, rows in zip(drafts, dealt, strict=True):
-            write_table(draft, _part(table, layout, rows, len(groups)), path, wanted)
+            write_table(draft, _part(table, layout, data, rows, len(groups)), path, wanted)
         for share in earlier:
             share.unlink()
         for draft in drafts:
@@ -109,12 +111,12 @@ def _kind_of(table: Table) -> Kind:
     raise InputError(f"found {found}, but measurements need one of these: {needed}.")
 
 
-def _part(table: Table, layout: Layout, chosen: Array, count: int) -> Table:
+def _part(table: Table, layout: Layout, data: Data, chosen: Array, count: int) -> Table:
     """The chosen rows of each array that has one per measurement, and the other arrays whole."""
     arrays = {}
     for key, array in table.arrays.items():
         if layout.members and key == table.key(layout.names[0]):
-            arrays[key] = layout.members(table, chosen)
+            arrays[key] = layout.members(table, chosen, data)
         elif count in array.shape:
             arrays[key] = array[(slice(None),) * array.shape.index(count) + (chosen,)]
         else:

@@ -10,18 +10,21 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine import problem, states
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
 from dmsense_mpi.engine.bootstrap import batch_of
-from dmsense_mpi.engine.numbering import Extent, common_nodes, names_in, names_needed
+from dmsense_mpi.engine.numbering import Extent, common_nodes, common_values, names_in, names_needed
 from dmsense_mpi.engine.shares import summarized
+from dmsense_mpi.engine.totals import add_up
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.polynomials import Polynomial
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.limits import readable_size
 from dmsense_mpi.methods.dgd2 import Dgd2
+from dmsense_mpi.methods.method import Stage
 from dmsense_mpi.results import theory
-from dmsense_mpi.results.facts import Totals
+from dmsense_mpi.results.facts import Totals, Values
 from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
+from dmsense_mpi.results.predictions import Asked
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.settings import Network, Synthetic
@@ -33,22 +36,25 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
     """Read and check all that a run would. Gives what it would be and cost, and its warnings."""
     solver, synthetic = plan.experiment.solver, plan.experiment.data.synthetic
     if synthetic:
-        nodes = Nodes(synthetic.dimension)
+        nodes = Nodes(synthetic.dimension, index_base=plan.experiment.data.index_base)
+        values = Values()
     else:
         extents = [Extent.of(share) for share in _shares(plan)]
         named = names_needed(plan, extents)
         nodes = common_nodes(plan, extents, names_in(_shares(plan)) if named else ())
+        values = common_values(extents)
     summaries, data_bytes = [], 0
     for agent, share in enumerate(_shares(plan)):
-        part = problem.prepared(plan, agent, share, nodes)
+        part = problem.prepared(plan, agent, share, nodes, values)
         summaries.append(summarized(plan, *part))
         data_bytes = max(data_bytes, _size_in_memory(part))
-    totals = problem.add_up(plan, nodes, summaries)
+    totals = add_up(plan, nodes, values, summaries)
+    Asked.by(plan, nodes)
 
     topology, schedule, agents = plan.topology, plan.schedule, plan.topology.agents
     rho, bound = float(np.abs(schedule.spectrum()).max(initial=0)), agents**-6.0
     needed = Dgd2.schedule(topology, Network(gossip=schedule.gossip)).rounds
-    block = totals.dimension * solver.columns * totals.dtype.itemsize
+    block = totals.model.rows * solver.columns * totals.dtype.itemsize
     rounds = plan.method.mixes * schedule.rounds * (agents > 1)
     message = 8 * HEADER_WIDTH + plan.method.blocks * block
     sent = rounds * message * topology.degrees  # by each agent
@@ -60,8 +66,9 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
     growing = "; that is at rank 1, and grows with the rank" * (solver.rank == "auto")
     rows = {
         "method": f"{solver.method}, rank {solver.rank}, at most {solver.iterations:,} iterations",
-        "data": f"{totals.measurements:,} measurements, d = {totals.dimension}, "
-        + ("complex" if totals.complex_valued else "real"),
+        "data": f"{totals.measurements:,} measurements, {nodes.size}, "
+        + ("complex" if totals.complex_valued else "real")
+        + f"; {totals.exact:,} exact" * bool(totals.exact),
         "network": f"{agents} agents, {len(topology.links)} links, diameter {topology.diameter}, "
         f"rho = {topology.rho:.4g}",
         "mixing step": f"K = {schedule.rounds:,} ({schedule.gossip}), rho = {rho:.3g}",
@@ -104,13 +111,13 @@ class _Echo(Transport):
 def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, Array]:
     """Try a user's start and step on one agent. Gives that step's rounds and each agent's bytes."""
     experiment, (share,) = plan.experiment, problem.own_shares(plan, [agent])
-    part = problem.prepared(plan, agent, share, totals.nodes)
+    part = problem.prepared(plan, agent, share, totals.nodes, totals.values)
     own = problem.Problem(plan, [agent], totals, [part])
     plan = plan.for_nodes(totals.nodes)
     Logger(plan, totals, Record(), Observer())  # it refuses columns that it could not log
     mix = Mix(echo := _Echo(plan.schedule, [agent], experiment.seed))
     mix.header = np.zeros(HEADER_WIDTH)
-    method = plan.method(own.objective, mix, experiment.solver, experiment.seed)
+    method = plan.method(own.own(Stage()), mix, experiment.solver, experiment.seed)
     saving = experiment.checkpoint.every != 0
     with np.errstate(all="ignore"):
         state = states.started(method, own.given, saving)

@@ -20,6 +20,7 @@ _SECTIONS = ("experiment", "set", "cases", "grid")
 # Runs that were stored without these keys are found.
 _LATER_KEYS = (
     "solver.options", "data.balance", "data.space", "data.anchors", "data.readout", "uncertainty",
+    "data.shape", "data.predict", "solver.ridge", "solver.floor",
 )  # fmt: skip
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own
 

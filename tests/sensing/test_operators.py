@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from dmsense_mpi import arrays
 from dmsense_mpi.arrays import gaussian, inner
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.sensing.kinds import entries as completion
@@ -104,7 +105,7 @@ def rng():
 @pytest.fixture(params=["whole", "in chunks"])
 def chunking(request, monkeypatch):
     if request.param == "in chunks":
-        for module in (completion, pauli_counts, pauli_expectations, vectors):
+        for module in (arrays, pauli_counts, pauli_expectations, vectors):
             monkeypatch.setattr(module, "CHUNK", 16)
         monkeypatch.setattr(pauli_counts, "KEPT_BYTES", 4096)
 

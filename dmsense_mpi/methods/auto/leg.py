@@ -73,8 +73,7 @@ class Leg:
 
     @cached_property
     def pooled(self) -> Pooled:
-        mix = self.method.mix
-        return Pooled(self.method.objective, mix.total, mix.schedule.topology.agents)
+        return Pooled.of(self.method.objective, self.method.mix)
 
     @cached_property
     def factor(self) -> Array:
@@ -89,7 +88,7 @@ class Leg:
 
     @property
     def loss(self) -> float:
-        return self._fit.loss
+        return self._fit.loss + float(self.method.objective.penalty(self.factor))
 
     @property
     def loss_at_zero(self) -> float:
@@ -102,6 +101,9 @@ class Leg:
 
     @property
     def exact_misfit(self) -> float:
+        """Under a ridge, a fit that meets the data need not be the best."""
+        if self.method.objective.ridge:
+            return 0.0
         return min(_EXACT * max(self.notes.tolerance, ROUNDING), _ROUGHEST)
 
     @property
@@ -133,10 +135,12 @@ class Leg:
 
     def cut(self, factor: Array, rank: int) -> Array:
         """The leading axes, in a basis that has no signs or order for processors to differ on."""
-        scaled = factor * rows_of(self.stage)
+        model = self.method.objective.model
+        scaled = model.low_rank(factor * rows_of(self.stage))
         axes = np.linalg.eigh(adjoint(scaled) @ scaled).eigenvectors[:, -rank:]
         draw = gaussian(self.method.shared_stream, axes.shape, factor.dtype)
-        return factor @ orthonormal((axes @ adjoint(axes) @ draw)[None])[0]
+        basis = orthonormal((axes @ adjoint(axes) @ draw)[None])[0]
+        return model.joined(model.low_rank(factor) @ basis, factor)
 
     def noting(self, **changes: Any) -> "Leg":
         """The same, for a next descent with these notes."""

@@ -1,5 +1,6 @@
 """Limited-memory BFGS in whitened coordinates, for a stack of agents. Nothing here communicates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Protocol
@@ -56,7 +57,7 @@ class Whitening:
         squares, self._vectors = np.linalg.eigh(np.where(np.isfinite(gram), gram, 0))
         self._factor = factor
         self._squares = np.abs(squares) + (_EPSILON * squares[:, -1:] + _TINY)  # (k, r)
-        self._size = squares[:, -1] + _EPSILON * damping  # ‖Z‖, but never 0
+        self.size = squares[:, -1] + _EPSILON * damping  # ‖Z‖, but never 0
         roots = np.sqrt(self._squares + damping[:, None])[:, None, :]
         self.root = (self._vectors * roots) @ adjoint(self._vectors)
         self.inverse = (self._vectors / roots) @ adjoint(self._vectors)
@@ -82,7 +83,7 @@ class Whitening:
     def reach(self, step: Array) -> Array:
         """‖D U^H‖_F / ‖Z‖: about the share by which the step D changes Z."""
         moved = (self.rows * step @ self._vectors) * np.sqrt(self._squares)[:, None, :]
-        return norm(moved) / self._size
+        return norm(moved) / self.size
 
     def growth(self, gradient: Array) -> Array:
         """The steepest descent in Z along a principal axis of U, over ‖Z‖, or 0 if there is none.
@@ -91,7 +92,48 @@ class Whitening:
         """
         axes, gradient = self._factor @ self._vectors, gradient / self.rows @ self._vectors
         slopes = np.vecdot(axes.mT, gradient.mT).real
-        return (slopes / self._squares).min(axis=1, initial=0) / -self._size
+        return (slopes / self._squares).min(axis=1, initial=0) / -self.size
+
+
+class ByBlock:
+    """A `Whitening` for each block of rows, as for U and for the floor's row.
+
+    In one for both, the floor would hide that a column of U is vanishing.
+    """
+
+    def __init__(
+        self, blocks: list[slice], factor: Array, misfit: Array | float, gain: Array,
+        rows: Array | float,
+    ) -> None:  # fmt: skip
+        self._rows = np.broadcast_to(rows, (factor.shape[1], 1))
+        self._parts = [(s, Whitening(factor[:, s], misfit, gain, self._rows[s])) for s in blocks]
+        self._length, size = norm(rows * factor), sum(part.size for _, part in self._parts)
+        for _, part in self._parts:
+            part.size = size
+
+    def of_step(self, step: Array) -> Array:
+        return np.hstack(self._each(Whitening.of_step, step))
+
+    def to_step(self, block: Array) -> Array:
+        return np.hstack(self._each(Whitening.to_step, block))
+
+    def of_gradient(self, gradient: Array) -> Array:
+        return np.hstack(self._each(Whitening.of_gradient, gradient))
+
+    def precondition(self, gradient: Array) -> Array:
+        return np.hstack(self._each(Whitening.precondition, gradient))
+
+    def length(self, step: Array) -> Array:
+        return norm(self._rows * step) / self._length
+
+    def reach(self, step: Array) -> Array:
+        return np.sum(self._each(Whitening.reach, step), axis=0)
+
+    def growth(self, gradient: Array) -> Array:
+        return np.max(self._each(Whitening.growth, gradient), axis=0)
+
+    def _each(self, method: Callable[[Whitening, Array], Array], stack: Array) -> list[Array]:
+        return [method(part, stack[:, rows]) for rows, part in self._parts]
 
 
 class ByNode:

@@ -20,7 +20,8 @@ def row_scales(pooled: Pooled, factor: Array, streams: list[Generator]) -> Array
     """The root of the Gauss-Newton matrix's diagonal, shape (d, 1), unless that is about even.
 
     For row i the diagonal is sum_j w_j ‖(A_j U)_i‖^2, which is the mean square of that row of
-    (sum_j e_j sqrt(w_j) A_j) U over random e_j. Each agent works out its own part.
+    (sum_j e_j sqrt(w_j) A_j) U over random e_j. Each agent works out its own part, and a
+    ridge adds to it.
     """
     objective, squares = pooled.objective, np.zeros((len(streams), len(factor)))
     fits = zip(objective.losses, pooled.measure(factor), strict=True)
@@ -29,7 +30,7 @@ def row_scales(pooled: Pooled, factor: Array, streams: list[Generator]) -> Array
         pairs = zip(roots, streams, strict=True)
         draws = [root * rng.standard_normal(len(root)) for root, rng in pairs]
         squares += np.square(np.abs(objective.product(draws, pooled.stack(factor)))).sum(axis=2)
-    diagonal = pooled.mean(squares)
+    diagonal = pooled.mean(squares) + objective.shrinkage(np.ones(factor.shape)).sum(axis=1)
     seen = diagonal[diagonal > 0]
     if not (len(seen) and np.mean(seen) * np.mean(1 / seen) > _UNEVEN_ROWS):
         return None
@@ -69,9 +70,11 @@ def hearing(
     probes = gaussian(rng, (_PROBES, *factor.shape), factor.dtype)
     responses = zip(*map(pooled.measure, probes), strict=True)
     # A setting's outcomes are turned down together, or they would no longer sum to the trace.
+    # Exact measurements are meant to be loud.
+    terms = zip(objective.losses, objective.exact, objective.groups, responses, strict=True)
     levels = [
-        groups.spread((loss.weights * np.square(each).mean(axis=0))[groups.starts])
-        for loss, groups, each in zip(objective.losses, objective.groups, responses, strict=True)
+        groups.spread((~exact * loss.weights * np.square(each).mean(axis=0))[groups.starts])
+        for loss, exact, groups, each in terms
     ]
     typical = np.array([np.median(v[v > 0]) if v.any() else np.inf for v in levels])
     means = np.array([v[v > 0].mean() if v.any() else 0.0 for v in levels])

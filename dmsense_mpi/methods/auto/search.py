@@ -1,14 +1,18 @@
 """What both forms of `auto` share: descents, each followed by a review that decides on the next."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.auto import escape, growth
 from dmsense_mpi.methods.auto.leg import PATIENCE, Leg, Notes, rows_of
-from dmsense_mpi.methods.auto.quasi_newton import Coordinates, Whitening
+from dmsense_mpi.methods.auto.quasi_newton import ByBlock, Coordinates, Whitening
+from dmsense_mpi.methods.auto.scales import row_scales
 from dmsense_mpi.methods.auto.start import shared_start, with_seedlings
 from dmsense_mpi.methods.method import Method, Next, Stage, StateT
+from dmsense_mpi.methods.pooled import Pooled
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.settings import Solver
 
@@ -48,11 +52,20 @@ class Searching(Method[StateT]):
     def enter_stage(self, stage: Stage) -> None:
         self.rows = rows_of(stage)
 
+    def stage_from(self, settings: Solver, factor: Array) -> Stage:
+        stage, pooled = super().stage_from(settings, factor), Pooled.of(self.objective, self.mix)
+        rows = row_scales(pooled, factor, self.random_streams)
+        notes = {**stage.notes, "choosing": settings.rank == "auto"}
+        arrays = {} if rows is None else {"rows": pooled.stack(rows)}
+        return replace(stage, notes=notes, arrays=arrays)
+
     def opening(self, given: Array | None, accuracy: float | None = None) -> tuple[Array, Array]:
         """The first factors of a descent, and its first gain."""
         return shared_start(self, given, self.rows, accuracy)
 
     def coordinates(self, factor: Array, misfit: Array | float, gain: Array) -> Coordinates:
+        if len(blocks := self.objective.model.blocks) > 1:
+            return ByBlock(blocks, factor, misfit, gain, self.rows)
         return Whitening(factor, misfit, gain, self.rows)
 
     def loosened(self, factor: Array, noise: float) -> Array:
@@ -61,7 +74,7 @@ class Searching(Method[StateT]):
         size = (
             np.sqrt(_SEEDLINGS * noise) * np.linalg.norm(self.rows * factor) / np.linalg.norm(draw)
         )
-        return with_seedlings(self.rows * factor, size * draw) / self.rows
+        return with_seedlings(self.rows * factor, size * draw, self.objective.model) / self.rows
 
     def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next:
         """The checkpoints of the first release have no notes."""

@@ -9,6 +9,7 @@ from dmsense_mpi.methods.auto.quasi_newton import norm
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import named_start
 from dmsense_mpi.seeds import stream
+from dmsense_mpi.sensing.models import Model
 
 # A random start has this share of the data's size, so that its first steps are power iterations.
 _SHARE = 0.5
@@ -41,7 +42,7 @@ def shared_start(
     factor = mix(factor, accuracy=_CONSENSUS)
     if given is None and settings.init == "spectral":
         factor, _ = _sized(method, factor)
-    return with_seedlings(rows * factor, _SEEDLING * rows * random) / rows, gain
+    return with_seedlings(rows * factor, _SEEDLING * rows * random, objective.model) / rows, gain
 
 
 def _sized(method: Method[Any], factor: Array, rows: Array | float = 1.0) -> tuple[Array, Array]:
@@ -64,7 +65,12 @@ def _of_norm_one(factor: Array) -> Array:
     return factor / (norm(factor)[:, None, None] + _TINY)
 
 
-def with_seedlings(factor: Array, seedling: Array) -> Array:
+def with_seedlings(factor: Array, seedling: Array, model: Model) -> Array:
+    """The factor with no column, and no floor, much smaller than the seedling's."""
+    return np.concatenate([_seeded(factor[:, s], seedling[:, s]) for s in model.blocks], axis=1)
+
+
+def _seeded(factor: Array, seedling: Array) -> Array:
     """U + N t (U^H U + t I)^-1 with t = ‖N‖_F^2, which adds N only where U is smaller than it."""
     gram = adjoint(factor) @ factor
     squares, vectors = np.linalg.eigh(np.where(np.isfinite(gram), gram, 0))

@@ -1,5 +1,7 @@
 """`distances`: the positions of points, which are the rows of U."""
 
+from typing import cast
+
 import numpy as np
 from numpy.random import Generator
 
@@ -39,8 +41,8 @@ class Distances(Pairs, Quadratic):
 
 def _read(table: Table, data: Data) -> Measurements:
     y = table.non_negative("distance") ** 2
-    operator, ends = Distances.read_labelled(table, len(y), data)
-    to_itself = np.equal(*operator.pairs.T) & (y > 0)
+    operator, ends = Distances.read(table, len(y), data)
+    to_itself = np.equal(*cast(Distances, operator).pairs.T) & (y > 0)
     table.refuse("distance", to_itself, "but i and j are the same point. Correct one of them.")
     return Measurements(operator, y, table.weights(len(y)), ends=ends)
 
@@ -82,6 +84,7 @@ KIND = Kind(
     (Layout(("i", "j", "distance"), _read, whole=("i", "j"), labels=("i", "j")),),
     indexed=True,
     spatial=True,
+    models=(),
     ensemble=Distances.ensemble,
     truth=_truth,
     comparable=_centred,

@@ -1,19 +1,19 @@
 """`entries`: matrix completion."""
 
+from typing import Any
+
 import numpy as np
 
-from dmsense_mpi.arrays import Array, slices
+from dmsense_mpi.arrays import Array, gathered
+from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Table
+from dmsense_mpi.sensing.blocks import Block, Shape
 from dmsense_mpi.sensing.components import pattern
 from dmsense_mpi.sensing.kind import Answers, Kind, Layout
 from dmsense_mpi.sensing.kinds.pairs import Pairs
 from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.models import dominance
 from dmsense_mpi.settings import Data
-
-CHUNK = 2**12  # pairs whose rows of the factor are gathered at once, and stay in the cache
-_NEGLIGIBLE = 1e-4  # of the largest singular value: such a column changes Z by only 1e-8
-_DOMINANT = 0.2  # the share of a direction that one row must hold to earn a warning
-_CHANCE = 25  # a row of a random factor holds r/d, and hardly ever more than (2 r + this)/d
 
 
 class Entries(Pairs):
@@ -23,36 +23,72 @@ class Entries(Pairs):
 
     def __init__(self, pairs: Array, dimension: int) -> None:
         super().__init__(pairs, dimension)
-        self._pattern = pattern(pairs, dimension)
+        self._pattern = pattern(pairs, (dimension, dimension))
         self._mirrored = self._pattern.T
 
     def measure(self, factor: Array) -> Array:
-        entries, conjugate = np.empty(self.count), factor.conj()
-        for chunk in slices(self.count, CHUNK):
-            left = factor.take(self._pattern.row[chunk], axis=0)
-            right = conjugate.take(self._pattern.col[chunk], axis=0)
-            entries[chunk] = np.einsum("kr,kr->k", left, right).real
-        return entries
+        return gathered(factor, factor, *self._pattern.coords).real
 
     def product(self, weights: Array, block: Array) -> Array:
         self._pattern.data = self._mirrored.data = weights / 2
         return self._pattern @ block + self._mirrored @ block
 
+    def traces(self) -> Array:
+        return np.equal(*self.pairs.T).astype(float)
+
+    def coverage(self, used: Array) -> Array:
+        return np.bincount(self.pairs[used].ravel(), minlength=self.dimension)
+
+    def in_shape(self, shape: Shape) -> "Cells":
+        if (beyond := (self.pairs >= shape).any(axis=1)).any():
+            raise InputError(
+                f"the entry {self.pairs[beyond.argmax()].tolist()}, counting from 0, lies outside "
+                f"the shape {list(shape)}. Correct that, or index_base."
+            )
+        return Cells(self.pairs, shape)
+
+
+class Cells(Block):
+    """y = Z[i, j] of a rectangular Z."""
+
+    kind = Entries.kind
+
+    def __init__(self, pairs: Array, shape: Shape, parts: int = 1) -> None:
+        super().__init__(len(pairs), shape, parts, complex_valued=False)
+        self.pairs, self._pattern = pairs, pattern(pairs, shape)
+
+    def components(self, used: Array) -> Array:
+        return self._in_the_factor().components(used[:: self.parts])
+
+    def coverage(self, used: Array) -> Array:
+        return self._in_the_factor().coverage(used[:: self.parts])
+
+    def _in_the_factor(self) -> Entries:
+        return Entries(self.pairs + np.array([0, self.shape[0]]), self.dimension)
+
+    def _values(self, left: Array, right: Array) -> Array:
+        return gathered(left, right, *self._pattern.coords)
+
+    def _sum(self, weights: Array) -> Any:
+        self._pattern.data = weights
+        return self._pattern
+
+    def _of(self, chosen: Array | slice, parts: int) -> "Cells":
+        return Cells(self.pairs[chosen], self.shape, parts)
+
 
 def _read(table: Table, data: Data) -> Measurements:
-    y = table.reals("y")
-    return Measurements(Entries.read(table, len(y), data), y, table.weights(len(y)))
+    y = table.numbers("y") if data.shape else table.reals("y")
+    operator, ends = Entries.read(table, len(y), data)
+    return Measurements(operator, y, table.weights(len(y)), ends=ends)
 
 
 def _completed(estimate: Array, truth: Array | None) -> Answers:
     """A spare column on a few rows, no pair of which is measured, changes no prediction."""
-    axes, lengths, _ = np.linalg.svd(estimate, full_matrices=False)
-    axes = axes[:, lengths > _NEGLIGIBLE * lengths[0]]
-    leverage = np.linalg.norm(axes, axis=1) ** 2
-    if leverage.max() <= max(_DOMINANT, (2 * axes.shape[1] + _CHANCE) / len(axes)):
+    if not (share := dominance(estimate)):
         return Answers()
     doubt = (
-        f"one of the {len(axes):,} rows holds {leverage.max():.0%} of a direction of the fit. "
+        f"one of the {len(estimate):,} rows holds {share:.0%} of a direction of the fit. "
         "Unless the diagonal is measured, that may be a spare column which the data do not "
         "determine. Lower solver.rank, or add the diagonal entries."
     )
@@ -61,8 +97,9 @@ def _completed(estimate: Array, truth: Array | None) -> Answers:
 
 KIND = Kind(
     Entries.kind,
-    (Layout(("i", "j", "value"), _read, whole=("i", "j")),),
+    (Layout(("i", "j", "value"), _read, whole=("i", "j"), labels=("i", "j")),),
     indexed=True,
+    models=("shape", "floor", "predict"),
     ensemble=Entries.ensemble,
     interpret=_completed,
 )

@@ -33,7 +33,10 @@ def own_kind(operator: type[Operator], name: str) -> Kind:
         (*needed, "y"), read, optional=None if takes_any else tuple(p.name for p in named)
     )
     like = shipped().get(operator.kind, Kind(name))
-    return replace(like, name=name, layouts=(layout,), formats={}, ensemble=None, spatial=False)
+    return replace(
+        like, name=name, layouts=(layout,), formats={}, ensemble=None, spatial=False,
+        models=tuple(key for key in like.models if key != "shape"),
+    )  # fmt: skip
 
 
 def _read(

@@ -13,7 +13,7 @@ from dmsense_mpi.formats.table import Table, labels_of
 from dmsense_mpi.sensing.components import components
 from dmsense_mpi.sensing.ends import Ends
 from dmsense_mpi.sensing.kind import Ensemble
-from dmsense_mpi.sensing.nodes import named_nodes
+from dmsense_mpi.sensing.nodes import Nodes, named_nodes, table_nodes
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.shuffle import Shuffle
 from dmsense_mpi.settings import Data, Synthetic
@@ -32,28 +32,29 @@ class Pairs(Operator):
         self.count, self.dimension = len(pairs), dimension
 
     @classmethod
-    def read(cls, table: Table, count: int, data: Data) -> Self:
-        """The operator of the columns `i` and `j`."""
-        indices = [_indices(table, name, count, data.dimension, data.index_base) for name in "ij"]
-        pairs = np.column_stack(indices)
-        dimension = data.dimension or int(pairs.max(initial=0)) + 1
-        limits.require_memory(float(BYTES_PER_ROW) * dimension, f"dimension {dimension}")
-        return cls(pairs, dimension)
+    def among(cls, pairs: Array, nodes: Nodes) -> Operator:
+        """The operator of these pairs of indices."""
+        plain = cls(pairs, nodes.dimension)
+        return plain.in_shape(nodes.shape) if nodes.table else plain
 
     @classmethod
-    def read_labelled(cls, table: Table, count: int, data: Data) -> tuple[Self, Ends]:
-        """The same where `i` and `j` may be names. Those are numbered among themselves for now."""
+    def read(cls, table: Table, count: int, data: Data) -> tuple[Operator, Ends]:
+        """The operator of `i` and `j`. Any names in them are numbered among themselves for now."""
         columns = tuple(table.column(name, count) for name in "ij")
-        ends = Ends(columns, labels_of, cls, data.index_base)
+        ends = Ends(columns, labels_of, cls.among, data.index_base)
         if table.only_numbers("i") and table.only_numbers("j"):
             try:
-                return cls.read(table, count, data), ends
+                return cls.among(*indices_in(table, count, data)), ends
             except InputError as error:
                 ends = replace(ends, objection=f"{error} If these are names, give them a letter.")
         else:
             ends = replace(ends, named=True)
-        nodes = named_nodes(name for column in "ij" for name in table.labels(column)[0])
-        return cls(ends.pairs(nodes), nodes.dimension), ends
+        i, j = (table.labels(column)[0] for column in "ij")
+        if not data.shape:
+            return ends.numbered(named_nodes([*i, *j])), ends
+        if len(i) > data.shape[0] or len(j) > data.shape[1]:  # so that they cannot be names either
+            ends.require_indices()
+        return ends.numbered(table_nodes(data.shape, [i, j], data.index_base)), ends
 
     @classmethod
     def ensemble(cls, problem: Synthetic, order: Generator) -> Ensemble:
@@ -77,16 +78,26 @@ class Pairs(Operator):
         return components(self.pairs[used], self.dimension)
 
 
-def _indices(table: Table, name: str, count: int, dimension: int | None, index_base: int) -> Array:
-    """A column of indices, counted from 0."""
+def indices_in(table: Table, count: int, data: Data) -> tuple[Array, Nodes]:
+    """The pairs in `i` and `j`, counted from 0, and the least nodes that hold them."""
+    pairs = np.column_stack([_indices(table, side, count, data) for side in range(2)])
+    nodes = Nodes(data.dimension or int(pairs.max(initial=0)) + 1)
+    nodes = table_nodes(data.shape, [(), ()], data.index_base) if data.shape else nodes
+    limits.require_memory(float(BYTES_PER_ROW) * nodes.dimension, f"dimension {nodes.dimension}")
+    return pairs, nodes
+
+
+def _indices(table: Table, side: int, count: int, data: Data) -> Array:
+    name, index_base = "ij"[side], data.index_base
+    size, key = (data.shape[side], "shape") if data.shape else (data.dimension, "dimension")
     indices = table.whole(name, count) - index_base
     table.refuse(name, indices < 0, "but data.index_base is 1. Set it to 0 if indices start at 0.")
-    if dimension:
+    if size:
         table.refuse(
             name,
-            indices >= dimension,
-            f"but dimension {dimension} allows {index_base} to {dimension - 1 + index_base}. "
-            "Correct it or data.dimension; if indices start at 1, set data.index_base: 1.",
+            indices >= size,
+            f"but {key} {data.shape or size} allows {index_base} to {size - 1 + index_base}. "
+            f"Correct it or data.{key}; if indices start at 1, set data.index_base: 1.",
         )
     if count:
         with located(table.cite(name, int(indices.argmax()))):

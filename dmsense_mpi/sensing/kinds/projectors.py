@@ -138,6 +138,7 @@ KIND = Kind(
     ),
     solver={"method": "auto", "loss": "likelihood"},
     alone=True,
+    models=(),
     tell=_tell,
     review=_review,
     comparable=states.of_trace_one,

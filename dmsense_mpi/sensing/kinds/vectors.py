@@ -9,6 +9,7 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Table, double, require_numeric
 from dmsense_mpi.sensing.kinds import stacks
 from dmsense_mpi.sensing.operator import Quadratic
+from dmsense_mpi.settings import Data
 
 CHUNK = 2**15  # entries of the vectors in one product: BLAS copies a larger matrix first
 
@@ -24,6 +25,9 @@ class Vectors(Quadratic):
 
     def select(self, indices: Array) -> Self:
         return type(self)(self.vectors[indices])
+
+    def traces(self) -> Array:
+        return np.vecdot(self.vectors, self.vectors).real
 
     def _project(self, block: Array) -> Array:
         rows = np.empty((self.count, block.shape[1]), np.result_type(self.dtype, block))
@@ -67,7 +71,7 @@ def _vectors(table: Table, values: str) -> Array:
     return vectors
 
 
-def members_of(table: Table, chosen: Array, values: str) -> Array:
+def members_of(table: Table, chosen: Array, data: Data, values: str) -> Array:
     """In an order of axes that leaves no doubt."""
     vectors = _vectors(table, values)[chosen]
     return vectors.T[:, None] if table.matlab and len(vectors) == vectors.shape[1] else vectors

@@ -1,4 +1,7 @@
-"""`dense`: y_j = trace(A_j Z), for symmetric or Hermitian matrices A_j given in full."""
+"""`dense`: y_j = trace(A_j Z), for symmetric or Hermitian matrices A_j given in full.
+
+Under `data.shape` the A_j are any matrices of that shape.
+"""
 
 import numpy as np
 from numpy.random import Generator
@@ -10,16 +13,19 @@ from dmsense_mpi.formats.table import Table, double, require_numeric, tolerance
 from dmsense_mpi.sensing.kind import Ensemble, Kind, Layout
 from dmsense_mpi.sensing.kinds import stacks
 from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
+from dmsense_mpi.sensing.kinds.dense.rectangles import DenseBlock
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.settings import Data, Synthetic
 
 
 def _read(table: Table, data: Data) -> Measurements:
     """`A` is packed a few matrices at a time."""
-    y = table.reals("y")
-    count, matrices = len(y), _matrices(table)
+    y = table.numbers("y") if data.shape else table.reals("y")
+    count, matrices = len(y), _matrices(table, data.shape)
     stacks.require_in_range(matrices, "matrix", "A", table)
     limits.require_memory(8.0 * (count + 8) * matrices[0].size, "A")
+    if data.shape:
+        return Measurements(DenseBlock(matrices), y, table.weights(count))
     packing = packing_for(matrices.shape[1], np.iscomplexobj(matrices))
     packed = np.empty((count, packing.width))
     for chunk in stacks.chunks(matrices):
@@ -27,25 +33,30 @@ def _read(table: Table, data: Data) -> Measurements:
             raise InputError(
                 f"matrix {stacks.place(chunk.start + faulty.argmax(), table)} of A is not "
                 "symmetric (Hermitian, if complex). Replace each A by (A + A^H) / 2, which "
-                "measures the same."
+                "measures the same. If Z itself is not symmetric, give data.shape."
             )
         part = matrices[chunk].astype(packing.dtype)
         packed[chunk] = packing.pack((part + adjoint(part)) / 2)
     return Measurements(Dense(packed, packing), y, table.weights(count))
 
 
-def _matrices(table: Table) -> Array:
-    """`A` as a view of shape (n, d, d), whether it was saved so or as d×d×n."""
+def _matrices(table: Table, shape: list[int] | None) -> Array:
+    """`A` as a view of shape (n, d, d) or (n, *shape), whether it was saved so or with n last."""
     array, count = table["A"], table["y"].size
     require_numeric(array, "A")
     stack = array[None] if array.ndim == 2 else array  # MATLAB drops a last axis of length 1
     orders = [stack, np.moveaxis(stack, 2, 0)] if stack.ndim == 3 and stack.size else []
-    orders = [order for order in orders if order.shape == (count, *[order.shape[2]] * 2)]
+    orders = [each for each in orders if each.shape == (count, *(shape or [each.shape[2]] * 2))]
     if not orders:
+        sides = ", ".join(map(str, shape or "dd"))
         raise InputError(
             f"{table.key('A')} has shape {array.shape}, but the {count} values of y need "
-            f"({count}, d, d) or (d, d, {count})."
+            f"({count}, {sides}) or ({sides}, {count})."
+            + " If Z is rectangular, give data.shape."
+            * (array.ndim == 3 and not shape)
         )
+    if shape:
+        return orders[-table.matlab]
     # With n = d the right order is the Hermitian one. If both are, they are the same matrices.
     if len(orders) == 2:
         return min(orders[:: -1 if table.matlab else 1], key=lambda each: _lopsided(each).sum())
@@ -63,8 +74,8 @@ def _lopsided(matrices: Array) -> Array:
     return faulty
 
 
-def _members(table: Table, chosen: Array) -> Array:
-    matrices = _matrices(table)[chosen]
+def _members(table: Table, chosen: Array, data: Data) -> Array:
+    matrices = _matrices(table, data.shape)[chosen]
     return np.moveaxis(matrices, 0, 2) if table.matlab else matrices
 
 
@@ -84,6 +95,7 @@ def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
 KIND = Kind(
     Dense.kind,
     (Layout(("A", "y"), _read, suits=stacks.has_matrices, members=_members),),
+    models=("shape", "floor", "predict"),
     ensemble=_ensemble,
     takes=("complex",),
 )

@@ -61,6 +61,7 @@ KIND = Kind(
     PauliCounts.kind,
     (COUNTS, EXPECTATIONS),
     formats={".json": Format(f"{__name__}.json_counts", "JSON")},
+    models=(),
     tell=review.tell,
     review=review.review,
     ensemble=_ensemble,

@@ -1,0 +1,84 @@
+"""A table with holes and a broken correlation matrix, with the pooled methods that users know."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array
+
+
+class Cells(NamedTuple):
+    i: Array
+    j: Array
+    value: Array
+
+    def only(self, chosen: Array | slice) -> "Cells":
+        return Cells(*(column[chosen] for column in self))
+
+    def error_of(self, left: Array, right: Array) -> float:
+        """The root mean square."""
+        predicted = np.einsum("kr,kr->k", left[self.i], right[self.j].conj())
+        return float(np.sqrt(np.mean(np.abs(predicted - self.value) ** 2)))
+
+
+def uneven_table(
+    shape: tuple[int, int], count: int, rank: int, noise: float, seed: int
+) -> tuple[Cells, Cells]:
+    """`count` distinct entries of variance 1 plus noise, and a fifth as many to judge a fit by.
+
+    How often a row or a column is measured is log-normal, as with the users and films of ratings.
+    """
+    rng, total = np.random.default_rng(seed), count + count // 5
+    left, right = (rng.standard_normal((size, rank)) / rank**0.25 for size in shape)
+    chances = [rng.lognormal(sigma=1.2, size=size) for size in shape]
+    i, j = (rng.choice(len(p), 3 * total, p=p / p.sum()) for p in chances)
+    first = np.sort(np.unique(i * shape[1] + j, return_index=True)[1])[:total]
+    i, j = (each[first] for each in (i, j))
+    values = np.einsum("kr,kr->k", left[i], right[j]) + noise * rng.standard_normal(len(i))
+    cells = Cells(i, j, values).only(rng.permutation(len(i)))
+    return cells.only(slice(count)), cells.only(slice(count, None))
+
+
+def alternating_least_squares(
+    cells: Cells, shape: tuple[int, int], rank: int, ridge: float, sweeps: int = 1000
+) -> tuple[Array, Array]:
+    """L and R that minimize sum |(L R^H)[i, j] − value|^2 + ridge (‖L‖_F^2 + ‖R‖_F^2)."""
+    from scipy.sparse import csr_array
+
+    values = csr_array((cells.value, (cells.i, cells.j)), shape)
+    seen = csr_array((np.ones(len(cells.i)), (cells.i, cells.j)), shape)
+
+    def solved(seen: csr_array, values: csr_array, other: Array) -> Array:
+        outer = (other[:, :, None] * other[:, None, :].conj()).reshape(len(other), -1)
+        grams = (seen @ outer).reshape(-1, rank, rank) + ridge * np.eye(rank)
+        return np.linalg.solve(grams, (values @ other)[..., None])[..., 0]
+
+    right, error = np.random.default_rng(0).standard_normal((shape[1], rank)), np.inf
+    for _ in range(sweeps):
+        left = solved(seen, values, right)
+        right = solved(seen.T, values.T.conj(), left)
+        before, error = error, cells.error_of(left, right)
+        if abs(before - error) < 1e-12 * error:
+            break
+    return left, right
+
+
+def broken_correlations(size: int, seed: int) -> Array:
+    """Those of five factors, each with an error of its own, as when they come from other samples."""
+    rng = np.random.default_rng(seed)
+    loadings = rng.standard_normal((size, 5))
+    loadings /= np.linalg.norm(loadings, axis=1, keepdims=True)
+    upper = np.triu(0.9 * loadings @ loadings.T + 0.1 * rng.standard_normal((size, size)), 1)
+    return np.clip(upper + upper.T, -1, 1) + np.eye(size)
+
+
+def alternating_projections(matrix: Array) -> Array:
+    """The nearest correlation matrix, with Dykstra's correction (Higham, IMA J. Numer. Anal. 2002)."""
+    unit, correction = matrix, np.zeros_like(matrix)
+    while True:
+        values, vectors = np.linalg.eigh(unit - correction)
+        definite = (vectors * values.clip(0)) @ vectors.T
+        correction = definite - (unit - correction)
+        unit = definite + np.diag(1 - np.diag(definite))
+        if np.linalg.norm(unit - definite) < 1e-12 * len(matrix):
+            return unit

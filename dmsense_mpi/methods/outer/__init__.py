@@ -1,0 +1,1 @@
+"""Stages around any method's own, which change the objective: a path of ridges, and multipliers."""

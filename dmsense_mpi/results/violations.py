@@ -1,0 +1,28 @@
+"""What a run says of its exact measurements."""
+
+from dmsense_mpi.results.facts import Violations
+from dmsense_mpi.sensing.kind import Answers
+
+MOST_NAMED = 3
+_AT_REST = (
+    "They may contradict each other, or hold for no positive semidefinite matrix, or for none of "
+    "this rank. Correct them, take off their mark `exact`, or raise solver.rank."
+)
+_ON_THE_WAY = "Raise solver.iterations and resume, or use solver.method: auto."
+
+
+def of_exact(found: list[Violations], count: int, status: str) -> Answers:
+    """`count` is that of all exact measurements."""
+    if not count:
+        return Answers()
+    values = {"exact_measurements": count, "worst_violation": max(each.worst for each in found)}
+    if not (unmet := sum(each.unmet for each in found)):
+        return Answers(values)
+    worst = sorted((pair for each in found for pair in each.named), key=lambda pair: -pair[0])
+    names = ", ".join(name for _, name in worst[:MOST_NAMED])
+    warning = (
+        f"the fit misses {unmet:,} of the {count:,} exact measurements: {names}"
+        f"{', and others by less' * (unmet > MOST_NAMED)}. "
+        f"{_ON_THE_WAY if status == 'iteration_limit' else _AT_REST}"
+    )
+    return Answers(values, warnings=[warning], refuted=True)
