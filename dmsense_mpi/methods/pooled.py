@@ -126,7 +126,8 @@ class Pooled:
         bound = -lowest * np.linalg.norm(factor * rows) ** 2  # on the gain of any Z of this trace
         squared, count = self._squared_loss(slopes)
         level = min(values[0], squared)  # the two differ where outliers pull less than they count
-        telling = slope > _LEAST_SLOPE and bound > _CLOSE * level and factor.shape[1] < len(factor)
+        room = factor.shape[1] < self.objective.model.highest_rank
+        telling = slope > _LEAST_SLOPE and bound > _CLOSE * level and room
         promise = telling * slope**2 * min(4 * len(factor) / count, 1) * level
         return Column(np.sqrt(lengths[best or -1]) * vector, gain, slope, float(promise))
 

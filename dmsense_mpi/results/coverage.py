@@ -8,7 +8,12 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import listed
 from dmsense_mpi.results.facts import Totals
 from dmsense_mpi.sensing.components import pieces
+from dmsense_mpi.sensing.models import DOMINANT, leverage
 from dmsense_mpi.sensing.nodes import SIDES
+
+_LARGER = 3.0  # the root mean square of all entries, over that of the measured ones
+_CHANCE = 1e-4  # that a row of a random factor draws the warning
+_REMEDY = "Set solver.ridge: auto, or lower solver.rank."
 
 
 def unmeasured(totals: Totals) -> Iterator[str]:
@@ -48,3 +53,26 @@ def thin(totals: Totals, rank: int) -> Iterator[str]:
             f"rank {rank} needs {rank} entries in each row and column, and there are fewer in "
             f"{listed(names)}. Their predictions are arbitrary. Set solver.ridge: auto."
         )
+
+
+def between_entries(totals: Totals, left: Array, right: Array, mean_square: float) -> list[str]:
+    """Without a ridge, a column of the factors can be of any size where no entry is measured.
+
+    The factors are balanced. In a random one, each row's leverage has a beta distribution.
+    """
+    from scipy.special import betainccinv
+
+    cells, parts = len(left) * len(right), 1 + totals.values.in_parts
+    if totals.independent >= parts * cells or not (left.any() and mean_square):
+        return []
+    ratio = np.linalg.norm(np.vecdot(left.T, left.T)) / (cells * parts * mean_square) ** 0.5
+    if ratio > _LARGER:
+        return [f"the fit's entries are {ratio:.2g} times as large as the measured ones. {_REMEDY}"]
+    for what, factor in zip(SIDES, (left, right), strict=True):
+        (share, rank), size = leverage(factor), np.count_nonzero(factor.any(axis=1))
+        if share > max(betainccinv(rank / 2, (size - rank) / 2, _CHANCE / size), DOMINANT):
+            return [
+                f"one of the {len(factor):,} {what}s holds {share:.0%} of a direction of the fit. "
+                f"That may be a spare column, which the entries do not determine. {_REMEDY}"
+            ]
+    return []

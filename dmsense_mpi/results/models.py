@@ -1,24 +1,23 @@
 """What a run says of Z beyond U: a table's two factors, the floor, and the entries asked for."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.results import result
+from dmsense_mpi.results import coverage, result
 from dmsense_mpi.results.facts import Totals
 from dmsense_mpi.results.predictions import Asked, Predictor
 from dmsense_mpi.sensing.kind import Answers
-from dmsense_mpi.sensing.models import Rectangle, WithFloor, dominance
+from dmsense_mpi.sensing.models import Rectangle, WithFloor
 from dmsense_mpi.sensing.nodes import SIDES
 
 
 def answers(
-    plan: Plan, totals: Totals, estimate: Array, asked: Asked | None, ridge: float
+    plan: Plan, totals: Totals, estimate: Array, asked: Asked | None, mean_square: float
 ) -> Answers:
-    """`estimate` is the whole factor."""
+    """`estimate` is the whole factor, and `mean_square` that of y."""
     model, nodes, unmeasured = totals.model, totals.nodes, totals.unmeasured
     left = right = model.low_rank(estimate)
     values: dict[str, Any] = {"index_base": nodes.index_base or None}
@@ -33,7 +32,8 @@ def answers(
         left, right = model.sides(model.balanced(measured))
         left[unmeasured[0]] = right[unmeasured[1]] = 0  # and not only to rounding
         values["shape"], tables = list(model.shape), {result.LEFT: left, result.RIGHT: right}
-        warnings += _spikes(left, right) if plan.kind.indexed and not ridge else ()
+        if plan.kind.indexed and not plan.experiment.solver.ridge:
+            warnings += coverage.between_entries(totals, left, right, mean_square)
     sides = nodes.table or [nodes], SIDES, result.NAMES, unmeasured
     for side, what, file, places in zip(*sides, strict=False):
         values[f"unmeasured_{what}s"] = side.named_at(places) or None
@@ -45,14 +45,3 @@ def answers(
         tables[result.PREDICTIONS] = dict(zip(("i", "j", "value"), columns, strict=True))
         warnings += predictor.doubts(asked)
     return Answers(values | {"files": sorted(tables) or None}, tables, warnings)
-
-
-def _spikes(left: Array, right: Array) -> Iterator[str]:
-    """A column can fit the noise of a few rows, and be of any size where they have no entry."""
-    for what, factor in zip(SIDES, (left, right), strict=True):
-        if factor.any() and (share := dominance(factor)):
-            yield (
-                f"one of the {len(factor):,} {what}s holds {share:.0%} of a direction of the fit, "
-                "so its predictions may be far off. Set solver.ridge: auto, or lower solver.rank."
-            )
-            return

@@ -65,7 +65,9 @@ def conclude(
     wanted, refitted = plan.experiment.uncertainty, endings[0].refitted
     if wanted and refitted and np.any(estimate):
         answers = with_error_bars(answers, plan, totals, estimate, refitted, fit.events)
-    answers += models.answers(plan, totals, estimate, asked, chosen["ridge"])
+    answers += models.answers(
+        plan, totals, estimate, asked, fit.squared_data / plan.topology.agents
+    )
     answers += of_exact(violations, totals.exact, status)
     status = "stalled" if answers.refuted and status == "converged" else status
     quality = _quality(logger, estimate, fit)

@@ -1,5 +1,6 @@
 """What a run says of its exact measurements."""
 
+from dmsense_mpi.methods.outer.multipliers import TELLING
 from dmsense_mpi.results.facts import Violations
 from dmsense_mpi.sensing.kind import Answers
 
@@ -8,7 +9,7 @@ _AT_REST = (
     "They may contradict each other, or hold for no positive semidefinite matrix, or for none of "
     "this rank. Correct them, take off their mark `exact`, or raise solver.rank."
 )
-_ON_THE_WAY = "Raise solver.iterations and resume, or use solver.method: auto."
+_ON_THE_WAY = "Unless they cannot all hold, raise solver.iterations, or use solver.method: auto."
 
 
 def of_exact(found: list[Violations], count: int, status: str) -> Answers:
@@ -19,10 +20,10 @@ def of_exact(found: list[Violations], count: int, status: str) -> Answers:
     if not (unmet := sum(each.unmet for each in found)):
         return Answers(values)
     worst = sorted((pair for each in found for pair in each.named), key=lambda pair: -pair[0])
-    names = ", ".join(name for _, name in worst[:MOST_NAMED])
+    names = [name for share, name in worst[:MOST_NAMED] if not share < TELLING * worst[0][0]]
     warning = (
-        f"the fit misses {unmet:,} of the {count:,} exact measurements: {names}"
-        f"{', and others by less' * (unmet > MOST_NAMED)}. "
+        f"the fit misses {unmet:,} of the {count:,} exact measurements: {', '.join(names)}"
+        f"{', and others by less' * (unmet > len(names))}. "
         f"{_ON_THE_WAY if status == 'iteration_limit' else _AT_REST}"
     )
     return Answers(values, warnings=[warning], refuted=True)

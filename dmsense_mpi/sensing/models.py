@@ -10,8 +10,7 @@ from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.sensing.operator import Operator
 
 _NEGLIGIBLE = 1e-4  # of the largest singular value: such a column changes Z by only 1e-8
-_DOMINANT = 0.2  # the share of a direction that one row must hold to earn a warning
-_CHANCE = 25  # a row of a random factor holds r/d, and hardly ever more than (2 r + this)/d
+DOMINANT = 0.2  # the `leverage` that one row must have to earn a warning
 _FIRST_FLOOR = 0.3  # the last row of a start that lacks one, as a share of its columns' lengths
 
 
@@ -58,6 +57,10 @@ class Model:
     def roots(self, low_rank: Array) -> Array:
         """A factor whose squared singular values are the spectrum to report."""
         return low_rank
+
+    def least(self, factors: Array) -> Array:
+        """Of the factors that give this Z, the nearest that has the least norm."""
+        return factors
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,12 @@ class Rectangle(Model):
     def roots(self, low_rank: Array) -> Array:
         return self.balanced(low_rank) / 2**0.5
 
+    def least(self, factors: Array) -> Array:
+        """Only a ridge tells L M and R M^-H from L and R, so a descent gets there slowly."""
+        balanced = self.balanced(factors)
+        left, _, right = np.linalg.svd(adjoint(balanced) @ factors)
+        return balanced @ (left @ right)
+
     def sides(self, factors: Array) -> tuple[Array, Array]:
         """L and R."""
         return factors[..., : self.shape[0], :], factors[..., self.shape[0] :, :]
@@ -122,12 +131,11 @@ class Rectangle(Model):
         return np.pad(axes * np.sqrt(values)[..., None, :], spare)
 
 
-def dominance(factor: Array) -> float:
-    """The largest share of a direction of the factor that one row holds, if that is remarkable."""
+def leverage(factor: Array) -> tuple[float, int]:
+    """The largest share of a direction of the factor that one row holds, and how many it has."""
     axes, lengths, _ = np.linalg.svd(factor, full_matrices=False)
     axes = axes[:, lengths > _NEGLIGIBLE * lengths[0]]
-    share = float(np.linalg.norm(axes, axis=1).max() ** 2)
-    return share if share > max(_DOMINANT, (2 * axes.shape[1] + _CHANCE) / len(axes)) else 0.0
+    return float(np.linalg.norm(axes, axis=1).max() ** 2), axes.shape[1]
 
 
 def model_of(nodes: Nodes, floor: bool) -> Model:

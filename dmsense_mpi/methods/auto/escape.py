@@ -67,7 +67,7 @@ def _try_a_column(leg: Leg) -> Next:
     column, resting = leg.column(leg.factor), leg.notes.resting
     if resting and (1 - column.gain) * leg.loss > _LOWER * leg.loss_at_zero:
         return _conclude(leg, Conclusion("stalled", "local", [HIDDEN]), leg.factors)
-    if not column.helps:
+    if not column.helps or max(column.gain * leg.loss, column.promise) < leg.unresolved:
         if resting:
             return _conclude(leg, Conclusion(optimality="global"), leg.factors)
         return _go_on(leg, leg.factor)

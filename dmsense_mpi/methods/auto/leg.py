@@ -102,8 +102,15 @@ class Leg:
     @property
     def exact_misfit(self) -> float:
         """Under a ridge, a fit that meets the data need not be the best."""
-        if self.method.objective.ridge:
-            return 0.0
+        return 0.0 if self.method.objective.ridge else self._resolution
+
+    @property
+    def unresolved(self) -> float:
+        """Under a ridge, the loss that the tolerance may have left."""
+        return self._resolution**2 * self.loss_at_zero if self.method.objective.ridge else 0.0
+
+    @property
+    def _resolution(self) -> float:
         return min(_EXACT * max(self.notes.tolerance, ROUNDING), _ROUGHEST)
 
     @property
@@ -158,7 +165,7 @@ class Leg:
         notes = self.notes._replace(phase=phase)
         settings = {"rank": factor.shape[1], "tolerance": tolerance or notes.tolerance}
         stage = Stage(settings, notes._asdict(), self.stage.arrays, notes.patience)
-        return stage, self.pooled.stack(factor)
+        return stage, self.pooled.stack(self.method.objective.model.least(factor))
 
     def _with(self, stage: Stage) -> "Leg":
         other = replace(self, stage=stage)

@@ -21,11 +21,12 @@ def row_scales(pooled: Pooled, factor: Array, streams: list[Generator]) -> Array
 
     For row i the diagonal is sum_j w_j ‖(A_j U)_i‖^2, which is the mean square of that row of
     (sum_j e_j sqrt(w_j) A_j) U over random e_j. Each agent works out its own part, and a
-    ridge adds to it.
+    ridge adds to it. Exact measurements are left out: each is stiff in one direction only.
     """
     objective, squares = pooled.objective, np.zeros((len(streams), len(factor)))
-    fits = zip(objective.losses, pooled.measure(factor), strict=True)
-    roots = [np.sqrt(loss.stiffness(predicted)) for loss, predicted in fits]
+    fits = zip(objective.losses, pooled.measure(factor), objective.exact, strict=True)
+    roots = [np.sqrt(~exact * loss.stiffness(predicted)) for loss, predicted, exact in fits]
+    factor = objective.model.joined(objective.model.low_rank(factor))  # a low floor is not soft
     for _ in range(_PROBES):
         pairs = zip(roots, streams, strict=True)
         draws = [root * rng.standard_normal(len(root)) for root, rng in pairs]

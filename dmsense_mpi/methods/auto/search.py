@@ -43,10 +43,11 @@ class Searching(Method[StateT]):
 
     @classmethod
     def first_stage(cls, settings: Solver) -> Stage:
-        """On gossip, where a new start costs many rounds, a rank that is given runs until rest."""
+        """On gossip, where a new start costs many rounds, a plain fit runs until rest."""
         choosing = settings.rank == "auto"
         notes = Notes(settings.tolerance, choosing, "first" if choosing else "fit")
-        patience = PATIENCE if cls.unanimous or choosing else None
+        plain = not (choosing or settings.ridge or settings.floor)
+        patience = None if plain and not cls.unanimous else PATIENCE
         return Stage({"rank": settings.columns}, notes._asdict(), patience=patience)
 
     def enter_stage(self, stage: Stage) -> None:
@@ -57,7 +58,7 @@ class Searching(Method[StateT]):
         rows = row_scales(pooled, factor, self.random_streams)
         notes = {**stage.notes, "choosing": settings.rank == "auto"}
         arrays = {} if rows is None else {"rows": pooled.stack(rows)}
-        return replace(stage, notes=notes, arrays=arrays)
+        return replace(stage, notes=notes, arrays=arrays, patience=PATIENCE)
 
     def opening(self, given: Array | None, accuracy: float | None = None) -> tuple[Array, Array]:
         """The first factors of a descent, and its first gain."""

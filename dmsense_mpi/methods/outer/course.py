@@ -38,6 +38,8 @@ class Course:
         """Once `stage` has ended. Nothing, if it is to go on."""
         turn = Turn(method, self.solver, self.objective, terms, state.factor, at_rest)
         match terms.notes.get("phase"):
+            case ridges.PHASE | multipliers.PHASE if turn.overflowed:
+                return None  # the ballot will say so
             case ridges.PHASE:
                 return self._to_the_end(ridges.after(turn), turn)
             case multipliers.PHASE:

@@ -19,17 +19,19 @@ _PROBES, _PROBE_RANK = 16, 4  # random matrices, which give each ‖A_j‖ to ab
 _FINEST, _COARSEST = 1e-13, 1e-7  # the violation to aim at, between which it is the tolerance
 _LEEWAY = 30.0  # in those, for what a method's last stages may still move
 _ROUGH, _ROUNDING = 1e-3, 1e-14  # a descent's tolerance, as a share of the violation; and its least
-_PATIENCE = 200
+_PATIENCE, _MOST_PATIENCE = 200, 400
 
 # Shares of the last violation that a descent leaves.
 _BRISK = 0.25  # beyond this the weights rise
 _STUCK = 0.9  # unless the step is fixed, and would have to shrink as much
-_RISE = 4.0
-_MOST_STUCK = 10  # rises in a row that do not help
+_RISE, _STIFFEST = 4.0, 1e12
+TELLING = 0.01  # of the worst violation: a smaller one may come from that, and its weight stays
+_MOST_STUCK = 10  # descents in a row that do not help
 
 
 class Notes(NamedTuple):
     violation: float = np.inf  # the worst, as a share of its measurement's scale
+    stiffness: float = 1.0  # the most by which a weight has risen
     stuck: int = 0
     patience: int = _PATIENCE
 
@@ -70,53 +72,61 @@ def begin(turn: Turn) -> Move:
 
 def concluded(turn: Turn, conclusion: Conclusion, state: Any) -> Move:
     """After the method's own stages. Its verdict stands only if the measurements hold."""
-    if _worst(turn) <= tolerated(turn.solver.tolerance):
+    if _missed(turn)[1] <= tolerated(turn.solver.tolerance):
         return Move(turn.terms, conclusion, turn.factors)
     return after(turn, state)
 
 
 def after(turn: Turn, state: Any) -> Move:
     """After a descent."""
-    notes, worst, aim = (
-        Notes(*turn.terms.notes["multipliers"]),
-        _worst(turn),
-        _aim(turn.solver.tolerance),
-    )
-    if worst <= aim:
-        return turn.noting(multipliers=notes._replace(violation=worst)).hand_over(turn.factors)
-    if notes.stuck >= _MOST_STUCK:
+    notes, tolerance = Notes(*turn.terms.notes["multipliers"]), turn.solver.tolerance
+    shares, worst = _missed(turn)
+    spent = notes.stuck >= _MOST_STUCK or notes.stiffness > _STIFFEST
+    if worst <= (tolerated(tolerance) if notes.stuck > 1 or spent else _aim(tolerance)):
+        return turn.noting(multipliers=notes._replace(stuck=0)).hand_over(turn.factors)
+    if spent:
         return Move(turn.terms, Conclusion("stalled"), turn.factors)
 
-    fixed, share = hasattr(state, "step_size"), worst / (notes.violation or worst)
-    slow = share > (_STUCK if fixed else _BRISK)
-    rise = _RISE if slow and turn.at_rest else 1.0
+    fixed = hasattr(state, "step_size")
+    bar = (_STUCK if fixed else _BRISK) * notes.violation
+    rested = turn.at_rest or notes.patience >= _MOST_PATIENCE
+    rise = _RISE if worst > bar and turn.at_rest else 1.0
     if fixed:
         turn = turn.setting(step_size=float(np.ravel(state.step_size)[0]) / rise)
-    stuck = notes.stuck + turn.at_rest if share > _STUCK else 0
-    patience = notes.patience * (2 if slow and not turn.at_rest else 1)
-    turn = _moved(turn, rise).noting(multipliers=Notes(worst, stuck, patience))
-    return turn.descend(PHASE, turn.factors, max(_ROUGH * min(worst, 1), _ROUNDING), patience)
+    notes = Notes(
+        worst,
+        notes.stiffness * rise,
+        notes.stuck + rested if worst > _STUCK * notes.violation else 0,
+        notes.patience * (2 if worst > bar and not rested else 1),
+    )
+    turn = _moved(turn, [np.where(share > TELLING * worst, rise, 1) for share in shares])
+    # A descent judges what remains by its stiffest terms, and so too lightly.
+    rough = max(_ROUGH * min(worst, 1) / notes.stiffness**0.5, _ROUNDING)
+    return turn.noting(multipliers=notes).descend(PHASE, turn.factors, rough, notes.patience)
 
 
-def _moved(turn: Turn, rise: float) -> Turn:
-    """With the targets that keep the terms' slopes at y, under weights that rise so much."""
-    losses, targets, weights = turn.objective.losses, [], []
-    old = turn.terms.arrays.get("y", [loss.observed for loss in losses])
-    own = losses, turn.objective.exact, turn.pooled.measure(turn.factor), old, turn.weights
-    for loss, exact, predicted, target, weight in zip(*own, strict=True):
-        targets.append(loss.observed + exact * (target - predicted) / rise)
-        weights.append(np.where(exact, rise * weight, weight))
+def _moved(turn: Turn, rises: list[Array]) -> Turn:
+    """With the targets that keep the exact terms' slopes at y, under weights that rise so much."""
+    losses = turn.objective.losses
+    targets = [y.copy() for y in turn.terms.arrays.get("y", [loss.observed for loss in losses])]
+    weights = [each.copy() for each in turn.weights]
+    own = losses, turn.objective.exact, turn.pooled.measure(turn.factor), rises, targets, weights
+    for loss, exact, predicted, rise, target, weight in zip(*own, strict=True):
+        target[exact] = loss.observed[exact] + (target - predicted)[exact] / rise
+        weight[exact] *= rise
     return turn.keeping(y=targets, weight=weights)
 
 
-def _worst(turn: Turn) -> float:
+def _missed(turn: Turn) -> tuple[list[Array], float]:
+    """Each agent's violations as shares of their scales, and the worst of all agents'."""
     objective, scales = turn.objective, turn.terms.arrays["scale"]
     own = turn.pooled.measure(turn.factor), objective.losses, objective.exact, scales
     shares = [
-        (violations(predicted, loss.observed, exact) / scale).max(initial=0)
+        violations(predicted, loss.observed, exact) / scale
         for predicted, loss, exact, scale in zip(*own, strict=True)
     ]
-    return float(turn.method.mix.agree(np.array(shares)[:, None])[0][0, 0])
+    (worst,) = turn.method.mix.agree(np.array([[share.max(initial=0)] for share in shares]))
+    return shares, float(worst[0, 0])
 
 
 def _aim(tolerance: float) -> float:

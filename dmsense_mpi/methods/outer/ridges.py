@@ -1,10 +1,14 @@
 """`ridge: auto`: ever lower ridges, each fitted from the last fit, until held-out data say stop."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.holding import held_back, held_out_loss
 from dmsense_mpi.methods.outer.turn import Move, Turn
+from dmsense_mpi.methods.pooled import Pooled
+from dmsense_mpi.sensing.losses import Loss
 
 PHASE = "ridges"
 UNFINISHED = (
@@ -13,61 +17,77 @@ UNFINISHED = (
 )
 
 _RATIO = 2.0  # between two ridges
-_MOST = 40  # of them, after which the ridge is lost in rounding
+_LEAST = 1e-12  # as a share of the first
 _MISSES = 2  # in a row that do not lower the held-out loss
 _LOWER = 1 - 1e-4  # as a share of another loss
-_ROUGH = 1e-4  # the tolerance of a fit on the way, as a share of its squared misfit
+_NOISELESS = 1e-10  # a held-out loss, as a share of that at Z = 0, which asks for no ridge
+_ROUGH = 1e-4  # the tolerance of a fit on the way, in units of that share
 _PATIENCE = 1000
 
 
 def begin(turn: Turn, unit: float) -> Move:
-    """Just below the ridge at which Z = 0 is best. `unit` is what a ridge of 1 adds to a loss."""
-    method, weights = turn.method, turn.weights
-    held = held_back(turn.pooled, weights, method.random_streams)
+    """Just below the ridge at which U = 0 is best. `unit` is what a ridge of 1 adds to a loss."""
+    method, pooled, weights = turn.method, turn.pooled, turn.weights
+    held = held_back(pooled, weights, method.random_streams)
     fitted = [whole - part for whole, part in zip(weights, held, strict=True)]
-    pulls = [-w * loss.observed / 2 for w, loss in zip(fitted, turn.objective.losses, strict=True)]
-    steepest = max(-turn.pooled.lowest(pulls, method.shared_stream)[0], 0.0)
-    turn = turn.keeping(weight=fitted, held=held).noting(tried=[])
-    return turn.setting(ridge=steepest / unit / _RATIO).descend(
-        PHASE, turn.factors, _ROUGH, _PATIENCE
-    )
+    losses = [replace(f, weights=w) for f, w in zip(turn.objective.losses, fitted, strict=True)]
+    bare = _without_columns(pooled, losses)
+    slopes = [loss(p)[1] for loss, p in zip(losses, pooled.measure(bare), strict=True)]
+    highest = max(0.0, -pooled.lowest(slopes, method.shared_stream)[0]) / unit
+    turn = turn.keeping(weight=fitted, held=held)
+    loss, _, share = _judged(turn, bare)
+    turn = turn.noting(tried=[[highest, loss]]).setting(ridge=highest / _RATIO)
+    return turn.descend(PHASE, turn.factors, _ROUGH * max(share, _NOISELESS), _PATIENCE)
 
 
 def after(turn: Turn) -> Move:
-    """After a fit. `tried` lists each ridge with its held-out loss."""
-    ridge, held, factors = turn.terms.settings["ridge"], turn.terms.arrays["held"], turn.factors
-    loss, margin = _judged(turn, turn.factor)
-    if not (tried := turn.terms.notes["tried"]):
-        model = turn.objective.model
-        nothing = model.joined(0 * model.low_rank(turn.factor), turn.factor)
-        tried = [[_RATIO * ridge, _judged(turn, nothing)[0]]]
-    tolerance = max(_ROUGH * min(loss / (tried[0][1] or 1), 1), turn.solver.tolerance)
+    """After a fit. The note `tried` lists each ridge with its held-out loss."""
+    ridge, tried = turn.terms.settings["ridge"], turn.terms.notes["tried"]
+    (loss, margin, share), factors = _judged(turn, turn.factor), turn.factors
+    if share < _NOISELESS:
+        return _chosen(turn.keeping(best=factors), 0.0)
 
-    widened = len(tried) > 1 and tried[-1][0] == ridge
+    tolerance, widened = _ROUGH * share, len(tried) > 1 and tried[-1][0] == ridge
     if widened and margin * loss >= tried[-1][1]:
         factors = np.stack(turn.terms.arrays["last"])
     else:
-        tried = [*tried[: len(tried) - widened], [ridge, loss]]
-        leading = loss <= min(each for _, each in tried[1:])
-        turn = turn.noting(tried=tried).keeping(
-            last=factors, **{"best": factors} if leading else {}
-        )
+        tried = [*(tried[:-1] if widened else tried), [ridge, loss]]
+        turn = turn.noting(tried=tried).keeping(last=factors)
+        if loss <= min(other for _, other in tried[1:]):
+            turn = turn.keeping(best=factors)
         if turn.solver.rank == "auto" and (wider := _wider(turn)) is not None:
             return turn.descend(PHASE, wider, tolerance, _PATIENCE)
-    if ridge and not _has_ended([each for _, each in tried]):
-        return turn.setting(ridge=ridge / _RATIO).descend(PHASE, factors, tolerance, _PATIENCE)
+    ridges, losses = np.transpose(tried)
+    missed = losses[-_MISSES:].min() >= _LOWER * losses[:-_MISSES].min(initial=np.inf)
+    if missed or ridge <= _LEAST * ridges[0]:
+        return _chosen(turn, _lowest(ridges, losses))
+    return turn.setting(ridge=ridge / _RATIO).descend(PHASE, factors, tolerance, _PATIENCE)
 
+
+def _without_columns(pooled: Pooled, losses: list[Loss]) -> Array:
+    """The best factor whose U is 0. It holds the floor, if there is one."""
+    model, dtype = pooled.objective.model, pooled.objective.dtype
+    unit = model.joined(np.zeros((model.dimension, 1), dtype), np.ones((model.rows, 1), dtype))
+    pairs = zip(losses, pooled.measure(unit), strict=True)
+    along, square = pooled.mean([(f.weights * p @ f.observed, f.weights * p @ p) for f, p in pairs])
+    return unit * np.sqrt(max(along, 0) / (square or 1))
+
+
+def _chosen(turn: Turn, ridge: float) -> Move:
+    """All measurements are fitted. `rank: auto` has a way of its own to its columns."""
     best = None if turn.solver.rank == "auto" else np.stack(turn.terms.arrays["best"])
-    weights = [part + rest for part, rest in zip(turn.weights, held, strict=True)]
-    turn = turn.keeping(weight=weights, held=None, last=None, best=None)
-    return turn.setting(ridge=_lowest(*np.transpose(tried))).hand_over(best)
+    pairs = zip(turn.weights, turn.terms.arrays["held"], strict=True)
+    turn = turn.keeping(weight=[a + b for a, b in pairs], held=None, last=None, best=None)
+    return turn.setting(ridge=ridge).hand_over(best)
 
 
-def _judged(turn: Turn, factor: Array) -> tuple[float, float]:
-    """The held-out loss for weights that sum to 1, and its margin of chance."""
-    held = turn.terms.arrays["held"]
-    loss, margin = held_out_loss(turn.pooled, held, factor)
-    return loss / (float(turn.pooled.mean([each.sum() for each in held])) or 1), margin
+def _judged(turn: Turn, factor: Array) -> tuple[float, float, float]:
+    """The held-out loss for weights of sum 1, its margin of chance, and its share of that at 0."""
+    held, pooled = turn.terms.arrays["held"], turn.pooled
+    loss, margin = held_out_loss(pooled, held, factor)
+    pairs = zip(held, turn.objective.losses, strict=True)
+    weight, at_zero = pooled.mean([(w.sum(), w @ f.observed**2 / 4) for w, f in pairs]).tolist()
+    return loss / (weight or 1), margin, min(loss / (at_zero or 1), 1)
 
 
 def _wider(turn: Turn) -> Array | None:
@@ -75,13 +95,6 @@ def _wider(turn: Turn) -> Array | None:
     column = turn.pooled.best_column(turn.factor, turn.method.shared_stream)
     room = turn.factor.shape[1] < turn.objective.model.highest_rank
     return turn.pooled.stack(column.added_to(turn.factor)) if room and column.helps else None
-
-
-def _has_ended(losses: list[float]) -> bool:
-    """Beside a floor, the first few fits may all be U = 0, which is no reason to stop."""
-    earlier, latest = losses[:-_MISSES], losses[-_MISSES:]
-    moved = min(losses) < _LOWER * max(losses)
-    return len(losses) > _MOST or bool(moved and earlier and min(latest) >= _LOWER * min(earlier))
 
 
 def _lowest(ridges: Array, losses: Array) -> float:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dmsense_mpi.arrays import Array, gaussian, inner
 from dmsense_mpi.methods.auto.start import with_seedlings
 from dmsense_mpi.methods.method import Conclusion, Method, Stage
@@ -44,6 +46,10 @@ class Turn:
         return self.pooled.mean(self.factors)
 
     @property
+    def overflowed(self) -> bool:
+        return not np.isfinite(inner(self.factor, self.factor) ** 2)
+
+    @property
     def weights(self) -> list[Array]:
         own = [loss.weights for loss in self.objective.losses]
         return list(self.terms.arrays.get("weight", own))
@@ -81,6 +87,7 @@ class Turn:
     def _loosened(self, factors: Array | None, tolerance: float) -> Array | None:
         if factors is None:
             return None
+        factors = self.objective.model.least(factors)
         draw = gaussian(self.method.shared_stream, factors.shape[1:], factors.dtype)
         sizes = (_UNSEEN * tolerance * inner(factors, factors) / inner(draw, draw)) ** 0.5
         return with_seedlings(factors, sizes[:, None, None] * draw, self.objective.model)

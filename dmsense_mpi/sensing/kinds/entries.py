@@ -12,8 +12,10 @@ from dmsense_mpi.sensing.components import pattern
 from dmsense_mpi.sensing.kind import Answers, Kind, Layout
 from dmsense_mpi.sensing.kinds.pairs import Pairs
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.models import dominance
+from dmsense_mpi.sensing.models import DOMINANT, leverage
 from dmsense_mpi.settings import Data
+
+_CHANCE = 25  # a row of a random factor holds r/d, and hardly ever more than (2 r + this)/d
 
 
 class Entries(Pairs):
@@ -85,7 +87,8 @@ def _read(table: Table, data: Data) -> Measurements:
 
 def _completed(estimate: Array, truth: Array | None) -> Answers:
     """A spare column on a few rows, no pair of which is measured, changes no prediction."""
-    if not (share := dominance(estimate)):
+    share, rank = leverage(estimate)
+    if share <= max(DOMINANT, (2 * rank + _CHANCE) / len(estimate)):
         return Answers()
     doubt = (
         f"one of the {len(estimate):,} rows holds {share:.0%} of a direction of the fit. "

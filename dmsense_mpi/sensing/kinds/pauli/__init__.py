@@ -52,7 +52,8 @@ def _state(estimate: Array, truth: Array | None) -> Answers:
     values = {"trace": trace} | states.figures_of(state, truth)
     doubt = (
         f"the fit has trace {trace:.3g}, and scaling it to 1 changes its predictions. Raise "
-        "solver.rank or solver.iterations; with expectations, list the identity with value 1."
+        "solver.rank or solver.iterations; with expectations, list the identity with value 1, "
+        "and mark it `exact`."
     )
     return Answers(values, {states.FILE: state}, [doubt] * (abs(trace - 1) > TRACE_TOLERANCE))
 
