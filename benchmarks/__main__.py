@@ -10,7 +10,8 @@ from benchmarks.tables import machine
 
 DEFAULT = ("gossip", "iteration", "gradient", "solve", "tomography", "scaling")
 ON_REQUEST = (
-    "rounds", "honesty", "applications", "localization", "uncertainty", "faults", "endurance",
+    "rounds", "honesty", "applications", "low_rank", "localization", "uncertainty", "faults",
+    "endurance",
 )  # fmt: skip
 
 

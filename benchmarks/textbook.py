@@ -64,7 +64,7 @@ def alternating_least_squares(
 
 
 def broken_correlations(size: int, seed: int) -> Array:
-    """Those of five factors, each with an error of its own, as when they come from other samples."""
+    """Those of five factors, each with an error of its own, as from different samples."""
     rng = np.random.default_rng(seed)
     loadings = rng.standard_normal((size, 5))
     loadings /= np.linalg.norm(loadings, axis=1, keepdims=True)
@@ -73,7 +73,7 @@ def broken_correlations(size: int, seed: int) -> Array:
 
 
 def alternating_projections(matrix: Array) -> Array:
-    """The nearest correlation matrix, with Dykstra's correction (Higham, IMA J. Numer. Anal. 2002)."""
+    """The nearest correlation matrix, with Dykstra's correction (Higham, 2002)."""
     unit, correction = matrix, np.zeros_like(matrix)
     while True:
         values, vectors = np.linalg.eigh(unit - correction)
