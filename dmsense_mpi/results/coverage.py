@@ -20,11 +20,12 @@ def unmeasured(totals: Totals) -> Iterator[str]:
     for side, what, places in zip(totals.nodes.sides, SIDES, totals.unmeasured, strict=True):
         if len(places):
             names = [*map(str, side.named_at(places))]
-            nameless = f"{len(places) - len(names):,} that no file names"
-            which = [listed(names)] * bool(names) + [nameless] * (len(names) < len(places))
+            which = f": {listed(names)}" * bool(names)
+            hint = "Check data.shape and data.index_base"
             yield (
-                f"nobody measured {len(places):,} of the {side.dimension:,} {what}s, so they are "
-                f"predicted as 0: {', and '.join(which)}. Check data.shape and data.index_base."
+                f"nobody measured {len(places):,} of the {side.dimension:,} {what}s, whose entries "
+                f"are predicted as 0{which}. "
+                f"{f'The data name {len(side.names):,} {what}s' if side.names else hint}."
             )
 
 

@@ -8,7 +8,7 @@ FOLDER, READERS, BOOKS, NOISE = Path(__file__).parent, 150, 60, 0.4
 
 rng = np.random.default_rng(0)
 true = 3 + 0.6 * rng.normal(size=(READERS, 2)) @ rng.normal(size=(2, BOOKS))  # of rank 3
-popularity = rng.lognormal(sigma=0.7, size=BOOKS)
+popularity = rng.lognormal(sigma=0.5, size=BOOKS)
 sites, wanted = [["i,j,value"] for _ in range(3)], ["i,j,truth"]
 for reader, row in enumerate(true):
     count = rng.integers(6, 25)

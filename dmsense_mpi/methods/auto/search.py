@@ -57,7 +57,7 @@ class Searching(Method[StateT]):
         stage, pooled = super().stage_from(settings, factor), Pooled.of(self.objective, self.mix)
         rows = row_scales(pooled, factor, self.random_streams)
         notes = {**stage.notes, "choosing": settings.rank == "auto"}
-        arrays = {} if rows is None else {"rows": pooled.stack(rows)}
+        arrays = {} if rows is None else {"rows": [*pooled.stack(rows)]}
         return replace(stage, notes=notes, arrays=arrays, patience=PATIENCE)
 
     def opening(self, given: Array | None, accuracy: float | None = None) -> tuple[Array, Array]:
