@@ -32,6 +32,10 @@ def test_the_mpi4py_example_finds_its_matrix():
     assert dmsense(program=[sys.executable, "-c", script], ranks=3).count("converged") == 3
 
 
+def test_the_table_example_predicts_its_entries():
+    assert dmsense(program=[sys.executable, "-c", *examples("models.md")]) == ""
+
+
 def test_the_architecture_pages_example_runs_with_no_init():
     (script,) = examples("architecture.md")
     assert "init=" not in script

@@ -13,10 +13,10 @@ from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.errors import InputError, located, suggestion
 from dmsense_mpi.formats.files import read_table
 from dmsense_mpi.formats.table import Table, Wanted, plain, unit_of
-from dmsense_mpi.sensing import exact
 from dmsense_mpi.sensing.counts import Counts
 from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.kinds import KINDS, kind_named, shipped
+from dmsense_mpi.sensing.marks import EXACT, marks_in
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator, Unmeasured
 from dmsense_mpi.settings import Data
@@ -71,7 +71,7 @@ def _from_arrays(
         raise InputError("give an operator's name, or an instance of Operator with its values y.")
     y = _filled(table, "y")[0].reals("y", operator.count)
     Kind(type(operator).__name__).require_takes({"shape": data.shape})
-    found = Measurements(operator, y, table.weights(len(y)), exact=exact.Exact.read(table, len(y)))
+    found = Measurements(operator, y, table.weights(len(y)), exact=marks_in(table, len(y)))
     return _of_dimension(found, data.dimension)
 
 
@@ -107,7 +107,7 @@ def wanted_by(kinds: Collection[Kind]) -> Wanted:
     return Wanted(
         numeric_columns,
         example=" or ".join(",".join(layout.names) for layout in tabular),
-        names=[*names_in(layouts), exact.NAME],
+        names=[*names_in(layouts), EXACT],
         text=text,
         whole={name for layout in layouts for name in layout.whole},
         labels={name for layout in layouts for name in layout.labels},
@@ -160,9 +160,9 @@ def from_table(kind: Kind, table: Table, data: Data, alone: bool = True) -> Meas
 
 def _marked(found: Measurements, layout: Layout, table: Table) -> Measurements:
     """With its column `exact`, unless a user's operator has its own use for that name."""
-    if exact.NAME in (*layout.names, *(layout.optional or ())):
+    if EXACT in (*layout.names, *(layout.optional or ())):
         return found
-    marks = exact.Exact.read(table, table[layout.names[-1]].size)
+    marks = marks_in(table, table[layout.names[-1]].size)
     if not isinstance(found, Counts):
         return replace(found, exact=marks)
     if marks and marks.marked.any():

@@ -54,7 +54,7 @@ def split_file(
     wanted = replace(wanted_by([kind] if kind else shipped().values()), everything=True)
     table = read_table(path, wanted)
     with located(path):
-        kind = kind or _kind_of(table)
+        kind = kind or _kind_of(table, shape)
         kind.require_takes({"--shape": shape})
         layout, data = layout_for(kind, table), Data(dimension=dimension, shape=shape)
         pooled = from_table(kind, table, data)
@@ -102,8 +102,10 @@ def _earlier_shares(path: Path, folder: Path, overwrite: bool) -> list[Path]:
     return shares
 
 
-def _kind_of(table: Table) -> Kind:
-    for kind in kinds_in(table):
+def _kind_of(table: Table, shape: list[int] | None) -> Kind:
+    """Given a shape, matrices of one row need not be told from vectors."""
+    shaped = [kind for kind in shipped().values() if shape and "shape" in kind.models]
+    for kind in *(k for k in shaped if k.layouts[0].fits(table.arrays)), *kinds_in(table):
         return kind
     require_usable(table, shipped().values())
     needed = "; ".join(", ".join(each.names) for k in shipped().values() for each in k.layouts)

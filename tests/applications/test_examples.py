@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 
 import dmsense_mpi
@@ -15,6 +16,17 @@ def test_an_example_converges_without_a_warning(name, error):
     summary = dmsense_mpi.run(ROOT / "launch" / f"{name}.yaml").summary
     assert (summary["method"], summary["status"], summary["warnings"]) == ("auto", "converged", [])
     assert summary["relative_error"] < error
+
+
+def test_the_ratings_example_predicts_more_closely_than_its_ratings_are_known():
+    result = dmsense_mpi.run(ROOT / "launch/ratings.yaml")
+    truth = np.loadtxt(ROOT / "launch/ratings/wanted.csv", delimiter=",", skiprows=1, usecols=2)
+    assert (result.status, result.summary["rank"], result.summary["warnings"]) == (
+        "converged",
+        3,
+        [],
+    )
+    assert np.sqrt(np.mean((result.predictions - truth) ** 2)) < 0.4
 
 
 @pytest.mark.slow

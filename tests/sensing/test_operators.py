@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose
 from dmsense_mpi import arrays
 from dmsense_mpi.arrays import gaussian, inner
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.sensing.blocks import Block
 from dmsense_mpi.sensing.kinds import entries as completion
 from dmsense_mpi.sensing.kinds import rank_one as sketches
 from dmsense_mpi.sensing.kinds import vectors
 from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
+from dmsense_mpi.sensing.kinds.dense.rectangles import DenseBlock
 from dmsense_mpi.sensing.kinds.distances import Distances
 from dmsense_mpi.sensing.kinds.pauli import counts as pauli_counts
 from dmsense_mpi.sensing.kinds.pauli import expectations as pauli_expectations
@@ -20,6 +22,7 @@ from dmsense_mpi.sensing.kinds.pauli.readout import Misread
 from dmsense_mpi.sensing.kinds.pauli.seen import REST, SeenOutcomes
 from dmsense_mpi.sensing.kinds.products import Products
 from dmsense_mpi.sensing.losses import build_loss
+from dmsense_mpi.sensing.models import WithFloor
 
 PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]], [[1, 0], [0, 1]]])
 
@@ -87,7 +90,36 @@ def seen(rng, qubits):
     )
 
 
+def as_block(operator, matrices, parts):
+    """Each A as the measurement of U U^H for the real part, and perhaps for the imaginary one."""
+    both = np.stack([matrices, 1j * matrices], axis=1)[:, :parts].reshape(-1, *operator.shape)
+    upper = np.pad(both if parts > 1 else matrices, [(0, 0), (0, 3), (4, 0)])
+    return operator.in_parts() if parts > 1 else operator, (upper + upper.conj().mT) / 2
+
+
+def cells(rng, parts):
+    pairs = rng.integers((4, 3), size=(20, 2))
+    matrices = np.einsum("ja,jb->jab", np.eye(4)[pairs[:, 0]], np.eye(3)[pairs[:, 1]])
+    return as_block(completion.Cells(pairs, (4, 3)), matrices, parts)
+
+
+def dense_block(rng, form):
+    matrices = gaussian(rng, (9, 4, 3), form[0])
+    return as_block(DenseBlock(matrices), matrices, form[1])
+
+
+def floored(rng, form):
+    operator, matrices = form[0](rng, form[1])
+    padded = np.pad(matrices, [(0, 0), (0, 1), (0, 1)])
+    padded[:, -1, -1] = np.einsum("jaa->j", matrices) / operator.dimension
+    return WithFloor(operator.dimension).wrapped(operator), padded
+
+
 CASES = [
+    *[(cells, parts) for parts in (1, 2)],
+    *[(dense_block, (dtype, parts)) for dtype in (float, complex) for parts in (1, 2)],
+    *[(floored, form) for form in [(dense, complex), (rank_one, float), (entries, 6)]],
+    (floored, (distances, 40)),
     *[(build, qubits) for build in (product_kets, misread) for qubits in (1, 3)],
     *[(seen, qubits) for qubits in (2, 5)],
     *[(build, dtype) for build in (dense, rank_one) for dtype in (float, complex)],
@@ -110,7 +142,7 @@ def chunking(request, monkeypatch):
         monkeypatch.setattr(pauli_counts, "KEPT_BYTES", 4096)
 
 
-@pytest.fixture(params=CASES, ids=lambda case: f"{case[0].__name__}-{case[1]}")
+@pytest.fixture(params=CASES, ids=lambda case: case[0].__name__)
 def case(request, rng, chunking):
     build, argument = request.param
     return build(rng, argument)
@@ -154,6 +186,7 @@ def test_a_selection_measures_its_own_part_even_if_empty(case, rng, groups):
     operator, matrices = case
     size = operator.dimension if isinstance(operator, pauli_counts.PauliCounts | Misread) else 1
     size = 3 if isinstance(operator, SeenOutcomes) else size
+    size = operator.parts if isinstance(operator, Block) else size
     indices = np.arange(operator.count).reshape(-1, size)[groups].ravel()
     part = operator.select(indices)
     factor = gaussian(rng, (operator.dimension, 2), operator.dtype)
