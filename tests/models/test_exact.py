@@ -63,7 +63,7 @@ def test_a_rank_below_that_of_the_nearest_matrix_is_not_called_global():
     "keys", [{"holdout": 0.2}, {"ridge": "auto"}, {"loss": "soft_l1"}, {"ridge": 30}]
 )
 def test_they_hold_beside_other_keys(keys):
-    result = dm.solve(symmetric(BROKEN), PATH, 3, method="auto", **keys)
+    result = dm.solve(symmetric(BROKEN), PATH, 5, method="auto", **keys)
     assert np.diag(result.matrix()) == pytest.approx(1, abs=1e-8)
 
 
