@@ -83,13 +83,18 @@ class Problem:
         """How well the common estimate fits the experiment's own objective."""
         factors = np.broadcast_to(estimate, (len(self._kept), *estimate.shape))
         pairs = list(zip(self.objective.losses, self.objective.measure(factors), strict=True))
+        # The weights of exact measurements mean nothing, unless there are no others.
+        free = self.totals.independent > self.totals.exact * (1 + self.totals.values.in_parts)
+        marked = zip(self.objective.exact, pairs, strict=True)
+        judged = [(~(exact & free) * loss.weights, loss, p) for exact, (loss, p) in marked]
         penalty = float(self.own(terms).penalty(estimate))
         tests = [share.pearson(p) for share, (_, p) in zip(self._kept, pairs, strict=True)]
         return Fit(
             sum(loss(predicted)[0] + penalty for loss, predicted in pairs),
             float(self._held_out.value(factors).sum()) if self._held_out else 0.0,
-            float(sum(loss.weights @ (p - loss.observed) ** 2 for loss, p in pairs)),
-            float(sum(loss.weights @ loss.observed**2 for loss, _ in pairs)),
+            float(sum(w @ (p - loss.observed) ** 2 for w, loss, p in judged)),
+            float(sum(w @ loss.observed**2 for w, loss, _ in judged)),
+            float(sum(w.sum() for w, _, _ in judged)),
             *map(sum, zip(*tests, strict=True)),
         )
 

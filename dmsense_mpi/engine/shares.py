@@ -9,6 +9,8 @@ from dmsense_mpi.errors import listed
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.sensing.counts import Counts
+from dmsense_mpi.sensing.exact import ELSEWHERE
+from dmsense_mpi.sensing.floor import shows_a_floor
 from dmsense_mpi.sensing.measurements import Measurements
 
 _SWAMPING = 1e4  # a ratio of mean squares, so values that are 100 times the others'
@@ -28,6 +30,7 @@ class ShareSummary(NamedTuple):
     held_weight: float
     components: Array | None
     coverage: Array | None
+    shows_a_floor: bool  # if one is asked for
     exact: int  # measurements
     marks_doubt: str  # why its column `exact` is ignored, if that seems to be meant as marks
     unit: str
@@ -48,6 +51,7 @@ def summarized(plan: Plan, kept: Measurements, held: Measurements | None) -> Sha
         float(held.weight.sum()) if held else 0.0,
         kept.operator.components(kept.weight > 0),
         kept.operator.coverage(kept.weight > 0),
+        plan.experiment.solver.floor and shows_a_floor(kept.operator, kept.weight > 0),
         int(kept.binding[kept.grouping.starts].sum()),
         kept.exact.doubt if kept.exact else "",
         kept.unit,
@@ -80,7 +84,7 @@ def ignored_marks(topology: Topology, shares: list[ShareSummary]) -> list[str]:
     return [
         f"the column `exact` is ignored, so no measurement is held to its value. At "
         f"{topology.label(agent)}, {share.marks_doubt}. Write 1 or 0 in every row."
-        for agent, share in enumerate(shares)
+        for agent, share in sorted(enumerate(shares), key=lambda p: p[1].marks_doubt == ELSEWHERE)
         if share.marks_doubt
     ][:1]
 

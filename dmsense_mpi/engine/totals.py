@@ -57,7 +57,7 @@ def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary])
         warnings=(),
     )
     warnings = (*_of_the_agents(plan, shares), *_of_the_matrix(plan, totals, labels))
-    _require_possible(plan, totals)
+    _require_possible(plan, totals, shares)
     _require_matching(plan, totals)
     return totals._replace(warnings=warnings)
 
@@ -89,7 +89,7 @@ def _of_the_matrix(plan: Plan, totals: Totals, labels: list[Array]) -> Iterator[
         yield from disconnected(labels, None if anchors is None else anchors.rows)
 
 
-def _require_possible(plan: Plan, totals: Totals) -> None:
+def _require_possible(plan: Plan, totals: Totals, shares: list[ShareSummary]) -> None:
     experiment, solver = plan.experiment, plan.experiment.solver
     free = totals.independent // (1 + totals.values.in_parts) - totals.exact
     refuse_first(
@@ -111,6 +111,11 @@ def _require_possible(plan: Plan, totals: Totals) -> None:
             solver.ridge == "auto" and free < FEWEST_GROUPS,
             f"solver.ridge: auto holds measurements out, and needs {FEWEST_GROUPS} that are not "
             f"exact, but there are {free}. Give a number.",
+        ),
+        (
+            solver.floor and not any(share.shows_a_floor for share in shares),
+            "solver.floor cannot be fitted: no measurement changes when a multiple of the identity "
+            "is added to Z. Measure some of the diagonal.",
         ),
         (
             solver.floor and solver.columns >= totals.dimension,

@@ -2,26 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.pooled import Pooled
+from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.measurements import held_out
+from dmsense_mpi.sensing.shuffle import Shuffle
 
 _SHARE = 0.2  # that each agent holds out
 FEWEST_GROUPS = 20  # with fewer none is held out
 
 
-def held_back(pooled: Pooled, weights: Sequence[Array], streams: list[Generator]) -> list[Array]:
-    """Each agent's weights, with 0 for all but those that it holds out. No exact one is."""
-    objective = pooled.objective
+def held_back(method: Method[Any], weights: Sequence[Array]) -> list[Array]:
+    """Each agent's weights, with 0 for all but those that it holds out. No exact one is.
+
+    All agents hold out the same entries, since a copy such as (j, i) would give (i, j) away.
+    """
+    objective, pooled = method.objective, Pooled.of(method.objective, method.mix)
     free = [np.where(exact, 0, w) for w, exact in zip(weights, objective.exact, strict=True)]
-    own = list(zip(free, objective.groups, streams, strict=True))
-    used = pooled.agents * pooled.mean([np.count_nonzero(w[groups.starts]) for w, groups, _ in own])
-    share = _SHARE if round(used) >= FEWEST_GROUPS else 0.0
-    return [w * groups.spread(held_out(len(groups), share, rng)) for w, groups, rng in own]
+    own = list(zip(free, objective.groups, strict=True))
+    used = pooled.agents * pooled.mean([np.count_nonzero(w[groups.starts]) for w, groups in own])
+    share, held = _SHARE if round(used) >= FEWEST_GROUPS else 0.0, []
+    for (w, groups), operator, rng in zip(
+        own, objective.operators, method.random_streams, strict=True
+    ):
+        if known := operator.identities():
+            chosen = Shuffle(known[1], stream(method.seed, "held out"))(known[0]) < share * known[1]
+        else:
+            chosen = held_out(len(groups), share, rng)
+        held.append(w * groups.spread(chosen))
+    return held
 
 
 def held_out_loss(pooled: Pooled, held: Sequence[Array], factor: Array) -> tuple[float, float]:

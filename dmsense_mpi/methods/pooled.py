@@ -132,13 +132,18 @@ class Pooled:
         return Column(np.sqrt(lengths[best or -1]) * vector, gain, slope, float(promise))
 
     def _squared_loss(self, slopes: list[Array]) -> tuple[float, float]:
-        """The squared loss that would have these slopes, and the count of its terms."""
+        """The squared loss that would have these slopes, and the count of its terms.
+
+        The slopes of exact terms are multipliers and no misfit. They count only if they are alone.
+        """
         own, objective = [], self.objective
-        for loss, each, count in zip(objective.losses, slopes, objective.independent, strict=True):
-            used = loss.weights > 0
-            own.append(((each[used] ** 2 / loss.weights[used]).sum(), count * self.agents))
-        squared, terms = self.mean(own)
-        return squared, terms
+        terms = objective.losses, slopes, objective.exact, objective.independent
+        for loss, each, exact, count in zip(*terms, strict=True):
+            parts = (loss.weights > 0) & ~exact, exact
+            sums = ((each[used] ** 2 / loss.weights[used]).sum() for used in parts)
+            own.append((*sums, count * self.agents))
+        squared, of_exact, count = self.mean(own)
+        return squared or of_exact, count
 
     def evidence(self, narrow: Array, wide: Array) -> Evidence:
         """An F-test of the loss that the further columns of `wide` remove against what is left."""

@@ -112,6 +112,7 @@ class Fit(NamedTuple):
     holdout_loss: float
     squared_misfit: float
     squared_data: float
+    weight: float  # of those two
     chi_squared: float  # of counts
     counts_tested: int
     events: float

@@ -13,6 +13,11 @@ from dmsense_mpi.sensing.kind import Answers
 from dmsense_mpi.sensing.models import Rectangle, WithFloor
 from dmsense_mpi.sensing.nodes import SIDES
 
+_SHRUNK = (
+    "the ridge has shrunk the whole fit to 0: it is too strong, or under ridge: auto, no fit "
+    "predicted the held-out measurements better than 0 does."
+)
+
 
 def answers(
     plan: Plan, totals: Totals, estimate: Array, asked: Asked | None, mean_square: float
@@ -39,6 +44,8 @@ def answers(
         values[f"unmeasured_{what}s"] = side.named_at(places) or None
         if side.names and "predict" in plan.kind.models:
             tables[file] = {"name": np.array(side.names, object)}
+    if plan.experiment.solver.ridge and not (left.any() or values.get("floor")) and mean_square:
+        warnings.append(_SHRUNK)
     if asked:
         predictor = Predictor(left, right, values.get("floor", 0.0), unmeasured)
         columns = *asked.labels, predictor.values(asked)

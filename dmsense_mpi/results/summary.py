@@ -65,10 +65,8 @@ def conclude(
     wanted, refitted = plan.experiment.uncertainty, endings[0].refitted
     if wanted and refitted and np.any(estimate):
         answers = with_error_bars(answers, plan, totals, estimate, refitted, fit.events)
-    answers += models.answers(
-        plan, totals, estimate, asked, fit.squared_data / plan.topology.agents
-    )
-    answers += of_exact(violations, totals.exact, status)
+    answers += models.answers(plan, totals, estimate, asked, fit.squared_data / fit.weight)
+    answers += of_exact(violations, totals.exact, status, plan.method.iterative)
     status = "stalled" if answers.refuted and status == "converged" else status
     quality = _quality(logger, estimate, fit)
     doubts = [] if status in ("diverged", "interrupted") else list(answers.warnings)

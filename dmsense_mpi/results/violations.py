@@ -9,10 +9,11 @@ _AT_REST = (
     "They may contradict each other, or hold for no positive semidefinite matrix, or for none of "
     "this rank. Correct them, take off their mark `exact`, or raise solver.rank."
 )
+_CUT = "This method's cut to the rank breaks them. Use solver.method: auto."
 _ON_THE_WAY = "Unless they cannot all hold, raise solver.iterations, or use solver.method: auto."
 
 
-def of_exact(found: list[Violations], count: int, status: str) -> Answers:
+def of_exact(found: list[Violations], count: int, status: str, iterative: bool) -> Answers:
     """`count` is that of all exact measurements."""
     if not count:
         return Answers()
@@ -21,9 +22,10 @@ def of_exact(found: list[Violations], count: int, status: str) -> Answers:
         return Answers(values)
     worst = sorted((pair for each in found for pair in each.named), key=lambda pair: -pair[0])
     names = [name for share, name in worst[:MOST_NAMED] if not share < TELLING * worst[0][0]]
+    remedy = _ON_THE_WAY if status == "iteration_limit" else _AT_REST if iterative else _CUT
     warning = (
         f"the fit misses {unmet:,} of the {count:,} exact measurements: {', '.join(names)}"
         f"{', and others by less' * (unmet > len(names))}. "
-        f"{_ON_THE_WAY if status == 'iteration_limit' else _AT_REST}"
+        f"{remedy}"
     )
     return Answers(values, warnings=[warning], refuted=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from dmsense_mpi.arrays import Array
 
+ELSEWHERE = "it holds marks, but another agent's has other values"
+
 
 @dataclass(frozen=True, eq=False)
 class Exact:
@@ -21,7 +23,7 @@ class Exact:
 
     def ignored(self) -> "Exact":
         """Once any agent's column has proved not to be marks."""
-        elsewhere = "it holds marks, but another agent's has other values" * bool(self.marked.any())
+        elsewhere = ELSEWHERE * bool(self.marked.any())
         return replace(self, marked=self.places < 0, doubt=self.doubt or elsewhere)
 
     def where(self, index: int) -> str:

@@ -2,9 +2,19 @@
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.operator import Operator
+
+_ROUNDING = 1e-5  # of a trace, as a share of ‖A_j‖_F; the A_j may be in single precision
+
+
+def shows_a_floor(operator: Operator, used: Array) -> bool:
+    """Whether any of the `used` A_j has a trace. A probe's measurement is about ‖A_j‖_F."""
+    probe = gaussian(stream(0, "probe"), (operator.dimension, 2), operator.dtype)
+    traces, sizes = (np.abs(each[used]) for each in (operator.traces(), operator.measure(probe)))
+    return bool(traces.max(initial=0) > _ROUNDING * sizes.max(initial=0))
 
 
 class Floored(Operator):
@@ -38,6 +48,9 @@ class Floored(Operator):
 
     def select(self, indices: Array) -> "Floored":
         return Floored(self.plain.select(indices), self._traces[indices])
+
+    def identities(self) -> tuple[Array, int] | None:
+        return self.plain.identities()
 
     def _raised(self, factor: Array) -> Array:
         return self._corners * np.vdot(factor[-1], factor[-1]).real

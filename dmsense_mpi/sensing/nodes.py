@@ -75,7 +75,7 @@ class Nodes(NamedTuple):
         """A warning if a few words, such as a typing error, have turned indices into names."""
         names = [name for side in self.table or [self] for name in side.names]
         words = [name for name in names if not _DIGITS.fullmatch(name)]
-        if words and len(words) <= _STRAY * len(names):
+        if 0 < len(words) <= max(_STRAY * len(names), 2) and 2 * len(words) < len(names):
             yield (
                 f"i and j count as names and not as indices, because of {listed(words)}. The "
                 "factor's rows are in the order of the names. Correct any typing error."

@@ -74,6 +74,10 @@ class Operator(ABC):
         """For pairs, a label for each of the d points: equal where the `used` ones connect them."""
         return None
 
+    def identities(self) -> tuple[Array, int] | None:
+        """Where measurements may repeat: a number for each group's A_j, and a bound on those."""
+        return None
+
     def coverage(self, used: Array) -> Array | None:
         """How many of the `used` measurements bear on each of the d rows, if that is known."""
         return None

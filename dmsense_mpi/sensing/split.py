@@ -41,8 +41,7 @@ def split_file(
     folder: Path,
     overwrite: bool,
     kind: Kind | None = None,
-    dimension: int | None = None,
-    shape: list[int] | None = None,
+    data: Data | None = None,
 ) -> tuple[Kind, Layout, int]:
     """Write the shares that `split` would make as agent0, agent1, ..., in the file's own format.
 
@@ -54,10 +53,10 @@ def split_file(
     wanted = replace(wanted_by([kind] if kind else shipped().values()), everything=True)
     table = read_table(path, wanted)
     with located(path):
-        kind = kind or _kind_of(table, shape)
-        kind.require_takes({"--shape": shape})
-        layout, data = layout_for(kind, table), Data(dimension=dimension, shape=shape)
-        pooled = from_table(kind, table, data)
+        data = data or Data()
+        kind = kind or _kind_of(table, data.shape)
+        kind.require_takes({"--shape": data.shape})
+        layout, pooled = layout_for(kind, table), from_table(kind, table, data)
         if not (total := pooled.groups):
             raise InputError("there are no measurements to split.")
     table, groups = layout.groups(table) if layout.groups else (table, np.arange(total))

@@ -24,7 +24,7 @@ from tests.low_rank import (
     write_rows,
 )
 from tests.sensing.test_operators import PAULIS
-from tests.support import SAMPLES
+from tests.support import SAMPLES, relative_distance
 
 pytestmark = pytest.mark.filterwarnings("error")
 NEAREST, BROKEN = alternating_projections(CORRELATIONS), broken_correlations(10, 0)
@@ -116,6 +116,30 @@ def test_what_cannot_hold_is_named_and_never_converged(tmp_path, keys, row, name
     assert any(re.search(named, str(each.message)) for each in told)
 
 
+@pytest.mark.parametrize("large", [1e6, 1e10])
+@pytest.mark.parametrize("marked", [(1, 2), (0, -1)])
+def test_a_large_value_elsewhere_hides_no_violation(large, marked):
+    arrays = {"i": [0, 1, 1, 0], "j": [0, 1, 1, 1], "value": [large, *marked, 0]}
+    data = dm.measurements("entries", **arrays, exact=[0, 1, 1, 0])
+    with pytest.warns(UserWarning) as told:
+        result = dm.solve(data, PATH, 2, method="auto", tolerance=1e-6, iterations=1000)
+    assert result.status != "converged" and any("the fit misses" in str(w.message) for w in told)
+
+
+@pytest.mark.parametrize("weight", [1e-12, 1e9, 1e20])
+def test_their_own_weight_changes_neither_the_fit_nor_its_misfit(weight):
+    weights = np.where(DIAGONAL, weight, 1)
+    data = dm.measurements("entries", **UPPER._asdict(), exact=DIAGONAL, weight=weights)
+    result, given = dm.solve(data, PATH, 4, method="auto"), np.triu(CORRELATIONS, 1)
+    assert result.matrix() == pytest.approx(NEAREST, abs=1e-7)
+    assert result.summary["misfit"] == pytest.approx(relative_distance(np.triu(NEAREST, 1), given))
+
+
+def test_they_hold_in_a_run_that_never_stops():
+    result = dm.solve(symmetric(CORRELATIONS), PATH, 4, method="auto", tolerance=0, iterations=600)
+    assert result.matrix() == pytest.approx(NEAREST, abs=1e-7)
+
+
 def test_a_rank_that_is_too_low_for_them_is_named():
     marks = np.ones((3, 3), bool)
     with pytest.warns(UserWarning, match="misses .* exact measurements: .* raise solver.rank"):
@@ -157,6 +181,7 @@ def test_another_column_of_that_name_is_ignored(tmp_path, save, read):
     [
         ([np.where(DIAGONAL, "1", "")], "row 3: Exact is empty"),
         ([np.where(DIAGONAL, "yes", "no")], "row 2: Exact is 'yes'"),
+        ([DIAGONAL * 1, np.where(DIAGONAL, "1", "")], "agent 1, row 3: Exact is empty"),
         ([UPPER.value, DIAGONAL * 1], "agent 1, it holds marks, but another agent's"),
     ],
 )

@@ -42,6 +42,7 @@ STRINGS = dm.measurements("pauli", pauli=[*"IXZ"], value=[1, 0, 1])
         (SKETCHES, {"ridge": 1, "method": "nuclear_norm"}, "solver.ridge needs an iterative"),
         (SQUARE, {"shape": (2, 2)}, "give `shape` to `measurements` too"),
         (SQUARE, {"floor": True}, "solver.floor needs a solver.rank below the dimension 2"),
+        (dm.measurements("entries", i=[0], j=[5], y=[1]), {"floor": True}, "some of the diagonal"),
         (STRINGS, {"floor": True}, "solver.floor does not go with the operator pauli"),
         (STRINGS, {"predict": "a.csv"}, "data.predict does not go with the operator pauli"),
         (dm.measurements("distances", **RANGES), {"space": 2, "ridge": 1}, "go with data.space"),

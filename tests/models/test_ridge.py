@@ -59,6 +59,23 @@ def test_the_fit_is_global_just_where_its_rank_holds_all_that_the_ridge_leaves(
     assert result.summary["eigenvalues"] == pytest.approx((values - ridge).clip(0)[:rank], abs=1e-8)
 
 
+def test_a_ridge_that_leaves_nothing_is_told():
+    with pytest.warns(UserWarning, match="the ridge has shrunk the whole fit to 0"):
+        result = dm.solve(RATINGS, PATH, 3, ridge=100)
+    assert result.summary["optimality"] == "global" and not result.matrix().any()
+
+
+def test_entries_that_are_given_twice_ask_for_twice_the_ridge(rng):
+    """Each (j, i) lies with another agent than (i, j), and must be held out with it."""
+    axes, (i, j) = rng.normal(size=(25, 2)), np.nonzero(np.triu(rng.random((25, 25)) < 0.5))
+    y = (axes @ axes.T)[i, j] + rng.normal(size=len(i))
+    upper, lower = (dm.measurements("entries", i=a, j=b, value=y) for a, b in [(i, j), (j, i)])
+    once, twice = (
+        dm.solve(data, nx.path_graph(2), 2, ridge="auto") for data in (upper, [upper, lower])
+    )
+    assert twice.summary["ridge"] == pytest.approx(2 * once.summary["ridge"], rel=0.02)
+
+
 def test_another_method_is_told_of_a_low_rank_only_if_the_ridge_leaves_more():
     truth, shares = dense_problem([200] * 3)
     shares = [(a, np.einsum("jab,ab->j", a, truth * [1, 0.3] @ truth.T)) for a, _ in shares]
@@ -86,7 +103,8 @@ def test_data_without_noise_get_no_ridge_and_noise_alone_a_strong_one(rng):
     exact = dm.solve(entries(cells, table.shape), PATH, 2, ridge="auto")
     assert exact.summary["ridge"] == 0 and relative_distance(exact.matrix(), table) < 1e-8
     noise = entries(cells._replace(value=rng.normal(size=len(cells.i))), table.shape)
-    assert np.std(dm.solve(noise, PATH, 2, ridge="auto").matrix()) < 0.2
+    chosen, weak = (dm.solve(noise, PATH, 2, ridge=each).matrix() for each in ("auto", 1))
+    assert np.std(chosen) < 0.6 * np.std(weak)
     assert (
         not dm.solve(entries(cells._replace(value=0 * cells.i), table.shape), PATH, 2, ridge="auto")
         .matrix()

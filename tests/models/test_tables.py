@@ -60,6 +60,13 @@ def test_complex_entries_are_read_and_written_as_text(tmp_path, form):
     assert dm.load(tmp_path / "out").predictions == pytest.approx(table[[3, 0], [9, 1]])
 
 
+def test_a_table_that_counts_from_one_is_split(tmp_path, command):
+    write_rows(tmp_path / "all.csv", "i,j,value", CELLS.i + 1, CELLS.j + 1, CELLS.value)
+    flags = "--shape", 14, 10, "--index-base", 1
+    assert "data.index_base: 1" in command("split", "all.csv", "--agents", 3, "--out", ".", *flags)
+    assert dm.run(from_files(".", shape=[14, 10], index_base=1)).matrix() == pytest.approx(TABLE)
+
+
 def test_one_agents_real_values_have_the_imaginary_part_zero_beside_complex_ones():
     shares = [entries(Cells([0], [0], [value]), (1, 1)) for value in (1.0, 1 + 2j)]
     empty = entries(Cells([], [], []), (1, 1))
@@ -92,7 +99,8 @@ def test_one_agents_names_make_names_of_the_others_numbers():
         dm.measurements("entries", i=i, j=j, value=value)
         for i, j, value in [([7, 7], [70, 80], [1, 2]), (["a", "a"], [70, 80], [2, 4])]
     ]
-    result = dm.solve(shares, nx.path_graph(2), 1, shape=(2, 2))
+    with pytest.warns(UserWarning, match="count as names"):
+        result = dm.solve(shares, nx.path_graph(2), 1, shape=(2, 2))
     assert result.predict([7, "a"], 80) == pytest.approx([2, 4])
 
 
@@ -103,10 +111,10 @@ def test_a_square_matrix_may_have_names_too():
 
 
 def test_a_typing_error_that_turns_indices_into_names_is_told():
-    _, cells = small_table(shape=(40, 30))
+    _, cells = small_table(shape=(4, 3))
     typed = cells._replace(i=np.array(["1O", *cells.i[1:]]))
     with pytest.warns(UserWarning) as told:
-        dm.solve(entries(typed, (41, 30)), PATH, 2, iterations=0)
+        dm.solve(entries(typed, (5, 3)), PATH, 2, iterations=0)
     assert any("count as names and not as indices, because of 1O" in str(w.message) for w in told)
 
 

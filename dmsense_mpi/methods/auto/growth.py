@@ -17,7 +17,7 @@ def hold_out(leg: Leg) -> Next:
     heard = hearing(pooled, method.mix, leg.factor, 1.0, method.shared_stream)
     rows = None if heard.evened else row_scales(pooled, leg.factor, method.random_streams)
     weights = heard.evened or [loss.weights for loss in objective.losses]
-    held = held_back(pooled, weights, method.random_streams)
+    held = held_back(method, weights)
     fitted = [w - h for w, h in zip(weights, held, strict=True)]
     leg = leg.keeping(weight=fitted, held=held, rows=None if rows is None else pooled.stack(rows))
     return leg.descend("grow", leg.factor)

@@ -65,6 +65,7 @@ class Course:
     def _to_the_end(self, move: Move, turn: Turn) -> Move:
         """A search finds the valley before the multipliers do the rest. Other methods have none."""
         method, own = turn.method, move.terms.notes["phase"] != ridges.PHASE
-        if own and self.constrained and method.iterative and not method.examines_fit:
+        searches = method.examines_fit and self.solver.tolerance  # with none it would never end
+        if own and self.constrained and method.iterative and not searches:
             return multipliers.begin(replace(turn, terms=move.terms, factors=move.factors))
         return move

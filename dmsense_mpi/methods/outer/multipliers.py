@@ -18,6 +18,7 @@ PHASE = "multipliers"
 _PROBES, _PROBE_RANK = 16, 4  # random matrices, which give each ‖A_j‖ to about a fifth
 _FINEST, _COARSEST = 1e-13, 1e-7  # the violation to aim at, between which it is the tolerance
 _LEEWAY = 30.0  # in those, for what a method's last stages may still move
+_SMALL = 1e3  # a y so far below the typical one gets up to so much more leeway, against rounding
 _ROUGH, _ROUNDING = 1e-3, 1e-14  # a descent's tolerance, as a share of the violation; and its least
 _PATIENCE, _MOST_PATIENCE = 200, 400
 
@@ -46,24 +47,40 @@ def violations(predicted: Array, observed: Array, exact: Array) -> Array:
 
 
 def weighted(turn: Turn) -> Turn:
-    """With each exact term about as stiff as all terms together are in a typical direction.
-
-    Its `scale` is |y|, or if that is less, the size that the data suggest for such an A_j.
-    """
+    """With each exact term about as stiff as all the others together are in a typical direction."""
     objective, pooled = turn.objective, turn.pooled
     shape = _PROBES, objective.dimension, _PROBE_RANK
     probes = gaussian(turn.method.shared_stream, shape, objective.dtype)
     levels = [np.var(each, axis=0) for each in zip(*map(pooled.measure, probes), strict=True)]
     own = list(zip(objective.losses, objective.exact, levels, strict=True))
-    stiffness, squares, count = pooled.mean(
-        [(f.weights @ v, f.weights @ f.observed**2, np.count_nonzero(f.weights)) for f, _, v in own]
+    others, whole = pooled.mean(
+        [[(w @ v, np.count_nonzero(w)) for w in (~e * f.weights, f.weights)] for f, e, v in own]
     )
+    stiffness, count = others if others[0] else whole
     unknowns = objective.model.unknowns(turn.solver.columns, objective.dtype.kind == "c")
-    each, size = stiffness / min(count, unknowns / pooled.agents), squares / (stiffness or 1)
-    weights = [np.where(e & (v > 0), each / np.where(v > 0, v, 1), f.weights) for f, e, v in own]
-    scales = [np.maximum(np.abs(f.observed), np.sqrt(size * v))[e] for f, e, v in own]
-    scales = [np.where(scale > 0, scale, 1.0) for scale in scales]
-    return turn.keeping(weight=weights, scale=scales).noting(multipliers=Notes())
+    each = (stiffness or 1) / min(count, unknowns / pooled.agents)
+    weights = [np.where(e, each / np.where(v > 0, v, 1), f.weights) for f, e, v in own]
+    return turn.keeping(weight=weights, scale=_scales(turn, levels)).noting(multipliers=Notes())
+
+
+def _scales(turn: Turn, levels: list[Array]) -> list[Array]:
+    """By which violations are judged: about |y|, and for y = 0 a typical value for such an A_j.
+
+    The `levels` are in proportion to ‖A_j‖^2. The typical value follows the lowest of the agents'
+    medians, so that large values elsewhere hide no violation.
+    """
+    own, medians = list(zip(turn.objective.losses, turn.objective.exact, levels, strict=True)), []
+    for loss, _, level in own:
+        used = (loss.weights > 0) & (loss.observed != 0) & (level > 0)
+        ratios = np.abs(loss.observed[used]) / np.sqrt(level[used])
+        medians.append([np.quantile(ratios, 0.5, method="lower") if used.any() else np.inf])
+    lowest, scales = -turn.method.mix.agree(-np.array(medians))[0][0, 0], []
+    for loss, exact, level in own:
+        size, typical = np.abs(loss.observed[exact]), lowest * np.sqrt(level[exact])
+        typical = np.where((typical > 0) & (typical < np.inf), typical, 1.0)
+        near = np.clip(typical / _SMALL, size, _SMALL * size)
+        scales.append(np.where(size > _ROUNDING * typical, near, typical))
+    return scales
 
 
 def begin(turn: Turn) -> Move:

@@ -28,7 +28,7 @@ _PATIENCE = 1000
 def begin(turn: Turn, unit: float) -> Move:
     """Just below the ridge at which U = 0 is best. `unit` is what a ridge of 1 adds to a loss."""
     method, pooled, weights = turn.method, turn.pooled, turn.weights
-    held = held_back(pooled, weights, method.random_streams)
+    held = held_back(method, weights)
     fitted = [whole - part for whole, part in zip(weights, held, strict=True)]
     losses = [replace(f, weights=w) for f, w in zip(turn.objective.losses, fitted, strict=True)]
     bare = _without_columns(pooled, losses)

@@ -65,6 +65,9 @@ class Cells(Block):
     def coverage(self, used: Array) -> Array:
         return self._in_the_factor().coverage(used[:: self.parts])
 
+    def identities(self) -> tuple[Array, int]:
+        return self._in_the_factor().identities()
+
     def _in_the_factor(self) -> Entries:
         return Entries(self.pairs + np.array([0, self.shape[0]]), self.dimension)
 

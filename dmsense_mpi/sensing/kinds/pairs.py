@@ -74,6 +74,9 @@ class Pairs(Operator):
     def widened(self, dimension: int) -> Self:
         return type(self)(self.pairs, dimension)
 
+    def identities(self) -> tuple[Array, int]:
+        return self.pairs.min(axis=1) * self.dimension + self.pairs.max(axis=1), self.dimension**2
+
     def components(self, used: Array) -> Array:
         return components(self.pairs[used], self.dimension)
 
