@@ -75,6 +75,12 @@ def test_both_parts_of_a_tables_entry_hold():
     assert result.summary["exact_measurements"] == marks.sum()
 
 
+def test_a_ridge_completes_exact_entries_to_the_least_nuclear_norm():
+    table, cells = small_table(complex, shape=(30, 20))
+    result = dm.solve(entries(cells, table.shape, exact=cells.i >= 0), PATH, 6, ridge=1)
+    assert result.summary["optimality"] == "global" and result.matrix() == pytest.approx(table)
+
+
 def test_a_state_is_held_to_trace_one(rng):
     """With all expectations, the fit moves the eigenvalues of their matrix onto the simplex."""
     strings = [*product(range(4), repeat=2)]

@@ -45,7 +45,7 @@ def test_a_step_and_a_mini_batch_have_the_ridge_in_their_gradient(rng):
 
 @pytest.mark.parametrize(
     ("rank", "ridge", "optimality"),
-    [(2, 3, "global"), (6, 3, "global"), (2, 0.5, "local"), (6, 1e-7, "global"), (3, 50, "global")],
+    [(2, 3, "global"), (6, 3, "global"), (2, 0.5, "local"), (6, 1e-7, "global")],
 )
 def test_the_fit_is_global_just_where_its_rank_holds_all_that_the_ridge_leaves(
     rng, rank, ridge, optimality

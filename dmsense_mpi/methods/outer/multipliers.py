@@ -18,7 +18,7 @@ PHASE = "multipliers"
 _PROBES, _PROBE_RANK = 16, 4  # random matrices, which give each ‖A_j‖ to about a fifth
 _FINEST, _COARSEST = 1e-13, 1e-7  # the violation to aim at, between which it is the tolerance
 _LEEWAY = 30.0  # in those, for what a method's last stages may still move
-_SMALL = 1e3  # a y so far below the typical one gets up to so much more leeway, against rounding
+_SMALL = 1e3  # a y below the typical value is judged by that, but by no more than so many |y|
 _ROUGH, _ROUNDING = 1e-3, 1e-14  # a descent's tolerance, as a share of the violation; and its least
 _PATIENCE, _MOST_PATIENCE = 200, 400
 
@@ -64,7 +64,7 @@ def weighted(turn: Turn) -> Turn:
 
 
 def _scales(turn: Turn, levels: list[Array]) -> list[Array]:
-    """By which violations are judged: about |y|, and for y = 0 a typical value for such an A_j.
+    """By which violations are judged: |y|, or a typical value for such an A_j if y is small.
 
     The `levels` are in proportion to ‖A_j‖^2. The typical value follows the lowest of the agents'
     medians, so that large values elsewhere hide no violation.
@@ -78,7 +78,7 @@ def _scales(turn: Turn, levels: list[Array]) -> list[Array]:
     for loss, exact, level in own:
         size, typical = np.abs(loss.observed[exact]), lowest * np.sqrt(level[exact])
         typical = np.where((typical > 0) & (typical < np.inf), typical, 1.0)
-        near = np.clip(typical / _SMALL, size, _SMALL * size)
+        near = np.clip(typical, size, _SMALL * size)
         scales.append(np.where(size > _ROUNDING * typical, near, typical))
     return scales
 
