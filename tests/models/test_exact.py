@@ -52,6 +52,7 @@ def test_a_hundred_by_a_hundred_correlations_match_alternating_projections():
     assert np.linalg.norm(result.matrix() - alternating_projections(given)) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_rank_below_that_of_the_nearest_matrix_is_not_called_global():
     given = broken_correlations(30, 0)
     with pytest.warns(UserWarning, match="nearest to the given one, set solver.rank: 30"):
@@ -197,6 +198,7 @@ def test_marks_that_are_ignored_are_told(tmp_path, columns, cause):
 
 
 @pytest.mark.parametrize("method", ["auto", "tracking"])
+@pytest.mark.slow
 def test_multipliers_resume_bit_for_bit_and_other_marks_are_refused(tmp_path, method):
     data, keys = symmetric(CORRELATIONS), {"method": method, "resume": True}
     end = dm.solve(data, PATH, 3, out=tmp_path / "whole", **keys).summary["iterations"]

@@ -72,6 +72,7 @@ def test_a_start_needs_no_floor_and_a_truth_may_have_one(truth):
     assert result.summary["floor"] == pytest.approx(0.3) and result.summary["relative_error"] < 1e-8
 
 
+@pytest.mark.slow
 def test_the_error_bar_of_the_floor_is_its_scatter():
     keys = {"method": "auto", "floor": True}
     floors = [

@@ -85,6 +85,7 @@ def test_another_method_is_told_of_a_low_rank_only_if_the_ridge_leaves_more():
 
 
 @pytest.mark.parametrize("keys", [{}, {"method": "tracking"}, {"rank": "auto"}])
+@pytest.mark.slow
 def test_the_chosen_ridge_is_about_the_best_and_its_fit_takes_all_the_data(keys):
     result = dm.solve(RATINGS, PATH, **{"rank": 3, "ridge": "auto"} | keys)
     ridge, path = result.summary["ridge"], result.summary["ridge_path"]
@@ -113,6 +114,7 @@ def test_data_without_noise_get_no_ridge_and_noise_alone_a_strong_one(rng):
 
 
 @pytest.mark.parametrize("keys", [{"rank": 2, "method": "tracking"}, {"rank": "auto"}])
+@pytest.mark.slow
 def test_a_path_resumes_bit_for_bit_and_says_when_it_is_cut_off(tmp_path, keys):
     data, keys = entries(small_table(noise=0.3)[1]), {"ridge": "auto"} | keys
     end = dm.solve(data, PATH, out=tmp_path / "whole", **keys).summary["iterations"]

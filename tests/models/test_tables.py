@@ -143,6 +143,7 @@ def test_an_unmeasured_row_of_a_square_matrix_is_predicted_as_zero():
         assert result.estimate[2].any() and result.predict([2, 0], 1) == pytest.approx([0, 2])
 
 
+@pytest.mark.slow
 def test_predictions_form_no_full_matrix():
     size = 20_000
     data = entries(Cells(*[np.arange(size)] * 2, np.ones(size)), (size, size))
