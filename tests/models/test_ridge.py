@@ -136,7 +136,6 @@ def test_a_path_that_diverges_says_so(rounds):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:nobody measured")
 def test_a_large_uneven_table_is_fitted_as_well_as_if_it_were_pooled():
     shape = 1000, 2000
     seen, unseen = uneven_table(shape, 100_000, 5, 0.5, seed=7)
@@ -144,6 +143,7 @@ def test_a_large_uneven_table_is_fitted_as_well_as_if_it_were_pooled():
     pooled = {
         r: unseen.error_of(*alternating_least_squares(seen, shape, 5, r, 100)) for r in (0.5, 1, 2)
     }
-    given, chosen = (dm.solve(sites, nx.cycle_graph(4), 5, ridge=each) for each in (1, "auto"))
+    with pytest.warns(UserWarning, match="nobody measured"):
+        given, chosen = (dm.solve(sites, nx.cycle_graph(4), 5, ridge=each) for each in (1, "auto"))
     assert unseen.error_of(given.left, given.right) == pytest.approx(pooled[1], rel=0.005)
     assert unseen.error_of(chosen.left, chosen.right) < 1.02 * min(pooled.values())
