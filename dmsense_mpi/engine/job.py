@@ -84,7 +84,8 @@ def _run(
     endings = team.collect(endings)
     estimate = team.share(final_factors(endings, logger).mean(axis=0) if logger else None)
     fits = team.collect([problem.fit(estimate, terms)] if problem else [])
-    violations = team.collect(list(violations_of(problem, terms, estimate)) if problem else [])
+    own = violations_of(problem, terms, estimate) if problem and totals.exact else ()
+    violations = team.collect(list(own))
     in_doubt = team.share(rank_in_doubt(logger, endings, fits) if logger else None)
     objective = problem.objective_for(terms) if problem and in_doubt else None
     findings = examine_rank(team, plan, objective, estimate) if in_doubt else []

@@ -114,8 +114,8 @@ class Loop:
         if not self._conclusion:
             move = self._problem.course.after(self._method, self.terms, self._stage, state, at_rest)
         if move and isinstance(move.following, Conclusion):
-            self._conclusion, arrays = move.following, {"answer": [*move.factors]}
-            self._stage = replace(self._stage, arrays={**self._stage.arrays, **arrays})
+            self._conclusion = move.following
+            self._stage = self._stage.keeping(answer=[*move.factors])
         elif move:
             return self._follow(move), None if at_rest else status
         if self._conclusion and self._plan.experiment.uncertainty:
@@ -136,10 +136,8 @@ class Loop:
 
     def _enter(self, stage: Stage, evaluations: int, streams: Sequence[Any] = ()) -> None:
         """Each stage has a method, an objective and a ballot of its own. All else goes on."""
-        experiment, objective = (
-            self._plan.experiment,
-            self._problem.objective_for(self.terms, stage),
-        )
+        experiment = self._plan.experiment
+        objective = self._problem.objective_for(self.terms, stage)
         objective.evaluations = evaluations
         settings = replace(experiment.solver, **{**self.terms.settings, **stage.settings})
         self._method = self._plan.method(objective, self._mix, settings, experiment.seed)

@@ -35,11 +35,8 @@ class Problem:
         self, plan: Plan, agents: Sequence[int], totals: Totals, parts: list[Part]
     ) -> None:
         self.plan, self.totals, self._kept = plan, totals, [kept for kept, _ in parts]
-        self.agents, self.parts, self.weight_scale = (
-            agents,
-            parts,
-            plan.topology.agents / totals.weight,
-        )
+        self.agents, self.parts = agents, parts
+        self.weight_scale = plan.topology.agents / totals.weight
         shape = (plan.topology.agents, totals.dimension, plan.experiment.solver.columns)
         self._require_memory(shape[2])
         held = [held for _, held in parts if held]

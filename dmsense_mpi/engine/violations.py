@@ -17,8 +17,8 @@ def violations_of(problem: Problem, terms: Stage, estimate: Array) -> Iterator[V
     """Those of each agent held here that has any exact measurements."""
     plan, objective = problem.plan, problem.objective
     predictions = objective.measure(np.stack([estimate] * len(problem.parts)))
-    own = problem.agents, problem.parts, predictions, terms.arrays.get("scale", ())
-    for agent, (share, _), predicted, scale in zip(*own, strict=False):
+    own = problem.agents, problem.parts, predictions, terms.arrays["scale"]
+    for agent, (share, _), predicted, scale in zip(*own, strict=True):
         if not (share.exact and (rows := np.flatnonzero(share.binding)).size):
             continue
         sizes = violations(predicted, share.y, share.binding)

@@ -46,6 +46,17 @@ class Stage:
     patience: int | None = None  # it ends after so many iterations, at rest or not
     released: bool = False  # whether anchors move like any other node
 
+    def setting(self, **keys: Any) -> "Stage":
+        return replace(self, settings={**self.settings, **keys})
+
+    def noting(self, **notes: Any) -> "Stage":
+        return replace(self, notes={**self.notes, **notes})
+
+    def keeping(self, **arrays: Any) -> "Stage":
+        """With these arrays of each agent. None drops one."""
+        merged = {**self.arrays, **arrays}
+        return replace(self, arrays={k: v for k, v in merged.items() if v is not None})
+
 
 class Conclusion(NamedTuple):
     """What a method makes of the fit at which it stops: plain data, alike on all agents."""
@@ -181,7 +192,7 @@ class Method(ABC, Generic[StateT]):
     def stage_from(self, settings: Solver, factor: Array) -> Stage:
         """A first stage that goes on from this common factor, at its rank. It may communicate."""
         stage = self.first_stage(replace(settings, rank=factor.shape[1]))
-        return replace(stage, settings={**stage.settings, "rank": factor.shape[1]})
+        return stage.setting(rank=factor.shape[1])
 
     def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next | None:
         """Once `stage` has ended: the next one or the conclusion, if any, each with its factors.

@@ -20,16 +20,17 @@ def in_joint_basis(factors: Array, truth: Array) -> tuple[Array, Array]:
 
 def relative_error(factors: Array, truth: Array) -> Array:
     """‖U U^H − X X^H‖_F / ‖X X^H‖_F, for a pair from `in_joint_basis`."""
-    target = truth @ adjoint(truth)
-    difference = factors @ adjoint(factors) - target
-    return np.sqrt(inner(difference, difference) / inner(target, target))
+    return _relative(factors @ adjoint(factors), truth @ adjoint(truth))
 
 
 def table_error(sides: tuple[Array, Array], true_sides: tuple[Array, Array]) -> Array:
     """‖L R^H − X Y^H‖_F / ‖X Y^H‖_F, given L and R, and X and Y."""
     (left, first), (right, second) = map(in_joint_basis, sides, true_sides)
-    target = first @ adjoint(second)
-    difference = left @ adjoint(right) - target
+    return _relative(left @ adjoint(right), first @ adjoint(second))
+
+
+def _relative(matrices: Array, target: Array) -> Array:
+    difference = matrices - target
     return np.sqrt(inner(difference, difference) / inner(target, target))
 
 

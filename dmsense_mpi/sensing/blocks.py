@@ -20,12 +20,8 @@ class Block(Operator):
     """
 
     def __init__(self, values: int, shape: Shape, parts: int, complex_valued: bool) -> None:
-        self.shape, self.parts, self.count, self.dimension = (
-            shape,
-            parts,
-            values * parts,
-            sum(shape),
-        )
+        self.shape, self.parts = shape, parts
+        self.count, self.dimension = values * parts, sum(shape)
         self.dtype = np.dtype(np.complex128 if complex_valued or parts > 1 else np.float64)
 
     def measure(self, factor: Array) -> Array:

@@ -118,6 +118,7 @@ class Objective:
 
     def _ridged(self, factors: Array, values: Array, gradients: Array) -> tuple[Array, Array]:
         if self.ridge:
-            values += self.penalty(factors)
-            gradients += 2 * self.shrinkage(factors)
+            shrunk = self.shrinkage(factors)
+            values += inner(factors, shrunk)
+            gradients += 2 * shrunk
         return values, gradients

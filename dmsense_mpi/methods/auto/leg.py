@@ -151,14 +151,11 @@ class Leg:
 
     def noting(self, **changes: Any) -> "Leg":
         """The same, for a next descent with these notes."""
-        return self._with(replace(self.stage, notes={**self.stage.notes, **changes}))
+        return self._with(self.stage.noting(**changes))
 
     def keeping(self, **arrays: Any) -> "Leg":
         """The same, for a next descent with these arrays of each agent. None drops one."""
-        merged = {**self.stage.arrays, **arrays}
-        return self._with(
-            replace(self.stage, arrays={k: v for k, v in merged.items() if v is not None})
-        )
+        return self._with(self.stage.keeping(**arrays))
 
     def descend(self, phase: str, factor: Array, tolerance: float | None = None) -> Next:
         """The next descent."""

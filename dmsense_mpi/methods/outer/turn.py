@@ -56,28 +56,23 @@ class Turn:
 
     def setting(self, **keys: Any) -> "Turn":
         """The same, with these keys of `solver` from now on."""
-        return self._with(settings={**self.terms.settings, **keys})
+        return self._with(self.terms.setting(**keys))
 
     def noting(self, **notes: Any) -> "Turn":
-        return self._with(notes={**self.terms.notes, **notes})
+        return self._with(self.terms.noting(**notes))
 
     def keeping(self, **arrays: Any) -> "Turn":
-        """The same, with these arrays of each agent. None drops one."""
-        merged = {**self.terms.arrays, **arrays}
-        return self._with(arrays={name: each for name, each in merged.items() if each is not None})
+        return self._with(self.terms.keeping(**arrays))
 
     def descend(self, phase: str, factors: Any, tolerance: float, patience: int) -> Move:
         """A stage of the method's descent alone. Columns that vanished may rise again."""
-        stage = self._first_stage(factors)
-        stage = replace(
-            stage, settings={**stage.settings, "tolerance": tolerance}, patience=patience
-        )
-        return Move(self.noting(phase=phase).terms, stage, self._loosened(factors, tolerance))
+        stage = replace(self._first_stage(factors).setting(tolerance=tolerance), patience=patience)
+        return Move(self.terms.noting(phase=phase), stage, self._loosened(factors, tolerance))
 
     def hand_over(self, factors: Any) -> Move:
         """The method's own stages, from these factors or else from its own start."""
         stage, tolerance = self._first_stage(factors), self.solver.tolerance
-        return Move(self.noting(phase=OWN).terms, stage, self._loosened(factors, tolerance))
+        return Move(self.terms.noting(phase=OWN), stage, self._loosened(factors, tolerance))
 
     def _first_stage(self, factors: Array | None) -> Stage:
         if factors is None:
@@ -92,7 +87,7 @@ class Turn:
         sizes = (_UNSEEN * tolerance * inner(factors, factors) / inner(draw, draw)) ** 0.5
         return with_seedlings(factors, sizes[:, None, None] * draw, self.objective.model)
 
-    def _with(self, **changes: Any) -> "Turn":
-        other = replace(self, terms=replace(self.terms, **changes))
+    def _with(self, terms: Stage) -> "Turn":
+        other = replace(self, terms=terms)
         vars(other).update({k: v for k, v in vars(self).items() if k != "terms"})
         return other

@@ -19,8 +19,8 @@ class DenseBlock(Block):
         self._rows = self.matrices.reshape(count, height * width)
 
     def coverage(self, used: Array) -> Array:
-        touched = self.matrices[used[:: self.parts]] != 0
-        return np.concatenate([touched.any(axis).sum(axis=0) for axis in (2, 1)])
+        touched = np.hstack([self.matrices.any(axis) for axis in (2, 1)])  # (n, d)
+        return touched[used[:: self.parts]].sum(axis=0)
 
     def _values(self, left: Array, right: Array) -> Array:
         return self._rows.dot((left @ adjoint(right)).conj().ravel()).conj()
