@@ -81,7 +81,7 @@ class Problem:
         factors = np.broadcast_to(estimate, (len(self._kept), *estimate.shape))
         pairs = list(zip(self.objective.losses, self.objective.measure(factors), strict=True))
         # The weights of exact measurements mean nothing, unless there are no others.
-        free = self.totals.independent > self.totals.exact * (1 + self.totals.values.in_parts)
+        free = self.totals.free > 0
         marked = zip(self.objective.exact, pairs, strict=True)
         judged = [(~(exact & free) * loss.weights, loss, p) for exact, (loss, p) in marked]
         penalty = float(self.own(terms).penalty(estimate))

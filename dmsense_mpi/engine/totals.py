@@ -91,7 +91,6 @@ def _of_the_matrix(plan: Plan, totals: Totals, labels: list[Array]) -> Iterator[
 
 def _require_possible(plan: Plan, totals: Totals, shares: list[ShareSummary]) -> None:
     experiment, solver = plan.experiment, plan.experiment.solver
-    free = totals.independent // (1 + totals.values.in_parts) - totals.exact
     refuse_first(
         (not totals.weight, "no agent has any measurement to fit"),
         (
@@ -108,9 +107,9 @@ def _require_possible(plan: Plan, totals: Totals, shares: list[ShareSummary]) ->
             "them. Give them a large weight instead.",
         ),
         (
-            solver.ridge == "auto" and free < FEWEST_GROUPS,
+            solver.ridge == "auto" and totals.free < FEWEST_GROUPS,
             f"solver.ridge: auto holds measurements out, and needs {FEWEST_GROUPS} that are not "
-            f"exact, but there are {free}. Give a number.",
+            f"exact, but there are {totals.free}. Give a number.",
         ),
         (
             solver.floor and not any(share.shows_a_floor for share in shares),

@@ -44,6 +44,11 @@ class Totals(NamedTuple):
         return self.nodes.dimension
 
     @property
+    def free(self) -> int:
+        """The independent measurements that are not exact. A complex value counts once."""
+        return self.independent // (1 + self.values.in_parts) - self.exact
+
+    @property
     def unmeasured(self) -> list[Array]:
         """The rows of Z that no measurement reaches, and its columns."""
         rows = np.zeros(0, int) if self.coverage is None else np.flatnonzero(self.coverage == 0)
