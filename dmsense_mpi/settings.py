@@ -27,6 +27,15 @@ GeneratorName = Literal[
 
 
 @dataclass(frozen=True)
+class Shares:
+    """How the agents' synthetic shares differ: by a list, or by the ratio of last to first."""
+
+    size: Positive | list[Positive] | None = field(default=None, hash=False)
+    noise: Positive | list[NonNegative] | None = field(default=None, hash=False)
+    rows: Annotated[float, Gt(0), Le(1)] | None = None  # the share of Z's rows that each sees
+
+
+@dataclass(frozen=True)
 class Synthetic:
     """A random problem with a known truth."""
 
@@ -37,6 +46,7 @@ class Synthetic:
     noise: NonNegative = 0.0
     complex: bool = False
     shots: Count | None = None
+    shares: Shares | None = None
 
 
 @dataclass(frozen=True)
