@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
+from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine import job
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import InputError
@@ -32,11 +33,12 @@ Shares = Measurements | Sequence[Measurements] | Mapping[Any, Measurements] | No
 
 def solve(
     data: Shares,
-    graph: "nx.Graph | FilePath | None",
+    graph: "nx.Graph | FilePath | Array | None",
     rank: int | Literal["auto"] | None = None,
     *,
     method: str | type[Method[Any]] | None = None,
     weights: WeightRule | None = None,
+    directed: bool = False,
     init: str | ArrayLike | None = None,
     truth: str | ArrayLike | None = None,
     comm: "MPI.Intracomm | None" = None,
@@ -52,13 +54,15 @@ def solve(
         data: One `Measurements` for each node, as a list in the graph's order or a dict by node;
             or one pooled `Measurements`, which is dealt out. With `comm`, this rank's own, and
             None on a rank 0 that only logs.
-        graph: A networkx graph or a topology file. With `comm`, only rank 0's arguments count.
+        graph: A networkx graph, a topology file, or the gossip matrix W. A list of such in
+            `sequence` can take its place. With `comm`, only rank 0's arguments count.
         rank: The number of columns of U: an upper bound on the rank of Z. The method "auto" can
             find it, given "auto". With `space` or `anchors` it may be left out.
         method: A name, "file.py:Class", or a subclass of `Method`. "auto" needs no tuning.
             The default is "dgd2"; for a map, a table, projectors, `uncertainty` or `ridge="auto"`
             it is "auto".
         weights: The rule for the gossip weights. The default is the file's, or "metropolis".
+        directed: Whether the links of a matrix are one-way. A `DiGraph` says so itself.
         init: "small_random", "spectral", or factors of shape (d, r) or (m, d, r) or their file.
         truth: The factor X of a known answer X X^H, its file, or a state's name: "ghz", "w" or
             bits. For a table it may be Z. It is used for the error measures alone.
@@ -86,7 +90,7 @@ def solve(
             operator = "mixed" if len(kinds) > 1 else min(kinds, default="none")
             if shapes and keys.get("shape") is None:
                 keys["shape"] = list(shapes[0])
-            plan = plan_call(operator, graph, weights, rank, method, init, truth, keys)
+            plan = plan_call(operator, graph, weights, directed, rank, method, init, truth, keys)
         own = shares[0] if isinstance(data, Measurements) else shares
         result = _result(team, plan, out, resume, overwrite, progress, own)
     return _warned(result, team.leads and not progress)

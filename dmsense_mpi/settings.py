@@ -17,8 +17,9 @@ Natural = Annotated[int, Ge(0), Le(2**63 - 1)]
 Positive = Annotated[float, Gt(0)]
 NonNegative = Annotated[float, Ge(0)]
 Probability = Annotated[float, Ge(0), Lt(1)]
-WeightRule = Literal["metropolis", "lazy_metropolis", "max_degree"]
+WeightRule = Literal["metropolis", "lazy_metropolis", "max_degree", "fastest"]
 GossipName = Literal["plain", "chebyshev", "relay"]
+SequenceName = Literal["matchings", "one_peer"]
 LossName = Literal["squared", "likelihood", "soft_l1"]
 GeneratorName = Literal[
     "ring", "path", "star", "grid", "torus", "complete", "exponential", "barbell",
@@ -88,17 +89,37 @@ class Generated:
     radius: Positive | None = None
     rows: Count | None = None
     seed: Natural | None = None
+    directed: bool = False
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A topology given by its gossip matrix W."""
+
+    matrix: str
+    directed: bool = False
+
+
+@dataclass(frozen=True)
+class Compression:
+    """How a message is made short."""
+
+    bits: Annotated[int, Ge(1), Le(32)] | None = None
+    keep: Annotated[float, Gt(0), Le(1)] | None = None
+    damping: Annotated[float, Gt(0), Le(1)] | None = None
 
 
 @dataclass(frozen=True)
 class Network:
     """Who talks to whom, and how much in one mixing step."""
 
-    topology: str | Generated | None = None
+    topology: str | Generated | Matrix | None = None
     rounds: Annotated[int, Ge(1), Le(limits.ROUNDS_PER_MIX)] | Literal["auto"] = "auto"
     gossip: GossipName | None = None
     target_rho: Annotated[float, Gt(0), Lt(1)] | None = None
     link_failure: Probability = 0.0
+    sequence: SequenceName | Annotated[list[str], Len(1)] | None = field(default=None, hash=False)
+    compression: Compression | None = None
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _BURST_SECONDS = 0.05
 _COMM = MPI.COMM_WORLD
 # Lazy weights, since with the others two agents agree after one round and there is little to check.
 _RING = generate(Generated("ring", _COMM.size, "lazy_metropolis"))
-_NEIGHBOURS = _RING.neighbours(_COMM.rank)[0].tolist()
+_NEIGHBOURS = _RING.neighbours(_COMM.rank).tolist()
 _WEIGHTS = _RING.matrix()[_COMM.rank]
 
 Step = Callable[[Array], Array]

@@ -9,12 +9,13 @@ from dmsense_mpi import limits
 from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import table
 from dmsense_mpi.formats.writing import require_new, write_text
-from dmsense_mpi.settings import Generated, GeneratorName, Network, WeightRule
+from dmsense_mpi.settings import Generated, GeneratorName, GossipName, Network, WeightRule
 
 if TYPE_CHECKING:
     from dmsense_mpi.network.topology import Topology
 
 _RULE = click.Choice(get_args(WeightRule), case_sensitive=False)
+_DIRECTED = click.option("--directed", is_flag=True, help="Take a matrix's links to be one-way.")
 _MOST_LISTED = 40  # agents
 
 
@@ -34,6 +35,7 @@ def topology() -> None:
 @click.option("--radius", type=click.FloatRange(0, min_open=True), help="Of a geometric graph.")
 @click.option("--probability", type=click.FloatRange(0, 1, min_open=True), help="Of erdos_renyi.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Of a random graph.")
+@click.option("--directed", is_flag=True, help="Of ring, exponential or erdos_renyi.")
 @click.option("--out", type=options.PATH, help="The file to write.  [default: print YAML]")
 @options.overwrite
 def generate(out: Path | None, overwrite: bool, **spec: Any) -> None:
@@ -55,31 +57,35 @@ def generate(out: Path | None, overwrite: bool, **spec: Any) -> None:
 @click.argument("source", type=options.PATH)
 @click.argument("target", type=options.PATH)
 @click.option("--weights", type=_RULE, help="Replace the weights by this rule's.")
+@_DIRECTED
 @options.overwrite
-def convert(source: Path, target: Path, weights: str | None, overwrite: bool) -> None:
+def convert(
+    source: Path, target: Path, weights: str | None, directed: bool, overwrite: bool
+) -> None:
     """Write the topology in SOURCE to TARGET, in the format that its ending names."""
-    _write(_read(source, weights), target, overwrite)
+    _write(_read(source, weights, directed), target, overwrite)
 
 
 @topology.command()
 @click.argument("file", type=options.PATH)
 @click.option("--weights", type=_RULE, help="Replace the weights by this rule's.")
-def show(file: Path, weights: str | None) -> None:
+@_DIRECTED
+def show(file: Path, weights: str | None, directed: bool) -> None:
     """Check the topology in FILE, and show how well it mixes."""
-    network = _read(file, weights)
+    network = _read(file, weights, directed)
     click.echo(_describe(network, file))
     if network.agents <= _MOST_LISTED:
         neighbours = {
-            network.label(agent): ", ".join(map(str, network.neighbours(agent)[0])) or "none"
+            network.label(agent): ", ".join(map(str, network.leaving([agent]).peer)) or "none"
             for agent in range(network.agents)
         }
-        click.echo(table("Neighbours", neighbours))
+        click.echo(table("Sends to" if network.directed else "Neighbours", neighbours))
 
 
-def _read(path: Path, rule: str | None) -> "Topology":
+def _read(path: Path, rule: str | None, directed: bool) -> "Topology":
     from dmsense_mpi.network.files import read_topology
 
-    network = read_topology(path, rule)
+    network = read_topology(path, rule, directed)
     for doubt in network.doubts:
         click.echo(f"warning: {doubt}", err=True)
     return network
@@ -102,17 +108,21 @@ def _write(network: "Topology", path: Path, overwrite: bool) -> None:
 def _describe(network: "Topology", path: Path) -> str:
     from dmsense_mpi.methods.dgd2 import Dgd2
 
-    plain, chebyshev = (
-        Dgd2.schedule(network, Network(gossip=gossip)).rounds for gossip in ("plain", "chebyshev")
-    )
+    def needed(gossip: GossipName) -> int:
+        return Dgd2.schedule(network, Network(gossip=gossip)).rounds
+
     degrees = network.degrees
     rows = {
         "degrees": f"{degrees.min()} to {degrees.max()}, mean {degrees.mean():.3g}",
         "diameter": network.diameter,
         "weights": network.rule or "spelled out",
         "rho": f"{network.rho:.6g}",
-        "least eigenvalue": f"{network.eigenvalues.min(initial=1):.4g}",
-        "K for rho^K <= m^-6": f"{plain:,} rounds, or {chebyshev:,} of Chebyshev gossip",
-        "an exact sum": f"{network.tree.rounds:,} rounds, with gossip: relay",
     }
-    return table(f"{path}: {network.agents} agents, {len(network.links)} links", rows)
+    if not network.directed:
+        rows["least eigenvalue"] = f"{network.eigenvalues.min(initial=1):.4g}"
+        rows["K for rho^K <= m^-6"] = (
+            f"{needed('plain'):,} rounds, or {needed('chebyshev'):,} of Chebyshev gossip"
+        )
+    rows["an exact sum"] = f"{network.tree.rounds:,} rounds, with gossip: relay"
+    links = f"{len(network.links)}{' one-way' * network.directed} links"
+    return table(f"{path}: {network.agents} agents, {links}", rows)

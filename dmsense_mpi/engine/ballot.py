@@ -53,7 +53,7 @@ class Ballot:
 
     def closed(self) -> bool:
         """Whether every vote has reached every agent."""
-        return self._mix.rounds - self.opened >= self._mix.schedule.topology.diameter
+        return self._mix.rounds - self.opened >= self._mix.reach
 
     def result(self) -> tuple[set[Event], bool]:
         """The events that anyone called for, and whether the run has converged."""

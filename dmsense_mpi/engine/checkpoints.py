@@ -18,6 +18,7 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.formats.writing import replacing, writing
 from dmsense_mpi.methods.method import Conclusion, Stage
+from dmsense_mpi.network.rounds import Round
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results.facts import Counters
 from dmsense_mpi.results.result import CHECKPOINTS
@@ -27,11 +28,12 @@ FORMAT = 1
 _NAME = re.compile(r"agent(\d+)-iteration(\d+)\.npz(\.partial)?")
 _OWNER = re.compile(r"the data of agent (\d+)")  # a key of the identity
 _KEPT = 2  # whole generations, so that a damaged one can fall back to the one before
+_ONCE_UNSET = {"network.compression": None}  # in the runs of versions that did not have them
 # Keys that a resumed run may change, or that are compared in another way: files by their content.
 _FREE_KEYS = re.compile(
     r"(solver\.iterations|log|checkpoint|timeout|uncertainty"
     r"|solver\.options|data\.files|data\.truth|data\.anchors|data\.readout|data\.predict"
-    r"|network\.topology|solver\.init)(\..*)?"
+    r"|network\.(topology|sequence|compression)|solver\.init)(\..*)?"
 )
 
 
@@ -48,6 +50,7 @@ class Snapshot(NamedTuple):
     stage: Stage  # with the patience that is left
     terms: Stage  # of the objective, which outlast a stage
     streams: list[Any]  # the states of the method's shared random stream, and of each agent's
+    copies: dict[str, list[Array]]  # on each agent's links, under compression
 
 
 class Checkpoints:
@@ -85,6 +88,7 @@ class Checkpoints:
             arrays: dict[str, Any] = {f"state.{k}": v[row] for k, v in snapshot.state.items()}
             arrays |= {f"stage.{k}": v[row] for k, v in snapshot.stage.arrays.items()}
             arrays |= {f"terms.{k}": v[row] for k, v in snapshot.terms.arrays.items()}
+            arrays |= {f"copies.{k}": v[row] for k, v in snapshot.copies.items()}
             with replacing(self._path(agent, snapshot.counters.iteration)) as file:
                 np.savez(file, facts=json.dumps(builtin(facts)), header=snapshot.header, **arrays)
         self._pending.append(snapshot.counters)
@@ -133,9 +137,9 @@ class Checkpoints:
             return None
         files = [self._read(agent, whole[-1]) for agent in self._identities]
         first, facts = files[0], files[0]["facts"]
-        state, arrays, terms = (
+        state, arrays, terms, copies = (
             {k.removeprefix(part): [file[k] for file in files] for k in first if k.startswith(part)}
-            for part in ("state.", "stage.", "terms.")
+            for part in ("state.", "stage.", "terms.", "copies.")
         )
         numbers = [file["facts"]["counters"].pop("numbers_sent") for file in files]
         sent = np.rint(numbers * self._link_bytes).astype(np.int64)
@@ -148,7 +152,7 @@ class Checkpoints:
             _of_all([file["facts"].get("fitted") for file in files]),
             Stage(**facts.get("stage", {}), arrays=arrays),
             Stage(**facts.get("terms", {}), arrays=terms),
-            [pair[0] for pair in streams[:1]] + [pair[1] for pair in streams],
+            [pair[0] for pair in streams[:1]] + [pair[1] for pair in streams], copies,
         )  # fmt: skip
 
     def _identified(self, in_full: bool = False) -> dict[int, dict[str, Any]]:
@@ -216,7 +220,7 @@ def _require_unchanged(before: dict[str, Any], now: dict[str, Any]) -> None:
     """Refuse to resume another run. Keys that only a later version knows are not compared."""
     changes = [
         f"{key} changed" if key.startswith("the ") else f"{key} was {old} and is now {now[key]}"
-        for key, old in before.items()
+        for key, old in (_ONCE_UNSET | before).items()
         if key in now and now[key] != old
     ]
     if changes:
@@ -228,7 +232,7 @@ def _require_unchanged(before: dict[str, Any], now: dict[str, Any]) -> None:
 def _settings(plan: Plan) -> dict[str, Any]:
     """All that decides the iterates, but the data."""
     experiment, topology = plan.experiment, plan.topology
-    settings = flattened(asdict(experiment))
+    settings, coding = flattened(asdict(experiment)), experiment.network.compression
     kept = {key: value for key, value in settings.items() if not _FREE_KEYS.fullmatch(key)}
     for field in fields(options) if is_dataclass(options := plan.method.Options) else ():
         kept[f"solver.options.{field.name}"] = experiment.solver.options.get(field.name, "unset")
@@ -237,8 +241,17 @@ def _settings(plan: Plan) -> dict[str, Any]:
     return kept | {
         "the start": experiment.solver.init if plan.given is None else _digest(plan.given),
         "the anchors": _digest(np.array(json.dumps(experiment.data.anchors, sort_keys=True))),
-        "the topology": _digest(topology.links.astype("<i8"), topology.weights),
+        "the topology": _digest(*(array for each in topology.rounds for array in _numbers(each))),
+        "network.compression": coding and {k: v for k, v in asdict(coding).items() if v},
     }
+
+
+def _numbers(round_: Round) -> list[Array]:
+    """The fastest weights follow from the links, but each processor rounds them its own way."""
+    links = round_.links.astype("<i8")
+    if round_.rule == "fastest":
+        return [links]
+    return [links, round_.weights, *([] if round_.shares is None else [round_.shares])]
 
 
 def _of_agent(counters: Counters | None, row: int, agents: int) -> list[Any] | None:

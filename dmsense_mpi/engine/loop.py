@@ -165,6 +165,8 @@ class Loop:
         self._began -= seconds
         self._conclusion, self._fitted, self.terms = saved.conclusion, saved.fitted, saved.terms
         self._enter(saved.stage, evaluations, saved.streams)
+        if mix.coded:
+            mix.coded.restore(saved.copies)
         self._ballot.restore(saved.header, saved.opened)
         state: Any = states.restored(self._method, saved.state)
         if self._problem.course.constrained and not self.terms.notes:  # the first release's
@@ -206,12 +208,13 @@ class Loop:
         if self._checkpoints:
             states.checked(self._method, self._method.step, state, saving=True)
             self._reporter.signal(Signal.SYNC)
-            ballot = self._mix.header, self._ballot.opened, bool(self._conclusion), self._conclusion
             stage = replace(self._stage, patience=self._due and self._due - self._iteration)
-            course = self._fitted, stage, self.terms, self._streams()
-            self._checkpoints.save(
-                Snapshot(states.arrays_of(state), self._counters(), *ballot, *course)
-            )
+            snapshot = Snapshot(
+                states.arrays_of(state), self._counters(), self._mix.header, self._ballot.opened,
+                bool(self._conclusion), self._conclusion, self._fitted, stage, self.terms,
+                self._streams(), self._mix.coded.saved() if self._mix.coded else {},
+            )  # fmt: skip
+            self._checkpoints.save(snapshot)
             self._saved = time.perf_counter()
 
     def _ending(self, status: Status, state: State, counters: Counters, seconds: float) -> Ending:

@@ -44,7 +44,9 @@ def started(method: Method[Any], given: Array | None, saving: bool) -> State:
 def stepped(method: Method[Any], state: State, saving: bool) -> tuple[State, State]:
     """The states before and after a step. One that works in place must not seem to stand still."""
     factor = state.factor.copy()
+    method.mix.stream = 0
     after = checked(method, method.step, method.step(state), saving)
+    method.mix.stream = None
     before = copy(state) if after is state else state
     if isinstance(before, State):
         object.__setattr__(before, "factor", factor)

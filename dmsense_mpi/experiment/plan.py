@@ -17,6 +17,7 @@ from dmsense_mpi.experiment.truth import in_order_of, name_of
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.method import Method
+from dmsense_mpi.network.rounds import Round
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.tree import Tree
 from dmsense_mpi.sensing.kind import Kind
@@ -106,12 +107,12 @@ class Plan:
     @staticmethod
     def load(path: Path) -> "Plan":
         with np.load(path) as archive:
-            known = [Plan, Code, Schedule, Topology, Tree, *_SECTIONS]
+            known = [Plan, Code, Schedule, Topology, Round, Tree, *_SECTIONS]
             makers: dict[str, Any] = {kind.__name__: kind for kind in known}
-            makers |= {"path": Path, "array": lambda name: archive[name][()]}
+            makers |= {"path": lambda text: Path(text), "array": lambda name: archive[name][()]}
 
             def decode(keys: dict[str, Any]) -> Any:
-                return makers[keys.pop(_MAKER)](*keys.values()) if _MAKER in keys else keys
+                return makers[keys.pop(_MAKER)](**keys) if _MAKER in keys else keys
 
             return json.loads(archive["plan"].item(), object_hook=decode)
 

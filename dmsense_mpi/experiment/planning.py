@@ -3,11 +3,9 @@
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from dmsense_mpi.arrays import Array, builtin
@@ -15,6 +13,13 @@ from dmsense_mpi.errors import InputError, blaming, located, place_of, refuse_fi
 from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.lookup import Code
 from dmsense_mpi.experiment.models import require_possible
+from dmsense_mpi.experiment.networks import (
+    gossip_for,
+    load_topology,
+    require_suited,
+    topology_of,
+    with_sequence,
+)
 from dmsense_mpi.experiment.plan import Plan, kind_in, kind_of, method_of
 from dmsense_mpi.experiment.space import in_space
 from dmsense_mpi.experiment.truth import (
@@ -25,18 +30,13 @@ from dmsense_mpi.experiment.truth import (
     read_truth_names,
 )
 from dmsense_mpi.experiment.validation import checked, dotted, read_experiment, validate
-from dmsense_mpi.gossip.schedule import gossip_for
+from dmsense_mpi.gossip.compression import coder_for
 from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import LANDMARKS, STARTS, require_a_step
-from dmsense_mpi.network.files import read_topology
-from dmsense_mpi.network.generators import generate
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.sensing.synthetic import true_factor
-from dmsense_mpi.settings import Experiment, Generated
-
-_generate = lru_cache(maxsize=4)(generate)  # a sweep asks for the same graph again and again
+from dmsense_mpi.settings import Experiment
 
 
 def plan_file(config: Path | Mapping[str, Any], settings: Mapping[str, Any]) -> Plan:
@@ -62,8 +62,8 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
 
 
 def plan_call(
-    operator: str, graph: Any, rule: Any, rank: Any, method: Any, init: Any, truth: Any,
-    keywords: Mapping[str, Any],
+    operator: str, graph: Any, rule: Any, directed: bool, rank: Any, method: Any, init: Any,
+    truth: Any, keywords: Mapping[str, Any],
 ) -> Plan:  # fmt: skip
     """The plan for the arguments of `solve`, whose data are in memory."""
     own = method if isinstance(method, type) and issubclass(method, Method) else None
@@ -72,7 +72,10 @@ def plan_call(
     solver["init"] = init if given is None else "given"
     named = os.fspath(truth) if isinstance(truth, str | os.PathLike) else None
     document = {"data": {"operator": operator, "truth": named}, "solver": solver}
-    experiment = validate(document, dotted(keywords))
+    rounds, settings = keywords.get("sequence", ()), dotted(keywords)
+    if listed := bool(isinstance(rounds, list | tuple) and rounds):  # graphs and matrices too
+        settings["network.sequence"] = ["given"] * len(rounds)
+    experiment = validate(document, settings)
     if given is not None and not (given.dtype.kind in "iufc" and np.isfinite(given).all()):
         raise InputError("init must hold finite numbers")
     if not isinstance(rule := builtin(rule), str | None):
@@ -81,24 +84,10 @@ def plan_call(
         factor = (
             None if truth is None or named else as_factor(truth, "factor", experiment.data.shape)
         )
-    if isinstance(graph, nx.Graph):
-        with located("graph"):
-            topology = from_graph(graph, rule or "metropolis")
-    elif isinstance(graph, str | os.PathLike):
-        topology = read_topology(Path(graph), rule)
-    else:
-        raise InputError("graph: must be a networkx graph, or the path of a topology file")
+    topology = None if graph is None and listed else topology_of(graph, rule, bool(directed))
+    topology = with_sequence(topology, rounds if listed else experiment.network.sequence)
     experiment, code = look_up(experiment, Path.cwd(), own)
     return _with_its_truth(_plan(experiment, code, topology, Path.cwd(), factor, given))
-
-
-def load_topology(experiment: Experiment, path: Path) -> Topology:
-    """The topology that the experiment in the file at `path` names or describes."""
-    source = experiment.network.topology
-    if not isinstance(source, Generated):
-        return read_topology(path.parent / str(source))
-    with located(f"{path}: network.topology"):
-        return _generate(replace(source, seed=experiment.seed) if source.seed is None else source)
 
 
 def _plan(
@@ -143,7 +132,10 @@ def _plan(
         iterations=iterations if solver.iterations is None else solver.iterations,
         loss_scale=solver.loss_scale or (1.0 if solver.loss == "soft_l1" and not spatial else None),
     )
-    gossip, named = gossip_for(network, method.gossip), bool(network.gossip)
+    gossip, named = gossip_for(network, topology, method.gossip), bool(network.gossip)
+    if coding := network.compression:
+        damping = coding.damping or coder_for(coding).damping
+        network = replace(network, compression=replace(coding, damping=damping))
     network = replace(network, gossip=gossip)
     experiment = replace(experiment, solver=solver, network=network)
     if code["method"].file:  # its defaults have passed no check yet
@@ -153,6 +145,7 @@ def _plan(
                 raise InputError(f"init is '{method.init}'. {suggestion(str(method.init), STARTS)}")
     with blaming(code["method"].file):
         schedule = method_of(code, experiment).schedule(topology, network)
+    require_suited(method_of(code, experiment), solver.method, schedule)
     return Plan(experiment, code, schedule, folder, given, truth, named)
 
 
@@ -179,5 +172,4 @@ def _require_sources(experiment: Experiment) -> None:
             data.synthetic and data.readout is not None,
             "synthetic counts have no errors of readout. Remove data.readout.",
         ),
-        (experiment.network.topology is None, "network.topology is missing"),
     )

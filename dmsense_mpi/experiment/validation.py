@@ -19,9 +19,9 @@ from dmsense_mpi.formats.yaml_files import parse_yaml, read_yaml
 from dmsense_mpi.methods import METHODS
 from dmsense_mpi.methods.starts import LANDMARKS, STARTS
 from dmsense_mpi.sensing.kinds import KINDS, shipped
-from dmsense_mpi.settings import Experiment
+from dmsense_mpi.settings import Experiment, Generated, Matrix
 
-_WHOLE = re.compile(r"network.topology|data.truth|data.anchors|solver.options\..+")
+_WHOLE = re.compile(r"network.(topology|compression)|data.truth|data.anchors|solver.options\..+")
 
 
 def read_experiment(path: Path, settings: Mapping[str, Any]) -> Experiment:
@@ -198,6 +198,7 @@ def _explain(errors: list[ErrorDetails], keys: list[str], prefix: str) -> str:
         """pydantic's path also names the alternatives of a union."""
         return ".".join(part for part in map(str, path) if part in names)
 
+    errors = _of_likeliest(errors)
     for error in errors:
         if error["type"] == "unexpected_keyword_argument":
             section, word = key_of(error["loc"][:-1]), str(error["loc"][-1])
@@ -219,6 +220,13 @@ def _explain(errors: list[ErrorDetails], keys: list[str], prefix: str) -> str:
     if key and items:  # with no key, the number is that of the validator's tuple
         return _fault(f"an item of {prefix}{key}", items[:1])
     return _fault(prefix + key, own)
+
+
+def _of_likeliest(errors: list[ErrorDetails]) -> list[ErrorDetails]:
+    """A topology is a generator, unless it has the key of a matrix."""
+    matrix = any(error["loc"][-2:] == (Generated.__name__, "matrix") for error in errors)
+    other = (Generated if matrix else Matrix).__name__
+    return [error for error in errors if other not in error["loc"]]
 
 
 def _fault(subject: str, alternatives: list[ErrorDetails]) -> str:

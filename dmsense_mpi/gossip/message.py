@@ -14,13 +14,18 @@ def encode(arrays: Sequence[Array], agents: int) -> Array:
     return np.concatenate([np.empty((agents, 0)), *map(_as_rows, arrays)], axis=1)
 
 
+def length_of(array: Array) -> int:
+    """The numbers that an array takes in a row."""
+    return array.size // len(array) * (2 if array.dtype.kind == "c" else 1)
+
+
 def decode(rows: Array, like: Sequence[Array]) -> list[Array]:
     """The arrays in contiguous rows, in the shapes of those that were encoded."""
     if len(like) == 1:
         return [_like(like[0], rows)]
     parts, start = [], 0
     for array in like:
-        stop = start + array.size // len(array) * (2 if array.dtype.kind == "c" else 1)
+        stop = start + length_of(array)
         parts.append(_like(array, np.ascontiguousarray(rows[:, start:stop])))
         start = stop
     return parts

@@ -12,7 +12,9 @@ from typing import overload
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.gossip.message import decode, encode
+from dmsense_mpi.gossip.coded import CodedGossip
+from dmsense_mpi.gossip.compression import coder_for
+from dmsense_mpi.gossip.message import decode, encode, length_of
 from dmsense_mpi.gossip.polynomials import Polynomial
 from dmsense_mpi.gossip.transport import Transport
 
@@ -36,8 +38,15 @@ class Mix:
         self.header = np.zeros(0)
         self.rounds = 0
         self.seconds = 0.0  # in all mixing steps
+        # The engine sets this to 0 for an iteration, whose n-th call is then the n-th stream.
+        self.stream: int | None = None
+        schedule, self.coded = self.schedule, None
+        if schedule.compression and schedule.topology.agents > 1:
+            self.coded = CodedGossip(transport, coder_for(schedule.compression))
+        self.reach = schedule.whole(schedule.topology.diameter)  # rounds, for news to reach all
+        self._tree_rounds = schedule.whole(schedule.topology.tree.rounds)
+        self._keeps_mean = schedule.keeps_mean
         self._recipe = lru_cache(maxsize=64)(self._recipe_for)
-        self._tree_rounds = self.schedule.topology.tree.rounds
 
     @overload
     def __call__(self, array: Array, /, *, accuracy: float | None = None) -> Array: ...
@@ -45,14 +54,28 @@ class Mix:
     def __call__(
         self, array: Array, second: Array, /, *more: Array, accuracy: float | None = None
     ) -> list[Array]: ...
-    def __call__(self, *arrays: Array, accuracy: float | None = None) -> Array | list[Array]:
+    @overload
+    def __call__(
+        self, *arrays: Array, push: Sequence[Array], accuracy: float | None = None
+    ) -> list[Array]: ...
+    def __call__(
+        self, *arrays: Array, push: Sequence[Array] | None = None, accuracy: float | None = None
+    ) -> Array | list[Array]:
         """One mixing step of one array or several, which keeps the mean over all agents.
 
         It is the experiment's ordinary step, unless `accuracy` gives the share of the agents'
         disagreement that may be left. Under `gossip: relay` none is ever left.
+
+        Over one-way links the ordinary step can do only half of that. It pulls `arrays`, on which
+        the agents come to agree, and pushes those in `push`, whose mean is kept. These follow the
+        others in the list that it then gives.
         """
-        mixed = self._step(None, arrays, accuracy)
-        return mixed[0] if len(mixed) == 1 else mixed
+        if push is None:
+            mixed = self._step(None, arrays, accuracy, len(arrays))
+            return mixed[0] if len(mixed) == 1 else mixed
+        if isinstance(push, np.ndarray):
+            raise TypeError("push takes a list of arrays, as in mix(factor, push=[tracker])")
+        return self._step(None, (*arrays, *push), accuracy, len(arrays))
 
     def agree(self, scalars: Array, *arrays: Array, accuracy: float | None = None) -> list[Array]:
         """The maxima of `scalars`, shape (k, s), over all agents, followed by the mixed arrays.
@@ -61,7 +84,7 @@ class Mix:
         that the step takes at least as many rounds as the graph's diameter.
         """
         maxima = scalars.max(axis=0).astype(np.float64)
-        mixed = self._step(maxima, arrays, accuracy)
+        mixed = self._step(maxima, arrays, accuracy, 0)
         return [np.tile(maxima, (len(scalars), 1)), *mixed]
 
     @overload
@@ -79,18 +102,26 @@ class Mix:
         return sums[0] if len(sums) == 1 else sums
 
     def _step(
-        self, maxima: Array | None, arrays: Sequence[Array], accuracy: float | None
+        self, maxima: Array | None, arrays: Sequence[Array], accuracy: float | None, pulled: int
     ) -> list[Array]:
+        """The first `pulled` of the arrays are pulled."""
         began, header = time.perf_counter(), self.header
+        stream = self.stream if self.coded else None
         if maxima is not None:
-            header = np.concatenate([header, maxima])
+            header, stream = np.concatenate([header, maxima]), None
         sent = encode(arrays, len(self.agents))
-        if self.schedule.gossip == "relay":
+        polynomial, blend = self._recipe(accuracy, maxima is None, not arrays, stream is None)
+        if polynomial is None:
             received = self._relayed(header, sent) / self.schedule.topology.agents
         else:
-            polynomial, blend = self._recipe(accuracy, maxima is not None, bool(arrays))
-            received = self.transport.gossip(header, sent, polynomial, self.rounds)
-            self.rounds += polynomial.rounds
+            pulled = 0 if self._keeps_mean else sum(map(length_of, arrays[:pulled]))
+            first, self.rounds = self.rounds, self.rounds + polynomial.rounds
+            if self.coded and stream is not None:
+                rounds, lengths = range(first, self.rounds), [*map(length_of, arrays)]
+                received = self.coded.gossip(stream, header, sent, lengths, rounds, pulled)
+                self.stream = stream + 1
+            else:
+                received = self.transport.gossip(header, sent, polynomial, first, pulled)
             if blend != 1:
                 received = blend * received + (1 - blend) * sent
         if maxima is not None:
@@ -104,13 +135,19 @@ class Mix:
         return self.transport.relay(header, rows)
 
     def _recipe_for(
-        self, accuracy: float | None, agreeing: bool, averaging: bool
-    ) -> tuple[Polynomial, float]:
-        """The polynomial of a mixing step, and its blend with the identity."""
-        schedule = self.schedule
+        self, accuracy: float | None, mixing: bool, empty: bool, in_full: bool
+    ) -> tuple[Polynomial | None, float]:
+        """The polynomial of a mixing step or else of an agreement, and its blend with I.
+
+        There is none where only a relay gives the mean that is asked for.
+        """
+        schedule, ordinary = self.schedule, mixing and accuracy is None
+        if schedule.gossip == "relay" or not (self._keeps_mean or ordinary or empty):
+            return None, 1.0
         rounds, blend = schedule.rounds, schedule.blend
         if accuracy is not None:
-            rounds, blend = schedule.rounds_for(accuracy), 1.0
-        if agreeing:
-            rounds = max(rounds if averaging else 0, schedule.topology.diameter)
+            rounds, blend = schedule.rounds_for(accuracy, coded=not in_full), 1.0
+        if not mixing:
+            rounds = max(0 if empty else rounds, self.reach)
+            rounds += -rounds % len(schedule.topology.rounds)
         return schedule.polynomial(rounds if schedule.topology.agents > 1 else 0), blend

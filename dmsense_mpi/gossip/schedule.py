@@ -1,16 +1,20 @@
 """The rounds of a mixing step: how many, of which kind, and with which weights on the links."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, refuse_first
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.gossip.compression import coder_for
 from dmsense_mpi.gossip.polynomials import Chebyshev, Polynomial, Power
-from dmsense_mpi.network.topology import Topology, gossip_matrix
+from dmsense_mpi.network.contraction import lasting_rho, mean_square_rho
+from dmsense_mpi.network.rounds import Round
+from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.seeds import stream
-from dmsense_mpi.settings import GossipName, Network
+from dmsense_mpi.settings import Compression, GossipName, Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,62 +27,64 @@ class Schedule:
     link_failure: float = 0.0
     rounds: int = 1
     blend: float = 1.0
+    compression: Compression | None = None
+    damping: float = 1.0  # the share of its weights that a coded round uses,
+    coded_rho: float = 0.0  # and its rho but for the coding's errors
+
+    @property
+    def keeps_mean(self) -> bool:
+        """Whether a round does. Otherwise to pull is not to push, and a mean takes a relay."""
+        rounds = self.topology.rounds
+        if self.link_failure or not self.topology.sequence:
+            return not any(each.directed for each in rounds)
+        return all(each.balanced for each in rounds)
 
     @property
     def _interval(self) -> tuple[float, float]:
         eigenvalues = self.topology.eigenvalues
         return (float(eigenvalues[0]), float(eigenvalues[-1])) if len(eigenvalues) else (0.0, 0.0)
 
-    def rounds_for(self, accuracy: float) -> int:
+    def whole(self, rounds: int) -> int:
+        """Whole passes through a sequence that hold its first `rounds`, wherever they begin.
+
+        All steps but the ordinary one take whole passes, so that one never skips a round's links.
+        If it takes whole passes too, every step begins with the sequence's first round.
+        """
+        period = len(self.topology.rounds)
+        return period * (math.ceil(rounds / period) + bool(self.rounds % period))
+
+    def rounds_for(self, accuracy: float, coded: bool = False) -> int:
         """The fewest rounds that leave at most this share of any disagreement."""
         if self.gossip == "relay":
-            return self.topology.tree.rounds
+            return self.whole(self.topology.tree.rounds)
         if self.gossip == "chebyshev":
             return Chebyshev.rounds_for(accuracy, *self._interval)
-        return Power.rounds_for(accuracy, self.rho)
+        return self.whole(Power.rounds_for(accuracy, self.coded_rho if coded else self.rho))
 
     def polynomial(self, rounds: int) -> Polynomial:
         return Chebyshev(rounds, *self._interval) if self.gossip == "chebyshev" else Power(rounds)
 
-    def link_weights(self, seed: int, round_: int) -> Array:
-        """Every link's weight in one round of the run: 0 where it fails. Alike on all agents."""
-        draws = stream(seed, "link failures", round_).random(len(self.topology.weights))
-        return np.where(draws < self.link_failure, 0.0, self.topology.weights)
+    def round(self, seed: int, number: int) -> Round:
+        """That round of the run, with the weight 0 on links that fail. Alike on all agents."""
+        links = self.topology.rounds[number % len(self.topology.rounds)]
+        if not self.link_failure:
+            return links
+        draws = stream(seed, "link failures", number).random(len(links.weights))
+        return links.scaled(draws >= self.link_failure)
 
     def spectrum(self) -> Array:
-        """The eigenvalues of the ordinary mixing step but for its 1, with every link up."""
+        """The eigenvalues of a symmetric ordinary step but for its 1, with every link up."""
+        eigenvalues = self.topology.eigenvalues
         if self.gossip == "relay":
-            return np.zeros_like(self.topology.eigenvalues)
-        return 1 - self.blend + self.blend * self.polynomial(self.rounds)(self.topology.eigenvalues)
+            return np.zeros_like(eigenvalues)
+        damped = self.damping * eigenvalues + (1 - self.damping)
+        return 1 - self.blend + self.blend * self.polynomial(self.rounds)(damped)
 
-
-def gossip_for(network: Network, preferred: GossipName) -> GossipName:
-    """The kind that `network` names, or else the nearest to a method's own that suits its keys."""
-    partial = "target_rho" if network.target_rho else "rounds" if network.rounds != "auto" else ""
-    refuse_first(
-        (
-            network.target_rho and network.rounds != "auto",
-            "network.target_rho takes the place of network.rounds. Remove one.",
-        ),
-        (
-            network.link_failure and network.gossip == "chebyshev",
-            "network.link_failure goes with gossip: plain only. When links fail, Chebyshev "
-            "gossip makes the agents' disagreement grow.",
-        ),
-        (
-            network.link_failure and network.gossip == "relay",
-            "network.link_failure goes with gossip: plain only. A relay's tree has no other path "
-            "around a failed link.",
-        ),
-        (
-            partial and network.gossip == "relay",
-            f"network.{partial} does not go with gossip: relay, whose every step is exact and "
-            "takes the rounds of its tree. Remove one.",
-        ),
-    )
-    if network.gossip or network.link_failure:
-        return network.gossip or "plain"
-    return "chebyshev" if partial and preferred == "relay" else preferred
+    def left(self) -> float:
+        """What the ordinary step leaves of the agents' disagreement."""
+        if self.topology.symmetric or self.gossip == "relay":
+            return float(np.abs(self.spectrum()).max(initial=0))
+        return (self.coded_rho if self.compression else self.rho) ** self.rounds
 
 
 def schedule_for(
@@ -86,31 +92,38 @@ def schedule_for(
 ) -> Schedule:
     """The schedule that `network` asks for. Under `rounds: auto` it reaches `accuracy`.
 
-    `even` rounds that K up to an even number, which makes W^K positive semidefinite.
+    `even` rounds that K up to an even number, which makes a symmetric W^K positive semidefinite.
     """
-    rho = _rho_with_failures(topology, network.link_failure)
-    schedule = Schedule(topology, network.gossip or "plain", rho, network.link_failure)
-    if network.gossip == "relay":
-        return replace(schedule, rounds=topology.tree.rounds)
+    schedule = Schedule(
+        topology, network.gossip or "plain", topology.rho, network.link_failure,
+        rounds=len(topology.rounds), compression=network.compression,
+    )  # fmt: skip
+    schedule = replace(schedule, rho=(rho := _rho(schedule, damping=1.0)))
+    if compression := network.compression:
+        damping = compression.damping or coder_for(compression).damping
+        schedule = replace(schedule, damping=damping, coded_rho=(rho := _rho(schedule, damping)))
     if network.rounds != "auto":
         return replace(schedule, rounds=network.rounds)
-    rounds = schedule.rounds_for(network.target_rho or accuracy)
+    rounds = schedule.rounds_for(network.target_rho or accuracy, coded=bool(compression))
     if rounds > limits.ROUNDS_PER_MIX:
         raise InputError(
             f"with rho = {rho:.12g}, a mixing step would take {rounds:,} rounds. Use a better "
             "connected topology, or set network.rounds."
         )
     if network.target_rho is None:
-        return replace(schedule, rounds=rounds + (rounds % 2 if even and rho > 0 else 0))
+        even = even and rho > 0 and topology.symmetric and network.gossip != "relay"
+        return replace(schedule, rounds=rounds + (rounds % 2 if even else 0))
     slowest = max(schedule.polynomial(rounds)(topology.eigenvalues), default=0.0)
     return replace(schedule, rounds=rounds, blend=float((1 - network.target_rho) / (1 - slowest)))
 
 
-def _rho_with_failures(topology: Topology, failure: float) -> float:
-    """The square root of the second eigenvalue of E[W^2] when each link fails independently."""
-    agents, links, weights = topology.agents, topology.links, topology.weights
-    if failure == 0 or agents == 1:
+def _rho(schedule: Schedule, damping: float) -> float:
+    """Of a round that uses this share of its weights, when each link fails independently."""
+    topology, failure = schedule.topology, schedule.link_failure
+    if (failure == 0 and damping == 1) or topology.agents == 1:
         return topology.rho
-    mean = gossip_matrix(agents, links, (1 - failure) * weights)
-    variance = np.eye(agents) - gossip_matrix(agents, links, failure * (1 - failure) * weights**2)
-    return float(np.sqrt(np.linalg.eigvalsh(mean @ mean + 2 * variance)[-2]))
+    if schedule.keeps_mean:
+        rho = mean_square_rho([each.scaled(damping) for each in topology.rounds], failure)
+    else:
+        rho = lasting_rho([each.scaled(damping * (1 - failure)) for each in topology.rounds])
+    return min(rho, 1 - float(np.finfo(float).eps))

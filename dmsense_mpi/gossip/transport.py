@@ -10,7 +10,9 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.polynomials import Polynomial
 from dmsense_mpi.gossip.schedule import Schedule
-from dmsense_mpi.network.topology import gossip_matrix
+from dmsense_mpi.network.contraction import product
+
+_CACHED_BYTES, _CACHED_STEPS = 2**27, 8  # the matrices of mixing steps: whichever is more
 
 
 class Transport(ABC):
@@ -22,10 +24,20 @@ class Transport(ABC):
         self.waiting_seconds = 0.0  # for neighbours
 
     @abstractmethod
-    def gossip(self, header: Array, rows: Array, polynomial: Polynomial, first: int) -> Array:
+    def gossip(
+        self, header: Array, rows: Array, polynomial: Polynomial, first: int, pulled: int
+    ) -> Array:
         """p(W) applied to `rows`, shape (k, length), as new float64 rows. Merges `header`.
 
-        `first` is the number of its first round in the run.
+        `first` is the number of its first round in the run. The first `pulled` numbers of a row
+        are pulled, and the others pushed.
+        """
+
+    @abstractmethod
+    def exchange(self, header: Array, messages: Array, number: int) -> Array:
+        """That round of the run, with a row of bytes for each link. Merges `header`.
+
+        It takes the rows in the order of `Round.leaving`, and gives those of `Round.arriving`.
         """
 
     @abstractmethod
@@ -37,28 +49,34 @@ class Transport(ABC):
 
 
 class LocalTransport(Transport):
-    """Applies all the rounds of a mixing step as one precomputed matrix.
+    """Applies all the rounds of a mixing step as one precomputed matrix, unless links fail.
 
     The header needs no merging, since all agents share it.
     """
 
     def __init__(self, schedule: Schedule, seed: int = 0) -> None:
-        super().__init__(schedule, range(schedule.topology.agents), seed)
-        self._degrees = schedule.topology.degrees
-        self._matrices = lru_cache(maxsize=8)(self._evaluate)
+        topology = schedule.topology
+        super().__init__(schedule, range(topology.agents), seed)
+        self._degrees = np.array([each.degrees for each in topology.rounds])
+        kept = max(_CACHED_STEPS, _CACHED_BYTES // (8 * topology.agents**2))
+        self._matrices = lru_cache(kept)(self._evaluate)
+        self._messages = lru_cache(kept)(self._count)
 
-    def gossip(self, header: Array, rows: Array, polynomial: Polynomial, first: int) -> Array:
-        per_link = 8 * (len(header) + rows.shape[1]) * polynomial.rounds
-        self.bytes_sent = self.bytes_sent + per_link * self._degrees
-        if not self.schedule.link_failure:
-            for matrix in self._matrices(polynomial):
-                rows = matrix @ rows
-            return rows
-        topology, rows = self.schedule.topology, rows.astype(np.float64, order="C")
-        for round_ in range(first, first + polynomial.rounds):
-            weights = self.schedule.link_weights(self.seed, round_)
-            rows = gossip_matrix(topology.agents, topology.links, weights) @ rows
-        return rows
+    def gossip(
+        self, header: Array, rows: Array, polynomial: Polynomial, first: int, pulled: int
+    ) -> Array:
+        messages = self._messages(polynomial.rounds, first % len(self._degrees))
+        self.bytes_sent = self.bytes_sent + 8 * (len(header) + rows.shape[1]) * messages
+        if not pulled:
+            return self._mixed(rows, polynomial, first, pushing=True)
+        sides = enumerate(np.hsplit(rows, [pulled]))
+        return np.hstack([self._mixed(part, polynomial, first, bool(side)) for side, part in sides])
+
+    def exchange(self, header: Array, messages: Array, number: int) -> Array:
+        place = number % len(self._degrees)
+        size = header.nbytes + messages.shape[1]
+        self.bytes_sent = self.bytes_sent + size * self._degrees[place]
+        return messages[self._deliveries[place]]
 
     def relay(self, header: Array, rows: Array) -> Array:
         tree, sums = self.schedule.topology.tree, rows.astype(np.float64, order="C")
@@ -67,6 +85,28 @@ class LocalTransport(Transport):
             sums[parent] += sums[agent]
         sums[:] = sums[tree.depths == 0].sum(axis=0)
         return sums
+
+    def _mixed(self, rows: Array, polynomial: Polynomial, first: int, pushing: bool) -> Array:
+        if not self.schedule.link_failure:
+            for matrix in self._matrices(polynomial, first % len(self._degrees), pushing):
+                rows = matrix @ rows
+            return rows
+        rows = rows.astype(np.float64, order="C")
+        for number in range(first, first + polynomial.rounds):
+            rows = self.schedule.round(self.seed, number).matrix(pushing) @ rows
+        return rows
+
+    def _count(self, rounds: int, first: int) -> Array:
+        """Each agent's messages in so many rounds, from this place in the sequence."""
+        passes, rest = divmod(rounds, len(self._degrees))
+        last = self._degrees.take(np.arange(first, first + rest), axis=0, mode="wrap")
+        return passes * self._degrees.sum(axis=0) + last.sum(axis=0)
+
+    @cached_property
+    def _deliveries(self) -> list[Array]:
+        """For each round, the messages that leave in the order in which they arrive."""
+        rounds = self.schedule.topology.rounds
+        return [np.argsort(each.leaving(self.agents).peer, kind="stable") for each in rounds]
 
     @cached_property
     def _inwards(self) -> list[tuple[int, int]]:
@@ -81,7 +121,20 @@ class LocalTransport(Transport):
         eigenvalues, vectors = np.linalg.eigh(self.schedule.topology.matrix())
         return eigenvalues[:-1], vectors[:, :-1] - vectors[:, :-1].mean(axis=0)
 
-    def _evaluate(self, polynomial: Polynomial) -> list[Array]:
+    def _evaluate(self, polynomial: Polynomial, first: int, pushing: bool) -> list[Array]:
+        """The matrices of a step that begins at this place in the sequence."""
+        topology, agents = self.schedule.topology, len(self.agents)
+        if topology.symmetric:
+            return self._by_modes(polynomial)
+        rounds = [*topology.rounds[first:], *topology.rounds[:first]]
+        passes, rest = divmod(polynomial.rounds, len(rounds))
+        matrix = product(rounds[:rest], agents, pushing)
+        if passes:
+            matrix = matrix @ np.linalg.matrix_power(product(rounds, agents, pushing), passes)
+        # Rounding must not add up to a drift of what the matrix keeps.
+        return [matrix / matrix.sum(axis=int(not pushing), keepdims=True)]
+
+    def _by_modes(self, polynomial: Polynomial) -> list[Array]:
         """p(W), as two thin matrices where it leaves only a few modes above rounding."""
         eigenvalues, vectors = self._modes
         gains, agents = polynomial(eigenvalues), len(vectors)

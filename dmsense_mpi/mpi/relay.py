@@ -26,9 +26,12 @@ class Branch:
         parent = int(tree.parents[agent])
         self._parents = [parent + first_rank] * (parent != agent)
         self._children: list[int] = (tree.children(agent) + first_rank).tolist()
+        # The total comes from the parent and goes to the children, unless links are one-way.
+        self._sources = [int(tree.back.parents[agent]) + first_rank] * (parent != agent)
+        self._heirs: list[int] = (tree.back.children(agent) + first_rank).tolist()
         self._central, self._waiter = not tree.depths[agent], waiter
         self._routes: dict[int, _Route] = {}
-        self.degree = len(self._parents) + len(self._children)
+        self.degree = len(self._parents) + len(self._heirs)
 
     def close(self) -> None:
         """Give the persistent requests back to MPI."""
@@ -49,12 +52,12 @@ class Branch:
         self._complete(route.from_children, self._children)
         for message in route.rows[2:]:
             _merge(own, message, width)
-        self._complete(route.with_parent, 2 * self._parents)
+        self._complete(route.with_parent, self._sources + self._parents)
         if not self._central:
             own[:] = reply
         elif self._parents:  # the two halves meet, and a + b has the bits of b + a
             _merge(own, reply, width)
-        self._complete(route.to_children, self._children)
+        self._complete(route.to_children, self._heirs)
 
         header[:] = own[:width]
         return own[None, width:].copy()
@@ -68,9 +71,9 @@ class Branch:
         return _Route(
             rows,
             [comm.Recv_init(rows[i], rank, Tag.GOSSIP) for i, rank in enumerate(self._children, 2)],
-            [comm.Recv_init(rows[1], rank, Tag.GOSSIP) for rank in self._parents]
+            [comm.Recv_init(rows[1], rank, Tag.GOSSIP) for rank in self._sources]
             + [comm.Send_init(rows[0], rank, Tag.GOSSIP) for rank in self._parents],
-            [comm.Send_init(rows[0], rank, Tag.GOSSIP) for rank in self._children],
+            [comm.Send_init(rows[0], rank, Tag.GOSSIP) for rank in self._heirs],
         )
 
 

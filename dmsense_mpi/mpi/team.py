@@ -105,7 +105,7 @@ class MpiTeam(Team):
         self.meet()
         self._setting_up.close()
         self._between_exchanges, self._patience = False, _PATIENCE_WITH_LOGGER
-        neighbours = [rank for a in self.agents for rank in plan.topology.neighbours(a)[0]]
+        neighbours = [rank for a in self.agents for rank in plan.topology.neighbours(a)]
         listeners = {0, *(int(rank) + self._first for rank in neighbours)} - {self._comm.rank}
         self._waiter.watch(plan.experiment.timeout, self._labels, sorted(listeners))
         self._reports = _Reports(self._waiter, range(self._first, self._comm.size), receiver)

@@ -12,6 +12,24 @@ from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.mpi.relay import Branch
 from dmsense_mpi.mpi.waiting import Tag, Waiter
+from dmsense_mpi.network.rounds import Round
+
+
+class _Links(NamedTuple):
+    """This agent's part in one round of the sequence."""
+
+    senders: list[int]  # the ranks that it hears from,
+    receivers: list[int]  # and those that it sends to
+    arriving: Array  # the numbers of the links from the first,
+    leaving: Array  # and of those to the second
+
+    def rows(self, round_: Round) -> tuple[Array, Array]:
+        """Its rows of C and of R, in the order of a buffer's rows."""
+        shares, weights = round_.of_links(pushing=True), round_.weights[self.arriving]
+        return (
+            np.concatenate([[1 - shares[self.leaving].sum()], shares[self.arriving], [0.0]]),
+            np.concatenate([[1 - weights.sum()], weights, [0.0]]),
+        )
 
 
 class _Buffer(NamedTuple):
@@ -23,6 +41,18 @@ class _Buffer(NamedTuple):
     header: memoryview  # of the first row; bytes compare and copy far faster than small arrays
     received_headers: list[memoryview]
     requests: list[MPI.Prequest]
+    peers: list[int]  # of each request
+    links: _Links
+    weights: tuple[Array, Array]  # `links.rows`, with no link down
+    size: int  # of all that it sends, in bytes
+
+
+class _Post(NamedTuple):
+    """The same for a round in which each link has a message of its own: rows of bytes."""
+
+    outgoing: Array
+    incoming: Array
+    requests: list[MPI.Prequest]
 
 
 class MpiTransport(Transport):
@@ -32,20 +62,23 @@ class MpiTransport(Transport):
         self, schedule: Schedule, seed: int, waiter: Waiter, agent: int, first_rank: int
     ) -> None:
         super().__init__(schedule, [agent], seed)
-        neighbours, self._links = schedule.topology.neighbours(agent)
-        self._ranks: Sequence[int] = (neighbours + first_rank).tolist()
-        self._peers = [*self._ranks, *self._ranks]
-        self._waiter = waiter
-        self._weights = _row_of(schedule.topology.weights[self._links])
-        self._buffers: dict[tuple[int, int], tuple[_Buffer, _Buffer]] = {}
+        self._waiter, self._links = waiter, []
+        for round_ in schedule.topology.rounds:
+            into, out = round_.arriving([agent]), round_.leaving([agent])
+            ranks = ((arcs.peer + first_rank).tolist() for arcs in (into, out))
+            self._links.append(_Links(next(ranks), next(ranks), into.link, out.link))
+        self._turns = max(2, len(self._links))  # of the buffers
+        self._buffers: dict[tuple[int, int], list[_Buffer]] = {}
+        self._posts: dict[tuple[int, int], _Post] = {}
+        self._requests: list[MPI.Prequest] = []
         self._branch = Branch(schedule.topology.tree, waiter, agent, first_rank)
 
     def close(self) -> None:
         """Give the persistent requests back to MPI."""
-        for pair in self._buffers.values():
-            for request in (*pair[0].requests, *pair[1].requests):
-                request.Free()
+        while self._requests:
+            self._requests.pop().Free()
         self._buffers.clear()
+        self._posts.clear()
         self._branch.close()
 
     def relay(self, header: Array, rows: Array) -> Array:
@@ -55,59 +88,89 @@ class MpiTransport(Transport):
         self.waiting_seconds += self._waiter.seconds - waited
         return total
 
-    def gossip(self, header: Array, rows: Array, polynomial: Polynomial, first: int) -> Array:
-        """Two buffers take turns, and a round completes its sends: none is reused in flight."""
-        width, weights, failing = len(header), self._weights, self.schedule.link_failure
-        shape = width, rows.shape[1]
-        if shape not in self._buffers:
-            self._buffers[shape] = self._allocate(*shape), self._allocate(*shape)
-        current, following = self._buffers[shape]
+    def gossip(
+        self, header: Array, rows: Array, polynomial: Polynomial, first: int, pulled: int
+    ) -> Array:
+        """The buffers take turns, and a round completes its sends: none is reused in flight."""
+        width, turns, failing = len(header), self._turns, self.schedule.link_failure
+        if not (buffers := self._buffers.get(shape := (width, rows.shape[1]))):
+            buffers = self._buffers[shape] = [self._buffer(turn, *shape) for turn in range(turns)]
+        current = buffers[first % turns]
         current.own[:width], current.payload[...] = header, rows
         chebyshev = self.schedule.gossip == "chebyshev"
         if chebyshev:
             current.rows[-1] = 0  # its weight in the first round is 0, but it may hold NaN
         wait, waited, news = self._waiter.wait_for_neighbours, self._waiter.seconds, False
-        if not self._ranks:
+        if not polynomial.rounds:
             wait([], [])  # a lone agent must still show that it is alive
 
-        for round_, (a, b, c) in enumerate(polynomial.recurrence(), first):
+        for number, (a, b, c) in enumerate(polynomial.recurrence(), first):
             MPI.Prequest.Startall(current.requests)
+            following, (pushing, pulling) = buffers[(number + 1) % turns], current.weights
+            self.bytes_sent += current.size
             if failing:
-                weights = _row_of(self.schedule.link_weights(self.seed, round_)[self._links])
-            coefficients = weights
-            if a != 1 or b or c:
-                coefficients = a * weights
-                coefficients[0] += b
-                coefficients[-1] = c
+                pushing, pulling = current.links.rows(self.schedule.round(self.seed, number))
             if chebyshev:
+                pushing = a * pushing
+                pushing[0] += b
+                pushing[-1] = c
                 following.rows[-1] = current.own
-            wait(current.requests, self._peers)
+            wait(current.requests, current.peers)
 
-            coefficients.dot(current.rows, following.own)
+            pushing.dot(current.rows, following.own)
+            if pulled:
+                following.payload[0, :pulled] = pulling @ current.rows[:, width : width + pulled]
             following.header[:] = current.header
             for received in current.received_headers:
                 if received != current.header:
                     current.rows[:-1, :width].max(axis=0, out=following.own[:width])
                     news = True
                     break
-            current, following = following, current
+            current = following
 
-        self.bytes_sent += current.own.nbytes * len(self._ranks) * polynomial.rounds
         self.waiting_seconds += self._waiter.seconds - waited
         if news:
             header[:] = current.own[:width]
         return current.payload.copy()
 
-    def _allocate(self, width: int, length: int) -> _Buffer:
-        rows, comm = np.zeros((len(self._ranks) + 2, width + length)), self._waiter.comm
+    def exchange(self, header: Array, messages: Array, number: int) -> Array:
+        place, cut, waited = number % len(self._links), header.nbytes, self._waiter.seconds
+        links, size = self._links[place], cut + messages.shape[1]
+        if not (post := self._posts.get((place, size))):
+            outgoing = np.zeros((len(links.receivers), size), np.uint8)
+            incoming = np.zeros((len(links.senders), size), np.uint8)
+            requests = self._persistent(links, incoming, outgoing)
+            post = self._posts[place, size] = _Post(outgoing, incoming, requests)
+        post.outgoing[:, :cut], post.outgoing[:, cut:] = header.view(np.uint8), messages
+        MPI.Prequest.Startall(post.requests)
+        self._waiter.wait_for_neighbours(post.requests, links.senders + links.receivers)
+        for received in post.incoming[:, :cut].copy():
+            np.maximum(header, received.view(np.float64), out=header)
+        self.bytes_sent += post.outgoing.nbytes
+        self.waiting_seconds += self._waiter.seconds - waited
+        return post.incoming[:, cut:]
+
+    def _buffer(self, turn: int, width: int, length: int) -> _Buffer:
+        place = turn % len(self._links)
+        links, round_ = self._links[place], self.schedule.topology.rounds[place]
+        rows, copies = np.zeros((len(links.senders) + 2, width + length)), len(links.receivers)
         headers = [row[:width].data.cast("B").cast("Q") for row in rows[:-1]]
+        return _Buffer(
+            rows, rows[0], rows[:1, width:], headers[0], headers[1:],
+            self._persistent(links, rows[1:-1], [rows[0]] * copies),
+            links.senders + links.receivers, links, links.rows(round_), copies * rows[0].nbytes,
+        )  # fmt: skip
+
+    def _persistent(
+        self, links: _Links, incoming: Array, outgoing: Array | Sequence[Array]
+    ) -> list[MPI.Prequest]:
+        comm = self._waiter.comm
         requests = [
-            *(comm.Recv_init(rows[i], rank, Tag.GOSSIP) for i, rank in enumerate(self._ranks, 1)),
-            *(comm.Send_init(rows[0], rank, Tag.GOSSIP) for rank in self._ranks),
+            *(comm.Recv_init(*to, Tag.GOSSIP) for to in zip(incoming, links.senders, strict=True)),
+            *(
+                comm.Send_init(*to, Tag.GOSSIP)
+                for to in zip(outgoing, links.receivers, strict=True)
+            ),
         ]
-        return _Buffer(rows, rows[0], rows[:1, width:], headers[0], headers[1:], requests)
-
-
-def _row_of(link_weights: Array) -> Array:
-    """This agent's row of W, in the order of a buffer's rows."""
-    return np.concatenate([[1 - link_weights.sum()], link_weights, [0.0]])
+        self._requests += requests
+        return requests

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, slices
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.network.topology import gossip_matrix
+from dmsense_mpi.network.rounds import Round
 
 MOST_AGENTS = 600  # a step takes products and eigenvalues of m×m matrices
 MOST_LINKS = 4000  # and factors one with a row for each link
@@ -207,7 +207,7 @@ def _moved(cones: Sequence[_Cone], points: Sequence[Array], moves: Sequence[Arra
 
 
 def _gap(agents: int, links: Array, weights: Array) -> float:
-    return 1 - np.abs(np.linalg.eigvalsh(gossip_matrix(agents, links, weights) - 1 / agents)).max()
+    return 1 - np.abs(np.linalg.eigvalsh(Round(agents, links, weights).matrix() - 1 / agents)).max()
 
 
 def _bound(cones: Sequence[_Cone], links: Array, xs: Sequence[Array]) -> float:

@@ -15,8 +15,9 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.network.graphs import Graph, adjacency_of, components_of, unlinked
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.weights import Graph, adjacency_of, components_of, from_graph, unlinked
+from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.settings import Generated
 
@@ -29,15 +30,17 @@ _FLIPS_AT_ONCE = 10**6
 
 def generate(spec: Generated) -> Topology:
     """The topology that `spec` describes."""
-    return from_graph(Graph([str(i) for i in range(spec.agents)], _adjacency(spec)), spec.weights)
+    names = [str(agent) for agent in range(spec.agents)]
+    return from_graph(Graph(names, _adjacency(spec), directed=spec.directed), spec.weights)
 
 
 def graph_of(spec: Generated) -> nx.Graph:
     """The graph that `spec` describes, with the nodes 0, 1, ..."""
-    adjacent, graph = _adjacency(spec), nx.empty_graph(spec.agents)
+    adjacent, graph = _adjacency(spec), nx.empty_graph(spec.agents, _kind(spec.directed))
     limits.require_memory(limits.NETWORKX_BYTES * adjacent.sum() / 2, "this graph in networkx")
     nodes = np.arange(spec.agents).astype(object)
-    for agent, row in enumerate(np.triu(adjacent, 1)):
+    np.fill_diagonal(adjacent, False)
+    for agent, row in enumerate(adjacent if spec.directed else np.triu(adjacent)):
         graph.add_edges_from((agent, other) for other in nodes[row])
     return graph
 
@@ -45,11 +48,15 @@ def graph_of(spec: Generated) -> nx.Graph:
 def _adjacency(spec: Generated) -> Array:
     family = _FAMILIES[spec.generator]
     accepted = inspect.signature(family).parameters
-    options = {"seed": 0} | {key: value for key, value in asdict(spec).items() if value is not None}
+    options = {"seed": 0} | {key: value for key, value in asdict(spec).items() if value}
     for key in options.keys() - {*accepted, "generator", "weights", "seed"}:
         raise InputError(f"a {spec.generator} graph takes no '{key}'")
     graph = family(**{key: value for key, value in options.items() if key in accepted})
     return adjacency_of(graph) if isinstance(graph, nx.Graph) else graph
+
+
+def _kind(directed: bool) -> type[nx.Graph]:
+    return nx.DiGraph if directed else nx.Graph
 
 
 def _grid(agents: int, rows: int | None = None, periodic: bool = False) -> nx.Graph:
@@ -70,8 +77,11 @@ def _barbell(agents: int) -> nx.Graph | Array:
     return adjacent
 
 
-def _exponential(agents: int) -> nx.Graph:
-    return nx.circulant_graph(agents, [2**k for k in range((agents - 1).bit_length())])
+def _exponential(agents: int, directed: bool = False) -> nx.Graph:
+    shifts = [2**k for k in range((agents - 1).bit_length())]
+    graph = nx.empty_graph(agents, _kind(directed))
+    graph.add_edges_from((agent, (agent + s) % agents) for agent in range(agents) for s in shifts)
+    return graph
 
 
 def _random_regular(agents: int, seed: int, degree: int = 3) -> Array:
@@ -95,26 +105,29 @@ def _geometric(agents: int, seed: int, radius: float | None = None) -> Array:
     return _first_connected(draws, "radius")
 
 
-def _erdos_renyi(agents: int, seed: int, probability: float | None = None) -> Array:
+def _erdos_renyi(
+    agents: int, seed: int, probability: float | None = None, directed: bool = False
+) -> Array:
     probability = probability or _likely_connected(agents)
-    rng = stream(seed, "graph")
+    rng, ways = stream(seed, "graph"), 1 + directed
     batch = max(1, _FLIPS_AT_ONCE // agents**2)
 
     def draws_without_a_lone_agent() -> Iterator[Array]:
-        for _ in range(2 * _FLIPS // (batch * agents**2)):
-            linked = rng.random((batch, math.comb(agents, 2))) < probability
+        for _ in range(2 * _FLIPS // (ways * batch * agents**2)):
+            linked = rng.random((batch, ways * math.comb(agents, 2))) < probability
             for row in linked[linked.sum(axis=1) >= agents - 1]:
-                if (adjacent := _of_pairs(agents, row)).any(axis=1).all() or agents == 1:
+                adjacent = _of_pairs(agents, *np.split(row, ways))
+                if (adjacent.any(axis=0) & adjacent.any(axis=1)).all() or agents == 1:
                     yield adjacent
 
     return _first_connected(islice(draws_without_a_lone_agent(), 10 * _REDRAWS), "probability")
 
 
-def _of_pairs(agents: int, linked: Array) -> Array:
-    """The adjacency matrix, given for each pair i < j in order whether it is linked."""
-    adjacent = unlinked(agents)
-    adjacent[~np.tri(agents, dtype=bool)] = linked
-    return adjacent | adjacent.T
+def _of_pairs(agents: int, linked: Array, back: Array | None = None) -> Array:
+    """The adjacency matrix, given for each pair i < j in order whether it is linked, and back."""
+    adjacent, upper = unlinked(agents), ~np.tri(agents, dtype=bool)
+    adjacent[upper], adjacent.T[upper] = linked, linked if back is None else back
+    return adjacent
 
 
 def _likely_connected(agents: int) -> float:
@@ -124,13 +137,15 @@ def _likely_connected(agents: int) -> float:
 
 def _first_connected(draws: Iterator[Array], parameter: str) -> Array:
     for adjacent in draws:
-        if not components_of(np.argwhere(np.triu(adjacent)), len(adjacent)).any():
+        directed = bool((adjacent != adjacent.T).any())
+        links = np.argwhere(adjacent if directed else np.triu(adjacent))
+        if not components_of(links, len(adjacent), directed).any():
             return adjacent
     raise InputError(f"none of many random graphs was connected. Raise the {parameter}.")
 
 
 _FAMILIES: dict[str, Callable[..., nx.Graph | Array]] = {
-    "ring": lambda agents: nx.cycle_graph(agents),
+    "ring": lambda agents, directed=False: nx.cycle_graph(agents, _kind(directed)),
     "path": lambda agents: nx.path_graph(agents),
     "star": lambda agents: nx.star_graph(agents - 1),
     "grid": _grid,

@@ -15,8 +15,8 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.text import SPREADSHEET, Room, read_lines
+from dmsense_mpi.network.graphs import Graph, unlinked
 from dmsense_mpi.network.lists import reading as lists
-from dmsense_mpi.network.weights import Graph, unlinked
 
 ROOM = Room(memory=32.0, most=limits.GRAPH_FILE_BYTES)
 _MATRIX_MARKET = "%%MatrixMarket"
@@ -27,6 +27,7 @@ class GraphFormat(NamedTuple):
     read: Callable[[Path], Graph]
     write: Callable[[nx.Graph], str] | None
     link_bytes: int = 400  # of memory, while it is written
+    one_way: bool = False  # whether it can say that links are so
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -102,14 +103,19 @@ _TEXT = {
 }
 FORMATS = {
     ".graphml": GraphFormat(
-        "GraphML", _read_graphml, lambda g: "\n".join(nx.generate_graphml(g)), link_bytes=1200
+        "GraphML",
+        _read_graphml,
+        lambda g: "\n".join(nx.generate_graphml(g)),
+        link_bytes=1200,
+        one_way=True,
     ),
-    ".gml": GraphFormat("GML", _read_gml, lambda g: "\n".join(nx.generate_gml(g))),
+    ".gml": GraphFormat("GML", _read_gml, lambda g: "\n".join(nx.generate_gml(g)), one_way=True),
     ".json": GraphFormat(
         "node-link JSON",
         _read_node_link,
         lambda g: json.dumps(nx.node_link_data(g, edges="edges"), indent=1),
         link_bytes=900,
+        one_way=True,
     ),
     **_TEXT,
     SPREADSHEET: _edge_list(None),

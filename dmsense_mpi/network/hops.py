@@ -9,8 +9,8 @@ _DENSE = 64  # links per agent, from which products of matrices beat a search fr
 
 
 def hops(adjacent: Array) -> Array:
-    """From a symmetric boolean matrix with a false diagonal."""
-    if np.count_nonzero(adjacent) <= _DENSE * len(adjacent):
+    """From each agent to each other, given who sends to whom, with a false diagonal."""
+    if np.count_nonzero(adjacent) <= _DENSE * len(adjacent) or (adjacent != adjacent.T).any():
         return csgraph.shortest_path(csr_array(adjacent), unweighted=True).astype(np.float32)
     return _by_squaring(adjacent)
 

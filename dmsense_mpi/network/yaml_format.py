@@ -3,16 +3,20 @@
 from fractions import Fraction
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from dmsense_mpi.errors import InputError, suggestion
-from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.weights import Graph, adjacency_of, from_graph, from_weights
+from dmsense_mpi.network.graphs import Graph, adjacency_of
+from dmsense_mpi.network.spelled import from_rows
+from dmsense_mpi.network.weights import Weighted, by_rule
 
-_KEYS = {"neighbours": "neighbours", "neighbors": "neighbours", "weights": "weights"}
+_KEYS = {key: key for key in ("neighbours", "weights", "directed")} | {"neighbors": "neighbours"}
 
 
-def from_document(document: Any, rule: str | None = None) -> Topology:
-    """The topology that a YAML document describes. A `rule` replaces its weights."""
+def from_document(document: Any, rule: str | None, directed: bool) -> Weighted:
+    """The graph that a YAML document describes. A `rule` replaces its weights."""
     sections = _sections(document)
+    directed |= _flag(sections.get("directed") or False)
     rows = {str(name): _row(name, row) for name, row in sections["neighbours"].items()}
     for name, row in rows.items():
         for other in row:
@@ -23,7 +27,7 @@ def from_document(document: Any, rule: str | None = None) -> Topology:
     spelled = {name for name, row in rows.items() if isinstance(row, dict)}
     if rule or not spelled:
         rule = rule or str(sections.get("weights") or "metropolis").lower()
-        return from_graph(Graph(list(rows), adjacency_of(rows)), rule)
+        return by_rule(Graph(list(rows), adjacency_of(rows), directed=directed), rule)
     if listed := [name for name, row in rows.items() if row and name not in spelled]:
         raise InputError(
             f"agent {min(spelled)} spells out its weights, but agent {listed[0]} has a plain "
@@ -31,7 +35,7 @@ def from_document(document: Any, rule: str | None = None) -> Topology:
         )
     if sections.get("weights"):
         raise InputError("the weights are spelled out and given by a rule. Remove 'weights'.")
-    return from_weights({name: dict(row) for name, row in rows.items()})
+    return from_rows({name: dict(row) for name, row in rows.items()}, directed)
 
 
 def _sections(document: Any) -> dict[str, Any]:
@@ -46,6 +50,13 @@ def _sections(document: Any) -> dict[str, Any]:
     if not isinstance(sections.get("neighbours"), dict):
         raise InputError("needs 'neighbours', with a line such as '0: [1, 2]' for each agent")
     return sections
+
+
+def _flag(directed: Any) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(directed)
+    except ValidationError:
+        raise InputError(f"directed is {directed!r}, but should be true or false") from None
 
 
 def _row(name: Any, row: Any) -> Any:

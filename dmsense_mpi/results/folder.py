@@ -15,16 +15,17 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.truth import name_of
 from dmsense_mpi.formats.locking import LOCK, locked
 from dmsense_mpi.formats.writing import make_folder, sync_folder, write_text, writing
+from dmsense_mpi.network.rounds import Round
 from dmsense_mpi.results import log_file, result
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.results.tables import write_answer
 from dmsense_mpi.sensing.kinds import shipped
-from dmsense_mpi.settings import Experiment, GossipName
+from dmsense_mpi.settings import Experiment, Generated, GossipName
 
 _ANSWERS = [name for kind in shipped().values() for name in kind.files]
 # The summary comes first: once it is gone, the folder no longer claims to hold a finished run.
 _OUTCOMES = (result.SUMMARY, result.ESTIMATE, result.FACTORS, result.RESAMPLES, *_ANSWERS)
-_FILES = (*_OUTCOMES, result.METRICS, result.CONFIG, result.TOPOLOGY, result.START)
+_FILES = (*_OUTCOMES, result.METRICS, result.CONFIG, result.TOPOLOGY, result.ROUNDS, result.START)
 _CHECKPOINTS = f"{result.CHECKPOINTS}/agent*-iteration*.npz*"
 
 
@@ -158,9 +159,15 @@ class Folder(Record):
         if plan.given is not None:
             config["solver"]["init"] = result.START
             write_answer(self.out / result.START, plan.given)
-        if not isinstance(network["topology"], dict):
-            network["topology"], copy = result.TOPOLOGY, plan.topology.document()
-            write_text(self.out / result.TOPOLOGY, format_yaml(copy, compact=True))
+        topology, copies = plan.topology, dict[str, Round]()
+        if isinstance(network["sequence"], list):
+            make_folder(self.out / result.ROUNDS)
+            copies = {f"{result.ROUNDS}/{n}.yaml": each for n, each in enumerate(topology.sequence)}
+            network["sequence"] = list(copies)
+        if not isinstance(plan.experiment.network.topology, Generated):
+            network["topology"], copies[result.TOPOLOGY] = result.TOPOLOGY, topology
+        for name, links in copies.items():
+            write_text(self.out / name, format_yaml(links.document(topology.names), compact=True))
         write_text(self.out / result.CONFIG, format_yaml(config))
 
 

@@ -14,12 +14,14 @@ from dmsense_mpi.engine.numbering import Extent, common_nodes, common_values, na
 from dmsense_mpi.engine.shares import summarized
 from dmsense_mpi.engine.totals import add_up
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.gossip.compression import coder_for
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.polynomials import Polynomial
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.limits import readable_size
 from dmsense_mpi.methods.dgd2 import Dgd2
 from dmsense_mpi.methods.method import Stage
+from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results import theory
 from dmsense_mpi.results.facts import Totals, Values
 from dmsense_mpi.results.logger import Logger
@@ -52,12 +54,13 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
     Asked.by(plan, nodes)
 
     topology, schedule, agents = plan.topology, plan.schedule, plan.topology.agents
-    rho, bound = float(np.abs(schedule.spectrum()).max(initial=0)), agents**-6.0
+    rho, bound = schedule.left(), agents**-6.0
     needed = Dgd2.schedule(topology, Network(gossip=schedule.gossip)).rounds
     block = totals.model.rows * solver.columns * totals.dtype.itemsize
     rounds = plan.method.mixes * schedule.rounds * (agents > 1)
-    message = 8 * HEADER_WIDTH + plan.method.blocks * block
-    sent = rounds * message * topology.degrees  # by each agent
+    coded = coder_for(schedule.compression).size(block // 8) if schedule.compression else block
+    message = 8 * HEADER_WIDTH + plan.method.blocks * coded
+    sent = rounds * message * _degrees(topology)  # by each agent
     if schedule.gossip == "relay":
         sent = plan.method.mixes * message * topology.tree.degrees
     if plan.code["method"].file:
@@ -69,8 +72,9 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         "data": f"{totals.measurements:,} measurements, {nodes.size}, "
         + ("complex" if totals.complex_valued else "real")
         + f"; {totals.exact:,} exact" * bool(totals.exact),
-        "network": f"{agents} agents, {len(topology.links)} links, diameter {topology.diameter}, "
-        f"rho = {topology.rho:.4g}",
+        "network": f"{agents} agents, {len(topology.links)}{' one-way' * topology.directed} links, "
+        + f"a sequence of {len(topology.sequence)} rounds, " * bool(topology.sequence)
+        + f"diameter {topology.diameter}, rho = {topology.rho:.4g}",
         "mixing step": f"K = {schedule.rounds:,} ({schedule.gossip}), rho = {rho:.3g}",
         "rho^K <= m^-6": f"{'yes' if rho <= bound else f'no; dgd2 needs K = {needed:,} for it'} "
         f"(m^-6 = {bound:.3g}). That is the rule of the paper's experiments; its condition (12) "
@@ -99,9 +103,16 @@ class _Echo(Transport):
 
     relayed = 0  # those of a link in the tree, besides
 
-    def gossip(self, header: Array, rows: Array, polynomial: Polynomial, first: int) -> Array:
+    def gossip(
+        self, header: Array, rows: Array, polynomial: Polynomial, first: int, pulled: int
+    ) -> Array:
         self.bytes_sent += 8 * (len(header) + rows.shape[1]) * polynomial.rounds
         return rows.astype(np.float64, order="C")
+
+    def exchange(self, header: Array, messages: Array, number: int) -> Array:
+        self.bytes_sent += header.nbytes + messages.shape[1]
+        senders = self.schedule.round(self.seed, number).arriving(self.agents).peer
+        return np.resize(messages, (len(senders), messages.shape[1]))
 
     def relay(self, header: Array, rows: Array) -> Array:
         self.relayed += 8 * (len(header) + rows.shape[1])
@@ -127,7 +138,12 @@ def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, Array]:
     if saving:
         states.restored(method, states.arrays_of(state))
     topology = plan.topology
-    return mix.rounds, echo.bytes_sent * topology.degrees + echo.relayed * topology.tree.degrees
+    return mix.rounds, echo.bytes_sent * _degrees(topology) + echo.relayed * topology.tree.degrees
+
+
+def _degrees(topology: Topology) -> Array:
+    """The messages that each agent sends in a round, on average."""
+    return np.mean([each.degrees for each in topology.rounds], axis=0)
 
 
 def _guarantees(plan: Plan, synthetic: Synthetic, totals: Totals, rho: float) -> dict[str, str]:

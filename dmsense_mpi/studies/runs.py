@@ -8,7 +8,7 @@ from typing import Any
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, suggestion
-from dmsense_mpi.experiment.planning import load_topology
+from dmsense_mpi.experiment.networks import load_topology
 from dmsense_mpi.experiment.validation import read_experiment
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results import result

@@ -29,7 +29,7 @@ class Auto(Searching[AutoState]):
     """U' = U − H grad f(U), within a trust radius. One gradient and one sum in each iteration."""
 
     gossip = "relay"
-    unanimous = True
+    unanimous = directed = True
 
     @classmethod
     def variant(cls, gossip: GossipName) -> type[Method[Any]]:

@@ -34,6 +34,7 @@ class Searching(Method[StateT]):
 
     iterations = 20_000
     examines_fit = True
+    compressible = False  # its steps have nothing in common from one iteration to the next
     rows: Array | float = 1.0
 
     @classmethod

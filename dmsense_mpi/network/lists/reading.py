@@ -7,6 +7,7 @@ import networkx as nx
 
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.rows import SPREADSHEET_ERROR, inert, numbered_from_1
+from dmsense_mpi.network.graphs import Graph, unlinked
 from dmsense_mpi.network.lists import lookalikes
 from dmsense_mpi.network.lists.header import (
     Header,
@@ -17,7 +18,6 @@ from dmsense_mpi.network.lists.header import (
 )
 from dmsense_mpi.network.lists.lines import Lines, Row, cut
 from dmsense_mpi.network.lists.lookalikes import NAME_THE_ENDS, FirstColumn
-from dmsense_mpi.network.weights import Graph, unlinked
 
 _WHOLE = re.compile(r"\d{1,15}\.0+|\d\.\d+e\+\d\d")  # as pandas and numpy.savetxt may write them
 

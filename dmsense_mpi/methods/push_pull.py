@@ -1,0 +1,48 @@
+"""Pu, Shi, Xu and Nedić, "Push-pull gradient methods for distributed optimization in networks",
+IEEE Transactions on Automatic Control 66, 2021."""
+
+from dataclasses import dataclass
+
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.gossip.schedule import Schedule, schedule_for
+from dmsense_mpi.methods.method import Method, State
+from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.settings import Network
+
+
+@dataclass(frozen=True, eq=False)
+class PushPullState(State):
+    step_size: Array  # (k, 1, 1)
+    tracker: Array  # (k, d, r): T, whose sum is that of the gradients
+    gradient: Array  # (k, d, r)
+
+
+class PushPull(Method[PushPullState]):
+    """U' = R (U − alpha T) and T' = C T + grad f(U') − grad f(U), both in one message.
+
+    R's rows sum to 1, so the agents come to agree. C's columns do, so T keeps its sum.
+    """
+
+    directed = True
+    fixed_step = True
+    iterations = 5000
+    blocks = 2
+
+    @classmethod
+    def schedule(cls, topology: Topology, network: Network) -> Schedule:
+        """One agent's curvature can be m times the pooled one."""
+        return schedule_for(topology, network, accuracy=min(0.1, 1 / topology.agents))
+
+    def start(self, given: Array | None) -> PushPullState:
+        factor, step_size = self.start_and_step(given)
+        if self.settings.step_size == "auto":  # a hub both gathers T and is listened to
+            step_size = step_size / max(self.mix.schedule.topology.gain, 1)
+        loss, gradient = self.objective.evaluate(factor)
+        return PushPullState(factor, loss, step_size, gradient, gradient)
+
+    def step(self, state: PushPullState) -> PushPullState:
+        moved = state.factor - state.step_size * state.tracker
+        factor, pushed = self.mix(moved, push=[state.tracker])
+        loss, gradient = self.objective.evaluate(factor)
+        tracker = pushed + gradient - state.gradient
+        return PushPullState(factor, loss, state.step_size, tracker, gradient)

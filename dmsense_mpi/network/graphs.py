@@ -1,0 +1,97 @@
+"""Agents and links as a file or a caller gives them, and whether they hang together."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+from scipy.sparse import coo_array, csgraph
+
+from dmsense_mpi import limits
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError
+
+_BYTES_PER_PAIR = 48  # of agents, at the peak for a complete graph
+
+
+class Graph(NamedTuple):
+    """It is yet to be checked."""
+
+    names: Sequence[str]
+    adjacent: Array  # whether agent a has b as a neighbour; the diagonal does not count
+    doubts: Sequence[str] = ()  # of how its file was read
+    if_disconnected: str = ""  # a further remedy
+    directed: bool = False  # whether an agent's neighbours are just those that it sends to
+
+    @classmethod
+    def of(cls, graph: nx.Graph) -> "Graph":
+        """With agents in the order of the nodes. It is directed if any link is one-way.
+
+        Parallel links count once. Edge attributes are ignored: in network files they are lengths
+        or capacities, not gossip weights.
+        """
+        adjacent = adjacency_of(graph)
+        return cls(_names(graph), adjacent, directed=bool((adjacent != adjacent.T).any()))
+
+    def links(self) -> Array:
+        """As a `Round` lists them."""
+        names, adjacent = self.names, self.adjacent
+        if self.directed:
+            return np.ascontiguousarray(np.argwhere(adjacent & ~np.eye(len(names), dtype=bool)))
+        if (one_way := adjacent & ~adjacent.T).any():
+            a, b = (names[end] for end in divmod(int(one_way.argmax()), len(names)))
+            raise InputError(
+                f"the link {a} -> {b} is one-way: agent {a} has {b} as a neighbour, but {b} does "
+                f"not have {a}. Links must go both ways, unless a topology in YAML or a matrix "
+                "has `directed: true`."
+            )
+        return np.ascontiguousarray(np.argwhere(np.triu(adjacent, 1)))
+
+    def require_connected(self, links: Array) -> None:
+        part = components_of(links, len(self.names))
+        if part.any():
+            order = np.argsort(np.bincount(part), kind="stable")
+            stranded, reached = (self.names[int(np.argmax(part == order[end]))] for end in (0, -1))
+            raise InputError(
+                f"the graph is disconnected: it has {len(order)} parts, and no path leads from "
+                f"agent {reached} to agent {stranded}. Add a link between the parts. "
+                f"{self.if_disconnected}".strip()
+            )
+        part = components_of(links, len(self.names), self.directed)
+        for a, b in links[part[links[:, 0]] != part[links[:, 1]]][:1]:
+            raise InputError(
+                f"the graph is not strongly connected: agent {self.names[a]} sends to agent "
+                f"{self.names[b]}, but no path leads back. Add a link that closes the circle."
+            )
+
+
+def unlinked(agents: int) -> Array:
+    """The adjacency matrix to fill in, for a number of agents that is within the limits."""
+    if not 1 <= agents <= limits.AGENTS:
+        raise InputError(f"has {agents} agents, and must have 1 to {limits.AGENTS}")
+    limits.require_memory(_BYTES_PER_PAIR * agents**2, f"a network of {agents:,} agents")
+    return np.zeros((agents, agents), bool)
+
+
+def adjacency_of(neighbours: Mapping[Any, Iterable[Any]]) -> Array:
+    """Of a networkx graph, or of a dict of lists."""
+    adjacent, number = unlinked(len(neighbours)), {node: i for i, node in enumerate(neighbours)}
+    for node, row in zip(neighbours, adjacent, strict=True):
+        row[[number[other] for other in neighbours[node]]] = True
+    return adjacent
+
+
+def components_of(links: Array, agents: int, directed: bool = False) -> Array:
+    """The part of the graph that each agent is in, counted from 0. In a part, all reach all."""
+    ends = links.T.astype(np.int32)
+    pattern = coo_array((np.ones(len(links), bool), (*ends,)), (agents, agents))
+    return csgraph.connected_components(pattern, directed, connection="strong")[1]
+
+
+def _names(graph: nx.Graph) -> list[str]:
+    """The nodes' `name`s or else `label`s, if these tell all nodes apart, or else their ids."""
+    for key in ("name", "label"):
+        names = [str(name) for _, name in graph.nodes(data=key) if name is not None]
+        if len(set(names)) == len(graph):
+            return names
+    return [str(node) for node in graph]
