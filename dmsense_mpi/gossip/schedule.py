@@ -40,6 +40,18 @@ class Schedule:
         return all(each.balanced for each in rounds)
 
     @property
+    def description(self) -> str:
+        period, coding = len(self.topology.sequence), self.compression or Compression()
+        parts = {
+            f"{self.gossip} gossip": True,
+            "one-way links": self.topology.directed,
+            f"a sequence of {period} round{'s' * (period > 1)}": period,
+            f"in {coding.bits}-bit numbers": coding.bits,
+            f"keeping {coding.keep} of the entries": coding.keep,
+        }
+        return ", ".join(text for text, applies in parts.items() if applies)
+
+    @property
     def _interval(self) -> tuple[float, float]:
         eigenvalues = self.topology.eigenvalues
         return (float(eigenvalues[0]), float(eigenvalues[-1])) if len(eigenvalues) else (0.0, 0.0)

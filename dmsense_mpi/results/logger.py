@@ -66,7 +66,7 @@ class Logger:
         say(
             f"{solver.method} on {agents} agent{'s' * (agents > 1)}: {totals.nodes.size}, "
             f"rank {solver.rank}, {totals.measurements:,} measurements, "
-            f"rho = {plan.topology.rho:.4g}, K = {schedule.rounds} ({schedule.gossip} gossip)"
+            f"rho = {plan.topology.rho:.4g}, K = {schedule.rounds} ({schedule.description})"
         )
         for warning in (*totals.warnings, *self.record.notices):
             say(f"warning: {warning}")

@@ -72,10 +72,9 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         "data": f"{totals.measurements:,} measurements, {nodes.size}, "
         + ("complex" if totals.complex_valued else "real")
         + f"; {totals.exact:,} exact" * bool(totals.exact),
-        "network": f"{agents} agents, {len(topology.links)}{' one-way' * topology.directed} links, "
-        + f"a sequence of {len(topology.sequence)} rounds, " * bool(topology.sequence)
-        + f"diameter {topology.diameter}, rho = {topology.rho:.4g}",
-        "mixing step": f"K = {schedule.rounds:,} ({schedule.gossip}), rho = {rho:.3g}",
+        "network": f"{agents} agents, {len(topology.links)} links, diameter {topology.diameter}, "
+        f"rho = {topology.rho:.4g}",
+        "mixing step": f"K = {schedule.rounds:,} ({schedule.description}), rho = {rho:.3g}",
         "rho^K <= m^-6": f"{'yes' if rho <= bound else f'no; dgd2 needs K = {needed:,} for it'} "
         f"(m^-6 = {bound:.3g}). That is the rule of the paper's experiments; its condition (12) "
         "asks for more, and is not checked",

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from dmsense_mpi.engine.ballot import Ballot, Event
+from dmsense_mpi.experiment.networks import with_sequence
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import schedule_for
 from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.weights import from_graph
-from dmsense_mpi.settings import Network
+from dmsense_mpi.settings import Compression, Network
 from tests.support import at_rest, method_on
 
 AGENTS = 6
@@ -60,3 +61,29 @@ def test_one_agent_far_away_that_rests_elsewhere_holds_all_back(
         while not ballot.closed():
             mix(state.factor)
     assert ballot.result() == (set(), converged)
+
+
+@pytest.mark.parametrize("coding", [None, Compression(bits=2)])
+@pytest.mark.parametrize(
+    ("graph", "sequence"),
+    [
+        (nx.cycle_graph(AGENTS, nx.DiGraph), None),
+        (nx.lollipop_graph(3, AGENTS - 3), "matchings"),
+        (nx.complete_graph(AGENTS), "one_peer"),
+    ],
+)
+def test_any_agents_vote_reaches_all_in_time_from_any_round(first_ranks, graph, sequence, coding):
+    if not (comm := first_ranks(AGENTS)):
+        return
+    topology = with_sequence(from_graph(graph), sequence)
+    schedule = schedule_for(topology, Network(rounds=1, compression=coding), accuracy=0.1)
+    with closing(MpiTransport(schedule, 0, Waiter(comm), comm.rank, 0)) as transport:
+        mix, state = Mix(transport), at_rest(1)
+        ballot = Ballot(method_on(mix))
+        for voter in np.repeat(range(AGENTS), len(topology.rounds)):
+            ballot.open(state, state, [Event.CHECKPOINT] if comm.rank == voter else [])
+            while not ballot.closed():
+                mix.stream = 0
+                mix(state.factor)
+            assert Event.CHECKPOINT in ballot.result()[0]
+            mix(state.factor)  # so that the next ballot opens at another round

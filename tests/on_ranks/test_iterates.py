@@ -15,6 +15,7 @@ from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.settings import Network
+from tests import networks
 from tests.staged import Staged, spoilt
 from tests.support import (
     RECORDED,
@@ -178,3 +179,20 @@ def test_the_recorded_runs_repeat_on_ranks(first_ranks):
     for run in RECORDED.values():
         if run["experiment"]["network"]["topology"]["agents"] == 3:
             assert_repeats(run, dm.run(run["experiment"], comm=comm))
+
+
+@pytest.mark.parametrize("kind", ["directed", "listed"])
+def test_coded_streams_resume_on_ranks_from_either_backend(first_ranks, tmp_path, kind):
+    if not (comm := first_ranks(networks.M)):
+        return
+    data, keys = measured(networks.SHARES), networks.KINDS[kind][0] | networks.EXTRAS[3]
+    solve = partial(dm.solve, rank=2, method="push_pull", rounds=2, step_size=0.05, **keys)
+    on_ranks = partial(solve, data[comm.rank], comm=comm, init=networks.START)
+    whole = on_ranks(iterations=20)
+    on_ranks(iterations=7, out=tmp_path / "ranks")
+    if comm.rank == 0:
+        solve(data, init=networks.START, iterations=7, out=tmp_path / "local")
+    for folder, rounding in ("ranks", 0), ("local", 1e-12):
+        resumed = on_ranks(iterations=20, out=tmp_path / folder, resume=True)
+        assert np.abs(resumed.factors - whole.factors).max() <= rounding
+        assert resumed.summary["bytes_sent"] == whole.summary["bytes_sent"]

@@ -10,7 +10,8 @@ import pytest
 from mpi4py import MPI
 
 import dmsense_mpi as dm
-from tests.support import dense_problem, experiment, measured
+from tests import networks
+from tests.support import dense_problem, experiment, measured, relative_distance
 
 GRAPH = nx.lollipop_graph(3, 2)
 NONBLOCKING_SENDS = {"Isend", "Issend", "Send_init"}
@@ -112,3 +113,49 @@ def test_auto_solves_the_papers_problem_in_few_bytes_its_search_included(
     assert summary["status"] == "converged"
     assert all((call.peer - comm.rank) % 8 in (1, 7) for call in sends)
     assert comm.allreduce(sum(call.size for call in sends)) == summary["bytes_sent"] <= limit
+
+
+def messages(calls, comm):
+    """What all agents sent each other but beacons, agent by agent: sender, receiver and bytes."""
+    sends = [call for call in calls if call.name == "Send_init"]
+    parts = comm.allgather([(comm.rank - 1, call.peer - 1, call.size) for call in sends])
+    return [message for part in parts for message in part]
+
+
+@pytest.mark.parametrize("extra", networks.EXTRAS, ids=str)
+@pytest.mark.parametrize("kind", networks.KINDS)
+def test_iterates_and_messages_are_the_naive_ones_on_each_network(first_ranks, watch, kind, extra):
+    if not (comm := first_ranks(networks.M + 1)):
+        return
+    (watched, calls), own = watch(comm), [None, *measured(networks.SHARES)][comm.rank]
+    for keywords, factors, sent in networks.cases(kind, extra):
+        calls.clear()
+        result = dm.solve(own, comm=watched, **keywords)
+        assert np.abs(result.factors - factors).max() < 1e-12
+        assert messages(calls, comm) == sorted(sent, key=lambda message: message[0])
+        assert result.summary["bytes_sent"] == sum(size for _, _, size in sent)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": "auto"}, {"method": "push_pull", "init": "spectral", "rounds": 5}],
+    ids=str,
+)
+@pytest.mark.parametrize("kind", [*networks.KINDS][2:])
+def test_starts_sums_and_ballots_keep_to_the_links_and_end_alike(
+    first_ranks, watch, kind, settings
+):
+    if not (comm := first_ranks(networks.M + 1)):
+        return
+    (watched, calls), (keywords, rounds) = watch(comm), networks.KINDS[kind]
+    data, keywords = measured(networks.SHARES), keywords | settings | {"rank": 2, "tolerance": 1e-6}
+    result = dm.solve([None, *data][comm.rank], comm=watched, **keywords)
+    sent = messages(calls, comm)
+    assert result.status == "converged"
+    assert {(a, b) for a, b, _ in sent} <= {arc for each in rounds for arc in each.arcs}
+    assert result.summary["bytes_sent"] == sum(size for _, _, size in sent)
+    if comm.rank == 0:
+        local = dm.solve(data, **keywords)
+        for key in ("iterations", "gossip_rounds", "bytes_sent"):
+            assert local.summary[key] == result.summary[key]
+        assert relative_distance(local.matrix(), result.matrix()) < 1e-9
