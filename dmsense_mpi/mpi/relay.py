@@ -64,7 +64,7 @@ class Branch:
 
     def _complete(self, requests: list[MPI.Prequest], peers: list[int]) -> None:
         MPI.Prequest.Startall(requests)
-        self._waiter.wait_for_neighbours(requests, peers)
+        self._waiter.wait(requests, peers, gossip=True)
 
     def _allocate(self, length: int) -> _Route:
         rows, comm = np.zeros((2 + len(self._children), length)), self._waiter.comm

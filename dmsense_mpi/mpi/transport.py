@@ -1,6 +1,7 @@
 """Gossip between MPI ranks: nonblocking sends and receives with the graph's neighbours."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,12 +33,14 @@ class _Links(NamedTuple):
         )
 
 
-class _Buffer(NamedTuple):
+@dataclass(frozen=True, slots=True)  # whose fields are quicker to read than a tuple's
+class _Buffer:
     """The memory of one round, and the persistent requests that fill and send it."""
 
     rows: Array  # this agent's message, each neighbour's in order, and this agent's previous one
     own: Array  # the first row
-    payload: Array  # its part after the header, shape (1, length)
+    head: Array  # its header,
+    payload: Array  # and the rest, shape (1, length)
     header: memoryview  # of the first row; bytes compare and copy far faster than small arrays
     received_headers: list[memoryview]
     requests: list[MPI.Prequest]
@@ -96,11 +99,11 @@ class MpiTransport(Transport):
         if not (buffers := self._buffers.get(shape := (width, rows.shape[1]))):
             buffers = self._buffers[shape] = [self._buffer(turn, *shape) for turn in range(turns)]
         current = buffers[first % turns]
-        current.own[:width], current.payload[...] = header, rows
+        current.head[...], current.payload[...] = header, rows
         chebyshev = self.schedule.gossip == "chebyshev"
         if chebyshev:
             current.rows[-1] = 0  # its weight in the first round is 0, but it may hold NaN
-        wait, waited, news = self._waiter.wait_for_neighbours, self._waiter.seconds, False
+        wait, waited, news = self._waiter.wait, self._waiter.seconds, False
         if not polynomial.rounds:
             wait([], [])  # a lone agent must still show that it is alive
 
@@ -115,7 +118,7 @@ class MpiTransport(Transport):
                 pushing[0] += b
                 pushing[-1] = c
                 following.rows[-1] = current.own
-            wait(current.requests, current.peers)
+            wait(current.requests, current.peers, gossip=True)
 
             pushing.dot(current.rows, following.own)
             if pulled:
@@ -123,14 +126,14 @@ class MpiTransport(Transport):
             following.header[:] = current.header
             for received in current.received_headers:
                 if received != current.header:
-                    current.rows[:-1, :width].max(axis=0, out=following.own[:width])
+                    current.rows[:-1, :width].max(axis=0, out=following.head)
                     news = True
                     break
             current = following
 
         self.waiting_seconds += self._waiter.seconds - waited
         if news:
-            header[:] = current.own[:width]
+            header[:] = current.head
         return current.payload.copy()
 
     def exchange(self, header: Array, messages: Array, number: int) -> Array:
@@ -143,7 +146,7 @@ class MpiTransport(Transport):
             post = self._posts[place, size] = _Post(outgoing, incoming, requests)
         post.outgoing[:, :cut], post.outgoing[:, cut:] = header.view(np.uint8), messages
         MPI.Prequest.Startall(post.requests)
-        self._waiter.wait_for_neighbours(post.requests, links.senders + links.receivers)
+        self._waiter.wait(post.requests, links.senders + links.receivers, gossip=True)
         for received in post.incoming[:, :cut].copy():
             np.maximum(header, received.view(np.float64), out=header)
         self.bytes_sent += post.outgoing.nbytes
@@ -156,7 +159,7 @@ class MpiTransport(Transport):
         rows, copies = np.zeros((len(links.senders) + 2, width + length)), len(links.receivers)
         headers = [row[:width].data.cast("B").cast("Q") for row in rows[:-1]]
         return _Buffer(
-            rows, rows[0], rows[:1, width:], headers[0], headers[1:],
+            rows, rows[0], rows[0, :width], rows[:1, width:], headers[0], headers[1:],
             self._persistent(links, rows[1:-1], [rows[0]] * copies),
             links.senders + links.receivers, links, links.rows(round_), copies * rows[0].nbytes,
         )  # fmt: skip

@@ -98,25 +98,26 @@ class Waiter:
         patience: float = 1.0,
         gossip: bool = False,
     ) -> None:
-        """Complete `requests`, unless the peer of one is silent for `patience` timeouts."""
+        """Complete `requests`, unless the peer of one is silent for `patience` timeouts.
+
+        With `gossip` they are those of a call to `mix`, which all agents must have made alike.
+        """
         began = time.monotonic()
         if began > self._next_beacon:
             self._send_beacons()
-        for _ in range(self.pace.yields):
-            if MPI.Request.Testall(requests):
-                break
-            os.sched_yield()
-        else:
-            self._sleep_until_done(requests, peers, patience * self.timeout, gossip)
-        self.seconds += time.monotonic() - began
-
-    def wait_for_neighbours(self, requests: Sequence[MPI.Request], peers: Sequence[int]) -> None:
-        """Complete the requests of a call to `mix`, which all agents must have made alike."""
         try:
-            self.wait(requests, peers, gossip=True)
+            yields = self.pace.yields
+            while not MPI.Request.Testall(requests):
+                if not (yields := yields - 1):
+                    self._sleep_until_done(requests, peers, patience * self.timeout, gossip)
+                    break
+                os.sched_yield()
         except MPI.Exception as error:
+            if not gossip:
+                raise
             hint = "Do all agents pass arrays of the same shapes to mix?"
             raise DmsenseError(f"MPI refused a neighbour's message ({error}). {hint}") from None
+        self.seconds += time.monotonic() - began
 
     def heard_from(self, tag: Tag = Tag.ALIVE, seconds: float = 0.0) -> set[int]:
         """The ranks whose messages with this tag came since the last call, or come in `seconds`."""
