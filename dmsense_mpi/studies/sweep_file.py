@@ -15,12 +15,14 @@ from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.validation import validate
 from dmsense_mpi.formats.yaml_files import read_yaml
 from dmsense_mpi.settings import Experiment
+from dmsense_mpi.studies.exclusions import excluded
 
-_SECTIONS = ("experiment", "set", "cases", "grid")
+_SECTIONS = ("experiment", "set", "cases", "grid", "exclude")
 # Runs that were stored without these keys are found.
 _LATER_KEYS = (
     "solver.options", "data.balance", "data.space", "data.anchors", "data.readout", "uncertainty",
-    "data.shape", "data.predict", "solver.ridge", "solver.floor",
+    "data.shape", "data.predict", "solver.ridge", "solver.floor", "network.sequence",
+    "network.compression", "network.topology.directed", "data.synthetic.shares",
 )  # fmt: skip
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own
 
@@ -41,15 +43,14 @@ class Point:
         """Its folder's name. That follows from what is run, so a grid can be extended later."""
         folder = str(self.file.resolve().parent)  # which the experiment's paths are relative to
         experiment = asdict(self.experiment)
-        for parent, _, key in (name.rpartition(".") for name in _LATER_KEYS):
-            if not (section := experiment[parent] if parent else experiment)[key]:
-                del section[key]
+        for key in _LATER_KEYS:
+            _drop_if_unset(experiment, key)
         text = json.dumps([experiment, folder, self.backend, *self.digests], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def read_sweep(path: Path, backend: str) -> list[Point]:
-    """Every case at every point of the grid, each checked. `backend` is the default one."""
+    """Every case at every point of the grid but those excluded. `backend` is the default one."""
     sweep = read_yaml(path)
     with located(path):
         sweep = {key.lower(): value for key, value in _mapping(sweep, "a sweep").items()}
@@ -65,19 +66,24 @@ def read_sweep(path: Path, backend: str) -> list[Point]:
                 raise InputError(f"grid: {key} needs a list of values, such as [1, 2, 4]")
         if len(cases) * math.prod(map(len, grid.values())) > limits.SWEEP_RUNS:
             raise InputError(f"has more than the limit of {limits.SWEEP_RUNS:,} runs")
+        # A grid key such as "data.synthetic.rank, solver.rank" moves several keys together.
+        axes = [[key.strip() for key in keys.split(",")] for keys in grid]
+        combinations = [
+            (case, {key: value for keys, value in zip(axes, values, strict=True) for key in keys})
+            for case, *values in itertools.product(cases, *grid.values())
+        ]
+        dropped = excluded(
+            sweep.get("exclude"),
+            [({"case": case} if case else {}) | swept for case, swept in combinations],
+        )
 
     file = path.parent / sweep["experiment"]
     document, points = read_yaml(file), []
-    # A grid key such as "data.synthetic.rank, solver.rank" moves several keys together.
-    axes = [[key.strip() for key in keys.split(",")] for keys in grid]
-    for (case, own), *values in itertools.product(cases.items(), *grid.values()):
+    for case, swept in (each for place, each in enumerate(combinations) if place not in dropped):
         labels = {"case": case} if case else {}
-        labels |= {keys[0]: value for keys, value in zip(axes, values, strict=True)}
+        labels |= {first: swept[first] for first, *_ in axes}
         with located(f"{path}, with {describe(labels)}" if labels else path):
-            settings = common | _mapping(own, f"the case {case}")
-            settings |= {
-                key: value for keys, value in zip(axes, values, strict=True) for key in keys
-            }
+            settings = common | _mapping(cases[case], f"the case {case}") | swept
             chosen = str(settings.pop(BACKEND)).lower()
             if chosen not in ("local", "mpi"):
                 raise InputError(f"backend is '{chosen}', but should be local or mpi")
@@ -94,6 +100,17 @@ def read_sweep(path: Path, backend: str) -> list[Point]:
 def describe(labels: dict[str, Any]) -> str:
     """A point's labels in a message."""
     return ", ".join(f"{key} = {value}" for key, value in labels.items())
+
+
+def _drop_if_unset(section: Any, key: str) -> None:
+    """A section on the way may be absent, or a file's name."""
+    name, dot, rest = key.partition(".")
+    if not isinstance(section, dict):
+        return
+    if dot:
+        _drop_if_unset(section.get(name), rest)
+    elif not section.get(name):
+        section.pop(name, None)
 
 
 def _mapping(value: Any, name: str) -> dict[str, Any]:
