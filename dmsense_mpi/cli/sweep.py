@@ -19,8 +19,12 @@ from dmsense_mpi.mpi.environment import launched_as
     "--out", type=options.PATH, help="The sweep's folder.  [default: runs/ and FILE's name]"
 )
 @options.backend(default="local")
+@click.option(
+    "--jobs", type=click.IntRange(min=1), metavar="N",
+    help="The most local runs at once.  [default: the available cores]",
+)  # fmt: skip
 @options.overwrite
-def sweep(file: Path, out: Path | None, backend: str, overwrite: bool) -> int:
+def sweep(file: Path, out: Path | None, backend: str, jobs: int | None, overwrite: bool) -> int:
     """Run the grid of experiments in FILE, and write one table of their results.
 
     Run it again to continue after an interruption, or after extending the grid.
@@ -29,28 +33,37 @@ def sweep(file: Path, out: Path | None, backend: str, overwrite: bool) -> int:
 
     from dmsense_mpi.formats.locking import locked
     from dmsense_mpi.results.observers import Lines
-    from dmsense_mpi.studies.sweep import TABLE, run_points, write_table
+    from dmsense_mpi.studies.sweep import run_points
     from dmsense_mpi.studies.sweep_file import read_sweep
+    from dmsense_mpi.studies.sweep_table import TABLE, write_table
 
     if launched_as():
         raise LaunchError("a sweep starts its own ranks. Run it without mpirun.")
     points, out, rows = read_sweep(file, backend), out or Path("runs", file.stem), []
-    log, bar = Lines(), sys.stderr.isatty()
+    log, on_a_terminal, finished = Lines(), sys.stderr.isatty(), 0
+    tqdm.monitor_interval = 0  # no thread may be running when the workers are forked
+
+    def progress(count: int) -> None:
+        nonlocal finished
+        finished += count
+        bar.update(count)
+        if not on_a_terminal:
+            log.say_if_due(f"{file.stem}: {finished:,} of {len(points):,} runs")
+
     with locked(out) as doubts:
         for doubt in doubts:
             log.say(f"warning: {doubt}")
+        bar = tqdm(None, file.stem, len(points), unit="run", miniters=1, disable=not on_a_terminal)
         try:
-            results = run_points(points, out, overwrite, Interruption())
-            for row in tqdm(results, file.stem, len(points), unit="run", disable=not bar):
+            for row in run_points(points, out, overwrite, Interruption(), jobs, progress):
                 rows.append(row)
-                if not bar:
-                    log.say_if_due(f"{file.stem}: {len(rows):,} of {len(points):,} runs")
         finally:
+            bar.close()
             if rows:
                 write_table(out, rows)
     if len(rows) < len(points):
         again = "Run it again" + " without --overwrite" * overwrite
-        click.echo(f"Stopped after {len(rows)} of {len(points)} runs. {again} to continue.")
+        click.echo(f"Stopped after {finished} of {len(points)} runs. {again} to continue.")
         return EXIT_STATUS["interrupted"]
     tally = Counter(row["status"] for row in rows)
     click.echo(f"{', '.join(f'{n} {status}' for status, n in tally.items())}: see {out / TABLE}")

@@ -1,7 +1,8 @@
 """A figure of runs: which panels it has, and how they are laid out."""
 
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,9 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.studies import density, maps, panels
 from dmsense_mpi.studies.labels import legend_entries, literal
-from dmsense_mpi.studies.runs import Run, grouped, swept_key
+from dmsense_mpi.studies.runs import COLUMNS, Run, grouped, swept_key
 
 FORMATS = ("png", "pdf", "svg")
-_ALIASES = {
-    "iterations": "iteration",
-    "rounds": "gossip_rounds",
-    "bytes": "bytes_sent",
-    "gradients": "gradient_evaluations",
-    "error": "relative_error",
-    "consensus": "consensus_error",
-}
 _PICTURES = {
     "network": panels.network,
     "map": maps.points,
@@ -34,6 +27,7 @@ _PICTURES = {
 _STATE = ["state_real", "state_imaginary"]
 _UNDER: Any = "outside lower center"
 _PANEL_INCHES, _MAP_INCHES = (4.4, 3.3), (5.6, 5.0)
+_LETTERS_PER_INCH = 14  # of a caption
 _STYLE: Any = {
     "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False,
     "text.usetex": False, "text.parse_math": True,  # users' text is escaped for just these
@@ -44,11 +38,16 @@ def save_figure(
     runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: float, path: Path
 ) -> None:
     """Draw a panel for each pair of an x and a y, and write the figure."""
+    write(lambda: draw(runs, xs or ["iteration"], ys or _default_ys(runs, xs), threshold), path)
+
+
+def write(drawing: Callable[[], Figure], path: Path) -> None:
+    """Draw a figure in the project's style, and write it in the format that `path` ends in."""
     kind = path.suffix.lower().lstrip(".")
     if kind not in FORMATS:
         raise InputError(f"{path}: a figure's name must end in .{', .'.join(FORMATS)}")
     with rc_context(_STYLE):
-        figure = draw(runs, xs or ["iteration"], ys or _default_ys(runs, xs), threshold)
+        figure = drawing()
         with replacing(path) as file:
             figure.savefig(file, format=kind, dpi=130)
 
@@ -58,7 +57,7 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
     key, second = swept_key(runs, xs[0]), swept_key(runs, ys[0])
     if key and second:
         groups = grouped([run for run in runs if {key, second} <= run.labels.keys()], key, second)
-        figure, row = _layout(len(groups))
+        figure, row = layout(len(groups))
         for axes, (label, group) in zip(row, groups.items(), strict=True):
             image = panels.success(axes, group, key, second, threshold)
             axes.set_title(literal(label))
@@ -67,24 +66,29 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
 
     ys = [part for y in ys for part in (_STATE if y == "state" not in runs[0].metrics else [y])]
     pairs = [(x, y) for y in ys for x in (xs[:1] if y in _PICTURES else xs)]
-    figure, row = _layout(len(pairs), _MAP_INCHES if "map" in ys else _PANEL_INCHES)
+    figure, row = layout(len(pairs), _MAP_INCHES if "map" in ys else _PANEL_INCHES)
+    drawn = []
     for axes, (x, y) in zip(row, pairs, strict=True):
-        own = y in _ALIASES and any(y in run.metrics for run in runs)
-        _panel(axes, runs, x, y if own else _ALIASES.get(y, y))
-    _legend(figure, row)
+        own = y in COLUMNS and any(y in run.metrics for run in runs)
+        drawn += _panel(axes, runs, x, y if own else COLUMNS.get(y, y))
+    explain(figure, row, panels.caption(drawn))
     return figure
 
 
-def _panel(axes: Axes, runs: Sequence[Run], x: str, y: str) -> None:
+def _panel(axes: Axes, runs: Sequence[Run], x: str, y: str) -> list[panels.Curve]:
+    """Gives the curves that it drew, if it is that kind of panel."""
+    drawn = []
     if y in _PICTURES and y not in runs[0].metrics:
         _PICTURES[y](axes, runs[0])
     elif key := swept_key(runs, x):
         final = "iterations" if y == "iteration" else y
         panels.outcomes(axes, [run for run in runs if key in run.labels], key, final)
     elif y == "singular_values":
-        panels.singular_values(axes, runs, _ALIASES.get(x, x))
+        panels.singular_values(axes, runs, COLUMNS.get(x, x))
     else:
-        panels.curves(axes, runs, _ALIASES.get(x, x), y)
+        drawn = panels.curves_of(runs, y)
+        panels.curves(axes, drawn, COLUMNS.get(x, x), y)
+    return drawn
 
 
 def _default_ys(runs: Sequence[Run], xs: Sequence[str]) -> list[str]:
@@ -98,7 +102,8 @@ def _default_ys(runs: Sequence[Run], xs: Sequence[str]) -> list[str]:
     return [error, "consensus_error", *(["singular_values", "network"] if len(runs) == 1 else [])]
 
 
-def _layout(count: int, inches: tuple[float, float] = _PANEL_INCHES) -> tuple[Figure, list[Axes]]:
+def layout(count: int, inches: tuple[float, float] = _PANEL_INCHES) -> tuple[Figure, list[Axes]]:
+    """A figure of so many panels."""
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     width, height = inches
@@ -106,8 +111,11 @@ def _layout(count: int, inches: tuple[float, float] = _PANEL_INCHES) -> tuple[Fi
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
-def _legend(figure: Figure, row: Sequence[Axes]) -> None:
-    """One legend under all panels."""
+def explain(figure: Figure, row: Sequence[Axes], caption: str) -> None:
+    """Any caption above all panels, and one legend under them."""
+    if caption:
+        lines = textwrap.fill(caption, int(_LETTERS_PER_INCH * figure.get_figwidth()))
+        figure.suptitle(literal(lines), fontsize=9, color="0.3")
     entries = {label: handle for axes in row for label, handle in legend_entries(axes)}
     if entries:
         fitting = int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, entries))))

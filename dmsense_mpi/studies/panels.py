@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -12,35 +12,72 @@ from matplotlib.ticker import MaxNLocator
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.network.files import as_graph
+from dmsense_mpi.studies.bands import Band, band_of, visible
 from dmsense_mpi.studies.labels import in_legend, literal
-from dmsense_mpi.studies.runs import Run, grouped, short
+from dmsense_mpi.studies.runs import Run, distinct, grouped, seeds_joined, short
 
 _LINEAR = ("singular_ratio", "misalignment", "fidelity", "purity", "effective_rank")
 _STYLES = ("-", "--", "-.", ":")  # so that curves which coincide can all be seen
-_HIGHEST = 1e3  # times a curve's start: what a diverging run may show before it leaves the panel
 _MOST_NAMED = 30  # agents
 
 
-def curves(axes: Axes, runs: Sequence[Run], x: str, y: str) -> None:
-    """A metric along each run. Seeds share a colour, and a cross marks divergence."""
-    having = {run for run in runs if y in run.metrics} or {*runs}  # a method's own column
-    for index, (label, group) in enumerate(grouped(runs).items()):
-        for run in filter(having.__contains__, group):
-            xs, ys = run.column(x), run.column(y)
-            style: dict[str, Any] = {
-                "color": f"C{index % 10}",
-                "linestyle": _STYLES[index % len(_STYLES)],
-            }
-            if run.summary.get("status") == "diverged" and len(ys):
-                last = np.flatnonzero(ys <= _HIGHEST * max(ys[0], 1))[-1]
-                xs, ys = xs[: last + 1], ys[: last + 1]
-                axes.plot(xs[-1], ys[-1], "x", color=style["color"])
-            axes.plot(xs, ys, label=in_legend(label if run is group[0] else ""), **style)
+class Curve(NamedTuple):
+    """Runs that differ only in their seed."""
+
+    label: str
+    style: int  # the same number gives the same colour and dashes
+    runs: Sequence[Run]
+
+
+def curves_of(runs: Sequence[Run], y: str) -> list[Curve]:
+    """One for each setting that logs `y`, which may be a method's own column."""
+    runs = seeds_joined(runs)
+    having = {run for run in runs if y in run.metrics} or {*runs}
+    return [
+        Curve(label, index, distinct(own))
+        for index, (label, group) in enumerate(grouped(runs).items())
+        if (own := [run for run in group if run in having])
+    ]
+
+
+def curves(axes: Axes, drawn: Sequence[Curve], x: str, y: str) -> None:
+    """A metric along each run, or its median and band over seeds. A cross marks divergence."""
+    bands: list[tuple[Band, str]] = []
+    for label, index, runs in drawn:
+        colour = f"C{index % 10}"
+        if len(runs) == 1:
+            xs, ys = visible(runs[0], x, y)
+            if runs[0].diverged and len(ys):
+                axes.plot(xs[-1], ys[-1], "x", color=colour)
+        else:
+            bands.append((band := band_of(runs, x, y), colour))
+            xs, ys = band.x, np.where(np.isinf(band.median), np.nan, band.median)
+            if band.lost:
+                _crosses(axes, band.lost, color=colour)
+        dashes = _STYLES[index % len(_STYLES)]
+        axes.plot(xs, ys, label=in_legend(label), color=colour, linestyle=dashes)
+    runs = [run for curve in drawn for run in curve.runs]
     if len(runs) == 1 and x == "iteration":
         _mark_phases(axes, runs[0])
     if x != "iteration" and _spans_decades([run.column(x).max(initial=0) for run in runs], 1):
         axes.set_xscale("log", nonpositive="mask")
-    _finish(axes, x, y)
+    _finish(axes, x, y, *(edge for band, _ in bands for edge in (band.low, band.high)))
+    if bands:
+        _shade(axes, bands)
+
+
+def caption(drawn: Sequence[Curve]) -> str:
+    """What the lines and the bands are, if there is a band."""
+    counts = sorted({len(curve.runs) for curve in drawn})
+    if counts in ([], [1]):
+        return ""
+    seeds = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+    runs = [run for curve in drawn for run in curve.runs]
+    return (
+        f"Lines: the median of {seeds} seeds. Bands: from the lowest seed to the highest."
+        + " A run that has come to rest keeps its last value." * any(run.at_rest for run in runs)
+        + " ×: a run diverged." * any(run.diverged for run in runs)
+    )
 
 
 def singular_values(axes: Axes, runs: Sequence[Run], x: str) -> None:
@@ -78,8 +115,7 @@ def outcomes(axes: Axes, runs: Sequence[Run], key: str, y: str) -> None:
         dots = [places[run.labels[key]] for run in group]
         axes.plot(dots, [run.outcome(y) for run in group], ".", color=colour)
         if lost := [places[run.labels[key]] for run in group if np.isnan(run.outcome(y))]:
-            at_the_top: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
-            axes.plot(lost, [1] * len(lost), "x", color=colour, label="diverged", **at_the_top)
+            _crosses(axes, lost, color=colour, label="diverged")
     if numbers is not None and _spans_decades(numbers.tolist(), 2):
         axes.set_xscale("log")
     elif numbers is not None and (numbers % 1 == 0).all():
@@ -118,6 +154,24 @@ def network(axes: Axes, run: Run) -> None:
     axes.set_axis_off()
 
 
+def _crosses(axes: Axes, places: Sequence[Any], **style: Any) -> None:
+    """On the panel's upper edge."""
+    edge = axes.get_xaxis_transform()
+    axes.plot(places, [1] * len(places), "x", transform=edge, clip_on=False, **style)
+
+
+def _shade(axes: Axes, bands: Sequence[tuple[Band, str]]) -> None:
+    """Past a seed's divergence its band is open, and reaches the top of the panel."""
+    for band, _ in bands:
+        for edge in band.low, band.high:
+            axes.update_datalim(np.column_stack([band.x, edge]))
+    axes.autoscale_view()
+    bottom, top = axes.set_ylim(axes.get_ylim())
+    for band, colour in bands:
+        low, high = np.clip([band.low, band.high], bottom, top)
+        axes.fill_between(band.x, low, high, color=colour, alpha=0.18, linewidth=0)
+
+
 def _mark_phases(axes: Axes, run: Run) -> None:
     if "spectral_phase_end" in run.summary:
         end = run.summary["spectral_phase_end"]
@@ -126,9 +180,9 @@ def _mark_phases(axes: Axes, run: Run) -> None:
         axes.axvspan(*run.summary["low_error_interval"], color="C2", alpha=0.12, label="low error")
 
 
-def _finish(axes: Axes, x: str, y: str) -> None:
+def _finish(axes: Axes, x: str, y: str, *shaded: Array) -> None:
     axes.set(xlabel=_title(x), ylabel=_title(y))
-    values = np.concatenate([[], *(np.ravel(line.get_ydata()) for line in axes.lines)])
+    values = np.concatenate([[], *shaded, *(np.ravel(line.get_ydata()) for line in axes.lines)])
     if y not in _LINEAR and (values > 0).any() and not (values < 0).any():
         axes.set_yscale("log", nonpositive="mask")
     if x == "iteration":

@@ -1,19 +1,29 @@
 """The runs that a plot draws: results folders, and the rows of sweeps."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, suggestion
+from dmsense_mpi.errors import InputError, listed, suggestion
 from dmsense_mpi.experiment.planning import load_topology
 from dmsense_mpi.experiment.validation import read_experiment
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results import result
 from dmsense_mpi.settings import Experiment
-from dmsense_mpi.studies import sweep
+from dmsense_mpi.studies import sweep_table
+
+COLUMNS = {  # short names for those of metrics.csv
+    "iterations": "iteration",
+    "rounds": "gossip_rounds",
+    "bytes": "bytes_sent",
+    "gradients": "gradient_evaluations",
+    "error": "relative_error",
+    "consensus": "consensus_error",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +50,18 @@ class Run:
     def topology(self) -> Topology:
         return load_topology(self.experiment, self.folder / result.CONFIG)
 
+    @property
+    def diverged(self) -> bool:
+        return self.summary.get("status") == "diverged"
+
+    @property
+    def at_rest(self) -> bool:
+        return self.summary.get("status") in ("converged", "stalled")
+
+    def copy_of(self, name: str) -> bytes:
+        """An input that the folder keeps, if it has one."""
+        return (self.folder / name).read_bytes() if (self.folder / name).exists() else b""
+
     def column(self, name: str) -> Array:
         if name not in self.metrics:
             raise InputError(f"{self.folder} has no '{name}'. {suggestion(name, self.metrics)}")
@@ -47,7 +69,7 @@ class Run:
 
     def outcome(self, name: str) -> float:
         """A number in the summary; NaN if the run diverged."""
-        if self.summary.get("status") == "diverged":
+        if self.diverged:
             return float("nan")
         numbers = [key for key, value in self.summary.items() if isinstance(value, int | float)]
         if name not in numbers:
@@ -61,8 +83,8 @@ def find_runs(folders: Sequence[Path], where: Mapping[str, Sequence[str]]) -> li
     names_differ = len({folder.resolve().name for folder in folders}) == len(folders)
     for folder in folders:
         name = folder.resolve().name if names_differ else str(folder)
-        if (folder / sweep.TABLE).exists():
-            keys, rows = sweep.read_table(folder)
+        if (folder / sweep_table.TABLE).exists():
+            keys, rows = sweep_table.read_table(folder)
             runs += [
                 Run(folder / row["run"], {"run": name} | {k: row[k] for k in keys}) for row in rows
             ]
@@ -102,6 +124,28 @@ def grouped(runs: Sequence[Run], *apart_from: str) -> dict[str, list[Run]]:
         ]
         groups.setdefault(", ".join(parts), []).append(run)
     return groups
+
+
+def seeds_joined(runs: Sequence[Run]) -> list[Run]:
+    """The runs, with folders of their own that differ only in their seed under one label."""
+    lone = [r for r in runs if r.labels.keys() == {"run"} and (r.folder / result.CONFIG).exists()]
+    alike: dict[Hashable, list[Run]] = {}
+    for run in lone if len(lone) > 1 else ():
+        with suppress(InputError):  # a curve needs no readable configuration
+            if run.experiment.data.synthetic or run.experiment.data.files:  # or they were in memory
+                inputs = map(run.copy_of, (result.TOPOLOGY, result.START))
+                alike.setdefault((repr(replace(run.experiment, seed=0)), *inputs), []).append(run)
+    joined: dict[Run, Run] = {}
+    for group in alike.values():
+        if len({run.experiment.seed for run in group}) == len(group) > 1:
+            name = listed([run.labels["run"] for run in group], 2)
+            joined |= {run: replace(run, labels={"run": name}) for run in group}
+    return [joined.get(run, run) for run in runs]
+
+
+def distinct(runs: Sequence[Run]) -> list[Run]:
+    """Each folder once: a point that a grid repeats is no further seed."""
+    return [*{run.folder: run for run in runs}.values()]
 
 
 def short(key: str, among: Sequence[str] = ()) -> str:

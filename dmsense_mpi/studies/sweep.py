@@ -1,76 +1,86 @@
-"""Running a sweep: an ordinary results folder for each point, and one table of them all."""
+"""Running a sweep: an ordinary results folder for each point."""
 
-import csv
-import io
 import json
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from dmsense_mpi.engine import job
 from dmsense_mpi.engine.team import Team
-from dmsense_mpi.errors import DmsenseError, InputError, located, reading
+from dmsense_mpi.errors import DmsenseError, InputError, located
+from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.planning import plan_experiment
 from dmsense_mpi.formats.locking import locked
-from dmsense_mpi.formats.rows import inert, restored
-from dmsense_mpi.formats.text import read_lines
-from dmsense_mpi.formats.writing import write_text, writing
+from dmsense_mpi.formats.writing import make_folder, writing
+from dmsense_mpi.mpi import cores
 from dmsense_mpi.mpi.launcher import launch
+from dmsense_mpi.mpi.library import mpiexec
 from dmsense_mpi.results import result
 from dmsense_mpi.results.folder import Folder, clear
 from dmsense_mpi.studies.sweep_file import Point, describe
+from dmsense_mpi.studies.sweep_table import TABLE, Row, row_of
+from dmsense_mpi.studies.workers import Task, run_tasks
 
-TABLE = "sweep.csv"
-Row = dict[str, Any]
+SHARED = "shared_machine"  # an empty file in the folder of a run that had others beside it
+_SMALL = 2**23  # numbers in all the matrices of a problem that takes less memory than Python does
 
 
 def run_points(
-    points: Sequence[Point], out: Path, overwrite: bool, interrupted: Callable[[], bool]
+    points: Sequence[Point],
+    out: Path,
+    overwrite: bool,
+    interrupted: Callable[[], bool],
+    jobs: int | None = 1,
+    progress: Callable[[int], object] = lambda count: None,
 ) -> Iterator[Row]:
-    """A row for each point, running those that have not finished, until interrupted."""
-    if overwrite:  # all at once, so that continuing never mixes old results with new
-        with writing(out):
-            (out / TABLE).unlink(missing_ok=True)
-        for folder in filter(Path.is_dir, (out / point.name for point in points)):
-            with locked(folder):
-                clear(folder)
+    """A row for each point in order, running those that have not finished, until interrupted.
+
+    Up to `jobs` local runs go at once; None is as many as the cores hold. Runs on ranks follow,
+    each alone, since its ranks divide all cores among them. `progress` is told how many more
+    points have finished.
+    """
+    copies = Counter(point.name for point in points)
+    distinct = {point.name: point for point in reversed(points)}
+    due = [distinct[name] for name in copies if overwrite or not _finished(out / name)]
+    _require_possible(due, interrupted)
+    if overwrite:
+        _clear(out, [*copies])
+    if earlier := len(points) - sum(copies[point.name] for point in due):
+        progress(earlier)
+
+    # The threads follow from the sweep and not from `jobs`, since they affect the rounding.
+    available = len(cores.available())
+    threads = max(1, available // max(1, sum(p.backend == "local" for p in distinct.values())))
+    local = [point for point in due if point.backend == "local"]
+    jobs = min(jobs or available // (_users_threads() or threads), len(local))
+    if jobs > 1:
+        tasks = [_task(point, out / point.name) for point in local]
+        try:
+            with cores.limited_to(threads):  # which the workers inherit
+                for place in run_tasks(tasks, jobs, interrupted):
+                    if _finished(out / local[place].name):
+                        progress(copies[local[place].name])
+        except (Exception, KeyboardInterrupt):
+            yield from _finished_rows(points, out)
+            raise
+        if not all(_finished(out / point.name) for point in local):
+            yield from _finished_rows(points, out)
+            return
     for point in points:
         folder = out / point.name
         if not _finished(folder):
             if interrupted():
                 return
-            with located(describe(point.labels) or point.file):
-                _run(point, Folder(folder, resume=True), interrupted)
+            with cores.limited_to(threads) if point.backend == "local" else nullcontext():
+                _run(point, folder, interrupted)
             if not _finished(folder):
                 return
-        summary = result.read_summary(folder)
-        scalars = {key: v for key, v in summary.items() if not isinstance(v, list | dict)}
-        del scalars["format"]
-        for name, bar in summary.get("uncertainty", {}).items():
-            scalars |= {f"{name}_{key}": v for key, v in bar.items() if not isinstance(v, list)}
-        yield {**point.labels, "run": point.name, **scalars}
-
-
-def write_table(out: Path, rows: Sequence[Row]) -> None:
-    """The tidy table: the swept keys, then `run`, then each run's summary."""
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list({key: None for row in rows for key in row}), lineterminator="\n"
-    )
-    writer.writerow({key: inert(key) for key in writer.fieldnames})
-    writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
-    write_text(out / TABLE, text.getvalue())
-
-
-def read_table(out: Path) -> tuple[list[str], list[dict[str, str]]]:
-    """The swept keys and the rows of a sweep's table."""
-    with reading(out / TABLE, "a sweep's table"):
-        table = csv.reader(read_lines(out / TABLE))
-        names, *rows = ([*map(restored, row)] for row in table if any(row))
-        if not rows:
-            raise InputError("has no finished run yet")
-        return names[: names.index("run")], [dict(zip(names, row, strict=False)) for row in rows]
+            progress(copies[point.name])
+        yield row_of(point, folder)
 
 
 def _finished(folder: Path) -> bool:
@@ -78,27 +88,90 @@ def _finished(folder: Path) -> bool:
     return exists and result.read_summary(folder)["status"] != "interrupted"
 
 
-def _run(point: Point, folder: Folder, interrupted: Callable[[], bool]) -> None:
+def _finished_rows(points: Sequence[Point], out: Path) -> Iterator[Row]:
+    """Up to the first gap. Those beyond it are the quick ones, which would flatter a median."""
+    for point in points:
+        if not _finished(out / point.name):
+            return
+        yield row_of(point, out / point.name)
+
+
+def _require_possible(points: Sequence[Point], interrupted: Callable[[], bool]) -> None:
+    """Plan one seed of each setting. That reads no measurements."""
+    settings: dict[str, Point] = {}
+    for point in points:
+        settings.setdefault(repr(replace(point.experiment, seed=0)), point)
+    refusals = []
+    with cores.limited_to(1):  # OpenMP's threads, once started, do not survive a fork
+        for point in settings.values():
+            if interrupted():
+                return
+            try:
+                with located(_place(point)):
+                    _plan(point)
+            except InputError as error:
+                refusals.append(str(error))
+    if refusals and len(settings) == 1:
+        raise InputError(refusals[0])
+    if refusals:
+        raise InputError(
+            f"{refusals[0]}\n{len(refusals):,} of {len(settings):,} settings cannot run, so none "
+            "was started. Correct them, or list them under `exclude` in the sweep file."
+        )
+    if any(point.backend == "mpi" for point in points):
+        mpiexec(2)  # it refuses if there is no launcher
+
+
+def _clear(out: Path, names: Sequence[str]) -> None:
+    """All at once, so that continuing never mixes old results with new."""
+    with writing(out):
+        (out / TABLE).unlink(missing_ok=True)
+    for folder in filter(Path.is_dir, (out / name for name in names)):
+        with locked(folder), writing(folder):
+            clear(folder)
+            (folder / SHARED).unlink(missing_ok=True)
+
+
+def _users_threads() -> int:
+    return max(map(int, re.findall(r"=(\d+)", cores.users_choice())), default=0)
+
+
+def _task(point: Point, folder: Path) -> Task:
+    def accompanied() -> None:
+        make_folder(folder)
+        with writing(folder):
+            (folder / SHARED).touch()
+
+    experiment, synthetic = point.experiment, point.experiment.data.synthetic
+    small = synthetic and synthetic.measurements * synthetic.dimension**2 <= _SMALL
+    size = experiment.data, experiment.network.topology, experiment.solver.rank
+    return Task(partial(_run, point, folder), "small" if small else repr(size), accompanied)
+
+
+def _place(point: Point) -> object:
+    return describe(point.labels) or point.file
+
+
+def _plan(point: Point) -> Plan:
     plan = plan_experiment(point.experiment, point.file)
     if {*plan.digests.values()} != {*point.digests}:
         raise InputError(
             f"the file of {' or '.join(plan.digests)} has changed since the sweep began. Run it "
             "again, which starts anew with the code as it is now."
         )
-    if point.backend == "local":
-        with closing(folder):
-            job.run(Team(), plan, folder, interrupted=interrupted)
-        return
-    arguments = ["run", str(point.file), "--progress", "none", *folder.flags()]
-    arguments += [f"--set={key}={json.dumps(value)}" for key, value in point.settings.items()]
-    status = launch(plan, arguments, interrupted, quiet=True)
-    if status in (1, 2):
-        failure = InputError if status == 2 else DmsenseError
-        raise failure("the sweep stops at the failure above. Run it again to continue.")
+    return plan
 
 
-def _cell(value: Any) -> Any:
-    """A spreadsheet must not take the user's text for a formula."""
-    if isinstance(value, dict | list):
-        return json.dumps(value)
-    return inert(value) if isinstance(value, str) else value
+def _run(point: Point, path: Path, interrupted: Callable[[], bool]) -> None:
+    with located(_place(point)):
+        plan, folder = _plan(point), Folder(path, resume=True)
+        if point.backend == "local":
+            with closing(folder):
+                job.run(Team(), plan, folder, interrupted=interrupted)
+            return
+        arguments = ["run", str(point.file), "--progress", "none", *folder.flags()]
+        arguments += [f"--set={key}={json.dumps(value)}" for key, value in point.settings.items()]
+        status = launch(plan, arguments, interrupted, quiet=True)
+        if status in (1, 2):
+            failure = InputError if status == 2 else DmsenseError
+            raise failure("the sweep stops at the failure above. Run it again to continue.")

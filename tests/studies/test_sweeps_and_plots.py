@@ -60,7 +60,7 @@ def test_an_interrupted_sweep_continues_and_repeats_nothing(tmp_path):
         sweep_file(tmp_path, set=long, grid={"seed": [0, 1, 2, 3]}),
         tmp_path / "runs/study",
     )
-    with started("sweep", study, cwd=tmp_path) as process:
+    with started("sweep", study, "--jobs", 1, cwd=tmp_path) as process:
         deadline = time.monotonic() + TIMEOUT
         while len(list(out.glob("*/metrics.csv"))) < 2 and time.monotonic() < deadline:
             time.sleep(0.005)
