@@ -12,7 +12,7 @@ from dmsense_mpi.mpi.environment import launched_as
 from dmsense_mpi.mpi.launcher import tell_launcher
 from dmsense_mpi.mpi.library import joined
 
-COMMANDS = ("run", "init", "check", "topology", "split", "sweep", "plot", "doctor")
+COMMANDS = ("run", "init", "check", "topology", "split", "sweep", "plot", "compare", "doctor")
 
 
 class _Commands(click.Group):

@@ -5,30 +5,27 @@ mixing with which it reaches the error `GOAL` most cheaply.
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import networkx as nx
-import numpy as np
 from matplotlib.figure import Figure
 
 from dmsense_mpi.network.files import as_graph
 from dmsense_mpi.studies import panels
-from dmsense_mpi.studies.runs import Run, find_runs
+from dmsense_mpi.studies.comparison import Entry, Goal, compare
+from dmsense_mpi.studies.contest import contestants
+from dmsense_mpi.studies.runs import COLUMNS, Run, find_runs
 
 GOAL = 1e-5
 
 
-def cost(run: Run, measure: str) -> float:
-    """Up to the first error below the goal."""
-    return min(run.column(measure)[run.column("relative_error") < GOAL], default=np.inf)
-
-
-def best(runs: list[Run], method: str, measure: str) -> Run:
-    run = min((r for r in runs if r.summary["method"] == method), key=lambda r: cost(r, measure))
-    gossip, rounds, step = map(run.summary.get, ("gossip", "rounds_per_mix", "step_size"))
+def label(entry: Entry) -> str:
+    if not entry.best.setting:
+        return entry.method
+    summary = entry.best.runs[0].summary
+    gossip, rounds, step = map(summary.get, ("gossip", "rounds_per_mix", "step_size"))
     mixing = gossip if gossip == "relay" else f"{gossip}, K = {rounds}"
-    return replace(run, labels={"case": f"{method}, tuned: step {step}, {mixing}"})
+    return f"{entry.method}, tuned: step {step}, {mixing}"
 
 
 def pooling(run: Run) -> float:
@@ -39,18 +36,18 @@ def pooling(run: Run) -> float:
 
 
 def main(folder: Path, picture: Path) -> None:
-    untuned, rivals = (find_runs([folder / name], {}) for name in ("methods", "rivals"))
-    untuned = [replace(run, labels={"case": run.labels["case"]}) for run in untuned]
+    runs = find_runs([folder / "methods", folder / "rivals"], {})
     figure = Figure((8.8, 4.8), layout="constrained")
-    for axes, measure in zip(figure.subplots(1, 2), ("gossip_rounds", "bytes_sent"), strict=True):
-        runs = [*untuned, *(best(rivals, method, measure) for method in ("dgd2", "tracking"))]
-        panels.curves(axes, runs, measure, "relative_error")
-        if measure == "bytes_sent":
+    for axes, cost in zip(figure.subplots(1, 2), ("rounds", "bytes"), strict=True):
+        entries = compare(contestants(runs), Goal(GOAL, cost=cost))
+        curves = [panels.Curve(label(each), n, each.best.runs) for n, each in enumerate(entries)]
+        panels.curves(axes, curves, COLUMNS[cost], "relative_error")
+        if cost == "bytes":
             axes.axvline(pooling(runs[0]), color="black", linewidth=1, label="pooling the raw data")
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(loc="upper left", bbox_to_anchor=(0, -0.2), frameon=False, fontsize=9)
-        for run in runs:
-            print(f"{run.labels['case']}: {cost(run, measure):,.0f} {measure} to {GOAL:g}")
+        for entry in entries:
+            print(f"{label(entry)}: {entry.best.costs[cost]:,.0f} {cost} to {GOAL:g}")
     figure.savefig(picture, dpi=130)
     print(f"Wrote {picture}")
 
