@@ -145,7 +145,7 @@ def _task(point: Point, folder: Path) -> Task:
     experiment, synthetic = point.experiment, point.experiment.data.synthetic
     small = synthetic and synthetic.measurements * synthetic.dimension**2 <= _SMALL
     size = experiment.data, experiment.network.topology, experiment.solver.rank
-    return Task(partial(_run, point, folder), "small" if small else repr(size), accompanied)
+    return Task(partial(_run, point, folder), None if small else repr(size), accompanied)
 
 
 def _place(point: Point) -> object:

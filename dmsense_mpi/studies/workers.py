@@ -28,7 +28,7 @@ class Task(NamedTuple):
     """One run."""
 
     run: Callable[[Callable[[], bool]], None]  # once loaded, it keeps asking whether to stop
-    size: Hashable  # the same for tasks that need the same memory
+    size: Hashable  # the same for tasks that need the same memory; None for hardly any
     accompanied: Callable[[], None]  # called once, in this process, if it runs beside another
 
 
@@ -94,7 +94,7 @@ class _Room:
     def __init__(self) -> None:
         self._free = min(memory.ceiling()[0], psutil.virtual_memory().available)
         self._peak = 0
-        self._measured: set[Hashable] = set()
+        self._measured: set[Hashable] = {None}
 
     def measure(self, loaded: Sequence[Hashable]) -> None:
         """Tasks of these sizes have loaded their data."""
