@@ -14,6 +14,8 @@ from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.settings import Data, Experiment, Synthetic
 
+Draw = Callable[[Generator, Array], Array]  # an ensemble's rows at these positions of the sequence
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -44,12 +46,16 @@ class Layout:
 class Ensemble:
     """How to draw rows, each of which describes one group of measurements."""
 
-    draw: Callable[[Generator, Array], Array]  # the rows at these positions of the sequence
+    draw: Draw
     operator: Callable[[Array], Operator]  # of these rows
     width: int  # about so many 8-byte numbers hold one row in the operator
     # With shots, a row has so many outcomes, and this takes rows, cells and their counts.
     group: int = 1
     counted: Callable[[Array, Array, Array], Measurements] | None = None
+    # For `shares.rows`: the draw of one agent, from a stream of its own and its emphasis e on each
+    # row of Z. That is 0 outside its window, and 1 on average over all agents' measurements.
+    within: Callable[[Array, Generator], Draw] | None = None
+    overlap: int = 0  # the rows that successive windows need in common to determine Z
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,7 @@ class Kind:
     # Its synthetic problem. The stream is the one that all agents use to put things in one order.
     ensemble: Callable[[Synthetic, Generator], Ensemble] | None = None
     truth: Callable[[Synthetic, Generator, Array], Array] = random_axes
-    takes: tuple[str, ...] = ()  # of the keys `complex` and `shots`
+    takes: tuple[str, ...] = ()  # of the keys `complex`, `shots` and `rows`
 
     # A factor, or a stack of them, without what these measurements cannot see.
     comparable: Callable[[Array], Array] = lambda factors: factors

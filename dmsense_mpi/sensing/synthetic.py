@@ -1,7 +1,11 @@
-"""Random problems with a known truth, the same however many agents share them."""
+"""Random problems with a known truth, the same however many agents share them.
 
-from collections.abc import Sequence
+Only `shares.noise` and `shares.rows` make a measurement depend on the agent that takes it.
+"""
+
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -9,10 +13,11 @@ from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import located, refuse_first
 from dmsense_mpi.seeds import stream
-from dmsense_mpi.sensing.kind import Ensemble, Kind
+from dmsense_mpi.sensing.kind import Draw, Ensemble, Kind
 from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.sensing.measurements import Measurements, single_threaded
-from dmsense_mpi.settings import Synthetic
+from dmsense_mpi.sensing.portions import Portions, portions_of
+from dmsense_mpi.settings import Shares, Synthetic
 
 BLOCK_NUMBERS = 2**16  # about so many are drawn from one random stream
 
@@ -30,69 +35,93 @@ def generate(
     kind: Kind, problem: Synthetic, seed: int, agents: Sequence[int], agent_count: int
 ) -> list[Measurements]:
     """The shares of these agents, when `agent_count` agents split the problem."""
+    return _drawn(kind, problem, seed, [[agent] for agent in agents], agent_count)
+
+
+def pooled(kind: Kind, problem: Synthetic, seed: int, agent_count: int) -> Measurements:
+    """The shares of all `agent_count` agents as one, in their order."""
+    return _drawn(kind, problem, seed, [range(agent_count)], agent_count)[0]
+
+
+def _drawn(
+    kind: Kind, problem: Synthetic, seed: int, runs: Sequence[Sequence[int]], agent_count: int
+) -> list[Measurements]:
+    """The measurements of each run of consecutive agents."""
     truth = true_factor(kind, problem, seed)
-    shares = [_share_of(agent, agent_count, problem.measurements) for agent in agents]
-    with located("data.synthetic"):
+    with located("data.synthetic"), single_threaded():
         assert kind.ensemble  # or there would be no truth
         ensemble = kind.ensemble(problem, stream(seed, "order"))
+        portions = portions_of(problem, agent_count, ensemble.overlap)
+        count = sum(len(portions.positions[agent]) for run in runs for agent in run)
         outcomes = min(ensemble.group, 8 * (problem.shots or 1))  # only those seen are kept
-        numbers = sum(map(len, shares)) * (ensemble.width + 2 * outcomes)
-        limits.require_memory(8.0 * numbers, "the measurements")
-    blocks = _Blocks(ensemble, problem, truth, seed)
-    with single_threaded():
-        return [blocks.cut(share) for share in shares]
-
-
-def _share_of(agent: int, agents: int, total: int) -> range:
-    """One agent's consecutive part of `total` things. The first agents get any that are left."""
-    size, larger = divmod(total, agents)
-    start = agent * size + min(agent, larger)
-    return range(start, start + size + (agent < larger))
+        limits.require_memory(8.0 * count * (ensemble.width + 2 * outcomes), "the measurements")
+        blocks = _Blocks(ensemble, problem, portions, truth, seed)
+        return [blocks.cut(run) for run in runs]
 
 
 class _Blocks:
     """An endless sequence of measurements, drawn in blocks that each have their own stream."""
 
-    def __init__(self, ensemble: Ensemble, problem: Synthetic, truth: Array, seed: int) -> None:
+    def __init__(
+        self, ensemble: Ensemble, problem: Synthetic, portions: Portions, truth: Array, seed: int
+    ) -> None:
         self.ensemble = ensemble
         self.problem = problem
+        self.portions = portions
         self.truth = truth
         self.seed = seed
         self.size = max(1, min(BLOCK_NUMBERS // (ensemble.width + ensemble.group), 4096))
         self._block = lru_cache(maxsize=1)(self._draw)  # the next agent starts where this one ends
+        self._draw_for = lru_cache(maxsize=1)(self._own_draw)
 
-    def cut(self, share: range) -> Measurements:
-        """The measurements at these positions of the sequence."""
-        first, _ = self._block(share.start // self.size)
-        rows = np.empty((len(share), *first.shape[1:]), first.dtype)
-        cells, values, counted = [np.zeros(0, int)], [np.zeros(0)], self.ensemble.counted
-        for index in range(share.start // self.size, -(-share.stop // self.size)):
-            offset = index * self.size
-            start, stop = max(share.start, offset), min(share.stop, offset + self.size)
-            drawn, measured = (part[start - offset : stop - offset] for part in self._block(index))
-            rows[start - share.start : stop - share.start] = drawn
+    def cut(self, agents: Sequence[int]) -> Measurements:
+        """The measurements of these consecutive agents."""
+        positions, counted = self.portions.positions, self.ensemble.counted
+        count, filled = sum(len(positions[agent]) for agent in agents), 0
+        first, *_ = self._block(self._draw_for(agents[0]), positions[agents[0]].start // self.size)
+        rows = np.empty((count, *first.shape[1:]), first.dtype)
+        cells, values = [np.zeros(0, int)], [np.zeros(0)]
+        for drawn, measured in chain.from_iterable(map(self._pieces, agents)):
+            rows[filled : filled + len(drawn)] = drawn
             if counted:
-                cells.append(np.flatnonzero(measured) + (start - share.start) * self.ensemble.group)
+                cells.append(np.flatnonzero(measured) + filled * self.ensemble.group)
             values.append(measured[measured > 0] if counted else measured.ravel())
+            filled += len(drawn)
         if counted:
             return counted(rows, np.concatenate(cells), np.concatenate(values))
         return Measurements(
             self.ensemble.operator(rows), np.concatenate(values), np.ones(len(rows))
         )
 
-    def _draw(self, index: int) -> tuple[Array, Array]:
-        """One block's rows, and their values or counts, of shape (size, group)."""
+    def _pieces(self, agent: int) -> Iterator[tuple[Array, Array]]:
+        """An agent's rows and their values or counts, block by block."""
+        share, noise = self.portions.positions[agent], self.portions.noise[agent]
+        for index in range(share.start // self.size, -(-share.stop // self.size)):
+            offset = index * self.size
+            own = slice(max(share.start - offset, 0), share.stop - offset)
+            rows, values, errors = self._block(self._draw_for(agent), index)
+            yield rows[own], values[own] if errors is None else values[own] + noise * errors[own]
+
+    def _draw(self, draw: Draw, index: int) -> tuple[Array, Array, Array | None]:
+        """One block's rows, and of shape (size, group) their counts, or values and unit noise."""
         rng = stream(self.seed, "measurements", index)
-        rows = self.ensemble.draw(rng, np.arange(index * self.size, (index + 1) * self.size))
+        rows = draw(rng, np.arange(index * self.size, (index + 1) * self.size))
         values = self.ensemble.operator(rows).measure(self.truth).reshape(self.size, -1)
         if shots := self.problem.shots:
-            return rows, rng.multinomial(shots, values / values.sum(axis=1, keepdims=True))
-        return rows, values + self.problem.noise * rng.standard_normal(values.shape)
+            return rows, rng.multinomial(shots, values / values.sum(axis=1, keepdims=True)), None
+        return rows, values, rng.standard_normal(values.shape)
+
+    def _own_draw(self, agent: int) -> Draw:
+        if not (windows := self.portions.windows):
+            return self.ensemble.draw
+        assert self.ensemble.within  # since its kind takes `rows`
+        return self.ensemble.within(windows.emphasis(agent), stream(self.seed, "window", agent))
 
 
 def _require_possible(kind: Kind, problem: Synthetic) -> None:
     size, operator = problem.dimension, f"the operator {kind.name}"
     counted = " or ".join(each.name for each in shipped().values() if "shots" in each.takes)
+    shares = problem.shares or Shares()
     refuse_first(
         (not kind.ensemble, f"{operator} has no synthetic problem. Give it data.files."),
         (
@@ -104,5 +133,17 @@ def _require_possible(kind: Kind, problem: Synthetic) -> None:
         (
             problem.shots and problem.noise,
             "counts carry the noise of their shots. Remove `noise` or `shots`.",
+        ),
+        (
+            problem.shots and shares.noise is not None,
+            "counts carry the noise of their shots. Remove shares.noise or `shots`.",
+        ),
+        (
+            shares.noise is not None and not problem.noise,
+            "shares.noise holds factors on `noise`, which is 0. Set that, or remove shares.noise.",
+        ),
+        (
+            (shares.rows or 1) < 1 and "rows" not in kind.takes,
+            f"{operator} cannot keep to some of the rows. Remove shares.rows.",
         ),
     )

@@ -87,6 +87,7 @@ KIND = Kind(
     models=(),
     ensemble=Distances.ensemble,
     truth=_truth,
+    takes=("rows",),
     comparable=_centred,
     interpret=_positions,
     files=(_FILE,),

@@ -107,5 +107,6 @@ KIND = Kind(
     indexed=True,
     models=("shape", "floor", "predict"),
     ensemble=Entries.ensemble,
+    takes=("rows",),
     interpret=_completed,
 )

@@ -12,7 +12,7 @@ from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.formats.table import Table, labels_of
 from dmsense_mpi.sensing.components import components
 from dmsense_mpi.sensing.ends import Ends
-from dmsense_mpi.sensing.kind import Ensemble
+from dmsense_mpi.sensing.kind import Draw, Ensemble
 from dmsense_mpi.sensing.nodes import Nodes, named_nodes, table_nodes
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.shuffle import Shuffle
@@ -60,13 +60,27 @@ class Pairs(Operator):
     def ensemble(cls, problem: Synthetic, order: Generator) -> Ensemble:
         """Unordered pairs without replacement, numbered by their gap around a circle of points."""
         size = problem.dimension
-        shuffle = Shuffle(size * (size + 1) // 2 - cls.smallest_gap * size, order)
+        # Each point is the first of so many pairs, and the points below `extra` of one more.
+        each, extra = divmod(size * (size + 1) // 2 - cls.smallest_gap * size, size)
 
-        def draw(rng: Generator, positions: Array) -> Array:
-            gap, first = np.divmod(shuffle(positions), size)
-            return np.column_stack([first, (first + gap + cls.smallest_gap) % size])
+        def starting_at(points: Array, order: Generator) -> Draw:
+            shuffle = Shuffle(each * len(points) + int(np.sum(points < extra)), order)
+            if not shuffle.total:
+                raise InputError("shares.rows leaves an agent no pair to measure. Raise it.")
 
-        return Ensemble(draw, lambda pairs: cls(pairs, size), width=6)
+            def draw(rng: Generator, positions: Array) -> Array:
+                gap, place = np.divmod(shuffle(positions), len(points))
+                first = points[place]
+                return np.column_stack([first, (first + gap + cls.smallest_gap) % size])
+
+            return draw
+
+        return Ensemble(
+            starting_at(np.arange(size), order),
+            lambda pairs: cls(pairs, size),
+            width=6,
+            within=lambda emphasis, order: starting_at(np.flatnonzero(emphasis), order),
+        )
 
     def select(self, indices: Array) -> Self:
         return type(self)(self.pairs[indices], self.dimension)

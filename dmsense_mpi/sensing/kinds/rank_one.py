@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from dmsense_mpi.arrays import gaussian
+from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.formats.table import Table
-from dmsense_mpi.sensing.kind import Ensemble, Kind, Layout
+from dmsense_mpi.sensing.kind import Draw, Ensemble, Kind, Layout
 from dmsense_mpi.sensing.kinds import stacks
 from dmsense_mpi.sensing.kinds.vectors import Vectors, members_of, vectors_in
 from dmsense_mpi.sensing.measurements import Measurements
@@ -26,16 +26,25 @@ def _read(table: Table, data: Data) -> Measurements:
 def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
     """Vectors with independent normal entries of variance 1."""
     dtype = np.dtype(complex if problem.complex else float)
-    return Ensemble(
-        lambda rng, positions: gaussian(rng, (len(positions), problem.dimension), dtype),
-        RankOne,
-        problem.dimension * dtype.itemsize // 8,
-    )
+
+    def draw(rng: Generator, positions: Array) -> Array:
+        return gaussian(rng, (len(positions), problem.dimension), dtype)
+
+    def within(emphasis: Array, order: Generator) -> Draw:
+        """Entry i has variance e_i.
+
+        That shows a principal block of Z, and so its rows of the factor up to a rotation, which
+        as many common rows as the rank tie to the next block's.
+        """
+        return lambda rng, positions: np.sqrt(emphasis) * draw(rng, positions)
+
+    width = problem.dimension * dtype.itemsize // 8
+    return Ensemble(draw, RankOne, width, within=within, overlap=problem.rank)
 
 
 KIND = Kind(
     RankOne.kind,
     (Layout(("a", "y"), _read, suits=stacks.has_vectors, members=partial(members_of, values="y")),),
     ensemble=_ensemble,
-    takes=("complex",),
+    takes=("complex", "rows"),
 )

@@ -10,7 +10,7 @@ from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Table, double, require_numeric, tolerance
-from dmsense_mpi.sensing.kind import Ensemble, Kind, Layout
+from dmsense_mpi.sensing.kind import Draw, Ensemble, Kind, Layout
 from dmsense_mpi.sensing.kinds import stacks
 from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
 from dmsense_mpi.sensing.kinds.dense.rectangles import DenseBlock
@@ -85,10 +85,17 @@ def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
     packing = packing_for(problem.dimension, problem.complex)
     on_diagonal = packing.pack(np.eye(problem.dimension)[None])
     deviation = np.sqrt((1 + on_diagonal) / 2)
+
+    def normal(scale: Array) -> Draw:
+        return lambda rng, positions: scale * rng.standard_normal((len(positions), packing.width))
+
+    def within(emphasis: Array, order: Generator) -> Draw:
+        """A[i, j] has (e_i + e_j) / 2 times the variance: the window's rows and columns."""
+        variance = np.add.outer(emphasis, emphasis) / 2 * (1 + 1j if problem.complex else 1)
+        return normal(deviation * np.sqrt(packing.pack(variance[None])))
+
     return Ensemble(
-        lambda rng, positions: deviation * rng.standard_normal((len(positions), packing.width)),
-        lambda rows: Dense(rows, packing),
-        packing.width,
+        normal(deviation), lambda rows: Dense(rows, packing), packing.width, within=within
     )
 
 
@@ -97,5 +104,5 @@ KIND = Kind(
     (Layout(("A", "y"), _read, suits=stacks.has_matrices, members=_members),),
     models=("shape", "floor", "predict"),
     ensemble=_ensemble,
-    takes=("complex",),
+    takes=("complex", "rows"),
 )
