@@ -70,26 +70,31 @@ class _Spectral:
         along_links = self.incidence.multiply(self.incidence @ x).sum(axis=1)  # b_l^T X b_l
         return np.append(self.sign * along_links, -np.sum(self.shift * x))
 
-    def add_curvature(self, newton: Array, x: Array, inverse: Array) -> None:
+    def add_curvature(self, newton: Array, x: Array, root: Array) -> None:
         """Add y -> F*(X F(y) S^-1), in the lower triangle.
 
         The links have rank one, so their entry (k, l) is (b_k^T X b_l) (b_k^T S^-1 b_l).
         """
-        links = self.incidence
+        links, inverse = self.incidence, self.inverse(root)
         for rows in slices(links.shape[0], _ROWS):
             some, earlier = links[rows], links[: rows.stop]
             block = (earlier @ (some @ x).T) * (earlier @ (some @ inverse).T)
             newton[:-1][rows, : len(block)] += block.T
-        newton[-1] -= self.adjoint(self.product(x, self.shift, inverse))
+        newton[-1] -= self.adjoint(self.product(x, self.shift, root))
 
     @staticmethod
-    def inverse(s: Array) -> Array:
-        root = linalg.solve_triangular(np.linalg.cholesky(s), np.eye(len(s)), lower=True)
+    def root(s: Array) -> Array:
+        """R with S^-1 = R^T R."""
+        return linalg.lapack.dtrtri(np.linalg.cholesky(s), lower=True)[0]
+
+    @staticmethod
+    def inverse(root: Array) -> Array:
         return root.T @ root
 
     @staticmethod
-    def product(x: Array, s: Array, inverse: Array) -> Array:
-        whole = x @ s @ inverse
+    def product(x: Array, ds: Array, root: Array) -> Array:
+        """X dS S^-1, symmetrized. With S^-1 in full, rounding would swamp X's least eigenvalues."""
+        whole = x @ ds @ root.T @ root
         return (whole + whole.T) / 2
 
     @staticmethod
@@ -112,17 +117,21 @@ class _Entrywise:
     def adjoint(self, x: Array) -> Array:
         return np.append(self.matrix.T @ x, 0)
 
-    def add_curvature(self, newton: Array, x: Array, inverse: Array) -> None:
-        entries = (self.matrix.T @ sparse.diags_array(x * inverse) @ self.matrix).tocoo()
+    def add_curvature(self, newton: Array, x: Array, root: Array) -> None:
+        entries = (self.matrix.T @ sparse.diags_array(x * root**2) @ self.matrix).tocoo()
         newton[entries.coords] += entries.data
 
     @staticmethod
-    def inverse(s: Array) -> Array:
-        return 1 / s
+    def root(s: Array) -> Array:
+        return 1 / np.sqrt(s)
 
     @staticmethod
-    def product(x: Array, s: Array, inverse: Array) -> Array:
-        return x * s * inverse
+    def inverse(root: Array) -> Array:
+        return root**2
+
+    @staticmethod
+    def product(x: Array, ds: Array, root: Array) -> Array:
+        return x * ds * root**2
 
     @staticmethod
     def approach(point: Array, move: Array) -> float:
@@ -145,7 +154,7 @@ def _search(agents: int, links: Array) -> tuple[Array, float, float]:
     best = 1 / (1 + np.bincount(links.ravel())[links].max(axis=1))
     gap, bound = _gap(agents, links, best), 1.0
     y = np.append(best / 2, -gap)  # well inside every cone
-    multipliers = [gap * cone.inverse(cone.offset + cone.linear(y)) for cone in cones]
+    multipliers = [gap * cone.inverse(cone.root(cone.offset + cone.linear(y))) for cone in cones]
     with suppress(np.linalg.LinAlgError):  # rounding has reached a boundary
         for _ in range(_STEPS):
             missing = 1 - gap / bound
@@ -164,11 +173,11 @@ def _step(cones: Sequence[_Cone], y: Array, xs: Sequence[Array]) -> tuple[Array,
     For a target T, dX = T − X − X dS S^-1, and dy solves F*(X F(dy) S^-1) = e_g + F*(T).
     """
     slacks = [cone.offset + cone.linear(y) for cone in cones]
-    inverses = [cone.inverse(s) for cone, s in zip(cones, slacks, strict=True)]
-    parts = list(zip(cones, xs, inverses, strict=True))
+    roots = [cone.root(s) for cone, s in zip(cones, slacks, strict=True)]
+    parts = list(zip(cones, xs, roots, strict=True))
     newton = np.zeros((len(y), len(y)))
-    for cone, x, inverse in parts:
-        cone.add_curvature(newton, x, inverse)
+    for cone, x, root in parts:
+        cone.add_curvature(newton, x, root)
     factor = linalg.cho_factor(newton.T, overwrite_a=True, check_finite=False)
 
     def towards(targets: Sequence[Array]) -> tuple[Array, list[Array], list[Array]]:
@@ -177,8 +186,8 @@ def _step(cones: Sequence[_Cone], y: Array, xs: Sequence[Array]) -> tuple[Array,
         dy = linalg.cho_solve(factor, pull, check_finite=False)
         dss = [cone.linear(dy) for cone in cones]
         dxs = [
-            target - x - cone.product(x, ds, inverse)
-            for (cone, x, inverse), target, ds in zip(parts, targets, dss, strict=True)
+            target - x - cone.product(x, ds, root)
+            for (cone, x, root), target, ds in zip(parts, targets, dss, strict=True)
         ]
         return dy, dss, dxs
 
@@ -188,8 +197,8 @@ def _step(cones: Sequence[_Cone], y: Array, xs: Sequence[Array]) -> tuple[Array,
     mu = (hoped / now) ** 2 * now / sum(map(len, xs))
     dy, dss, dxs = towards(
         [
-            mu * inverse - cone.product(dx, ds, inverse)
-            for (cone, _, inverse), dx, ds in zip(parts, dxs, dss, strict=True)
+            mu * cone.inverse(root) - cone.product(dx, ds, root)
+            for (cone, _, root), dx, ds in zip(parts, dxs, dss, strict=True)
         ]
     )
     return y + _length(cones, slacks, dss) * dy, _moved(cones, xs, dxs)

@@ -73,6 +73,13 @@ def test_metropolis_is_never_faster(graph):
     assert fastest_gap(graph) >= gap_of(metropolis(graph)) - 1e-14
 
 
+@pytest.mark.slow
+def test_the_largest_bottleneck_is_not_lost_to_rounding(monkeypatch):
+    monkeypatch.setattr(fastest, "TOLERANCE", 1e-5)
+    graph = nx.barbell_graph(20, fastest.MOST_AGENTS - 40)
+    assert fastest_gap(graph) > gap_of(metropolis(graph))
+
+
 def test_the_weights_do_not_depend_on_the_threads():
     links, found = links_of(nx.barabasi_albert_graph(50, 4, seed=0)), []
     for threads in (1, 2):
