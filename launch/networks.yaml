@@ -14,12 +14,12 @@ cases:
   a tenth of the entries: {network.compression: {keep: 0.1}}
 grid:
   solver.method: [dgd, dgd2, extra, tracking, push_pull, auto]
-  solver.step_size: [0.15, 0.3, 0.6, auto]
+  solver.step_size: [0.1, 0.2, 0.35, 0.6, 0.9, auto]
   network.rounds: [1, 3, 9, auto]
   seed: [0, 1, 2]
 exclude:
   # auto chooses for itself, and the others are tuned.
-  - {solver.method: auto, solver.step_size: [0.15, 0.3, 0.6]}
+  - {solver.method: auto, solver.step_size: [0.1, 0.2, 0.35, 0.6, 0.9]}
   - {solver.method: auto, network.rounds: [1, 3, 9]}
   - {solver.method: [dgd, dgd2, extra, tracking, push_pull], solver.step_size: auto}
   - {solver.method: [dgd, dgd2, extra, tracking, push_pull], network.rounds: auto}

@@ -35,7 +35,7 @@ from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import LANDMARKS, STARTS, require_a_step
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.sensing.synthetic import true_factor
+from dmsense_mpi.sensing.synthetic import generate, true_factor
 from dmsense_mpi.settings import Experiment
 
 
@@ -55,7 +55,10 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
     topology = load_topology(experiment, path)
     truth = None
     if data.synthetic:
-        truth = true_factor(kind_of(code["operator"]), data.synthetic, experiment.seed)
+        kind = kind_of(code["operator"])
+        truth = true_factor(kind, data.synthetic, experiment.seed)
+        if data.synthetic.shares:  # which may not suit so many agents; this draws nothing
+            generate(kind, data.synthetic, experiment.seed, [], topology.agents)
     with located(path):
         plan = _plan(experiment, code, topology, folder, truth)
     return _with_its_truth(plan)

@@ -14,7 +14,7 @@ from dmsense_mpi.results.facts import Counters, Reports, Totals
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.result import COUNT_COLUMNS
 from dmsense_mpi.sensing.models import Rectangle
-from dmsense_mpi.sensing.synthetic import generate
+from dmsense_mpi.sensing.synthetic import pooled
 
 _LARGEST = 1e60  # an iterate beyond this has diverged, and its fourth power is still finite
 _UNKNOWN_RANK = 10  # the singular values in a row under `rank: auto`
@@ -32,8 +32,8 @@ class Logger:
             None if plan.truth is None else self._comparable(totals.model.roots(plan.truth))
         )
         if experiment.log.theory and synthetic:
-            (pooled,) = generate(plan.kind, synthetic, experiment.seed, [0], 1)
-            self._subspace = theory.spectral_subspace(pooled, synthetic.rank)
+            whole = pooled(plan.kind, synthetic, experiment.seed, plan.topology.agents)
+            self._subspace = theory.spectral_subspace(whole, synthetic.rank)
         shape = (1, plan.topology.agents, totals.model.rows, experiment.solver.columns)
         rank = experiment.solver.rank
         self._values = min(totals.dimension, _UNKNOWN_RANK if rank == "auto" else rank)

@@ -22,6 +22,9 @@ figure momentum --y error --y speed
 sweep methods
 sweep rivals
 python launch/figures/methods.py runs/figures docs/figures/methods.png
+dmsense sweep launch/networks.yaml --out runs/figures/networks --overwrite
+dmsense compare runs/figures/networks
+cp runs/figures/networks/comparison.png docs/figures/networks.png
 python launch/figures/applications.py docs/figures
 dmsense run launch/localization.yaml --out runs/figures/localization --overwrite
 dmsense plot runs/figures/localization --out docs/figures/localization.png

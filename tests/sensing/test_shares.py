@@ -206,3 +206,14 @@ def test_ranks_draw_what_one_process_draws(tmp_path):
     document = unequal_experiment(iterations=20)
     dmsense("run", write_yaml(tmp_path / "a.yaml", document), "--out", tmp_path / "out", ranks=3)
     assert dm.load(tmp_path / "out").factors == pytest.approx(dm.run(document).factors, abs=1e-10)
+
+
+def test_the_theory_is_logged_for_the_pooled_unequal_shares():
+    problem = {"dimension": 8, "rank": 2, "measurements": 600, "shares": {"size": [1, 2, 5]}}
+    documents = [
+        experiment(iterations=0, step_size=0.1)
+        | {"data": {"synthetic": keys}, "log": {"theory": True}}
+        for keys in (problem, problem | {"shares": None}, problem | {"shares": {"rows": 0.4}})
+    ]
+    sized, equal, windowed = (dm.run(each).metrics["misalignment"][0] for each in documents)
+    assert sized == equal != windowed
