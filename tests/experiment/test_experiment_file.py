@@ -71,7 +71,7 @@ def test_a_fault_in_the_file_is_named(read, text, message):
         (["solver.rank=2.5"], "solver.rank"),
         (["solver.step_size=0,25"], "solver.step_size is '0,25'"),
         (["solver.tolerance=nan"], "solver.tolerance"),
-        (["solver.method=dgd"], "Did you mean 'dgd2'"),
+        (["solver.method=dgd22"], "Did you mean 'dgd2'"),
         (["solver.init=spectrall"], "Did you mean 'spectral'"),
         (["solver.rank"], "KEY=VALUE"),
         (["data.files={agent}.npz"], "both 'synthetic' and 'files'"),
