@@ -144,7 +144,7 @@ def network(axes: Axes, run: Run) -> None:
     graph, few = as_graph(topology), topology.agents <= _MOST_NAMED
     places = nx.kamada_kawai_layout(graph) if few else nx.spring_layout(graph, seed=0)
     nx.draw_networkx(
-        graph, places, ax=axes, with_labels=few, font_size=8,
+        graph, places, ax=axes, with_labels=few, font_size=8, arrows=few and topology.directed,
         labels={name: literal(name) for name in graph}, node_size=260 if few else 12,
         node_color="lightsteelblue" if few else "C0", edge_color="grey", width=1 if few else 0.3,
     )  # fmt: skip
