@@ -13,6 +13,7 @@ _FORMATS = {
     **dict.fromkeys((".h5", ".hdf5"), Format("dmsense_mpi.formats.hdf5", "HDF5")),
     **dict.fromkeys(TABLES, Format("dmsense_mpi.formats.columns", "a table")),
 }
+ENDINGS = tuple(_FORMATS)
 
 
 def read_table(path: Path, wanted: Wanted) -> Table:

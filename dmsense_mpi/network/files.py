@@ -6,17 +6,15 @@ import networkx as nx
 
 from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError, located, reading
-from dmsense_mpi.formats.npz import read_npy
 from dmsense_mpi.formats.text import ending
 from dmsense_mpi.formats.yaml_files import format_yaml, read_yaml
 from dmsense_mpi.network.graph_formats import FORMATS, ROOM, GraphFormat
-from dmsense_mpi.network.spelled import from_matrix
+from dmsense_mpi.network.matrix_files import ARRAY, read_matrix
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import Weighted, by_rule
 from dmsense_mpi.network.yaml_format import from_document
 
 YAML_ENDINGS = (".yaml", ".yml")
-_MATRIX = ".npy"
 _BOTH_WAYS = "{} holds no one-way links. Use YAML, GraphML, GML or JSON for a directed graph."
 
 
@@ -33,7 +31,7 @@ def read_weighted(path: Path, rule: str | None, directed: bool) -> Weighted:
         document = read_yaml(path)
         with located(path):
             return from_document(document, rule, directed)
-    if path.suffix.lower() == _MATRIX:
+    if path.suffix.lower() == ARRAY:
         return read_matrix(path, rule, directed)
     graph_format = _graph_format(path)
     with reading(path, graph_format.name):
@@ -46,12 +44,6 @@ def read_weighted(path: Path, rule: str | None, directed: bool) -> Weighted:
         return by_rule(graph, rule or "metropolis")
 
 
-def read_matrix(path: Path, rule: str | None, directed: bool) -> Weighted:
-    """The gossip matrix W in a file of NumPy's."""
-    with reading(path, "a .npy file of numpy.save"), path.open("rb") as file:
-        return from_matrix(read_npy(file, "W"), directed).with_rule(rule)
-
-
 def format_topology(topology: Topology, path: Path) -> str:
     """The text of a topology file with the ending of `path`."""
     if path.suffix.lower() in YAML_ENDINGS:
@@ -61,7 +53,7 @@ def format_topology(topology: Topology, path: Path) -> str:
                 "generator in the experiment, or write an edge list."
             )
         return format_yaml(topology.document(topology.names), compact=True)
-    graph_format = None if path.suffix.lower() == _MATRIX else _graph_format(path)
+    graph_format = None if path.suffix.lower() == ARRAY else _graph_format(path)
     if not (graph_format and graph_format.write):
         raise InputError(f"{path}: topologies are read from {ending(path)}, but not written to it")
     if topology.directed and not graph_format.one_way:
@@ -81,7 +73,7 @@ def as_graph(topology: Topology, link_bytes: int = limits.NETWORKX_BYTES) -> nx.
 
 def _graph_format(path: Path) -> GraphFormat:
     if ending(path).lower() not in FORMATS:
-        known = *YAML_ENDINGS, _MATRIX, *FORMATS
+        known = *YAML_ENDINGS, ARRAY, *FORMATS
         endings = ", ".join(each for each in known if each.count(".") == 1)
         raise InputError(f"{path}: a topology file must end in one of {endings}")
     return FORMATS[ending(path).lower()]

@@ -3,11 +3,13 @@
 import networkx as nx
 import numpy as np
 import pytest
+from scipy import io, sparse
 
 import dmsense_mpi as dm
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.networks import topology_of
 from dmsense_mpi.network.files import format_topology, read_topology
+from dmsense_mpi.network.matrix_files import read_matrix
 from tests.networks import BOUNCING, ONE_WAY, one_way
 from tests.support import experiment, write_yaml
 
@@ -65,6 +67,54 @@ def test_w_comes_from_a_file_and_its_agents_may_keep_nothing(tmp_path, dtype):
     summary = dm.run(write_yaml(tmp_path / "a.yaml", document), out=tmp_path / "out").summary
     assert (summary["status"], summary["rho"]) == ("converged", pytest.approx(np.cos(np.pi / 6)))
     assert np.array_equal(read_topology(tmp_path / "out/network.yaml").matrix(), BOUNCING)
+
+
+def as_text(matrix, delimiter):
+    return "\n".join(delimiter.join(map(str, row)) for row in matrix)
+
+
+SAVED = {
+    "W.csv": lambda path, w: path.write_text(as_text(w, ",")),
+    "W.TXT": lambda path, w: np.savetxt(path, w, header="W"),
+    "W.tsv": lambda path, w: path.write_text(as_text(w, "\t"), "utf-16"),
+    "titled.csv": lambda path, w: path.write_text(
+        "Weights;;\n\na;b;c\n" + as_text(w, ";").replace(".", ",") + "\n;;\n"
+    ),
+    "W.mat": lambda path, w: io.savemat(path, {"W": w, "other": 1}),
+    "sparse.mat": lambda path, w: io.savemat(path, {"w": sparse.csc_array(w)}),
+    "W.npz": lambda path, w: np.savez(path, W=w),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_w_is_the_same_however_it_was_saved(tmp_path, name):
+    SAVED[name](tmp_path / name, UNEVEN)
+    topology = read_matrix(tmp_path / name, None, directed=True).connected()
+    np.testing.assert_allclose(topology.matrix(), UNEVEN, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("W.csv", ",0,1\n0,.5,.5\n1,.5,.5", "has 3 rows, and 2 numbers on line 1"),
+        ("W.csv", "0,1\n.5,.5\n.5,.5", "do not number the rows or columns"),
+        ("W.csv", "a,.5,.5\nb,.5,.5", "line 1: 'a' is no number"),
+        ("W.csv", ".5,.5\n1/2,1/2", "line 2: '1/2' is no number"),
+        ("W.csv", "NaN,.5\n.5,.5", "line 1: 'NaN' is no number"),
+        ("W.csv", "1,\n,1", "Write every 0"),
+        ("W.csv", "", "has 0 agents"),
+        ("W.yaml", "", "must end in one of .npy"),
+    ],
+)
+def test_text_that_is_not_just_w_is_refused(save, name, text, message):
+    with pytest.raises(InputError, match=message):
+        read_matrix(save(name, text), None, directed=False).connected()
+
+
+def test_a_file_of_variables_needs_one_called_w(tmp_path):
+    np.savez(tmp_path / "a.npz", mixing=UNEVEN)
+    with pytest.raises(InputError, match=r"a.npz: has no variable W. It has mixing"):
+        read_matrix(tmp_path / "a.npz", None, directed=True)
 
 
 @pytest.mark.parametrize("agents", [2, 3, 10, 41])

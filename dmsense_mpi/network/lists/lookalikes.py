@@ -41,7 +41,8 @@ def refuse_a_matrix(rows: list[Row]) -> None:
     if found:
         raise InputError(
             "looks like an adjacency matrix. List the two agents of a link on each line, or save "
-            "it in the format of Matrix Market (.mtx)."
+            "it in the format of Matrix Market (.mtx). If it is the gossip matrix W, write "
+            "`topology: {matrix: FILE}`."
         )
 
 
