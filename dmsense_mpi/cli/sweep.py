@@ -60,7 +60,7 @@ def sweep(file: Path, out: Path | None, backend: str, jobs: int | None, overwrit
         finally:
             bar.close()
             if rows:
-                write_table(out, rows)
+                write_table(out, rows, whole=len(rows) == len(points))
     if len(rows) < len(points):
         again = "Run it again" + " without --overwrite" * overwrite
         click.echo(f"Stopped after {finished} of {len(points)} runs. {again} to continue.")

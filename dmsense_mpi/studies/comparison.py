@@ -11,10 +11,15 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.studies.contest import Contestant, Labels, described
 from dmsense_mpi.studies.runs import COLUMNS, Run, short
 from dmsense_mpi.studies.sweep import SHARED
+from dmsense_mpi.studies.sweep_table import UNFINISHED
 
 COSTS = ("rounds", "bytes", "gradients", "seconds")
 IN_ONE_PROCESS = "Seconds are those of all agents in one process, with no network."
 BESIDE_OTHERS = "Seconds were taken while other runs shared the machine."
+INCOMPLETE = "The sweep is unfinished, so methods, settings or seeds are missing."
+
+CUT_SHORT = "solver.iterations cut short runs that were still falling, and might do better."
+_LATE = 0.9  # a run whose least value comes after this share of its log is still falling
 
 
 class Goal(NamedTuple):
@@ -31,6 +36,7 @@ class Arrival(NamedTuple):
     costs: list[float]  # in the order of COSTS; infinite if it did not arrive
     final: float  # of the metric; infinite if it diverged
     unlogged: int  # the iterations just before its arrival that have no row
+    soonest: list[float]  # the least costs that it could have with more iterations
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,7 @@ def compare(contestants: Sequence[Contestant], goal: Goal) -> list[Entry]:
     if not 0 < goal.accuracy < np.inf:
         raise InputError(f"--accuracy is {goal.accuracy:g}, but should be a positive number")
     entries = []
-    for problem, method, settings in contestants:
+    for problem, method, settings, unlike in contestants:
         scores = [
             Score(setting, runs, [arrival(run, goal) for run in runs])
             for setting, runs in settings.items()
@@ -83,7 +89,8 @@ def compare(contestants: Sequence[Contestant], goal: Goal) -> list[Entry]:
         least = min(score.merit(goal.cost) for score in scores)
         tied = [score for score in scores if score.merit(goal.cost) == least]
         notes = [*_edges(tied, scores), *_safer(tied[0], scores, goal.cost)]
-        notes += _doubts(tied[0], scores)
+        notes += [*_cut_short(tied[0], scores, goal.cost), *_doubts(tied[0], scores)]
+        notes += [f"Its data or its network are not those of '{unlike}'."] * bool(unlike)
         entries.append(Entry(problem, method, tied[0], notes))
     return entries
 
@@ -95,14 +102,15 @@ def arrival(run: Run, goal: Goal) -> Arrival:
     run = replace(run)  # a copy takes the log with it, since those of all runs may not fit
     values, never = run.column(goal.metric), [np.inf] * len(COSTS)
     if run.diverged or not len(values) or np.isnan(values[-1]):
-        return Arrival(never, np.inf, 0)
+        return Arrival(never, np.inf, 0, never)
     row = np.flatnonzero(~(values <= goal.accuracy)).max(initial=-1) + 1
+    costs = [float(run.column(COLUMNS.get(name, name))[: row + 1][-1]) for name in COSTS]
     if row == len(values):
-        return Arrival(never, float(values[-1]), 0)
-    costs = [float(run.column(COLUMNS.get(name, name))[row]) for name in COSTS]
+        falling = not run.at_rest and values.argmin() >= _LATE * (len(values) - 1)
+        return Arrival(never, float(values[-1]), 0, costs if falling else never)
     iterations = run.column("iteration")
     unlogged = int(iterations[row] - iterations[row - 1]) - 1 if row else 0
-    return Arrival(costs, float(values[-1]), unlogged)
+    return Arrival(costs, float(values[-1]), unlogged, costs)
 
 
 def _edges(tied: Sequence[Score], scores: Sequence[Score]) -> Iterator[str]:
@@ -129,10 +137,19 @@ def _safer(best: Score, scores: Sequence[Score], cost: str) -> Iterator[str]:
         )
 
 
+def _cut_short(best: Score, scores: Sequence[Score], cost: str) -> Iterator[str]:
+    """One limit of iterations allows a setting with cheap ones less than the others."""
+    soonest = (np.median([a.soonest[COSTS.index(cost)] for a in s.arrivals]) for s in scores)
+    if min(soonest) < best.costs[cost]:
+        yield CUT_SHORT
+
+
 def _doubts(best: Score, scores: Sequence[Score]) -> Iterator[str]:
     if lost := sum(run.diverged for run in best.runs):
         yield f"{lost} of {len(best.runs)} seeds diverged."
-    if len({len(score.runs) for score in scores}) > 1:
+    if any((run.folder.parent / UNFINISHED).exists() for run in best.runs):
+        yield INCOMPLETE
+    elif len({len(score.runs) for score in scores}) > 1:
         yield "The settings differ in their number of seeds, as in an unfinished sweep."
     if any(each.unlogged for each in best.arrivals):
         every = max(run.experiment.log.every for run in best.runs)

@@ -29,6 +29,7 @@ class Contestant(NamedTuple):
     problem: Labels
     method: str
     settings: dict[Labels, list[Run]]  # the seeds of each
+    unlike: str = ""  # the problem's first method, if its data or its network are not these
 
 
 def contestants(
@@ -56,12 +57,16 @@ def contestants(
     for problem, entered in found.items():
         apart = _folders_differ(entered)
         entrants = Counter(method for method, _ in entered)
+        firsts: dict[str, tuple[str, Run]] = {}  # of each folder
         for (method, folder), settings in entered.items():
+            first, theirs = firsts.setdefault(folder, (method, own := _sample(settings)))
+            by_case = naming[folder] == "case" and not methods
             entries.append(
                 Contestant(
                     ((_FOLDER, folder), *problem) if apart else problem,
                     f"{method} ({folder})" if entrants[method] > 1 and not apart else method,
                     {setting: distinct(seeds) for setting, seeds in settings.items()},
+                    first if by_case and _problem_of(own) != _problem_of(theirs) else "",
                 )
             )
     return entries
@@ -128,8 +133,12 @@ def _method_of(run: Run) -> str:
 
 def _folders_differ(entered: dict[tuple[str, str], dict[Labels, list[Run]]]) -> bool:
     """Whether folders with the same labels hold different data or networks."""
-    samples = {folder: next(iter(own.values()))[0] for (_, folder), own in entered.items()}
+    samples = {folder: _sample(own) for (_, folder), own in entered.items()}
     return len(samples) > 1 and len({*map(_problem_of, samples.values())}) > 1
+
+
+def _sample(settings: dict[Labels, list[Run]]) -> Run:
+    return next(iter(settings.values()))[0]
 
 
 def _problem_of(run: Run) -> tuple[str, bytes]:

@@ -12,7 +12,14 @@ from matplotlib.figure import Figure
 from dmsense_mpi.formats.rows import inert
 from dmsense_mpi.limits import readable_size
 from dmsense_mpi.studies import figure, panels
-from dmsense_mpi.studies.comparison import BESIDE_OTHERS, COSTS, IN_ONE_PROCESS, Entry, Goal
+from dmsense_mpi.studies.comparison import (
+    BESIDE_OTHERS,
+    COSTS,
+    IN_ONE_PROCESS,
+    INCOMPLETE,
+    Entry,
+    Goal,
+)
 from dmsense_mpi.studies.contest import Labels, described
 from dmsense_mpi.studies.labels import literal
 from dmsense_mpi.studies.runs import COLUMNS, short
@@ -85,7 +92,7 @@ def draw(entries: Sequence[Entry], goal: Goal, x: str) -> Figure:
     sentences = [
         f"Each method at its best setting for {goal.cost} to {goal.accuracy:g}." * tuned,
         panels.caption([curve for curves in problems.values() for curve in curves]),
-        *(note for note in timing if any(note in entry.notes for entry in entries)),
+        *(note for note in (*timing, INCOMPLETE) if any(note in entry.notes for entry in entries)),
     ]
     figure.explain(drawing, row, " ".join(filter(None, sentences)))
     return drawing
@@ -130,7 +137,7 @@ def _cells(entry: Entry) -> Iterator[str]:
 
 
 def _keys(labelled: Sequence[Labels]) -> list[str]:
-    return [*{key: None for labels in labelled for key, _ in labels}]
+    return [*{key: None for labels in labelled for key, value in labels if value}]
 
 
 def _values(labels: Labels, keys: Sequence[str]) -> list[str]:

@@ -10,11 +10,12 @@ from typing import Any
 from dmsense_mpi.errors import InputError, reading
 from dmsense_mpi.formats.rows import inert, restored
 from dmsense_mpi.formats.text import read_lines
-from dmsense_mpi.formats.writing import write_text
+from dmsense_mpi.formats.writing import write_text, writing
 from dmsense_mpi.results import result
 from dmsense_mpi.studies.sweep_file import Point
 
 TABLE = "sweep.csv"
+UNFINISHED = "unfinished"  # an empty file beside a table that lacks rows
 Row = dict[str, Any]
 
 
@@ -28,7 +29,7 @@ def row_of(point: Point, folder: Path) -> Row:
     return {**point.labels, "run": point.name, **scalars}
 
 
-def write_table(out: Path, rows: Sequence[Row]) -> None:
+def write_table(out: Path, rows: Sequence[Row], whole: bool = True) -> None:
     """The tidy table: the swept keys, then `run`, then each run's summary."""
     text = io.StringIO()
     writer = csv.DictWriter(
@@ -36,7 +37,11 @@ def write_table(out: Path, rows: Sequence[Row]) -> None:
     )
     writer.writerow({key: inert(key) for key in writer.fieldnames})
     writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
+    write_text(out / UNFINISHED, "")
     write_text(out / TABLE, text.getvalue())
+    if whole:
+        with writing(out):
+            (out / UNFINISHED).unlink()
 
 
 def read_table(out: Path) -> tuple[list[str], list[dict[str, str]]]:

@@ -11,7 +11,15 @@ import pytest
 import dmsense_mpi as dm
 from dmsense_mpi.studies import report
 from dmsense_mpi.studies.bands import band_of
-from dmsense_mpi.studies.comparison import BESIDE_OTHERS, IN_ONE_PROCESS, Goal, arrival, compare
+from dmsense_mpi.studies.comparison import (
+    BESIDE_OTHERS,
+    CUT_SHORT,
+    IN_ONE_PROCESS,
+    INCOMPLETE,
+    Goal,
+    arrival,
+    compare,
+)
 from dmsense_mpi.studies.contest import contestants
 from dmsense_mpi.studies.figure import draw
 from dmsense_mpi.studies.runs import Run, find_runs
@@ -156,7 +164,50 @@ def test_a_method_that_never_arrives_shows_its_least_error(logged):
     entries = rows_of([logged(*log, **{STEP: step}) for step, log in enumerate(logs, 1)])
     row = "| a | step_size = 2 | 0/1 | never | never | never | never | 2.0e-02 |  |"
     assert row in report.as_markdown(entries, GOAL).splitlines()
-    assert report.as_csv(entries, GOAL).splitlines()[1] == "a,2,0.001,0,1,inf,inf,inf,inf,0.02,"
+    line = report.as_csv(entries, GOAL).splitlines()[1]
+    assert line == f'a,2,0.001,0,1,inf,inf,inf,inf,0.02,"{CUT_SHORT}"'
+
+
+@pytest.mark.parametrize(
+    ("errors", "status", "noted"),
+    [
+        ([1, 0.1, 0.01], "iteration_limit", True),
+        ([1, 0.1, 0.01], "converged", False),
+        ([1, 0.1, 0.5], "iteration_limit", False),
+        (np.geomspace(1, 0.01, 20), "iteration_limit", False),  # it has cost more already
+    ],
+)
+def test_a_setting_that_the_limit_kept_from_winning_is_noted(logged, errors, status, noted):
+    runs = [logged(errors, status, **{"network.rounds": 1})]
+    runs.append(logged(after(2), pace=9, **{"network.rounds": 9}))
+    assert (CUT_SHORT in rows_of(runs)[0].notes) == noted
+
+
+def test_cases_that_compete_on_different_problems_are_noted(logged):
+    runs = [logged(after(2), case=name, method=name) for name in "abc"]
+    write_yaml(runs[2].folder / "config.yaml", experiment(agents=5))
+    unlike = "Its data or its network are not those of 'a'."
+    assert [entry.notes for entry in rows_of(runs)] == [[], [], [unlike]]
+
+
+def test_a_section_that_is_swept_leaves_no_empty_column(logged):
+    runs = [logged([1], **{"network.compression": text}) for text in ("", '{"bits": 8}')]
+    assert report.as_csv(rows_of(runs), GOAL).startswith("network.compression.bits,method,")
+
+
+def test_an_unfinished_sweep_is_noted_until_it_is_whole(command, tmp_path):
+    write_yaml(tmp_path / "x.yaml", experiment(iterations=2))
+    grid = {"solver.init": ["spectral", "start.npy"], "seed": [0, 1]}
+    write_yaml(tmp_path / "sweep.yaml", {"experiment": "x.yaml", "grid": grid})
+    np.save("start.npy", np.ones((1, 1)))  # whose shape fails only once the data are read
+    with pytest.raises(dm.InputError, match="shape"):
+        command("sweep", "sweep.yaml", "--out", "out", "--jobs", 1)
+    assert INCOMPLETE in command("compare", "out")
+    entries = rows_of(find_runs([Path("out")], {}))
+    assert "unfinished" in report.draw(entries, GOAL, "rounds").get_suptitle()
+    np.save("start.npy", dm.run("x.yaml").estimate)
+    command("sweep", "sweep.yaml", "--out", "out", "--jobs", 1)
+    assert INCOMPLETE not in command("compare", "out")
 
 
 def test_coarse_logs_and_doubtful_seconds_are_noted(logged):
