@@ -1,5 +1,6 @@
 """What the loop needs of a method's states. A fault is named with the line of the method."""
 
+from collections import Counter
 from collections.abc import Callable
 from copy import copy
 from dataclasses import fields, is_dataclass
@@ -44,9 +45,9 @@ def started(method: Method[Any], given: Array | None, saving: bool) -> State:
 def stepped(method: Method[Any], state: State, saving: bool) -> tuple[State, State]:
     """The states before and after a step. One that works in place must not seem to stand still."""
     factor = state.factor.copy()
-    method.mix.stream = 0
+    method.mix.streams = Counter()
     after = checked(method, method.step, method.step(state), saving)
-    method.mix.stream = None
+    method.mix.streams = None
     before = copy(state) if after is state else state
     if isinstance(before, State):
         object.__setattr__(before, "factor", factor)

@@ -14,9 +14,10 @@ from dmsense_mpi.errors import InputError, located, refuse_first
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.network import sequences
-from dmsense_mpi.network.files import read_matrix, read_weighted
+from dmsense_mpi.network.files import read_weighted
 from dmsense_mpi.network.generators import generate
 from dmsense_mpi.network.graphs import Graph
+from dmsense_mpi.network.matrix_files import read_matrix
 from dmsense_mpi.network.spelled import from_matrix
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import Weighted, by_rule, from_graph
@@ -125,19 +126,24 @@ def gossip_for(network: Network, topology: Topology, preferred: GossipName) -> G
     return "plain" if unlike and preferred == "chebyshev" else preferred
 
 
-def require_suited(method: type[Method[Any]], name: str, schedule: Schedule) -> None:
+def require_suited(method: type[Method[Any]], experiment: Experiment, schedule: Schedule) -> None:
     """Refuse a method that would go wrong on this network."""
-    topology = schedule.topology
-    cause = "a directed topology"
+    topology, name, cause = schedule.topology, experiment.solver.method, "a directed topology"
     if topology.sequence:
         failing = all(each.balanced for each in topology.sequence)
         cause = "one-way links in network.sequence" + " that fail (network.link_failure)" * failing
+    remedy = "or auto, which relays. Relays go with no network.rounds, link_failure or compression"
     refuse_first(
         (
             not (schedule.keeps_mean or method.directed),
             f"solver.method: {name}, with gossip: {schedule.gossip}, does not suit {cause}: plain "
-            "mixing does not keep the mean there. Use push_pull, or auto with its own gossip: "
-            "relay. A class of your own that suits it says so with `directed = True`.",
+            f"mixing need not keep the mean there. Use push_pull; {remedy}. A class of your own "
+            "that suits it says so with `directed = True`.",
+        ),
+        (
+            schedule.compression and not schedule.keeps_mean and experiment.data.anchors,
+            f"data.anchors does not go with network.compression on {cause}: the coding's errors "
+            "would move the anchors for good. Remove one.",
         ),
         (
             schedule.compression and not method.compressible,

@@ -30,7 +30,7 @@ from dmsense_mpi.experiment.truth import (
     read_truth_names,
 )
 from dmsense_mpi.experiment.validation import checked, dotted, read_experiment, validate
-from dmsense_mpi.gossip.compression import coder_for
+from dmsense_mpi.gossip.compression import with_damping
 from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import LANDMARKS, STARTS, require_a_step
@@ -75,9 +75,11 @@ def plan_call(
     solver["init"] = init if given is None else "given"
     named = os.fspath(truth) if isinstance(truth, str | os.PathLike) else None
     document = {"data": {"operator": operator, "truth": named}, "solver": solver}
-    rounds, settings = keywords.get("sequence", ()), dotted(keywords)
-    if listed := bool(isinstance(rounds, list | tuple) and rounds):  # graphs and matrices too
-        settings["network.sequence"] = ["given"] * len(rounds)
+    rounds, settings = keywords.get("sequence"), dotted(keywords)
+    if not isinstance(rounds, str | list | tuple | None):
+        raise InputError("sequence must be a name, or a list with a graph for each round")
+    if listed := [*rounds] if isinstance(rounds, list | tuple) else []:  # graphs and matrices too
+        settings["network.sequence"] = ["given"] * len(listed)
     experiment = validate(document, settings)
     if given is not None and not (given.dtype.kind in "iufc" and np.isfinite(given).all()):
         raise InputError("init must hold finite numbers")
@@ -87,8 +89,10 @@ def plan_call(
         factor = (
             None if truth is None or named else as_factor(truth, "factor", experiment.data.shape)
         )
+    if rule and listed:
+        raise InputError("weights does not go with a list as sequence: each round has its own.")
     topology = None if graph is None and listed else topology_of(graph, rule, bool(directed))
-    topology = with_sequence(topology, rounds if listed else experiment.network.sequence)
+    topology = with_sequence(topology, listed or experiment.network.sequence)
     experiment, code = look_up(experiment, Path.cwd(), own)
     return _with_its_truth(_plan(experiment, code, topology, Path.cwd(), factor, given))
 
@@ -136,10 +140,8 @@ def _plan(
         loss_scale=solver.loss_scale or (1.0 if solver.loss == "soft_l1" and not spatial else None),
     )
     gossip, named = gossip_for(network, topology, method.gossip), bool(network.gossip)
-    if coding := network.compression:
-        damping = coding.damping or coder_for(coding).damping
-        network = replace(network, compression=replace(coding, damping=damping))
-    network = replace(network, gossip=gossip)
+    coding = network.compression and with_damping(network.compression)
+    network = replace(network, gossip=gossip, compression=coding)
     experiment = replace(experiment, solver=solver, network=network)
     if code["method"].file:  # its defaults have passed no check yet
         with located(place_of(method)):
@@ -148,7 +150,7 @@ def _plan(
                 raise InputError(f"init is '{method.init}'. {suggestion(str(method.init), STARTS)}")
     with blaming(code["method"].file):
         schedule = method_of(code, experiment).schedule(topology, network)
-    require_suited(method_of(code, experiment), solver.method, schedule)
+    require_suited(method_of(code, experiment), experiment, schedule)
     return Plan(experiment, code, schedule, folder, given, truth, named)
 
 

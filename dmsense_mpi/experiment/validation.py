@@ -205,6 +205,8 @@ def _explain(errors: list[ErrorDetails], keys: list[str], prefix: str) -> str:
             siblings = [k.rpartition(".")[2] for k in keys if k.rpartition(".")[0] == section]
             elsewhere = [prefix + k for k in keys if word.lower() in (k, k.rpartition(".")[2])]
             hint = suggestion(word, siblings)
+            if f"{prefix}{section}.{word}" in elsewhere:  # of the section's other form
+                return f"{prefix}{section}.{word} goes with a generator, and not with a matrix."
             if elsewhere:
                 hint = f"Did you mean {' or '.join(elsewhere)}, nested under its section?"
             return f"unknown key '{prefix}{f'{section}.{word}'.lstrip('.')}'. {hint}"
@@ -234,6 +236,8 @@ def _fault(subject: str, alternatives: list[ErrorDetails]) -> str:
     wishes = [
         "a section of keys"
         if error["type"] == "dataclass_type"
+        else f"a list of {error['ctx']['min_length']} or more items"
+        if error["type"] == "too_short"
         else error["msg"].removeprefix("Input should be ").partition(", unable")[0]
         for error in alternatives
     ]

@@ -10,8 +10,9 @@ What one agent loses another gains, so the mean is kept however coarse Q is, and
 dies out with the change. What is pulled over one-way links moves by gamma R_ij (c_ji − x_i).
 """
 
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -40,11 +41,15 @@ class _Side(NamedTuple):
 
 
 class CodedGossip:
-    """The copies on the links of the agents held here. Each stream has its own."""
+    """The copies on the links of the agents held here.
+
+    Each *stream* has its own: the n-th array of one length that an iteration mixes. So a method
+    may send further arrays in some iterations, and its usual ones keep their copies.
+    """
 
     def __init__(self, transport: Transport, coder: Coder) -> None:
         self._transport, self._coder, self._schedule = transport, coder, transport.schedule
-        self._copies: dict[int, Array] = {}  # by stream: (links of the agents held here, length)
+        self._copies: dict[str, Array] = {}  # by stream: (links of the agents held here, length)
         agents, rounds = transport.agents, self._schedule.topology.rounds
         arcs = [each for r in rounds for each in (r.leaving(agents), r.arriving(agents))]
         keys = [self._keys(each, arriving=place % 2) for place, each in enumerate(arcs)]
@@ -58,12 +63,17 @@ class CodedGossip:
             self._sides.append(_Side(link, np.searchsorted(known, key), row, *groups))
 
     def gossip(
-        self, stream: int, header: Array, rows: Array, lengths: Sequence[int], rounds: range,
-        pulled: int,
+        self, earlier: Counter[int], header: Array, rows: Array, lengths: Sequence[int],
+        rounds: range, pulled: int,
     ) -> Array:  # fmt: skip
-        """As `Transport.gossip`. Each array, of these `lengths` in the rows, is coded by itself."""
+        """As `Transport.gossip`. Each array, of these `lengths` in the rows, is coded by itself.
+
+        It is added to `earlier`, which counts this iteration's arrays of each length.
+        """
         schedule, rows = self._schedule, rows.astype(np.float64, order="C")
-        copies, lengths = self._copies_of(stream, rows.shape[1]), [n for n in lengths if n]
+        lengths = [length for length in lengths if length]
+        streams = [self._stream(length, earlier) for length in lengths]
+        copies = np.hstack([np.empty((self._count, 0)), *map(self._copies.__getitem__, streams)])
         for number in rounds:
             place = 2 * (number % (len(self._sides) // 2))
             out, into = self._sides[place : place + 2]
@@ -80,31 +90,38 @@ class CodedGossip:
                 into.add(rows[:, :pulled], links.weights[into.link, None] * towards)
             into.add(rows[:, pulled:], shares[into.link] * theirs[:, pulled:])
             out.add(rows[:, pulled:], -shares[out.link] * copies[out.copy, pulled:])
+        for name, (a, b) in zip(streams, _spans(lengths), strict=True):
+            self._copies[name][:] = copies[:, a:b]
         return rows
 
     def saved(self) -> dict[str, list[Array]]:
         """Each agent's copies, by stream."""
-        return {str(name): np.split(rows, self._ends) for name, rows in self._copies.items()}
+        return {name: np.split(rows, self._ends) for name, rows in self._copies.items()}
 
     def restore(self, saved: Mapping[str, Sequence[Array]]) -> None:
-        self._copies = {int(name): np.concatenate(rows) for name, rows in saved.items()}
+        self._copies = {name: np.concatenate(rows) for name, rows in saved.items()}
 
     def _keys(self, arcs: Arcs, arriving: int) -> Array:
         return (2 * arcs.own + arriving) * self._schedule.topology.agents + arcs.peer
 
-    def _copies_of(self, stream: int, length: int) -> Array:
-        """A stream begins at zero, and again whenever its length changes."""
-        if stream not in self._copies or self._copies[stream].shape[1] != length:
+    def _stream(self, length: int, earlier: Counter[int]) -> str:
+        """The name of the next one of this length. Its copies begin at zero."""
+        earlier[length] += 1
+        if (name := f"{length}.{earlier[length]}") not in self._copies:
             size = 8.0 * _WORKING_COPIES * self._count * length
             limits.require_memory(size, "the neighbours' copies (network.compression)")
-            self._copies[stream] = np.zeros((self._count, length))
-        return self._copies[stream]
+            self._copies[name] = np.zeros((self._count, length))
+        return name
 
     def _packed(self, rows: Array, lengths: Sequence[int]) -> Array:
-        parts = (self._coder.pack(rows[:, a:b]) for a, b in pairwise(np.cumsum([0, *lengths])))
+        parts = (self._coder.pack(rows[:, a:b]) for a, b in _spans(lengths))
         return np.hstack([np.empty((len(rows), 0), np.uint8), *parts])
 
     def _unpacked(self, packed: Array, lengths: Sequence[int]) -> Array:
-        cuts = zip(pairwise(np.cumsum([0, *map(self._coder.size, lengths)])), lengths, strict=True)
+        cuts = zip(_spans(map(self._coder.size, lengths)), lengths, strict=True)
         parts = (self._coder.unpack(packed[:, a:b], length) for (a, b), length in cuts)
         return np.hstack([np.empty((len(packed), 0)), *parts])
+
+
+def _spans(lengths: Iterable[int]) -> Iterable[tuple[int, int]]:
+    return pairwise(accumulate(lengths, initial=0))

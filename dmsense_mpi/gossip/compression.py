@@ -1,7 +1,7 @@
 """`network.compression`: rows of numbers as short rows of bytes, and roughly back."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -80,6 +80,11 @@ Coder = Quantizer | Sparsifier
 
 def coder_for(compression: Compression) -> Coder:
     return Sparsifier(compression.keep) if compression.keep else Quantizer(compression.bits or 0)
+
+
+def with_damping(compression: Compression) -> Compression:
+    """The user's, or else the coding's own."""
+    return replace(compression, damping=compression.damping or coder_for(compression).damping)
 
 
 def _bytes(rows: Array) -> Array:

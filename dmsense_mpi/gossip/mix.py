@@ -5,6 +5,7 @@ of a message, and the `Transport`, which is the boundary between the backends.
 """
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import overload
@@ -38,8 +39,7 @@ class Mix:
         self.header = np.zeros(0)
         self.rounds = 0
         self.seconds = 0.0  # in all mixing steps
-        # The engine sets this to 0 for an iteration, whose n-th call is then the n-th stream.
-        self.stream: int | None = None
+        self.streams: Counter[int] | None = None  # of the iteration, outside which none is coded
         schedule, self.coded = self.schedule, None
         if schedule.compression and schedule.topology.agents > 1:
             self.coded = CodedGossip(transport, coder_for(schedule.compression))
@@ -106,20 +106,19 @@ class Mix:
     ) -> list[Array]:
         """The first `pulled` of the arrays are pulled."""
         began, header = time.perf_counter(), self.header
-        stream = self.stream if self.coded else None
+        streams = self.streams if self.coded else None
         if maxima is not None:
-            header, stream = np.concatenate([header, maxima]), None
+            header, streams = np.concatenate([header, maxima]), None
         sent = encode(arrays, len(self.agents))
-        polynomial, blend = self._recipe(accuracy, maxima is None, not arrays, stream is None)
+        polynomial, blend = self._recipe(accuracy, maxima is None, not arrays, streams is None)
         if polynomial is None:
             received = self._relayed(header, sent) / self.schedule.topology.agents
         else:
             pulled = 0 if self._keeps_mean else sum(map(length_of, arrays[:pulled]))
             first, self.rounds = self.rounds, self.rounds + polynomial.rounds
-            if self.coded and stream is not None:
+            if self.coded and streams is not None:
                 rounds, lengths = range(first, self.rounds), [*map(length_of, arrays)]
-                received = self.coded.gossip(stream, header, sent, lengths, rounds, pulled)
-                self.stream = stream + 1
+                received = self.coded.gossip(streams, header, sent, lengths, rounds, pulled)
             else:
                 received = self.transport.gossip(header, sent, polynomial, first, pulled)
             if blend != 1:

@@ -3,11 +3,13 @@ IEEE Transactions on Automatic Control 66, 2021."""
 
 from dataclasses import dataclass
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, inner
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.settings import Network
+from dmsense_mpi.settings import Network, Solver
+
+_LEAST_GAIN = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,16 @@ class PushPull(Method[PushPullState]):
         """One agent's curvature can be m times the pooled one."""
         return schedule_for(topology, network, accuracy=min(0.1, 1 / topology.agents))
 
+    @classmethod
+    def doubts(cls, schedule: Schedule, settings: Solver) -> list[str]:
+        gain = schedule.topology.gain
+        warning = (
+            f"on these one-way links a step moves the agents only {gain:.2g} times as far as it "
+            "would on others, since trackers gather at agents that few listen to. Balance the "
+            "links or their weights, or use solver.method: auto."
+        )
+        return [warning] if gain < _LEAST_GAIN and schedule.gossip != "relay" else []
+
     def start(self, given: Array | None) -> PushPullState:
         factor, step_size = self.start_and_step(given)
         if self.settings.step_size == "auto":  # a hub both gathers T and is listened to
@@ -46,3 +58,9 @@ class PushPull(Method[PushPullState]):
         loss, gradient = self.objective.evaluate(factor)
         tracker = pushed + gradient - state.gradient
         return PushPullState(factor, loss, state.step_size, tracker, gradient)
+
+    def settled(self, before: PushPullState, after: PushPullState) -> bool:
+        """A pull can undo the step of an agent that few listen to, so that must be small too."""
+        step, factor = after.step_size * after.tracker, after.factor
+        small = inner(step, step) <= self.settings.tolerance**2 * inner(factor, factor)
+        return bool(small.all()) and super().settled(before, after)

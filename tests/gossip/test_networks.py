@@ -12,6 +12,7 @@ import dmsense_mpi as dm
 from benchmarks.faults import outcome
 from dmsense_mpi.experiment.planning import plan_file
 from dmsense_mpi.limits import readable_size
+from dmsense_mpi.methods.push_pull import PushPull, PushPullState
 from dmsense_mpi.studies.check import forecast
 from tests import networks
 from tests.networks import EXTRAS, KINDS, ONE_WAY, SHARES, START, M
@@ -126,6 +127,66 @@ def test_a_method_of_ones_own_can_push_alone(extra):
     assert np.abs(dm.solve(DATA, ONE_WAY, 2, **keys, **extra).factors - START.mean(0)).max() < 1e-12
 
 
+class Talkative(PushPull):
+    """It also mixes its loss: in every other message, and at times in a call of its own."""
+
+    calls = 0
+
+    def step(self, state):
+        self.calls += 1
+        if self.calls % 5 == 0:
+            self.mix(state.loss)
+        moved, more = (
+            state.factor - state.step_size * state.tracker,
+            [state.loss] * (self.calls % 2),
+        )
+        factor, pushed, *_ = self.mix(moved, push=[state.tracker, *more])
+        loss, gradient = self.objective.evaluate(factor)
+        tracker = pushed + gradient - state.gradient
+        return PushPullState(factor, loss, state.step_size, tracker, gradient)
+
+
+@pytest.mark.parametrize("kind", ["fixed", "directed"])
+def test_further_arrays_in_some_iterations_leave_the_others_their_copies(kind):
+    keys = {"method": Talkative, "init": "spectral", "compression": {"bits": 4}, "rounds": 3}
+    result = dm.solve(DATA, rank=2, tolerance=1e-8, iterations=600, **KINDS[kind][0], **keys)
+    assert result.status == "converged"
+    assert relative_distance(result.matrix(), small_fit()) < 1e-6
+
+
+def test_links_on_which_push_pull_hardly_moves_get_a_warning_and_no_false_rest():
+    """Each agent sends to the next, and to all before it."""
+    links = [(i, j) for i in range(20) for j in range(min(i + 2, 20)) if i != j]
+    data, keys = measured(dense_problem([20] * 20)[1]), {"init": "spectral", "iterations": 150}
+    solve = partial(dm.solve, data, rank=2, method="push_pull", rounds=20, tolerance=1e-8, **keys)
+    with pytest.warns(UserWarning, match="moves the agents only 1.2e-11 times as far"):
+        assert solve(nx.DiGraph(links)).status == "iteration_limit"
+    assert solve(nx.cycle_graph(20, nx.DiGraph)).summary["warnings"] == []
+
+
+def test_anchors_are_refused_where_coded_pulls_would_move_them():
+    document = experiment(method="push_pull", iterations=0, rank=2, init=None)
+    document["data"] |= {"operator": "distances", "anchors": {0: [0, 0], 1: [1, 0], 2: [0, 1]}}
+    document["network"] = {"topology": ONE_WAY_RING}
+    plan_file(document, {})
+    plan_file(document, {"network.compression.bits": 8, "network.topology.directed": False})
+    with pytest.raises(dm.InputError, match=r"anchors does not go with network.compression on a d"):
+        plan_file(document, {"network.compression.bits": 8})
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"sequence": [ONE_WAY], "weights": "max_degree"}, "weights does not go with a list"),
+        ({"sequence": ONE_WAY}, "a list with a graph for each round"),
+        ({"sequence": []}, "'one_peer' or a list of 1 or more items$"),
+    ],
+)
+def test_a_sequence_in_a_call_is_checked(keywords, message):
+    with pytest.raises(dm.InputError, match=message):
+        dm.solve(DATA, ONE_WAY, 2, **keywords)
+
+
 @pytest.mark.parametrize("extra", [EXTRAS[0], EXTRAS[3]], ids=str)
 @pytest.mark.parametrize("kind", ["directed", "one peer", "listed", "listed arcs"])
 def test_a_run_resumes_bit_for_bit_and_repeats_from_its_folder(tmp_path, kind, extra):
@@ -196,7 +257,7 @@ def test_a_resume_refuses_another_network(tmp_path, before, after, message):
         (
             "tracking",
             {"topology": {"matrix": "W.npy", "agents": 3}},
-            "key 'network.topology.agents",
+            "network.topology.agents goes with a generator",
         ),
         ("tracking", {"topology": {"generator": "ring"}}, "network.topology.agents is missing"),
     ],

@@ -1,5 +1,6 @@
 """Maxima and votes, as they travel from rank to rank along a path."""
 
+from collections import Counter
 from contextlib import closing, contextmanager
 
 import networkx as nx
@@ -83,7 +84,7 @@ def test_any_agents_vote_reaches_all_in_time_from_any_round(first_ranks, graph, 
         for voter in np.repeat(range(AGENTS), len(topology.rounds)):
             ballot.open(state, state, [Event.CHECKPOINT] if comm.rank == voter else [])
             while not ballot.closed():
-                mix.stream = 0
+                mix.streams = Counter()
                 mix(state.factor)
             assert Event.CHECKPOINT in ballot.result()[0]
             mix(state.factor)  # so that the next ballot opens at another round
