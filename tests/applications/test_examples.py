@@ -18,6 +18,7 @@ def test_an_example_converges_without_a_warning(name, error):
     assert summary["relative_error"] < error
 
 
+@pytest.mark.slow
 def test_the_ratings_example_predicts_more_closely_than_its_ratings_are_known():
     result = dmsense_mpi.run(ROOT / "launch/ratings.yaml")
     truth = np.loadtxt(ROOT / "launch/ratings/wanted.csv", delimiter=",", skiprows=1, usecols=2)

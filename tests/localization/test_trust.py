@@ -153,6 +153,7 @@ def test_each_agent_marks_its_own_blocked_paths(tmp_path):
         assert table["outlier"][detours < 0.6].mean() < 0.02
 
 
+@pytest.mark.slow
 def test_a_field_with_too_short_a_reach_is_not_silently_wrong():
     survey = square(80, 2, reach=11)
     found = mapped(survey, iterations=600, **ROBUST)

@@ -54,6 +54,7 @@ def scipy_fit(shares, start, **options):
     return best.x.reshape(start.shape)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [2, 4])
 @pytest.mark.parametrize("kappa", [1, 10])
 @pytest.mark.parametrize(

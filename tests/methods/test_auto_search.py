@@ -42,6 +42,7 @@ def test_a_pure_state_is_found_at_rank_1_whatever_the_seed(ghz, gossip, seed):
     assert summary["fidelity"] > 0.999
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_an_ill_conditioned_matrix_is_completed_at_its_own_rank(seed):
     synthetic = {"dimension": 40, "rank": 3, "measurements": 400, "condition_number": 30}
@@ -59,6 +60,7 @@ def chain():
     return dm.measurements("entries", i=i, j=j, y=np.ones(len(i))), np.repeat([[1.0], [-1]], 8, 0)
 
 
+@pytest.mark.slow
 @on_both_forms
 def test_it_leaves_a_true_local_minimum_in_which_descent_stays(gossip):
     data, flipped = chain()
@@ -91,6 +93,7 @@ def test_scarce_exact_data_are_met_or_the_run_stalls(operator, seed, dimension, 
     assert not any("rank is too low" in warning for warning in summary["warnings"])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_fold_that_few_distances_show_is_not_called_converged():
     points = np.random.default_rng(3).uniform(size=(50, 2))
@@ -114,6 +117,7 @@ def sketches(offset=0.0, first=None):
     return truth, [dm.measurements("rank_one", a=vectors[n::4], y=y[n::4]) for n in range(4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rank", [2, "auto"])
 def test_measurements_too_stiff_for_the_descent_stall_and_milder_ones_converge(rank):
     truth, data = sketches(offset=1000)

@@ -60,6 +60,7 @@ def test_a_rank_below_that_of_the_nearest_matrix_is_not_called_global():
     assert result.summary["optimality"] == "local" and result.summary["worst_violation"] < 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys", [{"holdout": 0.2}, {"ridge": "auto"}, {"loss": "soft_l1"}, {"ridge": 30}]
 )

@@ -23,6 +23,7 @@ def spectrum(result):
     return [*result.summary["eigenvalues"], result.summary["floor"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [*ITERATIVE, {"method": "auto", "loss": "soft_l1"}])
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_every_method_finds_the_floor(keys, dtype):

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 HEAVY_BALL = {"method": f"{ROOT}/launch/heavy_ball.py:HeavyBall", "gossip": "relay"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [*ITERATIVE, HEAVY_BALL])
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_every_method_ends_where_alternating_least_squares_does(keys, dtype):

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 TABLE, CELLS = small_table()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", ITERATIVE)
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_every_method_completes_a_table(keys, dtype):

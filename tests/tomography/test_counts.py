@@ -36,6 +36,7 @@ def shadows(qubits, settings, shots):
     return {"setting": names, "outcome": [*map(hex, outcomes)], "count": counts[places, outcomes]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, {"holdout": 0.2}, {"uncertainty": {"resamples": 3}}], ids=str)
 def test_the_seen_outcomes_alone_give_what_all_outcomes_do(monkeypatch, keys):
     in_full = fitted(as_measurements(FEW), 8, **keys)
