@@ -30,7 +30,7 @@ from dmsense_mpi.experiment.truth import (
     read_truth_names,
 )
 from dmsense_mpi.experiment.validation import checked, dotted, read_experiment, validate
-from dmsense_mpi.gossip.compression import with_damping
+from dmsense_mpi.gossip.compression import damping_of
 from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import LANDMARKS, STARTS, require_a_step
@@ -140,7 +140,8 @@ def _plan(
         loss_scale=solver.loss_scale or (1.0 if solver.loss == "soft_l1" and not spatial else None),
     )
     gossip, named = gossip_for(network, topology, method.gossip), bool(network.gossip)
-    coding = network.compression and with_damping(network.compression)
+    coding = network.compression
+    coding = coding and replace(coding, damping=damping_of(coding))
     network = replace(network, gossip=gossip, compression=coding)
     experiment = replace(experiment, solver=solver, network=network)
     if code["method"].file:  # its defaults have passed no check yet

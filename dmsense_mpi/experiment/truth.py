@@ -108,8 +108,9 @@ def above_the_floor(truth: Array) -> Array:
 
 def read_array(path: Path) -> Array:
     """The finite numbers in a .npy file, in double precision."""
-    with reading(path, "a .npy file of numpy.save"), path.open("rb") as file:
-        return _checked(npz.read_npy(file, "the array"), "the array")
+    array = npz.read_npy(path, "the array")
+    with located(path):
+        return _checked(array, "the array")
 
 
 def _is_table(truth: Truth) -> bool:

@@ -7,7 +7,7 @@ from typing import IO
 from numpy.lib import format as npy
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import InputError, reading
 from dmsense_mpi.formats.table import Table, Wanted
 from dmsense_mpi.limits import require_room
 
@@ -27,7 +27,7 @@ def read(path: Path, wanted: Wanted) -> Table:
             name = member.removesuffix(".npy")
             if name in wanted:
                 with archive.open(member) as file:
-                    arrays[name] = read_npy(file, name)
+                    arrays[name] = _read_array(file, name)
             else:
                 unread.append(name)
     return Table(arrays, unread)
@@ -41,7 +41,13 @@ def write(path: Path, table: Table, original: Path) -> None:
                 npy.write_array(file, array, allow_pickle=False)
 
 
-def read_npy(file: IO[bytes], name: str) -> Array:
+def read_npy(path: Path, name: str) -> Array:
+    """The array in a .npy file, which messages call `name`."""
+    with reading(path, "a .npy file of numpy.save"), path.open("rb") as file:
+        return _read_array(file, name)
+
+
+def _read_array(file: IO[bytes], name: str) -> Array:
     """The array in an open .npy file."""
     old = npy.read_magic(file) == (1, 0)
     shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)

@@ -1,7 +1,7 @@
 """`network.compression`: rows of numbers as short rows of bytes, and roughly back."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -82,9 +82,9 @@ def coder_for(compression: Compression) -> Coder:
     return Sparsifier(compression.keep) if compression.keep else Quantizer(compression.bits or 0)
 
 
-def with_damping(compression: Compression) -> Compression:
+def damping_of(compression: Compression) -> float:
     """The user's, or else the coding's own."""
-    return replace(compression, damping=compression.damping or coder_for(compression).damping)
+    return compression.damping or coder_for(compression).damping
 
 
 def _bytes(rows: Array) -> Array:

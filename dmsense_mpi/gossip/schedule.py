@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.gossip.compression import with_damping
+from dmsense_mpi.gossip.compression import damping_of
 from dmsense_mpi.gossip.polynomials import Chebyshev, Polynomial, Power
 from dmsense_mpi.network.contraction import lasting_rho, mean_square_rho
 from dmsense_mpi.network.rounds import Round
@@ -113,7 +112,7 @@ def schedule_for(
     )  # fmt: skip
     schedule = replace(schedule, rho=(rho := _rho(schedule, damping=1.0)))
     if compression := network.compression:
-        damping = cast(float, with_damping(compression).damping)
+        damping = damping_of(compression)
         schedule = replace(schedule, damping=damping, coded_rho=(rho := _rho(schedule, damping)))
     if network.rounds != "auto":
         return replace(schedule, rounds=network.rounds)

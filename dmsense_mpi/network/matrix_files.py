@@ -25,14 +25,12 @@ def read_matrix(path: Path, rule: str | None, directed: bool) -> Weighted:
     kind = ending(path).lower()
     if kind not in (ARRAY, *ENDINGS):
         raise InputError(f"{path}: a file with W must end in one of {ARRAY}, {', '.join(ENDINGS)}")
-    matrix = (_array if kind == ARRAY else _rows if kind in TABLES else _variable)(path)
+    if kind == ARRAY:
+        matrix = read_npy(path, "W")
+    else:
+        matrix = _rows(path) if kind in TABLES else _variable(path)
     with located(path):
         return from_matrix(matrix, directed).with_rule(rule)
-
-
-def _array(path: Path) -> Array:
-    with reading(path, "a .npy file of numpy.save"), path.open("rb") as file:
-        return read_npy(file, "W")
 
 
 def _variable(path: Path) -> Array:
