@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine import job
+from dmsense_mpi.engine.problem import Data
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Method
+from dmsense_mpi.mpi import ulfm
 from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.results.observers import Bar, Record
 from dmsense_mpi.results.result import Result
@@ -28,7 +30,7 @@ if TYPE_CHECKING:  # only the leader plans, and so only it imports networkx and 
     from mpi4py import MPI
 
 FilePath = str | os.PathLike[str]
-Shares = Measurements | Sequence[Measurements] | Mapping[Any, Measurements] | None
+Shares = Measurements | Sequence[Measurements | None] | Mapping[Any, Measurements] | None
 
 
 def solve(
@@ -44,6 +46,7 @@ def solve(
     comm: "MPI.Intracomm | None" = None,
     out: FilePath | None = None,
     resume: bool = False,
+    without: Any = (),
     overwrite: bool = False,
     progress: bool = False,
     **keys: Any,
@@ -69,30 +72,28 @@ def solve(
         comm: An mpi4py communicator of m or m + 1 ranks, all of which make this call and get the
             result. Without it all agents run in this process, and no MPI is needed.
         out: A results folder to write, which `resume` and `overwrite` refer to.
+        without: The name of an agent to go on without, or a list of them. In `data`, such an
+            agent may have None, or no place.
         progress: Whether to show a bar.
         keys: Keys of an experiment file, such as `iterations`, `ridge` and `uncertainty`.
     """
-    with team_on(comm) as team:
-        shares, plan = _listed(data, graph), None
-        operators = [share.operator for share in shares if len(share.y)]
-        kinds = set(team.collect([each.kind or _name_of(type(each)) for each in operators]))
-        blocks = [share.operator for share in shares if isinstance(share.operator, Block)]
-        shapes = team.collect([block.shape for block in blocks])
-        if team.leads:
-            from dmsense_mpi.experiment.planning import plan_call
+    for attempt in attempts_on(comm):
+        with attempt as team:
+            shares, plan = _listed(data, graph, gaps=resume or bool(_names(without))), team.plan
+            present = [share for share in shares if share is not None]
+            operators = [share.operator for share in present if len(share.y)]
+            kinds = set(team.collect([each.kind or _name_of(type(each)) for each in operators]))
+            blocks = [share.operator for share in present if isinstance(share.operator, Block)]
+            shapes = team.collect([block.shape for block in blocks])
+            if team.leads and not plan:
+                from dmsense_mpi.experiment.planning import plan_call
 
-            for name in kinds if len(kinds) > 1 else ():
-                if name in KINDS and kind_named(name).alone:
-                    raise InputError(
-                        f"{name} have an intensity of their own, and cannot be fitted together "
-                        f"with {' or '.join(sorted(kinds - {name}))}."
-                    )
-            operator = "mixed" if len(kinds) > 1 else min(kinds, default="none")
-            if shapes and keys.get("shape") is None:
-                keys["shape"] = list(shapes[0])
-            plan = plan_call(operator, graph, weights, directed, rank, method, init, truth, keys)
-        own = shares[0] if isinstance(data, Measurements) else shares
-        result = _result(team, plan, out, resume, overwrite, progress, own)
+                if shapes and keys.get("shape") is None:
+                    keys["shape"] = list(shapes[0])
+                kind = _one_kind(kinds)
+                plan = plan_call(kind, graph, weights, directed, rank, method, init, truth, keys)
+            own = shares[0] if isinstance(data, Measurements) else shares
+            result = _result(team, plan, _record(out, resume, without, overwrite), progress, own)
     return _warned(result, team.leads and not progress)
 
 
@@ -103,6 +104,7 @@ def run(
     comm: "MPI.Intracomm | None" = None,
     out: FilePath | None = None,
     resume: bool = False,
+    without: Any = (),
     overwrite: bool = False,
     progress: bool = False,
 ) -> Result:
@@ -110,16 +112,25 @@ def run(
 
     `settings` replaces dotted keys, like `--set`. The other arguments are those of `solve`.
     """
-    with team_on(comm) as team:
-        plan = None
-        if team.leads:
-            from dmsense_mpi.experiment.planning import plan_file
+    for attempt in attempts_on(comm):
+        with attempt as team:
+            plan = team.plan
+            if team.leads and not plan:
+                from dmsense_mpi.experiment.planning import plan_file
 
-            plan = plan_file(
-                config if isinstance(config, Mapping) else Path(config), settings or {}
-            )
-        result = _result(team, plan, out, resume, overwrite, progress)
+                source = config if isinstance(config, Mapping) else Path(config)
+                plan = plan_file(source, settings or {})
+            result = _result(team, plan, _record(out, resume, without, overwrite), progress)
     return _warned(result, team.leads and not progress)
+
+
+def attempts_on(comm: "MPI.Intracomm | None") -> Iterable[AbstractContextManager[Team]]:
+    """One team, and then that of its survivors whenever MPI lets it outlive a rank."""
+    if comm is None or not ulfm.enabled():
+        return [team_on(comm)]
+    from dmsense_mpi.mpi.survivors import Survivors
+
+    return Survivors.attempts(comm)
 
 
 def team_on(comm: "MPI.Intracomm | None") -> AbstractContextManager[Team]:
@@ -131,13 +142,21 @@ def team_on(comm: "MPI.Intracomm | None") -> AbstractContextManager[Team]:
     return MpiTeam.guarded(comm)
 
 
+def _record(out: FilePath | None, resume: bool, without: Any, overwrite: bool) -> Record:
+    if not out:
+        return Record(resume=resume, without=_names(without))
+    return Folder(Path(out), resume=resume, overwrite=overwrite, without=_names(without))
+
+
+def _names(agents: Any) -> list[str]:
+    several = isinstance(agents, Iterable) and not isinstance(agents, str)
+    return [*map(str, agents)] if several else [] if agents is None else [str(agents)]
+
+
 def _result(
-    team: Team, plan: Plan | None, out: FilePath | None, resume: bool, overwrite: bool,
-    progress: bool, data: Measurements | list[Measurements] | None = None,
-) -> Result:  # fmt: skip
-    if plan and resume and not out:
-        raise InputError("resume needs the `out` of the earlier run")
-    record = Folder(Path(out), resume=resume, overwrite=overwrite) if out else Record()
+    team: Team, plan: Plan | None, record: Record, progress: bool, data: Data = None
+) -> Result:
+    record, plan = team.record or record, plan if team.leads else None
     with closing(record):
         outcome = job.run(team, plan, record, Bar() if progress else None, data)
         result = outcome.result(record.metrics()) if outcome else None
@@ -152,16 +171,27 @@ def _warned(result: Result, aloud: bool) -> Result:
     return result
 
 
-def _listed(data: Shares, graph: Any) -> list[Measurements]:
+def _listed(data: Shares, graph: Any, gaps: bool) -> list[Measurements | None]:
+    """With `gaps`, some agents may have been lost."""
     if isinstance(data, Mapping):
-        missing = [node for node in getattr(graph, "nodes", ()) if node not in data]
-        if missing or len(data) != len(getattr(graph, "nodes", ())):
+        nodes = getattr(graph, "nodes", ())
+        if not all(key in nodes for key in data) or (len(data) < len(nodes) and not gaps):
             raise InputError("a dict of data needs a networkx graph whose nodes are its keys")
-        data = [data[node] for node in graph]
+        data = [data.get(node) for node in nodes]
     shares = list(data) if isinstance(data, Sequence) else [] if data is None else [data]
-    if not all(isinstance(share, Measurements) for share in shares):
+    if not all(isinstance(share, Measurements) or (gaps and share is None) for share in shares):
         raise InputError("data must be Measurements, as dmsense_mpi.measurements(...) makes them")
-    return [share.for_a_run() for share in shares]
+    return [None if share is None else share.for_a_run() for share in shares]
+
+
+def _one_kind(kinds: set[str]) -> str:
+    for name in kinds if len(kinds) > 1 else ():
+        if name in KINDS and kind_named(name).alone:
+            raise InputError(
+                f"{name} have an intensity of their own, and cannot be fitted together "
+                f"with {' or '.join(sorted(kinds - {name}))}."
+            )
+    return "mixed" if len(kinds) > 1 else min(kinds, default="none")
 
 
 def _name_of(operator: type) -> str:

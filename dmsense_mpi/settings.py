@@ -182,6 +182,8 @@ class Experiment:
     checkpoint: Checkpoint = Checkpoint()
     timeout: Positive = 600.0
     uncertainty: Uncertainty | None = None
+    on_failure: Literal["stop", "restart", "continue"] = "stop"
+    restarts: Natural = 3
 
 
 def flattened(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -9,8 +9,8 @@ import click
 from dmsense_mpi.errors import DmsenseError, LaunchError, explained
 from dmsense_mpi.formats.console import forgive_standard_streams
 from dmsense_mpi.mpi.environment import launched_as
-from dmsense_mpi.mpi.launcher import tell_launcher
-from dmsense_mpi.mpi.library import joined
+from dmsense_mpi.mpi.library import joined, leads
+from dmsense_mpi.mpi.news import tell_status
 
 COMMANDS = ("run", "init", "check", "topology", "split", "sweep", "plot", "compare", "doctor")
 
@@ -39,11 +39,12 @@ def main() -> None:
     """
     forgive_standard_streams()
     status, message, alike = _outcome()
-    if (launch := launched_as()) and launch.rank and (joined() or (alike and not launch.speaks)):
+    launch = launched_as()
+    if not leads() if joined() else launch and alike and not launch.speaks:
         return
     if message:
         click.echo(message, err=True)
-    sys.exit(0 if joined() and tell_launcher(status) else status)
+    sys.exit(0 if joined() and tell_status(status) else status)
 
 
 def _outcome() -> tuple[int, str, bool]:

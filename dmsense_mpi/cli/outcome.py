@@ -42,6 +42,13 @@ def describe(summary: dict[str, Any], out: Path, resume_command: str) -> str:
         )
     elif summary.get("bootstrap", {}).get("seconds") and status == "interrupted":
         rows["bootstrap"] = "under way; the fit has ended"
+    if lost := summary.get("lost_agents"):
+        share = summary.get("lost_share")
+        amount = "an unknown share" if share is None else f"{100 * share:.3g}%"
+        names = [
+            f"{n} (at iteration {at:,})" for n, at in zip(lost, summary["lost_at"], strict=True)
+        ]
+        rows["lost agents"] = f"{listed(names)}, with {amount} of the measurements"
     traffic = readable_size(summary["bytes_sent"])
     rows["gossip"] = f"{summary['gossip_rounds']:,} rounds, {traffic} in all"
     rows["results"] = str(out)

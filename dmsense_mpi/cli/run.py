@@ -3,6 +3,7 @@
 import shlex
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -11,7 +12,7 @@ from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import EXIT_STATUS, describe
 from dmsense_mpi.cli.signals import Interruption
 from dmsense_mpi.errors import LaunchError
-from dmsense_mpi.mpi import launcher, library
+from dmsense_mpi.mpi import library, news
 from dmsense_mpi.mpi.environment import launched_as
 
 
@@ -21,6 +22,12 @@ from dmsense_mpi.mpi.environment import launched_as
 @options.assignments
 @options.backend(default="mpi")
 @click.option("--resume", is_flag=True, help="Continue from the last checkpoint in --out.")
+@click.option(
+    "--without",
+    multiple=True,
+    metavar="NAME",
+    help="Go on without this agent, now and in later resumes. May be repeated.",
+)
 @options.overwrite
 @click.option(
     "--progress",
@@ -33,6 +40,7 @@ def run(
     assignments: tuple[str, ...],
     backend: str,
     resume: bool,
+    without: tuple[str, ...],
     overwrite: bool,
     progress: str | None,
 ) -> int:
@@ -43,32 +51,35 @@ def run(
     Exit status: 0 finished, 2 bad input, 3 diverged, 4 stopped early with a checkpoint.
     """
     interrupted = Interruption()  # before the slow imports, so that an early signal does not kill
-    from dmsense_mpi.api import team_on
+    from dmsense_mpi.api import attempts_on
     from dmsense_mpi.engine import job
+    from dmsense_mpi.mpi.launcher import launchers_plan
+    from dmsense_mpi.mpi.supervisor import supervise
     from dmsense_mpi.results.folder import Folder
     from dmsense_mpi.results.observers import Bar, Lines
 
     launched = launched_as()
     progress = progress or ("bar" if sys.stderr.isatty() and not launched else "lines")
-    folder, plan = Folder(out, config.stem, resume, overwrite), None
+    folder = Folder(out, config.stem, overwrite, resume=resume, without=without)
     experiment = [str(config), *(word for each in assignments for word in ("--set", each))]
     if backend == "mpi" and not launched:
-        arguments = ["run", *experiment, *folder.flags(), "--progress", progress]
         plan = options.plan(config, assignments)
-        folder.require_free()
-        return launcher.launch(plan, arguments, interrupted)
+        return supervise(plan, experiment, folder, progress, interrupted)
     if backend == "local" and launched and launched.ranks > 1:
         raise LaunchError("--backend local is one process. Run it without mpirun.")
 
-    with team_on(library.world() if backend == "mpi" else None) as team, closing(folder):
-        if team.leads:
-            launcher.tell_launcher()
-            plan = launcher.launchers_plan() or options.plan(config, assignments)
-        shown = {"bar": Bar(), "lines": Lines()}.get(progress)
-        outcome = job.run(team, plan, folder, shown, interrupted=interrupted)
+    for attempt in attempts_on(library.world() if backend == "mpi" else None):
+        with attempt as team, closing(record := team.record or replace(folder)):
+            if team.leads:
+                news.tell_running()
+            own = team.leads and (
+                team.plan or launchers_plan() or options.plan(config, assignments)
+            )
+            shown = {"bar": Bar(), "lines": Lines()}.get(progress)
+            outcome = job.run(team, own or None, record, shown, interrupted=interrupted)
     if not outcome:
         return 0
     again = ["dmsense", "run", *experiment, *["--backend", "local"] * (backend == "local")]
-    again += ["--out", str(folder.out), "--resume"]
-    click.echo(describe(outcome.summary, folder.out, shlex.join(again)))
+    again += ["--out", str(record.out), "--resume"]
+    click.echo(describe(outcome.summary, record.out, shlex.join(again)))
     return EXIT_STATUS[outcome.summary["status"]]

@@ -3,7 +3,7 @@
 import signal
 from types import FrameType
 
-STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+from dmsense_mpi.mpi.processes import STOPPING
 
 
 class Interruption:

@@ -8,6 +8,7 @@ import click
 from dmsense_mpi import limits
 from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import table
+from dmsense_mpi.errors import listed
 from dmsense_mpi.formats.writing import require_new, write_text
 from dmsense_mpi.settings import Generated, GeneratorName, GossipName, Network, WeightRule
 
@@ -107,6 +108,7 @@ def _write(network: "Topology", path: Path, overwrite: bool) -> None:
 
 def _describe(network: "Topology", path: Path) -> str:
     from dmsense_mpi.methods.dgd2 import Dgd2
+    from dmsense_mpi.network.remainder import cut_agents
 
     def needed(gossip: GossipName) -> int:
         return Dgd2.schedule(network, Network(gossip=gossip)).rounds
@@ -124,5 +126,7 @@ def _describe(network: "Topology", path: Path) -> str:
             f"{needed('plain'):,} rounds, or {needed('chebyshev'):,} of Chebyshev gossip"
         )
     rows["an exact sum"] = f"{network.tree.rounds:,} rounds, with gossip: relay"
+    cutting = [network.label(agent) for agent in cut_agents(network)]
+    rows["cut by the loss of"] = listed(cutting, _MOST_LISTED) or "no single agent"
     links = f"{len(network.links)}{' one-way' * network.directed} links"
     return table(f"{path}: {network.agents} agents, {links}", rows)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shlex
 import zipfile
 from collections.abc import Sequence
 from dataclasses import asdict, fields, is_dataclass
@@ -21,20 +22,35 @@ from dmsense_mpi.methods.method import Conclusion, Stage
 from dmsense_mpi.network.rounds import Round
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results.facts import Counters
-from dmsense_mpi.results.result import CHECKPOINTS
+from dmsense_mpi.results.result import CHECKPOINTS, MEMBERS
 from dmsense_mpi.settings import flattened
 
 FORMAT = 1
-_NAME = re.compile(r"agent(\d+)-iteration(\d+)\.npz(\.partial)?")
+_NAME = re.compile(r"agent(\d+)(?:-without(\d+))?-iteration(\d+)\.npz(\.partial)?")
 _OWNER = re.compile(r"the data of agent (\d+)")  # a key of the identity
 _KEPT = 2  # whole generations, so that a damaged one can fall back to the one before
 _ONCE_UNSET = {"network.compression": None}  # in the runs of versions that did not have them
 # Keys that a resumed run may change, or that are compared in another way: files by their content.
 _FREE_KEYS = re.compile(
-    r"(solver\.iterations|log|checkpoint|timeout|uncertainty"
+    r"(solver\.iterations|log|checkpoint|timeout|uncertainty|on_failure|restarts"
     r"|solver\.options|data\.files|data\.truth|data\.anchors|data\.readout|data\.predict"
     r"|network\.(topology|sequence|compression)|solver\.init)(\..*)?"
 )
+
+
+class Generation(NamedTuple):
+    """Of the files that belong together. A later one is greater."""
+
+    lost: int  # how many agents were
+    iteration: int
+
+
+class Newest(NamedTuple):
+    """What the leader needs to know of the generation that a process will go back to."""
+
+    iteration: int  # at which the log ends. A bootstrap logs nothing.
+    lost: dict[str, int]  # each agent that was out by then, and from which iteration
+    bytes_sent: int  # by the agents of that process
 
 
 class Snapshot(NamedTuple):
@@ -51,6 +67,7 @@ class Snapshot(NamedTuple):
     terms: Stage  # of the objective, which outlast a stage
     streams: list[Any]  # the states of the method's shared random stream, and of each agent's
     copies: dict[str, list[Array]]  # on each agent's links, under compression
+    inherited: bool = False  # whether agents have been lost since, so that only factors carry over
 
 
 class Checkpoints:
@@ -61,11 +78,13 @@ class Checkpoints:
     ) -> None:
         self._folder = out / CHECKPOINTS
         # Files count the numbers sent over one link. This is a number's bytes on all of them.
-        self._link_bytes = 8 * plan.topology.degrees[list(agents)].clip(1)
-        self._plan, self._agents, self._problem = plan, agents, problem
+        self._numbers = [*map(plan.topology.number, agents)]
+        self._link_bytes = 8 * plan.founding.degrees[self._numbers].clip(1)
+        self._plan, self._problem = plan, problem
         self._identities, self.digests = self._identified(), plan.digests  # as the run first began
         self._pending: list[Counters] = []  # written here, but perhaps not yet by all agents
-        self._whole: list[int] = []
+        self._whole: list[Generation] = []
+        self._lost: dict[str, int] = {}
         self.damaged: list[str] = []  # the files that `readable` passed over
 
     def save(self, snapshot: Snapshot) -> None:
@@ -79,38 +98,39 @@ class Checkpoints:
                 "stage": {k: v for k, v in vars(snapshot.stage).items() if k != "arrays"},
                 "terms": {k: v for k, v in vars(snapshot.terms).items() if k != "arrays"},
                 "conclusion": snapshot.conclusion,
-                "fitted": _of_agent(snapshot.fitted, row, len(self._agents)),
+                "fitted": _of_agent(snapshot.fitted, row, len(self._numbers)),
                 "streams": [snapshot.streams[0], snapshot.streams[1 + row]],
                 "code": self.digests,
                 "opened": snapshot.opened,
                 "converged": snapshot.converged,
+                "lost": self._lost,
             }
             arrays: dict[str, Any] = {f"state.{k}": v[row] for k, v in snapshot.state.items()}
             arrays |= {f"stage.{k}": v[row] for k, v in snapshot.stage.arrays.items()}
             arrays |= {f"terms.{k}": v[row] for k, v in snapshot.terms.arrays.items()}
             arrays |= {f"copies.{k}": v[row] for k, v in snapshot.copies.items()}
-            with replacing(self._path(agent, snapshot.counters.iteration)) as file:
+            with replacing(self._path(agent, self._generation(snapshot.counters))) as file:
                 np.savez(file, facts=json.dumps(builtin(facts)), header=snapshot.header, **arrays)
         self._pending.append(snapshot.counters)
 
     def ballot_closed(self, whole_up_to: int) -> None:
         """Every agent has voted since this round, so each has written all that was due by then."""
         while self._pending and self._pending[0].gossip_rounds <= whole_up_to:
-            self._whole.append(self._pending.pop(0).iteration)
+            self._whole.append(self._generation(self._pending.pop(0)))
         while len(self._whole) > _KEPT:
             oldest = self._whole.pop(0)
             for agent in self._identities:
                 self._remove(self._path(agent, oldest))
 
-    def readable(self) -> list[set[int]]:
+    def readable(self) -> list[set[Generation]]:
         """For each agent here, its undamaged generations. A changed run is refused."""
-        iterations = {iteration for _, iteration in self._files()}
-        sound = {a: {i for i in iterations if self._read(a, i)} for a in self._identities}
-        others = (self._path(a, i) for a in sound for i in sorted(iterations - sound[a]))
+        found = {generation for _, generation in self._files()}
+        sound = {a: {each for each in found if self._read(a, each)} for a in self._identities}
+        others = (self._path(a, each) for a in sound for each in sorted(found - sound[a]))
         self.damaged = [path.name for path in others if path.exists()]
         return list(sound.values())
 
-    def edited(self, whole: Sequence[int]) -> list[str]:
+    def edited(self, whole: Sequence[Generation]) -> list[str]:
         """Warnings of the user's code that has changed. Mending it must not cost the run."""
         now = self.digests
         for agent in list(self._identities)[:1] if whole and now else ():
@@ -122,17 +142,27 @@ class Checkpoints:
             if self.digests.get(label, digest) != digest
         ]
 
-    def logged(self, whole: Sequence[int]) -> list[int]:
-        """The iteration at which the log ends in the newest of these. A bootstrap logs nothing."""
-        files = [self._read(agent, whole[-1]) for agent in self._agents[:1] if whole]
-        return [(file["facts"].get("fitted") or whole[-1:])[0] for file in files]
+    def newest(self, whole: Sequence[Generation]) -> list[Newest]:
+        """Nothing, in a process with no agents."""
+        files = [self._read(agent, whole[-1]) for agent in self._identities if whole]
+        if not files:
+            return []
+        facts, rows = files[0]["facts"], len(files[0]["state.factor"])
+        if self._problem and rows != self._problem.totals.model.rows:
+            raise InputError(
+                f"cannot resume: the checkpoints have {rows:,} rows, but the data that remain have "
+                f"{self._problem.totals.model.rows:,}, and {MEMBERS} is not there to match them. "
+                "Start anew with --overwrite."
+            )
+        iteration = facts["fitted"][0] if facts.get("fitted") else whole[-1].iteration
+        return [Newest(iteration, facts.get("lost", {}), int(self._bytes_sent(files).sum()))]
 
-    def go_back(self, whole: Sequence[int]) -> Snapshot | None:
+    def go_back(self, whole: Sequence[Generation], lost: dict[str, int]) -> Snapshot | None:
         """The newest of these generations. All others go, so that none mixes with new ones."""
-        for path, iteration in self._files():
-            if iteration not in whole:
+        for path, generation in self._files():
+            if generation not in whole:
                 self._remove(path)
-        self._whole = list(whole)
+        self._whole, self._lost = list(whole), lost
         if not whole:
             return None
         files = [self._read(agent, whole[-1]) for agent in self._identities]
@@ -141,22 +171,29 @@ class Checkpoints:
             {k.removeprefix(part): [file[k] for file in files] for k in first if k.startswith(part)}
             for part in ("state.", "stage.", "terms.", "copies.")
         )
-        numbers = [file["facts"]["counters"].pop("numbers_sent") for file in files]
-        sent = np.rint(numbers * self._link_bytes).astype(np.int64)
+        counters = {k: v for k, v in facts["counters"].items() if k != "numbers_sent"}
         streams = [file["facts"]["streams"] for file in files if "streams" in facts]
         return Snapshot(
             {name: _stacked(rows) for name, rows in state.items()},
-            Counters(**facts["counters"], bytes_sent=sent),
+            Counters(**counters, bytes_sent=self._bytes_sent(files)),
             first["header"], facts["opened"], facts["converged"],
             Conclusion(*facts["conclusion"]) if facts.get("conclusion") else None,
             _of_all([file["facts"].get("fitted") for file in files]),
             Stage(**facts.get("stage", {}), arrays=arrays),
             Stage(**facts.get("terms", {}), arrays=terms),
             [pair[0] for pair in streams[:1]] + [pair[1] for pair in streams], copies,
+            inherited=whole[-1].lost < len(lost),
         )  # fmt: skip
 
+    def _bytes_sent(self, files: list[dict[str, Any]]) -> Array:
+        numbers = [file["facts"]["counters"]["numbers_sent"] for file in files]
+        return np.rint(numbers * self._link_bytes).astype(np.int64)
+
+    def _generation(self, counters: Counters) -> Generation:
+        return Generation(len(self._lost), counters.iteration)
+
     def _identified(self, in_full: bool = False) -> dict[int, dict[str, Any]]:
-        settings, label = _settings(self._plan), self._plan.topology.label
+        settings, label = _settings(self._plan), self._plan.founding.label
         if not self._problem:
             return {}
         prints = self._problem.fingerprints(in_full)
@@ -164,7 +201,7 @@ class Checkpoints:
         return {
             agent: settings
             | {f"the data of {label(agent)}": data, f"the exact marks of {label(agent)}": exact}
-            for agent, data, exact in zip(self._agents, prints, marks, strict=True)
+            for agent, data, exact in zip(self._numbers, prints, marks, strict=True)
         }
 
     @cached_property
@@ -172,20 +209,22 @@ class Checkpoints:
         """The first release, which wrote no stage, held all counts in full."""
         return self._identified(in_full=True)
 
-    def _files(self) -> list[tuple[Path, int]]:
+    def _files(self) -> list[tuple[Path, Generation]]:
         matches = [(path, _NAME.fullmatch(path.name)) for path in self._folder.glob("agent*")]
-        return [(path, int(m[2])) for path, m in matches if m and int(m[1]) in self._identities]
+        own = [(path, m) for path, m in matches if m and int(m[1]) in self._identities]
+        return [(path, Generation(int(m[2] or 0), int(m[3]))) for path, m in own]
 
-    def _path(self, agent: int, iteration: int) -> Path:
-        return self._folder / f"agent{agent}-iteration{iteration}.npz"
+    def _path(self, agent: int, generation: Generation) -> Path:
+        without = f"-without{generation.lost}" * bool(generation.lost)
+        return self._folder / f"agent{agent}{without}-iteration{generation.iteration}.npz"
 
     def _remove(self, path: Path) -> None:
         with writing(path):
             path.unlink(missing_ok=True)
 
-    def _read(self, agent: int, iteration: int) -> dict[str, Any]:
+    def _read(self, agent: int, generation: Generation) -> dict[str, Any]:
         """A file's arrays and facts. Nothing, if it is missing, damaged or misnamed."""
-        path = self._path(agent, iteration)
+        path = self._path(agent, generation)
         try:
             with path.open("rb") as file, np.load(file) as archive:
                 if archive.zip.testzip() or "header" not in archive:
@@ -196,22 +235,24 @@ class Checkpoints:
         if facts["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer version of dmsense-mpi. Upgrade.")
         owners = [int(found[1]) for key in facts["identity"] if (found := _OWNER.match(key))]
-        if (owners, facts["counters"]["iteration"]) != ([agent], iteration):
+        written = len(facts.get("lost", ())), facts["counters"]["iteration"]
+        if (owners, written) != ([agent], generation):
             return {}
         identities = self._identities if "stage" in facts else self._first_identities
         _require_unchanged(facts["identity"], identities[agent])
         return arrays | {"facts": facts}
 
 
-def whole_generations(readable: list[set[int]], topology: Topology) -> list[int]:
+def whole_generations(readable: list[set[Generation]], topology: Topology) -> list[Generation]:
     """The generations that all agents have. Only a run that never finished its first has none."""
     whole, fullest = set.intersection(*readable), max(readable, key=len)
     if not whole and len(fullest) > 1:
         poorest = min(range(len(readable)), key=lambda agent: len(readable[agent] & fullest))
         raise InputError(
-            f"cannot resume: others have checkpoints up to iteration {max(fullest)}, but those of "
-            f"{topology.label(poorest)} are missing or damaged. Run it on the host that has them, "
-            "or start anew with --overwrite."
+            f"cannot resume: others have checkpoints up to iteration {max(fullest).iteration}, but "
+            f"those of {topology.label(poorest)} are missing or damaged. Run it on the host that "
+            f"has them, go on with --without {shlex.quote(topology.names[poorest])}, or start anew "
+            "with --overwrite."
         )
     return sorted(whole)
 
@@ -231,7 +272,7 @@ def _require_unchanged(before: dict[str, Any], now: dict[str, Any]) -> None:
 
 def _settings(plan: Plan) -> dict[str, Any]:
     """All that decides the iterates, but the data."""
-    experiment, topology = plan.experiment, plan.topology
+    experiment, topology = plan.experiment, plan.founding
     settings, coding = flattened(asdict(experiment)), experiment.network.compression
     kept = {key: value for key, value in settings.items() if not _FREE_KEYS.fullmatch(key)}
     for field in fields(options) if is_dataclass(options := plan.method.Options) else ():

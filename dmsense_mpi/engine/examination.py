@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.engine.determinacy import undetermined
 from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.experiment.plan import Plan
@@ -19,6 +20,7 @@ from dmsense_mpi.methods.survey.mesh import Mesh
 from dmsense_mpi.methods.survey.misfit import Misfit
 from dmsense_mpi.results import maps
 from dmsense_mpi.results.facts import Totals
+from dmsense_mpi.results.lost import UNDETERMINED
 from dmsense_mpi.results.residuals import write_residuals
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.kind import Answers
@@ -41,6 +43,17 @@ def examine_rank(team: Team, plan: Plan, objective: Objective | None, estimate: 
 
 
 @np.errstate(all="ignore")
+def examine_remains(team: Team, plan: Plan, problem: Problem | None, axes: Array) -> list[str]:
+    """On the leader, a warning if the data that remain do not determine a fit with these axes."""
+    pool = _Pool(team)
+    if not problem:
+        return pool.serve()
+    pooled = Pooled(problem.objective, lambda own: pool.total(own)[None], plan.topology.agents)
+    free = undetermined(pooled, axes, plan.kind.comparable, stream(plan.experiment.seed, "remains"))
+    return pool.close([UNDETERMINED] * free)
+
+
+@np.errstate(all="ignore")
 def examine_map(
     team: Team, plan: Plan, totals: Totals, problem: Problem | None, estimate: Array,
     out: Path | None,
@@ -55,7 +68,7 @@ def examine_map(
             Misfit(mesh, points, solver), stream(plan.experiment.seed, "examination")
         )
         unit = mesh.mean_weight / problem.weight_scale  # the mean of the weights as they were given
-        for agent, parts in zip(team.agents, problem.parts, strict=True):
+        for agent, parts in zip(map(plan.topology.number, team.agents), problem.parts, strict=True):
             if out:
                 write_residuals(
                     out, agent, parts, totals.nodes, points, found.tolerated * unit**0.5

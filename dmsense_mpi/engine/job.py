@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from dmsense_mpi.engine.checkpoints import Checkpoints, whole_generations
-from dmsense_mpi.engine.examination import examine_map, examine_rank
+from dmsense_mpi.engine.examination import examine_map, examine_rank, examine_remains
 from dmsense_mpi.engine.loop import Loop
-from dmsense_mpi.engine.problem import assemble, own_shares
+from dmsense_mpi.engine.problem import Data, assemble, dealt_out, own_shares
 from dmsense_mpi.engine.reports import Receiver, Reporter, Shape
+from dmsense_mpi.engine.resuming import go_back
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.engine.violations import violations_of
 from dmsense_mpi.experiment.plan import Plan
@@ -17,8 +17,13 @@ from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.predictions import Asked
 from dmsense_mpi.results.result import Outcome
-from dmsense_mpi.results.summary import conclude, final_factors, has_a_map, rank_in_doubt
-from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.results.summary import (
+    axes_in_doubt,
+    conclude,
+    final_factors,
+    has_a_map,
+    rank_in_doubt,
+)
 
 
 def run(
@@ -26,46 +31,35 @@ def run(
     plan: Plan | None,
     record: Record,
     progress: Observer | None = None,
-    data: Measurements | list[Measurements] | None = None,
+    data: Data = None,
     interrupted: Callable[[], bool] = lambda: False,
 ) -> Outcome | None:
     """Only the leader brings the `plan`, has its observers called, and gets the outcome.
 
     `data` are this process's measurements, if they are in memory.
     """
-    if plan:
-        record.require_free()
-        plan = plan.continuing(record.earlier_gossip())
+    plan = plan and team.survived(record.planned(plan), record)
     without_truth = team.share(plan and replace(plan, truth=None, truth_names=None))
     plan = plan or without_truth
+    team.bequeath(plan, record)
     team.assign(plan)
     with plan.loaded():
         return _run(team, plan, record, progress or Observer(), data, interrupted)
 
 
 def _run(
-    team: Team, plan: Plan, record: Record, progress: Observer,
-    data: Measurements | list[Measurements] | None, interrupted: Callable[[], bool],
+    team: Team, plan: Plan, record: Record, progress: Observer, data: Data,
+    interrupted: Callable[[], bool],
 ) -> Outcome | None:  # fmt: skip
     # Set up. Nothing on disk changes until the input has proved sound on every process.
-    totals, problem = assemble(team, plan, own_shares(plan, team.agents, data))
+    data = dealt_out(plan, data) if team.alone else data
+    totals, problem = assemble(team, plan, own_shares(plan, team.agents, data), record.census)
     plan = plan.for_nodes(totals.nodes)
     logger = Logger(plan, totals, record, progress) if team.leads else None
     asked = Asked.by(plan, totals.nodes) if team.leads else None
     team.meet()
-
-    # Go back to the newest checkpoint that all agents have, or to the start.
-    out, resume = team.share((record.open(), record.resume) if logger else None)
-    checkpoints = Checkpoints(out, plan, team.agents, problem) if out else None
-    readable = team.collect(checkpoints.readable() if checkpoints and resume else [])
-    whole = team.share(whole_generations(readable, plan.topology) if readable else [])
-    edited = team.collect(checkpoints.edited(whole) if checkpoints else [])
-    damaged = team.collect(checkpoints.damaged if checkpoints else [])
-    logged = team.collect(checkpoints.logged(whole) if checkpoints else [])
-    if logger:
-        logger.begin(logged[0] if logged else None, list(dict.fromkeys(edited)), damaged)
-    team.meet()
-    saved = checkpoints.go_back(whole) if checkpoints and problem else None
+    out, checkpoints, saved = go_back(team, plan, problem, logger)
+    team.begun(record, out)
 
     # Iterate.
     rank, columns = plan.experiment.solver.columns, len(plan.method.log_columns)
@@ -89,6 +83,8 @@ def _run(
     in_doubt = team.share(rank_in_doubt(logger, endings, fits) if logger else None)
     objective = problem.objective_for(terms) if problem and in_doubt else None
     findings = examine_rank(team, plan, objective, estimate) if in_doubt else []
+    axes = team.share(axes_in_doubt(logger, endings, fits) if logger else None)
+    findings += [] if axes is None else examine_remains(team, plan, problem, axes)
     mapped = team.share(has_a_map(logger, endings) if logger else None)
     answers = examine_map(team, plan, totals, problem, estimate, out) if mapped else None
     if not logger:

@@ -18,10 +18,13 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.auto.refits import Refits, RefitState
 from dmsense_mpi.methods.method import Conclusion, Method, Stage, State
+from dmsense_mpi.methods.outer.handover import at_its_rank
 from dmsense_mpi.methods.outer.turn import Move
 from dmsense_mpi.results.facts import Counters, Ending, Refitted, Status
 
 _REPORT_SECONDS = 0.25  # how stale the progress display and metrics.csv may get
+_FIRST_SAVE = 1.0  # in seconds
+_AT_RISK, _SPENT = 0.25, 0.01  # shares of the time so far: that a fault may undo, and saves take
 
 
 class Loop:
@@ -41,7 +44,7 @@ class Loop:
     ) -> None:
         self._plan, self._problem, self._mix = plan, problem, mix
         self._reporter, self._checkpoints, self._stops = reporter, checkpoints, stops
-        self._iteration = 0
+        self._iteration, self._save_took = 0, 0.0
         self._saving = bool(checkpoints and plan.experiment.checkpoint.every != 0)
         self._conclusion: Conclusion | None = None
         self._fitted: Counters | None = None  # at the fit's end, once a bootstrap has begun
@@ -163,6 +166,8 @@ class Loop:
         mix, counters = self._mix, saved.counters
         self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds = counters
         self._began -= seconds
+        if saved.inherited:
+            return self._take_over(saved)
         self._conclusion, self._fitted, self.terms = saved.conclusion, saved.fitted, saved.terms
         self._enter(saved.stage, evaluations, saved.streams)
         if mix.coded:
@@ -173,6 +178,14 @@ class Loop:
             self._conclusion = None
             return self._begin(state.factor)
         return self._method.with_room(state) if isinstance(self._method, Refits) else state
+
+    def _take_over(self, saved: Snapshot) -> State:
+        """With fewer agents, the stages begin again. What the old ones chose rested on all data."""
+        self._iteration = (saved.fitted or saved.counters).iteration
+        self._mix.rounds += -self._mix.rounds % len(self._plan.topology.rounds)  # a whole pass
+        self._enter(self._stage, saved.counters.gradient_evaluations, saved.streams)
+        factors = np.stack(saved.stage.arrays.get("answer", list(saved.state["factor"])))
+        return self._begin(at_its_rank(self._method, factors))
 
     def _act_on(self, events: set[Event], converged: bool, state: State) -> Status | None:
         if self._checkpoints:
@@ -190,13 +203,23 @@ class Loop:
         return "interrupted" if Event.INTERRUPTED in events else None
 
     def _events_due(self) -> list[Event]:
-        now, checkpoint = time.perf_counter(), self._plan.experiment.checkpoint
+        now = time.perf_counter()
         due = {
             Event.INTERRUPTED: any(asked() for asked in self._stops),
             Event.REPORT: now - self._reported > _REPORT_SECONDS,
-            Event.CHECKPOINT: checkpoint.every is None and now - self._saved > checkpoint.seconds,
+            Event.CHECKPOINT: now - self._saved > self._pause_between_saves(),
         }
         return [event for event in due if due[event]]
+
+    def _pause_between_saves(self) -> float:
+        """A run that is to outlive a fault saves early too, while that costs next to nothing."""
+        experiment = self._plan.experiment
+        if experiment.checkpoint.every is not None:
+            return np.inf
+        early = max(_FIRST_SAVE, _AT_RISK * (self._saved - self._began), self._save_took / _SPENT)
+        return min(
+            experiment.checkpoint.seconds, np.inf if experiment.on_failure == "stop" else early
+        )
 
     def _counters(self) -> Counters:
         mix, seconds = self._mix, time.perf_counter() - self._began
@@ -206,6 +229,7 @@ class Loop:
     def _save(self, state: State) -> None:
         """The log is written first, so a checkpoint vouches for all the rows before it."""
         if self._checkpoints:
+            began = time.perf_counter()
             states.checked(self._method, self._method.step, state, saving=True)
             self._reporter.signal(Signal.SYNC)
             stage = replace(self._stage, patience=self._due and self._due - self._iteration)
@@ -216,6 +240,7 @@ class Loop:
             )  # fmt: skip
             self._checkpoints.save(snapshot)
             self._saved = time.perf_counter()
+            self._save_took = self._saved - began
 
     def _ending(self, status: Status, state: State, counters: Counters, seconds: float) -> Ending:
         mixing, waiting = self._mix.seconds, self._mix.transport.waiting_seconds

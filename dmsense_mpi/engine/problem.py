@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Stage
 from dmsense_mpi.methods.outer.course import Course
+from dmsense_mpi.results.census import Census
 from dmsense_mpi.results.facts import Fit, Totals, Values
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing import source
@@ -26,6 +28,7 @@ from dmsense_mpi.sensing.split import split
 
 WORKING_BLOCKS = 64  # of d×r, a generous bound on what any method holds for one agent
 Part = tuple[Measurements, Measurements | None]  # an agent's: those to fit, and any held out
+Data = Measurements | list[Measurements | None] | None  # in this process's memory
 
 
 class Problem:
@@ -37,7 +40,7 @@ class Problem:
         self.plan, self.totals, self._kept = plan, totals, [kept for kept, _ in parts]
         self.agents, self.parts = agents, parts
         self.weight_scale = plan.topology.agents / totals.weight
-        shape = (plan.topology.agents, totals.dimension, plan.experiment.solver.columns)
+        shape = (plan.founding.agents, totals.dimension, plan.experiment.solver.columns)
         self._require_memory(shape[2])
         held = [held for _, held in parts if held]
         self.objective = self._objective(self._kept, totals.weight)
@@ -46,8 +49,8 @@ class Problem:
         self.course = Course(plan.experiment.solver, self.objective, unit, bool(totals.exact))
         self.given = plan.given  # (k, d, r)
         if plan.given is not None:
-            given = np.broadcast_to(plan.given, shape)[list(agents)].astype(totals.dtype)
-            self.given = totals.model.joined(given)
+            given = np.broadcast_to(plan.given, shape)[[*map(plan.topology.number, agents)]]
+            self.given = totals.model.joined(given.astype(totals.dtype))
 
     def own(self, terms: Stage) -> Objective:
         """The experiment's objective, with the ridge that these terms have chosen."""
@@ -108,40 +111,54 @@ class Problem:
         return Objective(operators, losses, self.totals.complex_valued, groups, model, exact)
 
 
-def own_shares(
-    plan: Plan, agents: Sequence[int], data: Measurements | list[Measurements] | None = None
-) -> list[Measurements]:
+def own_shares(plan: Plan, agents: Sequence[int], data: Data = None) -> list[Measurements]:
     """A share for each of these agents: of the `data` in memory, or else of the experiment's."""
     if data is None:
-        spec, seed, names = plan.experiment.data, plan.experiment.seed, plan.topology.names
-        return source.load(plan.kind, spec, seed, agents, names, plan.folder) if agents else []
-    if data and not agents:
+        spec, seed, names = plan.experiment.data, plan.experiment.seed, plan.founding.names
+        numbers = [*map(plan.topology.number, agents)]
+        return source.load(plan.kind, spec, seed, numbers, names, plan.folder) if agents else []
+    shares = data if isinstance(data, list) else [data]
+    if shares and not agents:
         raise InputError(
             "with one rank more than the graph has nodes, rank 0 only logs and its data would "
             "be left out. Pass None there, or give the graph a node for every rank."
         )
-    if isinstance(data, Measurements):
-        if len(agents) > 1 and source.PLACEHOLDER.search(str(plan.experiment.data.readout)):
+    if len(shares) != len(agents):
+        where = f"a graph of {len(agents)} nodes" if agents[1:] else plan.topology.label(agents[0])
+        raise InputError(f"{where} needs {len(agents)} Measurements, but got {len(shares)}")
+    for agent in (agent for agent, share in zip(agents, shares, strict=True) if share is None):
+        raise InputError(f"{plan.topology.label(agent)} has no Measurements, and is not left out")
+    return cast(list[Measurements], shares)
+
+
+def dealt_out(plan: Plan, data: Data) -> Data:
+    """The members' shares of data that are all in one process, and may include lost agents'."""
+    agents = plan.founding.agents
+    if isinstance(data, Measurements) and agents > 1:
+        if source.PLACEHOLDER.search(str(plan.experiment.data.readout)):
             raise InputError(
                 "readout names a file for each agent, but pooled measurements do not say which "
                 "agent took them. Pass a list with each agent's Measurements."
             )
-        return split(data, len(agents)) if len(agents) > 1 else [data]
-    if len(data) != len(agents):
-        where = f"a graph of {len(agents)} nodes" if agents[1:] else plan.topology.label(agents[0])
-        raise InputError(f"{where} needs {len(agents)} Measurements, but got {len(data)}")
+        data = [*split(data, agents)]
+    if isinstance(data, list) and len(data) == agents:
+        return [data[plan.topology.number(agent)] for agent in range(plan.topology.agents)]
     return data
 
 
 def assemble(
-    team: Team, plan: Plan, shares: Sequence[Measurements]
+    team: Team, plan: Plan, shares: Sequence[Measurements], census: Census | None = None
 ) -> tuple[Totals, Problem | None]:
-    """What all agents' data amount to, and the problem of the agents held here if there are any."""
+    """What all agents' data amount to, and the problem of the agents held here if there are any.
+
+    After a loss, the leader's `census` keeps the rows of U as they were.
+    """
     extents = team.collect([Extent.of(share) for share in shares])
     named = team.share(names_needed(plan, extents))
     names = team.collect(list(names_in(shares))) if named else []
-    nodes = team.share(common_nodes(plan, extents, names) if team.leads else None)
-    values = team.share(common_values(extents) if team.leads else None)
+    census = census if census and plan.lost else Census()
+    nodes = team.share((census.nodes or common_nodes(plan, extents, names)) if team.leads else None)
+    values = team.share((census.values or common_values(extents)) if team.leads else None)
     parts = [prepared(plan, *pair, nodes, values) for pair in zip(team.agents, shares, strict=True)]
     summaries = team.collect([summarized(plan, *part) for part in parts])
     totals = team.share(add_up(plan, nodes, values, summaries) if team.leads else None)
@@ -150,8 +167,9 @@ def assemble(
 
 def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes, values: Values) -> Part:
     experiment, anchors = plan.experiment, anchors_among(plan, nodes)
-    file = experiment.data.files and source.describe(experiment.data, agent, plan.topology.names)
-    readout = source.readout_of(experiment.data, agent, plan.topology.names, plan.folder)
+    number, names = plan.topology.number(agent), plan.founding.names
+    file = experiment.data.files and source.describe(experiment.data, number, names)
+    readout = source.readout_of(experiment.data, number, names, plan.folder)
     with located(plan.topology.label(agent)):
         share = share if readout is None else share.with_readout(readout)
     with located(file or plan.topology.label(agent)):
@@ -164,4 +182,4 @@ def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes, values: 
         share = share.balanced() if experiment.data.balance else share
         if not experiment.data.holdout:
             return share, None
-        return share.hold_out(experiment.data.holdout, stream(experiment.seed, "holdout", agent))
+        return share.hold_out(experiment.data.holdout, stream(experiment.seed, "holdout", number))

@@ -1,11 +1,13 @@
 """The processes of one run: one that holds all agents, or the ranks of a communicator."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar, cast
 
 from dmsense_mpi.engine.reports import Channel, Receiver
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.transport import LocalTransport, Transport
+from dmsense_mpi.results.observers import Record
 
 T = TypeVar("T")
 
@@ -19,6 +21,10 @@ class Team:
 
     leads = True  # whether this process plans, logs and concludes
     agents: Sequence[int] = ()  # the agents held here; none on a rank that only logs
+    alone = True  # whether all agents' data are given to this process
+    # If these processes have outlived others: what a leader needs in order to go on.
+    plan: Plan | None = None
+    record: Record | None = None
 
     def meet(self) -> None:
         """Wait until every process has come this far."""
@@ -30,6 +36,16 @@ class Team:
     def collect(self, values: Sequence[T]) -> list[T]:
         """All processes' values in one list, on the leader; an empty list elsewhere."""
         return list(values)
+
+    def survived(self, plan: Plan, record: Record) -> Plan:
+        """On the leader: the plan without the agents of any processes that these have outlived."""
+        return plan
+
+    def bequeath(self, plan: Plan, record: Record) -> None:
+        """Leave the leader's plan and record to whoever may have to take its place."""
+
+    def begun(self, record: Record, out: Path | None) -> None:
+        """From now on, this run goes on from the checkpoints in `out` after a fault."""
 
     def assign(self, plan: Plan) -> None:
         """Decide who holds which agents."""

@@ -66,8 +66,8 @@ def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[str]:
     experiment, topology = plan.experiment, plan.topology
     yield from plan.method.doubts(plan.schedule, experiment.solver)
     yield from topology.doubts
-    yield from source.out_of_order(experiment.data, topology.names)
-    yield from source.left_over(experiment.data, topology.names, plan.folder)
+    yield from source.out_of_order(experiment.data, plan.founding.names)
+    yield from source.left_over(experiment.data, plan.founding.names, plan.folder)
     yield from mixed_units(topology, shares)
     yield from () if experiment.solver.loss == "likelihood" else swamping(topology, shares)
     yield from of_their_kind(plan, shares)
@@ -130,7 +130,7 @@ def _require_matching(plan: Plan, totals: Totals) -> None:
     dimension, truth, given = totals.dimension, plan.for_nodes(totals.nodes).truth, plan.given
     if truth is not None and len(truth) != dimension:
         raise InputError(f"the truth has dimension {len(truth)}, but the data have {dimension}")
-    shape = (plan.topology.agents, dimension, plan.experiment.solver.columns)
+    shape = (plan.founding.agents, dimension, plan.experiment.solver.columns)
     if given is not None and given.shape not in (shape, shape[1:]):
         raise InputError(
             f"solver.init has shape {given.shape}, but this run needs {shape[1:]} or {shape}"

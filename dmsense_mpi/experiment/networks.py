@@ -130,8 +130,10 @@ def require_suited(method: type[Method[Any]], experiment: Experiment, schedule: 
     """Refuse a method that would go wrong on this network."""
     topology, name, cause = schedule.topology, experiment.solver.method, "a directed topology"
     if topology.sequence:
-        failing = all(each.balanced for each in topology.sequence)
-        cause = "one-way links in network.sequence" + " that fail (network.link_failure)" * failing
+        failing = schedule.link_failure and all(each.balanced for each in topology.sequence)
+        cause = "one-way links in network.sequence" + " that fail (network.link_failure)" * bool(
+            failing
+        )
     remedy = "or auto, which relays. Relays go with no network.rounds, link_failure or compression"
     refuse_first(
         (
@@ -139,6 +141,13 @@ def require_suited(method: type[Method[Any]], experiment: Experiment, schedule: 
             f"solver.method: {name}, with gossip: {schedule.gossip}, does not suit {cause}: plain "
             f"mixing need not keep the mean there. Use push_pull; {remedy}. A class of your own "
             "that suits it says so with `directed = True`.",
+        ),
+        (
+            experiment.on_failure == "continue"
+            and any(each.directed for each in topology.sequence)
+            and not method.directed,
+            f"on_failure: continue does not go with solver.method: {name} on {cause}, which "
+            "would not keep the mean without one agent. Use push_pull, or on_failure: restart.",
         ),
         (
             schedule.compression and not schedule.keeps_mean and experiment.data.anchors,

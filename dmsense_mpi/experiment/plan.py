@@ -42,10 +42,22 @@ class Plan:
     truth: Array | None  # a factor; never sent to other ranks
     gossip_named: bool  # by the experiment, and not left to the method
     truth_names: list[str] | None = None  # of the truth's rows, if it is a table: [] for no names
+    first: Topology | None = None  # the experiment's own, once the schedule's has fewer agents
 
     @property
     def topology(self) -> Topology:
         return self.schedule.topology
+
+    @property
+    def founding(self) -> Topology:
+        """With every agent, lost or not."""
+        return self.first or self.topology
+
+    @property
+    def lost(self) -> list[str]:
+        """The names of the agents that are left out."""
+        members = set(self.topology.names)
+        return [name for name in self.founding.names if name not in members]
 
     @property
     def method(self) -> type[Method[Any]]:

@@ -48,6 +48,13 @@ def dominant_subspace(
     return basis, tracked
 
 
+def leading_axes(factor: Array, rank: int, rng: np.random.Generator) -> Array:
+    """The V for which U V is the best of this rank, with no signs or order to differ on."""
+    axes = np.linalg.eigh(adjoint(factor) @ factor).eigenvectors[:, -rank:]
+    draw = gaussian(rng, axes.shape, factor.dtype)
+    return orthonormal((axes @ adjoint(axes) @ draw)[None])[0]
+
+
 def orthonormal(blocks: Array) -> Array:
     """Q of the QR whose R has a positive diagonal: the one that keeps the agents aligned."""
     q, r = np.linalg.qr(blocks)

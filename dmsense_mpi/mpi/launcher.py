@@ -2,14 +2,12 @@
 
 Launchers give ranks no time after SIGTERM or Ctrl-C, end them when the terminal goes, and have an
 unreliable exit status after any signal. So the launcher runs in a session of its own, writes to our
-pipes, and is only ever sent SIGUSR1. Rank 0 tells us in its output, which reaches us from any host,
-when the ranks can take that signal and how the run ended.
+pipes, and is only ever sent SIGUSR1. The ranks tell us their `news` in their output.
 """
 
 import codecs
-import ctypes
+import math
 import os
-import re
 import selectors
 import shutil
 import signal
@@ -20,91 +18,91 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from dmsense_mpi.errors import DmsenseError
+from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.mpi.environment import for_a_launcher
 from dmsense_mpi.mpi.library import mpiexec
+from dmsense_mpi.mpi.news import RECOVERS, SUPERVISED, News
+from dmsense_mpi.mpi.processes import end_with_parent
 
-if TYPE_CHECKING:  # the command line imports this module before it can take signals
-    from dmsense_mpi.experiment.plan import Plan
-
-_SUPERVISED, _PLAN = "DMSENSE_SUPERVISED", "DMSENSE_PLAN"
-_TOLD = re.compile(r"dmsense: (?:running|exit status (\d+))\n")  # launch/slurm.sbatch reads it too
-_RANK = ["-m", "dmsense_mpi"]
-_PR_SET_PDEATHSIG = 1
-_PATIENCE = 30.0  # seconds, for ranks that have yet to start when a stop is asked for
+_PLAN = "DMSENSE_PLAN"
+_RANK = [sys.executable, "-m", "dmsense_mpi"]
+_WARDEN = [sys.executable, "-m", "dmsense_mpi.mpi.warden"]
+_PATIENCE = 30.0  # seconds, for ranks that have yet to start when they should stop, or to leave
+_LONGEST_TICK = 1.0  # a longer gap means that we were suspended
 
 
 def launch(
-    plan: "Plan", arguments: Sequence[str], interrupted: Callable[[], bool], quiet: bool = False
-) -> int:
-    """Run `dmsense ARGUMENTS` on the ranks that `plan` needs, and return its exit status."""
-    launcher = mpiexec(plan.topology.agents + 1)
+    plan: Plan, ranks: int, arguments: Sequence[str], interrupted: Callable[[], bool], quiet: bool
+) -> News:
+    """Run `dmsense ARGUMENTS` on these ranks. The news has a status, unless a rank was lost."""
+    launcher, experiment = mpiexec(ranks), plan.experiment
+    recovers = experiment.on_failure != "stop"
     with tempfile.TemporaryDirectory(prefix="dmsense-") as folder:
         plan.save(saved := Path(folder, "plan.npz"))
         # Not every launcher takes our environment to other hosts.
-        variables = {_SUPERVISED: 1, _PLAN: saved, "COLUMNS": shutil.get_terminal_size().columns}
+        variables = {SUPERVISED: 1, _PLAN: saved, "COLUMNS": shutil.get_terminal_size().columns}
         env = ["env", *(f"{name}={value}" for name, value in variables.items())]
+        warden = [f"{RECOVERS}=1", *_WARDEN, str(experiment.timeout)] * recovers
         with subprocess.Popen(
-            [*launcher, *env, sys.executable, *_RANK, *arguments],
+            [*launcher, *env, *warden, *_RANK, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=for_a_launcher(),
             start_new_session=True,
-            preexec_fn=_end_with_parent,
+            preexec_fn=end_with_parent,
         ) as process:
             try:
                 with _suspending(process):
-                    told = _supervise(process, interrupted, quiet)
+                    start_up = _PATIENCE + experiment.timeout if recovers else math.inf
+                    news = _listen(process, interrupted, quiet, start_up)
             finally:
                 process.kill()  # its ranks then die too; SIGTERM would only ask them
-    if told is not None:
-        return told
-    return process.returncode if process.returncode in (0, 2, 3, 4) else 1
+    if not (news.ended or news.running or news.watched):  # the launch itself has failed
+        news.status = process.returncode if process.returncode in (0, 2, 3, 4) else 1
+    return news
 
 
-def tell_launcher(status: int | None = None) -> bool:
-    """On rank 0: tell whoever supervises the ranks, if any, that they run or have ended."""
-    if supervised := bool(os.getenv(_SUPERVISED)):
-        sys.stdout.write(f"dmsense: {'running' if status is None else f'exit status {status}'}\n")
-        sys.stdout.flush()
-    return supervised
-
-
-def launchers_plan() -> "Plan | None":
+def launchers_plan() -> Plan | None:
     """On rank 0: the plan of the `launch` that started us, unless it is on another host."""
-    from dmsense_mpi.experiment.plan import Plan
-
     with suppress(KeyError, FileNotFoundError):
         return Plan.load(Path(os.environ[_PLAN]))
     return None
 
 
-def _supervise(
-    process: subprocess.Popen[bytes], interrupted: Callable[[], bool], quiet: bool
-) -> int | None:
-    """Pass the ranks' output on until they end. Gives the status that rank 0 told, if it did."""
-    told: list[str] = []
-    asked, unfinished, undisturbed = False, "", time.monotonic()
+def _listen(
+    process: subprocess.Popen[bytes], interrupted: Callable[[], bool], quiet: bool, start_up: float
+) -> News:
+    """Pass the ranks' output on until they end, or have not run after `start_up` seconds."""
+    news, asked, unfinished, last = News(), False, "", "\n"
+    clock, before, undisturbed, going = 0.0, time.monotonic(), 0.0, 0.0
     for errors, output in _output_of(process):
-        sys.stderr.write(errors)
-        sys.stderr.flush()
+        lost = news.fate in ("killed", "silent")  # the launcher's account of that may be wrong
+        if errors and not lost:
+            print(last := errors, end="", file=sys.stderr, flush=True)
         *lines, unfinished = (unfinished + output).split("\n")
-        text = "".join(f"{line}\n" for line in lines)
-        told += _TOLD.findall(text)
-        if not quiet:
-            print(_TOLD.sub("", text), end="", flush=True)
+        text = news.take("".join(f"{line}\n" for line in lines))
+        if not (quiet or lost):
+            print(text, end="", flush=True)
+
+        now = time.monotonic()
+        clock, before = clock + min(now - before, _LONGEST_TICK), now
+        going = going if news.ended else clock
         if not interrupted():
-            undisturbed = time.monotonic()
-        elif told and not asked:
+            undisturbed = clock
+        elif news.running and not asked:
             process.send_signal(signal.SIGUSR1)
             asked = True
-        elif not told and time.monotonic() > undisturbed + _PATIENCE:
+        elif not news.running and clock > undisturbed + _PATIENCE:
             raise DmsenseError("stopped before the ranks had started. Try `dmsense doctor`.")
+        if clock > going + _PATIENCE or (not news.running and clock > start_up):
+            break
     print("" if quiet else unfinished, end="")
-    return int(told[-1]) if told and told[-1] else None
+    print("\n" * (news.status is None and last[-1] != "\n"), end="", file=sys.stderr)  # after a bar
+    return news
 
 
 def _output_of(process: subprocess.Popen[bytes]) -> Iterator[list[str]]:
@@ -135,13 +133,11 @@ def _suspending(process: subprocess.Popen[bytes]) -> Iterator[None]:
         import psutil
 
         stopped = []
-        with suppress(psutil.Error):
-            launcher = psutil.Process(process.pid)
-            for each in launcher, *launcher.children(recursive=True):
-                with suppress(psutil.Error):  # a proxy stays awake, to end its ranks if we die
-                    if _RANK[1] in each.cmdline():
-                        each.suspend()
-                        stopped.append(each)
+        for each in _family(process):
+            with suppress(psutil.Error):  # a proxy stays awake, to end its ranks if we die
+                if _RANK[-1] in each.cmdline():
+                    each.suspend()
+                    stopped.append(each)
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)  # which returns at `fg` or `bg`
         signal.signal(signal.SIGTSTP, suspend)
@@ -157,7 +153,11 @@ def _suspending(process: subprocess.Popen[bytes]) -> Iterator[None]:
         signal.signal(signal.SIGTSTP, before)
 
 
-def _end_with_parent() -> None:
-    """Leave no ranks behind even if this process is killed outright."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def _family(process: subprocess.Popen[bytes]) -> list[Any]:
+    """The launcher, and all that it has started on this host."""
+    import psutil
+
+    with suppress(psutil.Error):
+        launcher = psutil.Process(process.pid)
+        return [launcher, *launcher.children(recursive=True)]
+    return []

@@ -7,9 +7,11 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from dmsense_mpi.errors import InputError, LaunchError
+from dmsense_mpi.mpi import ulfm
 from dmsense_mpi.mpi.environment import launched_as
 
 if TYPE_CHECKING:
@@ -39,7 +41,8 @@ def world() -> "MPI.Intracomm":
         only_pmix = "PMIX_RANK" in os.environ and not {"PMI_FD", "PMI_PORT"} & os.environ.keys()
         if only_pmix and name.startswith("MPICH") and not _built_with_pmix():
             raise LaunchError(f"the launcher offers PMIx, which {name} lacks: {_OTHER_MPI}")
-        MPI.Init_thread()
+        with ulfm.watching_the_start() if ulfm.enabled() else nullcontext():
+            MPI.Init_thread()
     if launch and launch.ranks > 1 and MPI.COMM_WORLD.size == 1:
         raise LaunchError(
             f"the launcher started several ranks, but {name} sees only one: {_OTHER_MPI}"
@@ -51,6 +54,15 @@ def joined() -> bool:
     """Whether this process has started MPI along with others, who thus share its failures."""
     module = sys.modules.get("mpi4py.MPI")
     return bool(module and module.Is_initialized() and module.COMM_WORLD.size > 1)
+
+
+def leads() -> bool:
+    """Whether this is the lowest rank that lives, once it has `joined`."""
+    from mpi4py import MPI
+
+    comm = MPI.COMM_WORLD
+    dead = comm.Get_failed().Translate_ranks(None, comm.group) if ulfm.enabled() else ()
+    return all(rank in dead for rank in range(comm.rank))
 
 
 def _built_with_pmix() -> bool:

@@ -1,12 +1,14 @@
 """A run on the ranks of a communicator."""
 
 import os
+import shlex
 import socket
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import mpi4py
@@ -19,26 +21,47 @@ from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import DmsenseError, InputError, explained
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.transport import Transport
-from dmsense_mpi.mpi import cores, parcels
+from dmsense_mpi.mpi import cores, news, parcels, ulfm
 from dmsense_mpi.mpi.library import library_name
 from dmsense_mpi.mpi.transport import MpiTransport
-from dmsense_mpi.mpi.waiting import BACKGROUND, NOTHING, OWN_CORE, SHARED_CORE, Tag, Waiter
+from dmsense_mpi.mpi.waiting import (
+    BACKGROUND,
+    NOTHING,
+    OWN_CORE,
+    SHARED_CORE,
+    SilenceError,
+    Tag,
+    Waiter,
+)
+from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
 
 T = TypeVar("T")
 
-_PATIENCE_WITH_LOGGER = 10.0  # in timeouts: a slow logger is no failure, but a frozen one is
+PATIENCE_WITH_LOGGER = 10.0  # in timeouts: a slow logger is no failure, but a frozen one is
 _LEAST_SET_UP_TIMEOUT = 10.0  # seconds: loading a library holds up every thread
 _NOTICE_TIME, _SPEAKING_TIME = 0.4, 10.0  # in seconds, when ranks fail
+_UNPROTECTED = {
+    "restart": "on_failure: restart needs `dmsense run` to start the ranks itself. Here a lost "
+    "rank will end the job. Then go on with --resume.",
+    "continue": "on_failure: continue needs `dmsense run` to start the ranks itself, or Open MPI's "
+    "`mpirun --with-ft ulfm`. Here a lost rank will end the job. Then go on with --resume "
+    "--without NAME, on one rank fewer.",
+}
 
 
 class MpiTeam(Team):
     """With m+1 ranks, rank 0 only logs. With m ranks it is agent 0 as well."""
 
+    alone = False
+
     def __init__(self, comm: MPI.Intracomm) -> None:
-        self._comm = comm
+        self._comm, self._size = comm, comm.size
         self._waiter = Waiter(comm)
         self._cleanup = ExitStack()
+        self._cleanup.callback(comm.Free)
+        self._names: list[str | None] = [None] * comm.size  # of each rank's agent
         self._labels = [f"rank {rank}" for rank in range(comm.size)]
         self._others = range(1, comm.size) if comm.rank == 0 else range(1)  # in an exchange
         self._setting_up, self._patience = ExitStack(), 1.0  # of the others with the leader
@@ -56,17 +79,24 @@ class MpiTeam(Team):
         """
         team = cls(comm.Dup())
         with team._cleanup:
-            team._cleanup.callback(team._comm.Free)
             try:
-                with team._sharing_failures():
+                with team._together():
                     yield team
-                team._part()
             except BaseException as error:
-                if error is team._shared_failure:
-                    team._part()
-                elif comm.size > 1:
+                if error is not team._shared_failure and comm.size > 1:
                     team._abort(error)
                 raise
+
+    @contextmanager
+    def _together(self) -> Iterator[None]:
+        try:
+            with self._sharing_failures():
+                yield
+        except DmsenseError as error:
+            if error is self._shared_failure:
+                self._part()
+            raise
+        self._part()
 
     @contextmanager
     def _sharing_failures(self) -> Iterator[None]:
@@ -89,9 +119,22 @@ class MpiTeam(Team):
     def collect(self, values: Sequence[T]) -> list[T]:
         return self._exchange(values)[0]
 
+    def survived(self, plan: Plan, record: Record) -> Plan:
+        """These ranks outlive none, unless a supervisor starts them again."""
+        mode = plan.experiment.on_failure
+        if mode != "stop" and not os.getenv(news.RECOVERS):
+            record.notices = [*record.notices, _UNPROTECTED[mode]]
+        return plan
+
+    def begun(self, record: Record, out: Path | None) -> None:
+        self.meet()
+        if self.leads and out:
+            news.tell_begun(out)
+
     def assign(self, plan: Plan) -> None:
         topology, rank = plan.topology, self._comm.rank
-        self._first = _first_agent_rank(topology.agents, self._comm.size)
+        self._first = first_agent_rank(topology, self._comm.size)
+        self._names[self._first :] = topology.names
         self.agents = [rank - self._first] if rank >= self._first else []
         places = self.share(self.collect([(socket.gethostname(), cores.available())]))
         roles = ["the logger"] * self._first + list(map(topology.label, range(topology.agents)))
@@ -104,7 +147,7 @@ class MpiTeam(Team):
     def start(self, plan: Plan, receiver: Receiver | None) -> Channel:
         self.meet()
         self._setting_up.close()
-        self._between_exchanges, self._patience = False, _PATIENCE_WITH_LOGGER
+        self._between_exchanges, self._patience = False, PATIENCE_WITH_LOGGER
         neighbours = [rank for a in self.agents for rank in plan.topology.neighbours(a)]
         listeners = {0, *(int(rank) + self._first for rank in neighbours)} - {self._comm.rank}
         self._waiter.watch(plan.experiment.timeout, self._labels, sorted(listeners))
@@ -136,17 +179,15 @@ class MpiTeam(Team):
         return {"mpi4py": mpi4py.__version__, "mpi": library_name()}
 
     def _abort(self, error: BaseException) -> NoReturn:
-        if not self._first_to_fail():
-            time.sleep(_SPEAKING_TIME)  # that rank ends the job meanwhile, unless it has died
-        if isinstance(error, DmsenseError | MemoryError):
-            print(f"error: {explained(error)}", file=sys.stderr, flush=True)
-        else:
-            trace = "".join(traceback.format_exception(error))
-            print(f"{trace}error: rank {self._comm.rank} failed", file=sys.stderr, flush=True)
-        time.sleep(0.1)  # for the launcher to pass the message on
-        status = getattr(error, "exit_status", 1)
-        MPI.COMM_WORLD.Abort(status)
-        os._exit(status)  # MPICH's Abort can return before the launcher has ended this rank
+        with suppress(MPI.Exception):
+            if not self._first_to_fail():
+                time.sleep(_SPEAKING_TIME)  # that rank ends the job meanwhile, unless it has died
+        if isinstance(error, SilenceError) and os.getenv(news.RECOVERS):
+            news.tell_fate(error.rank, "silent", error.how)
+            end_job(None)
+        if isinstance(error, SilenceError) and (name := self._names[error.rank]) is not None:
+            error = DmsenseError(f"{error} Add --without {shlex.quote(name)} to leave it out.")
+        end_job(error)
 
     def _first_to_fail(self) -> bool:
         """Ranks often fail for one cause, and only one should say so. The lowest wins a tie."""
@@ -195,11 +236,27 @@ class MpiTeam(Team):
             self._waiter.heard_from(tag)
 
 
-def _first_agent_rank(agents: int, ranks: int) -> int:
-    if ranks not in (agents, agents + 1):
+def end_job(error: BaseException | None) -> NoReturn:
+    """End all ranks, after a failure that the others know nothing of."""
+    if isinstance(error, DmsenseError | MemoryError):
+        print(f"error: {explained(error)}", file=sys.stderr, flush=True)
+    elif error:
+        trace = "".join(traceback.format_exception(error))
+        print(f"{trace}error: rank {MPI.COMM_WORLD.rank} failed", file=sys.stderr, flush=True)
+    status = getattr(error, "exit_status", 1)
+    news.tell_status(status)
+    time.sleep(0.1)  # for the launcher to pass the message on
+    if ulfm.enabled():
+        ulfm.end_job()
+    MPI.COMM_WORLD.Abort(status)
+    os._exit(status)  # MPICH's Abort can return before the launcher has ended this rank
+
+
+def first_agent_rank(topology: Topology, ranks: int) -> int:
+    if ranks not in (agents := topology.agents, agents + 1):
         raise InputError(
-            f"the topology has {agents} agents, so the run needs {agents + 1} ranks (one only "
-            f"logs) or {agents}, but it was started with {ranks}."
+            f"the topology has {agents} agents{' left' * bool(topology.numbers)}, so the run needs "
+            f"{agents + 1} ranks (one only logs) or {agents}, but it was started with {ranks}."
         )
     return ranks - agents
 
@@ -224,7 +281,7 @@ class _Reports(Channel):
             self.receive()
 
     def wait(self) -> None:
-        self._waiter.wait(self._under_way, [0] * len(self._under_way), _PATIENCE_WITH_LOGGER)
+        self._waiter.wait(self._under_way, [0] * len(self._under_way), PATIENCE_WITH_LOGGER)
         self._under_way = []
 
     def receive(self) -> bool:

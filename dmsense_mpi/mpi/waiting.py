@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -22,6 +22,20 @@ class Tag(IntEnum):
     PARCEL = 4
     FAILED = 5
     STOP = 6
+
+
+class SilenceError(DmsenseError):
+    """A rank has given no sign of life for so many seconds."""
+
+    def __init__(self, label: str, rank: int, seconds: float) -> None:
+        super().__init__(label, rank, seconds)
+        self.label, self.rank, self.how = label, rank, f"has been silent for {seconds:.3g} s"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.label} {self.how}, so the run ends. Check that host, or raise `timeout` if it "
+            "is only slow. --resume continues from the last checkpoint."
+        )
 
 
 class Pace(NamedTuple):
@@ -75,8 +89,9 @@ class Waiter:
 
         def beat() -> None:
             under_way: list[MPI.Request] = []
-            while not done.wait(_LONGEST_PAUSE / 2):
-                under_way = self._beacons_after(under_way)
+            with suppress(MPI.Exception):  # a listener has died, as our next wait will find
+                while not done.wait(_LONGEST_PAUSE / 2):
+                    under_way = self._beacons_after(under_way)
 
         thread = threading.Thread(target=beat, daemon=True)
         thread.start()
@@ -167,8 +182,4 @@ class Waiter:
             if waited > limit:
                 for request, peer in zip(requests, peers, strict=True):
                     if waited - last_heard[peer] > limit and not request.Get_status():
-                        raise DmsenseError(
-                            f"{self._labels[peer]} has been silent for {limit:.3g} s, so the run "
-                            "ends. Check that host, or raise `timeout` if it is only slow. "
-                            "--resume continues from the last checkpoint."
-                        )
+                        raise SilenceError(self._labels[peer], peer, limit)

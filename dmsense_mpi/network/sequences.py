@@ -46,7 +46,7 @@ def one_peer(topology: Topology) -> list[Round]:
 def union(parts: Sequence[Weighted]) -> Graph:
     """The graph of all these links, with the agents in the order in which they first appear."""
     names = list(dict.fromkeys(name for part in parts for name in part.graph.names))
-    adjacent = _adjacent([renumbered(part, names) for part in parts])
+    adjacent = adjacent_in([renumbered(part, names) for part in parts])
     return Graph(names, adjacent, directed=bool((adjacent != adjacent.T).any()))
 
 
@@ -67,7 +67,7 @@ def in_sequence(topology: Topology, rounds: Sequence[Round]) -> Topology:
     """The topology on whose links these rounds take turns."""
     _require_short(len(rounds))
     _require_within(topology, rounds, "Add it there, or leave network.topology out.")
-    adjacent = _adjacent(rounds)
+    adjacent = adjacent_in(rounds)
     used = Graph(topology.names, adjacent, directed=True)
     used.require_connected(used.links())
     balanced = all(round_.balanced for round_ in rounds)
@@ -91,14 +91,14 @@ def _require_short(rounds: int) -> None:
 
 
 def _require_within(topology: Topology, rounds: Sequence[Round], remedy: str) -> None:
-    for a, b in np.argwhere(_adjacent(rounds) & ~_adjacent([topology]))[:1]:
+    for a, b in np.argwhere(adjacent_in(rounds) & ~adjacent_in([topology]))[:1]:
         raise InputError(
             f"{topology.label(a)} would send to {topology.label(b)}, but the topology has no such "
             f"link. {remedy}"
         )
 
 
-def _adjacent(rounds: Sequence[Round]) -> Array:
+def adjacent_in(rounds: Sequence[Round]) -> Array:
     """Whether agent a sends to agent b in any of them."""
     adjacent = unlinked(rounds[0].agents)
     for round_ in rounds:

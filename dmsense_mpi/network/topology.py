@@ -19,6 +19,7 @@ class Topology(Round):
     """
 
     names: Sequence[str]
+    numbers: Sequence[int] = ()  # that the agents had at first, once some have been lost
     doubts: Sequence[str] = ()  # of how its file was read
     sequence: Sequence[Round] = ()
     rho: float  # what one round leaves of the agents' disagreement: ‖W − 1 1^T / m‖ for a fixed W
@@ -41,7 +42,11 @@ class Topology(Round):
         """The agents that one sends to or hears from, in ascending order."""
         return np.union1d(self.leaving([agent]).peer, self.arriving([agent]).peer)
 
+    def number(self, agent: int) -> int:
+        """That of an agent's files. It keeps it when others are lost."""
+        return self.numbers[agent] if self.numbers else agent
+
     def label(self, agent: int) -> str:
         """How messages refer to an agent."""
-        name = self.names[agent]
-        return f"agent {agent}" if name == str(agent) else f"agent {agent} ({name})"
+        name, number = self.names[agent], self.number(agent)
+        return f"agent {number}" if name == str(number) else f"agent {number} ({name})"

@@ -6,8 +6,9 @@ import os
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
@@ -17,10 +18,11 @@ from dmsense_mpi.formats.locking import LOCK, locked
 from dmsense_mpi.formats.writing import make_folder, sync_folder, write_text, writing
 from dmsense_mpi.network.rounds import Round
 from dmsense_mpi.results import log_file, result
+from dmsense_mpi.results.census import Census
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.results.tables import write_answer
 from dmsense_mpi.sensing.kinds import shipped
-from dmsense_mpi.settings import Experiment, Generated, GossipName
+from dmsense_mpi.settings import Experiment, Generated
 
 _ANSWERS = [name for kind in shipped().values() for name in kind.files]
 # The summary comes first: once it is gone, the folder no longer claims to hold a finished run.
@@ -35,30 +37,35 @@ class Folder(Record):
 
     path: Path | None = None
     name: str = "run"
-    resume: bool = False
     overwrite: bool = False
     _held: ExitStack = field(default_factory=ExitStack, init=False)
 
     def flags(self) -> list[str]:
         """The options of `dmsense run` that stand for this folder."""
-        out = ["--out", str(self.path)] if self.path else []
-        return out + ["--resume"] * self.resume + ["--overwrite"] * self.overwrite
+        flags = ["--out", str(self.path)] if self.path else []
+        flags += ["--resume"] * self.resume + ["--overwrite"] * self.overwrite
+        return flags + [word for name in self.without for word in ("--without", name)]
 
-    def require_free(self) -> None:
+    def planned(self, plan: Plan) -> Plan:
         if self.resume and (self.overwrite or self.path is None):
             raise InputError("--resume needs the --out of the earlier run, and no --overwrite")
         if self.path:
             with writing(self.path), locked(self.path) if _in_use(self.path) else nullcontext():
                 self._require_replaceable(self.path)
+            if self.resume and self.census == Census():
+                self.census = _census_in(self.path)
+        earlier = self._earlier()  # the checkpoints refuse a wrong guess of its gossip
+        return self._for_its_members(plan.continuing(earlier.network.gossip if earlier else None))
 
-    def earlier_gossip(self) -> GossipName | None:
-        earlier = self._earlier()
-        return earlier.network.gossip if earlier else None  # the checkpoints refuse a wrong guess
+    def again(self, begun: Path | None = None) -> Self:
+        """Until a run that overwrites has begun, the checkpoints there are an older one's."""
+        path, overwrite = begun or self.path, self.overwrite and not begun
+        return replace(self, path=path, resume=bool(path) and not overwrite, overwrite=overwrite)
 
     def open(self) -> Path:
         self.out = self.path or _fresh_folder(self.name)
         self._log = self.out / result.METRICS
-        self.notices = self._held.enter_context(locked(self.out))
+        self.notices = [*self.notices, *self._held.enter_context(locked(self.out))]
         self._require_replaceable(self.out)  # another run may have come and gone meanwhile
         return self.out
 
@@ -71,6 +78,7 @@ class Folder(Record):
         self._require_spared(plan)
         clear(self.out, keep_checkpoints=self.resume)
         log_file.cut(self._log, header, checkpoint or 0)
+        self.census.save(self.out / result.MEMBERS)
         self._write_config(plan)
 
     def log(self, rows: str, last: Mapping[str, float]) -> None:
@@ -159,7 +167,7 @@ class Folder(Record):
         if plan.given is not None:
             config["solver"]["init"] = result.START
             write_answer(self.out / result.START, plan.given)
-        topology, copies = plan.topology, dict[str, Round]()
+        topology, copies = plan.founding, dict[str, Round]()
         if isinstance(network["sequence"], list):
             make_folder(self.out / result.ROUNDS)
             copies = {f"{result.ROUNDS}/{n}.yaml": each for n, each in enumerate(topology.sequence)}
@@ -181,9 +189,18 @@ def clear(out: Path, keep_checkpoints: bool = False) -> None:
             (out / name).unlink(missing_ok=True)
         for path in out.glob(f"{result.RESIDUALS}/agent*.csv"):
             path.unlink()
-        for path in () if keep_checkpoints else out.glob(_CHECKPOINTS):
-            path.unlink()
+        for path in () if keep_checkpoints else (*out.glob(_CHECKPOINTS), out / result.MEMBERS):
+            path.unlink(missing_ok=True)
     sync_folder(out)
+
+
+def _census_in(folder: Path) -> Census:
+    """The first release wrote none."""
+    if (folder / result.MEMBERS).exists():
+        return Census.load(folder / result.MEMBERS)
+    with suppress(InputError):
+        return Census(measurements=result.read_summary(folder).get("measurements"))
+    return Census()
 
 
 def _in_use(folder: Path) -> bool:

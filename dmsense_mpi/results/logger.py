@@ -11,6 +11,7 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.results import measures, theory
 from dmsense_mpi.results.facts import Counters, Reports, Totals
+from dmsense_mpi.results.lost import Lost
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.result import COUNT_COLUMNS
 from dmsense_mpi.sensing.models import Rectangle
@@ -32,7 +33,7 @@ class Logger:
             None if plan.truth is None else self._comparable(totals.model.roots(plan.truth))
         )
         if experiment.log.theory and synthetic:
-            whole = pooled(plan.kind, synthetic, experiment.seed, plan.topology.agents)
+            whole = pooled(plan.kind, synthetic, experiment.seed, plan.founding.agents)
             self._subspace = theory.spectral_subspace(whole, synthetic.rank)
         shape = (1, plan.topology.agents, totals.model.rows, experiment.solver.columns)
         rank = experiment.solver.rank
@@ -56,10 +57,15 @@ class Logger:
         (then, before), (now, after) = self._last_losses
         return abs(after - before) <= _LEVEL * (now - then) * abs(after)
 
-    def begin(self, checkpoint: int | None, warnings: list[str], damaged: list[str]) -> None:
+    def begin(
+        self, checkpoint: int | None, lost: dict[str, int], warnings: list[str], damaged: list[str]
+    ) -> None:
         """Announce a run from the start, or from a checkpoint's iteration."""
-        self.totals = self.totals._replace(warnings=(*self.totals.warnings, *warnings))
         plan, totals, say = self.plan, self.totals, self.progress.say
+        census = self.record.census = self.record.census.updated(plan.lost, totals)
+        self.lost = Lost(plan.founding, lost, totals.measurements, census.measurements)
+        warnings = [*self.lost.warnings(), *totals.warnings, *warnings]
+        totals = self.totals = totals._replace(warnings=tuple(warnings))
         solver, schedule, agents = plan.experiment.solver, plan.schedule, plan.topology.agents
         for observer in self.record, self.progress:
             observer.begin(plan, self._header, checkpoint)

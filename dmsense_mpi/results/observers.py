@@ -3,13 +3,16 @@
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.formats.console import Forgiving
+from dmsense_mpi.results.census import Census
 from dmsense_mpi.results.result import Outcome, parse_columns
-from dmsense_mpi.settings import GossipName
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0  # between lines, in seconds
 _BAR = "{bar} {n}/{total} {elapsed}{postfix}"
@@ -37,18 +40,33 @@ class Observer:
         """The run is over."""
 
 
+@dataclass(kw_only=True)
 class Record(Observer):
     """Keeps the log in memory. A `Folder` keeps it on disk, with all else."""
 
-    resume = False
-    notices: Sequence[str] = ()  # warnings of the folder, which are none of the result
+    resume: bool = False
+    without: Sequence[str] = ()  # the agents to leave out, as the user calls them
+    census: Census = field(default_factory=Census)
+    notices: Sequence[str] = field(default=(), init=False)  # warnings that are none of the result
+    out: Path = field(default=Path(), init=False)  # once a folder is open
 
-    def require_free(self) -> None:
-        """Refuse to replace anything unasked."""
+    def planned(self, plan: Plan) -> Plan:
+        """The plan for the run as it stands. It refuses to replace anything unasked."""
+        if self.resume:
+            raise InputError("resume needs the `out` of the earlier run")
+        return self._for_its_members(plan)
 
-    def earlier_gossip(self) -> GossipName | None:
-        """That of the run to resume, if there is one."""
-        return None
+    def _for_its_members(self, plan: Plan) -> Plan:
+        known = (name for name in self.census.lost if name in plan.founding.names)
+        if not (names := [*known, *self.without]):
+            return plan
+        from dmsense_mpi.experiment.members import without
+
+        return without(plan, names)
+
+    def again(self, begun: Path | None = None) -> Self:
+        """A record for the same run after a fault, which came when it had `begun` in a folder."""
+        return replace(self)
 
     def open(self) -> Path | None:
         """Where checkpoints go, if anywhere. No other run may write there until `close`."""

@@ -44,6 +44,21 @@ def rank_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> boo
     return quality["misfit"] > _CLOSE_FIT and quality["effective_rank"] == quality["rank"]
 
 
+def axes_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> Array | None:
+    """After a loss, an orthonormal basis of the fit, which the data may no longer determine.
+
+    Maps and counts have tests of their own, and a ridge settles what the data leave open.
+    """
+    experiment, model = logger.plan.experiment, logger.totals.model
+    tested = experiment.data.space or logger.totals.counted or endings[0].chosen["ridge"]
+    if tested or not logger.plan.lost or _status(endings) in ("diverged", "interrupted"):
+        return None
+    estimate = final_factors(endings, logger).mean(axis=0)
+    columns = _quality(logger, estimate, _pooled(fits))["effective_rank"]
+    roots = logger.plan.kind.comparable(model.roots(model.low_rank(estimate)))
+    return np.linalg.svd(roots, full_matrices=False).U[:, :columns] if columns else None
+
+
 def has_a_map(logger: Logger, endings: list[Ending]) -> bool:
     return bool(logger.plan.experiment.data.space) and _status(endings) != "diverged"
 
@@ -73,6 +88,8 @@ def conclude(
     conclusion = endings[0].conclusion or Conclusion()
     doubts = [*conclusion.warnings, *doubts] if mapped else [*doubts, *conclusion.warnings]
     doubts += findings
+    if status == "iteration_limit":
+        doubts += logger.lost.at_the_limit(endings[0].fitted.iteration)
     if plan.experiment.solver.loss == "likelihood" and status in ("converged", "stalled"):
         doubts += beyond_shot_noise(fit, share_left(totals, estimate))
     if wanted and "uncertainty" not in answers.values and status not in ("diverged", "interrupted"):
@@ -88,7 +105,8 @@ def conclude(
     summary: dict[str, Any] = {"format": result.FORMAT, "status": status}
     summary["optimality"] = conclusion.optimality
     summary["backend"] = "mpi" if libraries else "local"
-    summary |= _cost(plan, totals, endings) | quality | chosen | answers.values
+    summary |= _cost(plan, totals, endings) | logger.lost.values() | quality | chosen
+    summary |= answers.values
     if plan.experiment.log.theory and logger.last_row:
         summary |= theory.landmarks(logger.record.metrics())
     summary["warnings"] = [*totals.warnings, *doubts]

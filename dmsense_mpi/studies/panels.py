@@ -143,12 +143,17 @@ def network(axes: Axes, run: Run) -> None:
     topology = run.topology()
     graph, few = as_graph(topology), topology.agents <= _MOST_NAMED
     places = nx.kamada_kawai_layout(graph) if few else nx.spring_layout(graph, seed=0)
+    lost, usual = run.summary.get("lost_agents", ()), "lightsteelblue" if few else "C0"
+    colours = ["salmon" if name in lost else usual for name in graph]
     nx.draw_networkx(
         graph, places, ax=axes, with_labels=few, font_size=8, arrows=few and topology.directed,
         labels={name: literal(name) for name in graph}, node_size=260 if few else 12,
-        node_color="lightsteelblue" if few else "C0", edge_color="grey", width=1 if few else 0.3,
+        node_color=colours, edge_color="grey", width=1 if few else 0.3,
     )  # fmt: skip
-    axes.set_title(f"{topology.agents} agents, rho = {topology.rho:.3g}")
+    which = f" ({len(lost)} lost, in red)" * bool(lost)
+    axes.set_title(
+        f"{topology.agents} agents{which}, rho = {run.summary.get('rho', topology.rho):.3g}"
+    )
     axes.set_aspect("equal", "datalim")  # or agents on a line would leave the panel no width
     axes.margins(0.12)
     axes.set_axis_off()

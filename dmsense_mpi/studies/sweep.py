@@ -17,8 +17,8 @@ from dmsense_mpi.experiment.planning import plan_experiment
 from dmsense_mpi.formats.locking import locked
 from dmsense_mpi.formats.writing import make_folder, writing
 from dmsense_mpi.mpi import cores
-from dmsense_mpi.mpi.launcher import launch
 from dmsense_mpi.mpi.library import mpiexec
+from dmsense_mpi.mpi.supervisor import supervise
 from dmsense_mpi.results import result
 from dmsense_mpi.results.folder import Folder, clear
 from dmsense_mpi.studies.sweep_file import Point, describe
@@ -169,9 +169,9 @@ def _run(point: Point, path: Path, interrupted: Callable[[], bool]) -> None:
             with closing(folder):
                 job.run(Team(), plan, folder, interrupted=interrupted)
             return
-        arguments = ["run", str(point.file), "--progress", "none", *folder.flags()]
-        arguments += [f"--set={key}={json.dumps(value)}" for key, value in point.settings.items()]
-        status = launch(plan, arguments, interrupted, quiet=True)
+        settings = [f"--set={key}={json.dumps(value)}" for key, value in point.settings.items()]
+        experiment = [str(point.file), *settings]
+        status = supervise(plan, experiment, folder, "none", interrupted, quiet=True)
         if status in (1, 2):
             failure = InputError if status == 2 else DmsenseError
             raise failure("the sweep stops at the failure above. Run it again to continue.")

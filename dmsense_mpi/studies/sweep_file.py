@@ -18,12 +18,12 @@ from dmsense_mpi.settings import Experiment
 from dmsense_mpi.studies.exclusions import excluded
 
 _SECTIONS = ("experiment", "set", "cases", "grid", "exclude")
-# Runs that were stored without these keys are found.
-_LATER_KEYS = (
+# Runs that were stored without these keys are found. Each has its default, unless that is empty.
+_LATER_KEYS = dict.fromkeys((
     "solver.options", "data.balance", "data.space", "data.anchors", "data.readout", "uncertainty",
     "data.shape", "data.predict", "solver.ridge", "solver.floor", "network.sequence",
     "network.compression", "network.topology.directed", "data.synthetic.shares",
-)  # fmt: skip
+)) | {"on_failure": Experiment.on_failure, "restarts": Experiment.restarts}  # fmt: skip
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own
 
 
@@ -43,8 +43,8 @@ class Point:
         """Its folder's name. That follows from what is run, so a grid can be extended later."""
         folder = str(self.file.resolve().parent)  # which the experiment's paths are relative to
         experiment = asdict(self.experiment)
-        for key in _LATER_KEYS:
-            _drop_if_unset(experiment, key)
+        for key, default in _LATER_KEYS.items():
+            _drop_if_unset(experiment, key, default)
         text = json.dumps([experiment, folder, self.backend, *self.digests], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -102,14 +102,14 @@ def describe(labels: dict[str, Any]) -> str:
     return ", ".join(f"{key} = {value}" for key, value in labels.items())
 
 
-def _drop_if_unset(section: Any, key: str) -> None:
+def _drop_if_unset(section: Any, key: str, default: Any) -> None:
     """A section on the way may be absent, or a file's name."""
     name, dot, rest = key.partition(".")
     if not isinstance(section, dict):
         return
     if dot:
-        _drop_if_unset(section.get(name), rest)
-    elif not section.get(name):
+        _drop_if_unset(section.get(name), rest, default)
+    elif (section.get(name) or None) == default:
         section.pop(name, None)
 
 

@@ -17,6 +17,7 @@ import psutil
 
 from dmsense_mpi import memory
 from dmsense_mpi.errors import DmsenseError
+from dmsense_mpi.mpi.processes import STOPPING
 
 # A fork starts at once, where a new interpreter takes seconds. macOS's BLAS does not survive one.
 _CONTEXT = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
@@ -139,7 +140,7 @@ def _enlist(orders: _Orders, loaded: Any) -> None:
     """A terminal or a scheduler signals the workers too. Their runs then stop with all others."""
     global _orders, _loaded
     _orders, _loaded = orders, loaded
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP:
+    for number in STOPPING:
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, lambda *_: setattr(orders, "stop", True))
     threading.Thread(target=_watch, daemon=True).start()

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, adjoint, gaussian
+from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.methods.auto.quasi_newton import ROUNDING
 from dmsense_mpi.methods.method import Method, Next, Stage
 from dmsense_mpi.methods.pooled import Column, Pooled
-from dmsense_mpi.methods.subspace import orthonormal
+from dmsense_mpi.methods.subspace import leading_axes
 from dmsense_mpi.sensing.losses import Loss
 
 PATIENCE = 100  # iterations before the first review; a well-posed problem needs a third of them
@@ -141,12 +141,10 @@ class Leg:
         return column * np.sqrt(pooled.size_for(pooled.measure(column))) / 2
 
     def cut(self, factor: Array, rank: int) -> Array:
-        """The leading axes, in a basis that has no signs or order for processors to differ on."""
+        """The leading axes, in a basis that is the same on any processor."""
         model = self.method.objective.model
         scaled = model.low_rank(factor * rows_of(self.stage))
-        axes = np.linalg.eigh(adjoint(scaled) @ scaled).eigenvectors[:, -rank:]
-        draw = gaussian(self.method.shared_stream, axes.shape, factor.dtype)
-        basis = orthonormal((axes @ adjoint(axes) @ draw)[None])[0]
+        basis = leading_axes(scaled, rank, self.method.shared_stream)
         return model.joined(model.low_rank(factor) @ basis, factor)
 
     def noting(self, **changes: Any) -> "Leg":

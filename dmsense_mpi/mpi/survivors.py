@@ -1,0 +1,121 @@
+"""Ranks that outlive another, and begin again in place: only under Open MPI's `--with-ft ulfm`.
+
+Every attempt ends in a shrink of its communicator. That has the same result on all who live, so
+they agree whether any was lost, even in the last exchange.
+"""
+
+import shlex
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from mpi4py import MPI
+
+from dmsense_mpi.errors import DmsenseError, InputError, listed
+from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.mpi.team import PATIENCE_WITH_LOGGER, MpiTeam, end_job, first_agent_rank
+from dmsense_mpi.results.observers import Record
+from dmsense_mpi.settings import Experiment
+
+_NOTICE_TIME = 1.0  # seconds: a link to a dying rank may fail before its death is known
+
+
+class Survivors(MpiTeam):
+    """One attempt. `founders` are the ranks among whom the agents of its `plan` were shared out."""
+
+    def __init__(self, comm: MPI.Intracomm, founders: MPI.Group) -> None:
+        super().__init__(comm)
+        self._founders = founders
+        self.successor: Survivors | None = None
+
+    @classmethod
+    def attempts(cls, comm: MPI.Intracomm) -> Iterator[AbstractContextManager["Survivors"]]:
+        """As many as it takes for one to end with no rank lost."""
+        team: Survivors | None = cls(_shrunk(comm, Experiment.timeout), comm.group)
+        while team:
+            yield team._attempt()
+            team = team.successor
+
+    def survived(self, plan: Plan, record: Record) -> Plan:
+        topology, mode = plan.topology, plan.experiment.on_failure
+        if self._founders.size == self._comm.size:
+            return plan if mode == "continue" else super().survived(plan, record)
+        first = first_agent_rank(topology, self._founders.size)
+        places = self._founders.Translate_ranks(None, self._comm.group)
+        gone = [rank - first for rank, place in enumerate(places) if place == MPI.UNDEFINED]
+        fault = listed([topology.label(a) if a >= 0 else "the logger" for a in gone])
+        fault += " were lost" if gone[1:] else " was lost"
+        names, kept = [topology.names[a] for a in gone if a >= 0], "The checkpoints are kept"
+        if mode != "continue":
+            flags = shlex.join(word for name in names for word in ("--without", name))
+            hint = f", and with {flags} the others go on alone" * bool(names)
+            raise DmsenseError(f"{fault}. {kept}: --resume continues from the last{hint}.")
+        record.without = [*record.without, *names]
+        record.notices = [*record.notices, f"{fault}, and the other ranks go on in place."]
+        try:
+            return record.planned(plan)
+        except InputError as error:
+            raise DmsenseError(
+                f"{fault}, and the run {error}\n{kept}: --resume continues from the last."
+            ) from None
+
+    def bequeath(self, plan: Plan, record: Record) -> None:
+        """Any rank may come to log, so all get the truth if the run is to go on."""
+        bare = replace(plan, truth=None, truth_names=None)
+        plan = plan if plan.experiment.on_failure == "continue" else bare
+        self.plan, self.record = self.share((plan, record.again()) if self.leads else None)
+        self._founders = self._comm.group
+
+    def begun(self, record: Record, out: Path | None) -> None:
+        super().begun(record, out)
+        self.record = self.share(record.again(out) if self.leads else None)
+
+    @contextmanager
+    def _attempt(self) -> Iterator["Survivors"]:
+        with self._cleanup:  # which frees no buffer until the shrink has ended all messages
+            failure = None
+            try:
+                with self._together():
+                    yield self
+            except BaseException as error:
+                failure = error
+                if error is not self._shared_failure:
+                    if not self._bereaved():
+                        self._abort(error)
+                    self._comm.Revoke()
+            living = _shrunk(self._comm, min(self._waiter.timeout, Experiment.timeout))
+        if living.size < self._size:
+            self.successor = Survivors(living, self._founders)
+            self.successor.plan, self.successor.record = self.plan, self.record
+            return
+        living.Free()
+        if failure:
+            raise failure
+
+    def _bereaved(self) -> bool:
+        deadline = time.monotonic() + _NOTICE_TIME
+        while not (self._comm.Is_revoked() or self._comm.Get_failed().size):
+            if time.monotonic() > deadline:
+                return False
+            with suppress(MPI.Exception):
+                self._comm.Iprobe()  # so that MPI hears its news
+            time.sleep(_NOTICE_TIME / 100)
+        return True
+
+
+def _shrunk(comm: MPI.Intracomm, timeout: float) -> MPI.Intracomm:
+    """The ranks that live. A frozen one would hold this up for ever."""
+    limit = PATIENCE_WITH_LOGGER * timeout
+    silence = DmsenseError(
+        f"the ranks could not tell in {limit:.3g} s which of them still live, so the run ends. "
+        "--resume continues from the last checkpoint."
+    )
+    (timer := threading.Timer(limit, end_job, [silence])).start()
+    try:
+        return cast(MPI.Intracomm, comm.Shrink())
+    finally:
+        timer.cancel()

@@ -1,0 +1,67 @@
+"""Open MPI under `--with-ft ulfm`, where a rank's death does not end the job.
+
+Nor does MPI_Abort, which leaves the other ranks hanging, and so does a death before MPI has
+started. What does end such a job is SIGTERM to any of the launcher's daemons.
+"""
+
+import multiprocessing
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dmsense_mpi.mpi.processes import end_with_parent
+
+_DAEMONS = ("prterun", "prted", "mpirun", "mpiexec")
+_PAUSE, _LOOKS = 0.5, 10  # seconds between looks, and how many in a row must miss a rank
+_DYING_TIME = 30.0  # seconds
+
+
+def enabled() -> bool:
+    return os.getenv("OMPI_MCA_mpi_ft_enable", "").lower() in ("1", "true")  # noqa: SIM112
+
+
+def end_job() -> None:
+    """This rank lives until the job ends, or the others would go on without it."""
+    if daemon := _daemon():
+        daemon.terminate()
+        time.sleep(_DYING_TIME)
+
+
+@contextmanager
+def watching_the_start() -> Iterator[None]:
+    """End the job if a rank on this host dies meanwhile. No thread runs while MPI starts."""
+    os.environ.setdefault("OMPI_MCA_async_mpi_finalize", "1")  # or it may wait for the dead
+    watcher = multiprocessing.get_context("fork").Process(target=_count_ranks, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        watcher.kill()
+        watcher.join()
+
+
+def _count_ranks() -> None:
+    import psutil
+
+    end_with_parent()
+    daemon, ranks, missed = _daemon(), int(os.getenv("OMPI_COMM_WORLD_LOCAL_SIZE", "0")), 0
+    with suppress(psutil.Error):
+        while daemon and missed < _LOOKS:
+            time.sleep(_PAUSE)
+            missed = missed + 1 if len(daemon.children()) < ranks else 0
+        if daemon:
+            message = "a rank was lost before MPI had started. Run the same command again."
+            print(f"error: {message}", file=sys.stderr, flush=True)
+            time.sleep(_PAUSE)
+            daemon.terminate()
+
+
+def _daemon() -> Any:
+    """The launcher's process that started this rank."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return next((each for each in psutil.Process().parents() if each.name() in _DAEMONS), None)

@@ -1,0 +1,68 @@
+"""What is left of a network without some of its agents, and whose loss it would not survive."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError, listed
+from dmsense_mpi.network.graphs import Graph, components_of
+from dmsense_mpi.network.rounds import Round
+from dmsense_mpi.network.sequences import adjacent_in, in_sequence
+from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.network.weights import Weighted, by_rule
+
+_MOST_PARTS = 5  # that a message lists
+
+
+def remainder(topology: Topology, lost: Collection[int]) -> Topology:
+    """The other agents, in their order, with weights and a tree of their own."""
+    kept = np.setdiff1d(range(topology.agents), list(lost))
+    if not len(kept):
+        raise InputError("no agent would be left.")
+    _require_one_part(topology, kept)
+    names = [topology.names[agent] for agent in kept]
+    left = _among(topology, kept, names).connected()
+    rounds = [_among(each, kept, names).round for each in topology.sequence]
+    rounds = [each for each in rounds if len(each.links)]
+    left = in_sequence(left, rounds) if rounds else left
+    return replace(left, numbers=kept.tolist(), doubts=topology.doubts)
+
+
+def cut_agents(topology: Topology) -> list[int]:
+    """Those whose loss would leave the others in several parts. A leaf of the tree cannot."""
+    everyone, arcs = np.arange(topology.agents), _arcs(topology)
+    inner = np.union1d(topology.tree.parents, topology.tree.back.parents).tolist()
+    return [a for a in inner if len(_parts(arcs, np.delete(everyone, a), topology.agents)) > 1]
+
+
+def _among(round_: Round, kept: Array, names: list[str]) -> Weighted:
+    """A rule gives new weights. Where they are spelled out, a lost link's stays with its ends."""
+    used = np.isin(round_.links, kept).all(axis=1)
+    shares = None if round_.shares is None else round_.shares[used]
+    links = np.searchsorted(kept, round_.links[used])
+    left = Round(len(kept), links, round_.weights[used], shares)
+    graph = Graph(names, adjacent_in([left]), directed=round_.directed)
+    return by_rule(graph, round_.rule) if round_.rule else Weighted(graph, left)
+
+
+def _require_one_part(topology: Topology, kept: Array) -> None:
+    if len(parts := _parts(_arcs(topology), kept, topology.agents)) > 1:
+        named = [f"[{listed([topology.label(a) for a in part], 10)}]" for part in parts]
+        raise InputError(
+            f"the graph falls into {len(parts)} parts that cannot agree: "
+            f"{listed(named, _MOST_PARTS)}."
+        )
+
+
+def _arcs(topology: Topology) -> Array:
+    """Each sender and receiver of any round."""
+    return np.argwhere(adjacent_in(topology.rounds))
+
+
+def _parts(arcs: Array, kept: Array, agents: int) -> list[list[int]]:
+    """These agents, in groups within which all reach all."""
+    present = np.isin(np.arange(agents), kept)
+    labels = components_of(arcs[present[arcs].all(axis=1)], agents, directed=True)[kept]
+    return sorted(kept[labels == label].tolist() for label in np.unique(labels))

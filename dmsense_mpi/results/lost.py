@@ -1,0 +1,48 @@
+"""What a run says of the agents that it has lost."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from dmsense_mpi.errors import listed
+from dmsense_mpi.network.topology import Topology
+
+UNDETERMINED = (
+    "the measurements that remain do not determine the answer: other matrices near it fit them "
+    "as well. Where they are silent, the fit is arbitrary, or left over from before the loss."
+)
+
+
+class Lost(NamedTuple):
+    founding: Topology
+    since: Mapping[str, int]  # for each lost agent, the iteration from which it was left out
+    remaining: int  # measurements
+    whole: int | None  # and those of all agents, if that is known
+
+    def values(self) -> dict[str, Any]:
+        """For the summary."""
+        share = self.whole and 1 - self.remaining / self.whole
+        more = {"lost_at": list(self.since.values()), "lost_share": share}
+        return {"lost_agents": list(self.since)} | (more if self.since else {})
+
+    def warnings(self) -> Iterator[str]:
+        if not self.since:
+            return
+        labels = [
+            f"{self.founding.label(self.founding.names.index(name))} from iteration {iteration:,}"
+            for name, iteration in self.since.items()
+        ]
+        amount = "The share that is lost is not known: not all agents had told of their data."
+        if self.whole:
+            lost = self.whole - self.remaining
+            amount = f"Lost are {lost:,} of {self.whole:,}, or {100 * lost / self.whole:.3g}%."
+        yield (
+            f"the run goes on without {listed(labels)}, and fits only the {self.remaining:,} "
+            f"measurements that remain. {amount}"
+        )
+
+    def at_the_limit(self, iteration: int) -> Iterator[str]:
+        if last := max(self.since.values(), default=0):
+            yield (
+                f"the limit came {iteration - last:,} iterations after the loss, so the fit may "
+                "still bear the lost data. Raise solver.iterations, and resume."
+            )
