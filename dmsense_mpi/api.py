@@ -156,7 +156,8 @@ def _names(agents: Any) -> list[str]:
 def _result(
     team: Team, plan: Plan | None, record: Record, progress: bool, data: Data = None
 ) -> Result:
-    record, plan = team.record or record, plan if team.leads else None
+    plan = plan if team.leads else None
+    record = team.record_for(plan, record)
     with closing(record):
         outcome = job.run(team, plan, record, Bar() if progress else None, data)
         result = outcome.result(record.metrics()) if outcome else None

@@ -69,14 +69,14 @@ def run(
         raise LaunchError("--backend local is one process. Run it without mpirun.")
 
     for attempt in attempts_on(library.world() if backend == "mpi" else None):
-        with attempt as team, closing(record := team.record or replace(folder)):
+        with attempt as team:
+            own = None
             if team.leads:
                 news.tell_running()
-            own = team.leads and (
-                team.plan or launchers_plan() or options.plan(config, assignments)
-            )
+                own = team.plan or launchers_plan() or options.plan(config, assignments)
             shown = {"bar": Bar(), "lines": Lines()}.get(progress)
-            outcome = job.run(team, own or None, record, shown, interrupted=interrupted)
+            with closing(record := team.record_for(own, replace(folder))):
+                outcome = job.run(team, own, record, shown, interrupted=interrupted)
     if not outcome:
         return 0
     again = ["dmsense", "run", *experiment, *["--backend", "local"] * (backend == "local")]

@@ -22,9 +22,7 @@ class Team:
     leads = True  # whether this process plans, logs and concludes
     agents: Sequence[int] = ()  # the agents held here; none on a rank that only logs
     alone = True  # whether all agents' data are given to this process
-    # If these processes have outlived others: what a leader needs in order to go on.
-    plan: Plan | None = None
-    record: Record | None = None
+    plan: Plan | None = None  # with which a leader goes on, if these processes have outlived others
 
     def meet(self) -> None:
         """Wait until every process has come this far."""
@@ -36,6 +34,10 @@ class Team:
     def collect(self, values: Sequence[T]) -> list[T]:
         """All processes' values in one list, on the leader; an empty list elsewhere."""
         return list(values)
+
+    def record_for(self, plan: Plan | None, record: Record) -> Record:
+        """The record to keep, given the caller's."""
+        return record
 
     def survived(self, plan: Plan, record: Record) -> Plan:
         """On the leader: the plan without the agents of any processes that these have outlived."""

@@ -2,10 +2,24 @@
 
 import ctypes
 import signal
+import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)  # in good order
 _PR_SET_PDEATHSIG = 1
+
+
+@contextmanager
+def last_words(text: str) -> Iterator[None]:
+    """Print `text` if this process is killed inside. A launcher kills only its process group."""
+    command = ["/bin/sh", "-c", 'read -r _ || printf "%s\\n" "$0" >&2', text]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as speaker:
+        try:
+            yield
+        finally:
+            speaker.kill()
 
 
 def end_with_parent() -> None:

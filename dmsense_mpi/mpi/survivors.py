@@ -5,6 +5,8 @@ they agree whether any was lost, even in the last exchange.
 """
 
 import shlex
+import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -18,10 +20,15 @@ from mpi4py import MPI
 from dmsense_mpi.errors import DmsenseError, InputError, listed
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.mpi.team import PATIENCE_WITH_LOGGER, MpiTeam, end_job, first_agent_rank
+from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
 
 _NOTICE_TIME = 1.0  # seconds: a link to a dying rank may fail before its death is known
+
+
+class _Scratch(Folder):
+    """For the checkpoints of a run that was given no folder."""
 
 
 class Survivors(MpiTeam):
@@ -30,15 +37,26 @@ class Survivors(MpiTeam):
     def __init__(self, comm: MPI.Intracomm, founders: MPI.Group) -> None:
         super().__init__(comm)
         self._founders = founders
+        self._record: Record | None = None  # as the leader has left it
         self.successor: Survivors | None = None
 
     @classmethod
     def attempts(cls, comm: MPI.Intracomm) -> Iterator[AbstractContextManager["Survivors"]]:
         """As many as it takes for one to end with no rank lost."""
-        team: Survivors | None = cls(_shrunk(comm, Experiment.timeout), comm.group)
-        while team:
+        team = cls(_shrunk(comm, Experiment.timeout), comm.group)
+        try:
             yield team._attempt()
-            team = team.successor
+            while team.successor:
+                yield (team := team.successor)._attempt()
+        finally:
+            if isinstance(team._record, _Scratch) and team._record.path:
+                shutil.rmtree(team._record.path, ignore_errors=True)
+
+    def record_for(self, plan: Plan | None, record: Record) -> Record:
+        continuing = plan and plan.experiment.on_failure == "continue"
+        if self._record or not continuing or record.resume or isinstance(record, Folder):
+            return self._record or record
+        return _Scratch(Path(tempfile.mkdtemp(prefix="dmsense-")), without=record.without)
 
     def survived(self, plan: Plan, record: Record) -> Plan:
         topology, mode = plan.topology, plan.experiment.on_failure
@@ -67,12 +85,12 @@ class Survivors(MpiTeam):
         """Any rank may come to log, so all get the truth if the run is to go on."""
         bare = replace(plan, truth=None, truth_names=None)
         plan = plan if plan.experiment.on_failure == "continue" else bare
-        self.plan, self.record = self.share((plan, record.again()) if self.leads else None)
+        self.plan, self._record = self.share((plan, record.again()) if self.leads else None)
         self._founders = self._comm.group
 
     def begun(self, record: Record, out: Path | None) -> None:
         super().begun(record, out)
-        self.record = self.share(record.again(out) if self.leads else None)
+        self._record = self.share(record.again(out) if self.leads else None)
 
     @contextmanager
     def _attempt(self) -> Iterator["Survivors"]:
@@ -90,7 +108,7 @@ class Survivors(MpiTeam):
             living = _shrunk(self._comm, min(self._waiter.timeout, Experiment.timeout))
         if living.size < self._size:
             self.successor = Survivors(living, self._founders)
-            self.successor.plan, self.successor.record = self.plan, self.record
+            self.successor.plan, self.successor._record = self.plan, self._record
             return
         living.Free()
         if failure:

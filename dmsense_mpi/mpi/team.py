@@ -23,6 +23,7 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.mpi import cores, news, parcels, ulfm
 from dmsense_mpi.mpi.library import library_name
+from dmsense_mpi.mpi.processes import last_words
 from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import (
     BACKGROUND,
@@ -42,12 +43,13 @@ T = TypeVar("T")
 PATIENCE_WITH_LOGGER = 10.0  # in timeouts: a slow logger is no failure, but a frozen one is
 _LEAST_SET_UP_TIMEOUT = 10.0  # seconds: loading a library holds up every thread
 _NOTICE_TIME, _SPEAKING_TIME = 0.4, 10.0  # in seconds, when ranks fail
+_STARTED_BY_US = "`dmsense run` to start the ranks itself"
 _UNPROTECTED = {
-    "restart": "on_failure: restart needs `dmsense run` to start the ranks itself. Here a lost "
-    "rank will end the job. Then go on with --resume.",
-    "continue": "on_failure: continue needs `dmsense run` to start the ranks itself, or Open MPI's "
-    "`mpirun --with-ft ulfm`. Here a lost rank will end the job. Then go on with --resume "
-    "--without NAME, on one rank fewer.",
+    "restart": (_STARTED_BY_US, "go on with --resume."),
+    "continue": (
+        f"{_STARTED_BY_US}, or Open MPI's `mpirun --with-ft ulfm`",
+        "go on with --resume, or on one rank fewer with --resume --without NAME.",
+    ),
 }
 
 
@@ -123,7 +125,12 @@ class MpiTeam(Team):
         """These ranks outlive none, unless a supervisor starts them again."""
         mode = plan.experiment.on_failure
         if mode != "stop" and not os.getenv(news.RECOVERS):
-            record.notices = [*record.notices, _UNPROTECTED[mode]]
+            needs, remedy = _UNPROTECTED[mode]
+            notice = f"on_failure: {mode} needs {needs}. Here a lost rank ends the job. Then"
+            record.notices = [*record.notices, f"{notice} {remedy}"]
+            self._cleanup.enter_context(
+                last_words(f"The job has ended. If a rank was lost, {remedy}")
+            )
         return plan
 
     def begun(self, record: Record, out: Path | None) -> None:

@@ -32,7 +32,7 @@ def end_job() -> None:
 
 @contextmanager
 def watching_the_start() -> Iterator[None]:
-    """End the job if a rank on this host dies meanwhile. No thread runs while MPI starts."""
+    """End the job if a rank on this host is lost inside. No thread runs while MPI starts."""
     os.environ.setdefault("OMPI_MCA_async_mpi_finalize", "1")  # or it may wait for the dead
     watcher = multiprocessing.get_context("fork").Process(target=_count_ranks, daemon=True)
     watcher.start()
@@ -48,15 +48,16 @@ def _count_ranks() -> None:
 
     end_with_parent()
     daemon, ranks, missed = _daemon(), int(os.getenv("OMPI_COMM_WORLD_LOCAL_SIZE", "0")), 0
-    with suppress(psutil.Error):
-        while daemon and missed < _LOOKS:
-            time.sleep(_PAUSE)
-            missed = missed + 1 if len(daemon.children()) < ranks else 0
-        if daemon:
-            message = "a rank was lost before MPI had started. Run the same command again."
-            print(f"error: {message}", file=sys.stderr, flush=True)
-            time.sleep(_PAUSE)
-            daemon.terminate()
+    while daemon and missed < _LOOKS:
+        time.sleep(_PAUSE)
+        with suppress(psutil.Error):
+            awake = [each for each in daemon.children() if each.status() != psutil.STATUS_STOPPED]
+            missed = missed + 1 if len(awake) < ranks else 0
+    if daemon and min(awake, key=lambda each: each.pid, default=0) in psutil.Process().parents():
+        message = "a rank was lost before MPI had started. Run the same command again."
+        print(f"error: {message}", file=sys.stderr, flush=True)
+        time.sleep(_PAUSE)
+        daemon.terminate()
 
 
 def _daemon() -> Any:
