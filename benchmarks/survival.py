@@ -115,7 +115,7 @@ def trial(case: Case, folder: Path, rng: random.Random) -> Trial:
     run = _Run(case, config, Path(tempfile.mkdtemp(dir=folder)), rng)
     status, output = run.disturbed(rows_in(reference))
     ending = "went on" if not status else "stopped, and resumed"
-    if status and not (status := run.resumed(output)) == 0:
+    if status and (status := run.resumed(output)):
         return Trial(run.hit, f"FAILED with status {status}", np.nan, False, output)
     if run.left_behind():
         return Trial(run.hit, "LEFT PROCESSES", np.nan, False, output)

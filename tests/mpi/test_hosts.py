@@ -11,8 +11,20 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
+from benchmarks.faults import rank_processes
+from benchmarks.survival import pooled_fit
 from dmsense_mpi.mpi.library import launcher_name, mpiexec
-from tests.support import DMSENSE, dense_problem, dmsense, measured, write_yaml
+from tests.running import wait_until
+from tests.support import (
+    DMSENSE,
+    dense_problem,
+    dmsense,
+    finished,
+    measured,
+    relative_distance,
+    started,
+    write_yaml,
+)
 
 pytestmark = [pytest.mark.launches, pytest.mark.slow]
 
@@ -76,7 +88,7 @@ exec ip netns exec {PREFIX}$host unshare --uts --mount sh -ec '
     return script
 
 
-def over_tcp(ssh):
+def over_tcp(ssh, *more):
     launcher, *flags = mpiexec(sum(HOSTS.values()))
     places = ",".join(f"{host}:{ranks}" for host, ranks in HOSTS.items())
     if launcher_name(launcher).startswith("Open MPI"):
@@ -85,22 +97,25 @@ def over_tcp(ssh):
     else:
         own = f"-hosts {places} -launcher ssh -launcher-exec {ssh} -iface eth0"
         own += " -genv UCX_TLS tcp,self"
-    return [launcher, *own.split(), *flags]
+    return [launcher, *own.split(), *more, *flags]
+
+
+def spread(disks, graph, shares, **experiment):
+    """Each agent's file on its own host, and the rest on the first."""
+    for agent, (matrices, y) in enumerate(shares):
+        np.savez(disks / list(HOSTS)[agent // 2] / f"agent{agent}.npz", A=matrices, y=y)
+    write_yaml(disks / "north/graph.yaml", {"neighbours": nx.to_dict_of_lists(graph)})
+    common = {
+        "data": {"files": "agent{agent}.npz"},
+        "network": {"topology": "graph.yaml", "rounds": 6},
+    }
+    write_yaml(disks / "north/experiment.yaml", common | experiment)
 
 
 def test_three_hosts_that_each_see_only_their_own_files(ssh, tmp_path):
     disks, (_, shares) = tmp_path / "disks", dense_problem([200] * 6, dimension=40)
-    for agent, (matrices, y) in enumerate(shares):
-        np.savez(disks / list(HOSTS)[agent // 2] / f"agent{agent}.npz", A=matrices, y=y)
-    graph = nx.path_graph(6)
-    write_yaml(disks / "north/path.yaml", {"neighbours": nx.to_dict_of_lists(graph)})
-    experiment = {
-        "data": {"files": "agent{agent}.npz"},
-        "network": {"topology": "path.yaml", "rounds": 6},
-        "solver": {"rank": 4, "step_size": 0.2, "iterations": 40},
-        "log": {"every": 100},
-    }
-    write_yaml(disks / "north/experiment.yaml", experiment)
+    solver, graph = {"rank": 4, "step_size": 0.2, "iterations": 40}, nx.path_graph(6)
+    spread(disks, graph, shares, solver=solver, log={"every": 100})
     command = [*over_tcp(ssh), *DMSENSE, "run", "experiment.yaml", "--out", "out"]
     dmsense("north", shlex.join(command), program=[ssh])
 
@@ -114,3 +129,33 @@ def test_three_hosts_that_each_see_only_their_own_files(ssh, tmp_path):
     assert "resuming from iteration 40" in dmsense("north", shlex.join(resume), program=[ssh])
     local = dm.solve(measured(shares), graph, 4, rounds=6, step_size=0.2, iterations=60)
     assert np.abs(dm.load(disks / "north/out").factors - local.factors).max() < 1e-12
+
+
+@pytest.mark.parametrize(("host", "leader"), [("middle", "north"), ("north", "middle")])
+def test_under_open_mpi_the_others_finish_when_a_hosts_ranks_are_killed(
+    ssh, tmp_path, host, leader
+):
+    if not launcher_name(mpiexec(1)[0]).startswith("Open MPI"):
+        pytest.skip("only Open MPI outlives a rank")
+    disks, (_, shares) = tmp_path / "disks", dense_problem([100] * 6, dimension=8, noise=0.1)
+    solver = {"method": "tracking", "rank": 2, "step_size": 0.03}
+    keys = {"solver": solver, "checkpoint": {"every": 20}, "on_failure": "continue"}
+    spread(disks, nx.cycle_graph(6), shares, **keys)
+    launcher = over_tcp(ssh, "--with-ft", "ulfm")
+    command = [*launcher, *DMSENSE, "run", "experiment.yaml", "--out", "out"]
+    lost = [agent for agent in range(6) if list(HOSTS)[agent // 2] == host]
+    with started("north", shlex.join(command), program=[ssh]) as job:
+        wait_until(lambda: any(disks.glob("south/out/checkpoints/*iteration40.npz")), job)
+        theirs = map(int, ip(f"netns pids {PREFIX}{host}").split())
+        ranks = [each for pid in theirs for each in rank_processes(pid).items()]
+        for rank, process in dict(ranks).items():
+            if max(rank - 1, 0) in lost:
+                process.kill()
+        finished(job, 0)
+
+    result = dm.load(disks / leader / "out")
+    assert sorted(result.summary["lost_agents"]) == [*map(str, lost)]
+    assert min(result.summary["lost_at"]) >= 20
+    assert result.summary["lost_share"] == pytest.approx(1 / 3)
+    left = [share for agent, share in enumerate(shares) if agent not in lost]
+    assert relative_distance(result.matrix(), pooled_fit(left)) < 1e-6
