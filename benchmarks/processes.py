@@ -36,14 +36,18 @@ class Finished(NamedTuple, Generic[T]):
 
 
 def dmsense(
-    experiment: Mapping[str, Any], backend: str = "mpi", threads: int | None = 1, ranks: int = 0
+    experiment: Mapping[str, Any],
+    backend: str = "mpi",
+    threads: int | None = 1,
+    ranks: int = 0,
+    flags: Sequence[str] = (),
 ) -> Finished[Result]:
     """`dmsense run`, as a user types it. By default each agent gets a rank, as does a logger."""
     with tempfile.TemporaryDirectory() as folder:
         config, out = Path(folder, "experiment.yaml"), Path(folder, "out")
         config.write_text(format_yaml(dict(experiment)))
         arguments = ["run", str(config), "--out", str(out), "--backend", backend]
-        python = [*(mpiexec(ranks) if ranks else []), sys.executable]
+        python = [*(mpiexec(ranks) if ranks else []), *flags, sys.executable]
         finished = _execute([*python, "-m", "dmsense_mpi", *arguments], threads)
         return finished._replace(value=load(out))
 

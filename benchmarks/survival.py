@@ -31,7 +31,8 @@ from dmsense_mpi.mpi.library import launcher_name, mpiexec
 MOMENTS = ("set-up", "iteration", "checkpoint", "recovery", "collection")
 NAMES = ("north", "east", "south", "west")  # on a ring, which two losses may cut
 _DIMENSION, _RANK, _COUNTS, _NOISE = 8, 2, (150, 120, 180, 150), 0.1
-_CLOSE = {"dgd2": 1e-3, "tracking": 1e-6, "auto": 1e-6}  # to the pooled fit: dgd2 has a bias
+_CLOSE = 1e-6  # to the pooled fit
+_EVERY = {"dgd2": 50, "tracking": 10, "auto": 3}  # iterations, for several checkpoints in any run
 _SILENCE, _TIMEOUT, _START_UP = 2, 120, 2.5  # seconds
 _DMSENSE = [sys.executable, "-m", "dmsense_mpi"]
 _ENGINE, _RESULTS = "dmsense_mpi.engine", "dmsense_mpi.results"
@@ -89,7 +90,6 @@ def pooled_fit(parts: Sequence[tuple[np.ndarray, np.ndarray]], rank: int = _RANK
 
 
 def experiment(folder: Path, method: str, mode: str) -> Path:
-    """Checkpoints come so often that every method has several."""
     for name, (matrices, y) in zip(NAMES, shares(), strict=True):
         np.savez(folder / f"{name}.npz", A=matrices, y=y)
     ring = {name: [NAMES[i - 1], NAMES[(i + 1) % len(NAMES)]] for i, name in enumerate(NAMES)}
@@ -98,7 +98,7 @@ def experiment(folder: Path, method: str, mode: str) -> Path:
         "data": {"files": "{name}.npz"},
         "network": {"topology": "ring.yaml"},
         "solver": {"method": method, "rank": _RANK},
-        "checkpoint": {"every": 5},
+        "checkpoint": {"every": _EVERY[method]},
         "timeout": _SILENCE,
         "on_failure": mode,
     }
@@ -128,8 +128,8 @@ def trial(case: Case, folder: Path, rng: random.Random) -> Trial:
         [share for name, share in zip(NAMES, shares(), strict=True) if name not in lost]
     )
     distance = float(np.linalg.norm(result.matrix() - fit) / np.linalg.norm(fit))
-    right = case.mode == "continue" and set(lost) <= set(run.hit) and result.status == "converged"
-    right = right and distance < _CLOSE[case.method]
+    right = case.mode == "continue" and set(lost) <= set(run.hit)
+    right = right and distance < _CLOSE
     return Trial(run.hit, f"{ending} with fewer agents", distance, right, output)
 
 
@@ -187,7 +187,9 @@ class _Run:
         seen = self.case.launch == "dmsense run" or self.case.number == signal.SIGKILL
         places = _PLACES[moment][rank > 0] + [_LEAVING] * (moment == "collection" and seen)
         most = 1 if moment == "collection" else iterations - 1
-        calls = self.rng.randint(1, most if moment == "iteration" and rank else max(most // 5, 1))
+        calls = self.rng.randint(
+            1, most if moment == "iteration" and rank else max(most // _EVERY[self.case.method], 1)
+        )
         self._order.write_text(f"{rank} {self.case.number:d} {calls} {self.rng.choice(places)}")
 
     def _strike_again(self, process: subprocess.Popen[bytes], rank: int) -> None:
@@ -235,11 +237,9 @@ def cases(open_mpi: bool, rng: random.Random) -> list[Case]:
     # With no parent, only `timeout` finds a frozen rank, and only once the ranks have their plan.
     early = [c for c in every if c.launch != "dmsense run" and c.moment in ("set-up", "recovery")]
     every = [c._replace(number=signal.SIGKILL) if c in early else c for c in every]
-    every = [c for c in every if (c.launch, c.moment) not in _UNSAID]
+    # A plain launcher has no recovery, and may end the job before any rank could say a word.
+    every = [c for c in every if c.launch != "mpirun" or c.moment not in ("set-up", "recovery")]
     return rng.sample(every, len(every))
-
-
-_UNSAID = {("mpirun", "set-up"), ("mpirun", "recovery")}  # before any rank can speak; and none
 
 
 def _values(matrices: np.ndarray, factor: np.ndarray) -> np.ndarray:

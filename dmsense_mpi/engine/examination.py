@@ -98,13 +98,15 @@ class _Pool(NamedTuple):
     def close(self, findings: T) -> T:
         """Hand over what all agents have found alike."""
         self.team.collect([findings])
+        self.team.share(None)
         return findings
 
     def serve(self) -> Any:
-        """On a leader with no agents, reduce until they send their findings."""
-        while isinstance((parts := self.team.collect(list[Any]()))[0], _Part):
-            self._reduced(parts)
-        return parts[0]
+        """In a process with no agents, take part until they send their findings to the leader."""
+        while self._reduced(parts := self.team.collect(list[Any]())) is not None:
+            pass
+        return parts[0] if parts else []
 
-    def _reduced(self, parts: list[_Part]) -> Array:
-        return self.team.share(parts[0].reduction([p.own for p in parts], 0) if parts else None)
+    def _reduced(self, parts: list[Any]) -> Array:
+        due = parts and isinstance(parts[0], _Part)
+        return self.team.share(parts[0].reduction([p.own for p in parts], 0) if due else None)

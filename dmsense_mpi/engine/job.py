@@ -58,7 +58,7 @@ def _run(
     logger = Logger(plan, totals, record, progress) if team.leads else None
     asked = Asked.by(plan, totals.nodes) if team.leads else None
     team.meet()
-    out, checkpoints, saved = go_back(team, plan, problem, logger)
+    plan, out, checkpoints, saved = go_back(team, plan, problem, logger)
     team.begun(record, out)
 
     # Iterate.

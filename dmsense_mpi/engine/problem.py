@@ -118,6 +118,11 @@ def own_shares(plan: Plan, agents: Sequence[int], data: Data = None) -> list[Mea
         numbers = [*map(plan.topology.number, agents)]
         return source.load(plan.kind, spec, seed, numbers, names, plan.folder) if agents else []
     shares = data if isinstance(data, list) else [data]
+    if shares and not agents and plan.lost:
+        raise InputError(
+            f"{plan.topology.agents} agents are left, and the data of a rank that holds none of "
+            "them would be left out. Pass None there, or start one rank for each."
+        )
     if shares and not agents:
         raise InputError(
             "with one rank more than the graph has nodes, rank 0 only logs and its data would "

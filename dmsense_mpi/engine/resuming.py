@@ -13,6 +13,7 @@ from dmsense_mpi.results.logger import Logger
 
 
 class Beginning(NamedTuple):
+    plan: Plan
     out: Path | None
     checkpoints: Checkpoints | None
     saved: Snapshot | None
@@ -40,4 +41,4 @@ def go_back(team: Team, plan: Plan, problem: Problem | None, logger: Logger | No
     if saved:
         sent = saved.counters.bytes_sent + unclaimed * np.equal(team.agents, 0)
         saved = saved._replace(counters=saved.counters._replace(bytes_sent=sent))
-    return Beginning(out, checkpoints, saved)
+    return Beginning(plan.after_a_loss_at(max(lost.values(), default=0)), out, checkpoints, saved)

@@ -41,6 +41,7 @@ class Plan:
     given: Array | None  # the start, (d, r) or (m, d, r), if `init` names a file
     truth: Array | None  # a factor; never sent to other ranks
     gossip_named: bool  # by the experiment, and not left to the method
+    limit_named: bool  # likewise, of the iterations
     truth_names: list[str] | None = None  # of the truth's rows, if it is a table: [] for no names
     first: Topology | None = None  # the experiment's own, once the schedule's has fewer agents
 
@@ -81,6 +82,13 @@ class Plan:
         return replace(
             self, experiment=replace(self.experiment, network=network), schedule=schedule
         )
+
+    def after_a_loss_at(self, iteration: int) -> "Plan":
+        """A limit that the user has set stands. The method's own counts from the last loss."""
+        solver = self.experiment.solver
+        limit = (solver.iterations or 0) + (0 if self.limit_named else iteration)
+        experiment = replace(self.experiment, solver=replace(solver, iterations=limit))
+        return replace(self, experiment=experiment)
 
     def for_nodes(self, nodes: Nodes) -> "Plan":
         """The plan with its truth in the order of these nodes."""

@@ -133,6 +133,7 @@ def _plan(
     if method.fixed_step:
         require_a_step(solver)
     iterations = max(method.iterations, Searching.iterations * (solver.ridge == "auto"))
+    limited = solver.iterations is not None
     solver = replace(
         solver,
         init=solver.init or (LANDMARKS if spatial else method.init),
@@ -152,7 +153,7 @@ def _plan(
     with blaming(code["method"].file):
         schedule = method_of(code, experiment).schedule(topology, network)
     require_suited(method_of(code, experiment), experiment, schedule)
-    return Plan(experiment, code, schedule, folder, given, truth, named)
+    return Plan(experiment, code, schedule, folder, given, truth, named, limited)
 
 
 def _with_its_truth(plan: Plan) -> Plan:

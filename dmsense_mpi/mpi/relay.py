@@ -20,15 +20,15 @@ class _Route(NamedTuple):
 
 
 class Branch:
-    """One agent's place in the tree. Agent i is rank `first_rank` + i."""
+    """One agent's place in the tree. `ranks` has each agent's."""
 
-    def __init__(self, tree: Tree, waiter: Waiter, agent: int, first_rank: int) -> None:
+    def __init__(self, tree: Tree, waiter: Waiter, agent: int, ranks: Array) -> None:
         parent = int(tree.parents[agent])
-        self._parents = [parent + first_rank] * (parent != agent)
-        self._children: list[int] = (tree.children(agent) + first_rank).tolist()
+        self._parents = [int(ranks[parent])] * (parent != agent)
+        self._children: list[int] = ranks[tree.children(agent)].tolist()
         # The total comes from the parent and goes to the children, unless links are one-way.
-        self._sources = [int(tree.back.parents[agent]) + first_rank] * (parent != agent)
-        self._heirs: list[int] = (tree.back.children(agent) + first_rank).tolist()
+        self._sources = [int(ranks[tree.back.parents[agent]])] * (parent != agent)
+        self._heirs: list[int] = ranks[tree.back.children(agent)].tolist()
         self._central, self._waiter = not tree.depths[agent], waiter
         self._routes: dict[int, _Route] = {}
         self.degree = len(self._parents) + len(self._heirs)

@@ -19,7 +19,7 @@ from mpi4py import MPI
 
 from dmsense_mpi.errors import DmsenseError, InputError, listed
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.mpi.team import PATIENCE_WITH_LOGGER, MpiTeam, end_job, first_agent_rank
+from dmsense_mpi.mpi.team import PATIENCE_WITH_LOGGER, MpiTeam, end_job, ranks_of
 from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
@@ -32,12 +32,13 @@ class _Scratch(Folder):
 
 
 class Survivors(MpiTeam):
-    """One attempt. `founders` are the ranks among whom the agents of its `plan` were shared out."""
+    """One attempt. `founders` are the ranks that there were at first."""
 
     def __init__(self, comm: MPI.Intracomm, founders: MPI.Group) -> None:
         super().__init__(comm)
         self._founders = founders
         self._record: Record | None = None  # as the leader has left it
+        self._seats: dict[str, int] = {}  # each agent's rank among the founders
         self.successor: Survivors | None = None
 
     @classmethod
@@ -60,14 +61,16 @@ class Survivors(MpiTeam):
 
     def survived(self, plan: Plan, record: Record) -> Plan:
         topology, mode = plan.topology, plan.experiment.on_failure
-        if self._founders.size == self._comm.size:
+        if not self._seats:
+            self._seats = dict(
+                zip(topology.names, ranks_of(plan, self._founders.size), strict=True)
+            )
+        if self._founders.size == self._size:
             return plan if mode == "continue" else super().survived(plan, record)
-        first = first_agent_rank(topology, self._founders.size)
-        places = self._founders.Translate_ranks(None, self._comm.group)
-        gone = [rank - first for rank, place in enumerate(places) if place == MPI.UNDEFINED]
-        fault = listed([topology.label(a) if a >= 0 else "the logger" for a in gone])
+        gone = [a for a, rank in enumerate(self._ranks_for(plan)) if rank == MPI.UNDEFINED]
+        fault = listed([*map(topology.label, gone)]) or "a rank with no data"
         fault += " were lost" if gone[1:] else " was lost"
-        names, kept = [topology.names[a] for a in gone if a >= 0], "The checkpoints are kept"
+        names, kept = [topology.names[agent] for agent in gone], "The checkpoints are kept"
         if mode != "continue":
             flags = shlex.join(word for name in names for word in ("--without", name))
             hint = f", and with {flags} the others go on alone" * bool(names)
@@ -85,12 +88,16 @@ class Survivors(MpiTeam):
         """Any rank may come to log, so all get the truth if the run is to go on."""
         bare = replace(plan, truth=None, truth_names=None)
         plan = plan if plan.experiment.on_failure == "continue" else bare
-        self.plan, self._record = self.share((plan, record.again()) if self.leads else None)
-        self._founders = self._comm.group
+        left = (plan, record.again(), self._seats) if self.leads else None
+        self.plan, self._record, self._seats = self.share(left)
 
     def begun(self, record: Record, out: Path | None) -> None:
         super().begun(record, out)
         self._record = self.share(record.again(out) if self.leads else None)
+
+    def _ranks_for(self, plan: Plan) -> list[int]:
+        seats = [self._seats[name] for name in plan.topology.names]
+        return self._founders.Translate_ranks(seats, self._comm.group)
 
     @contextmanager
     def _attempt(self) -> Iterator["Survivors"]:
@@ -107,8 +114,8 @@ class Survivors(MpiTeam):
                     self._comm.Revoke()
             living = _shrunk(self._comm, min(self._waiter.timeout, Experiment.timeout))
         if living.size < self._size:
-            self.successor = Survivors(living, self._founders)
-            self.successor.plan, self.successor._record = self.plan, self._record
+            heir = self.successor = Survivors(living, self._founders)
+            heir.plan, heir._record, heir._seats = self.plan, self._record, self._seats
             return
         living.Free()
         if failure:

@@ -34,7 +34,6 @@ from dmsense_mpi.mpi.waiting import (
     Tag,
     Waiter,
 )
-from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
 
@@ -48,13 +47,13 @@ _UNPROTECTED = {
     "restart": (_STARTED_BY_US, "go on with --resume."),
     "continue": (
         f"{_STARTED_BY_US}, or Open MPI's `mpirun --with-ft ulfm`",
-        "go on with --resume, or on one rank fewer with --resume --without NAME.",
+        "go on with --resume, or with --resume --without NAME.",
     ),
 }
 
 
 class MpiTeam(Team):
-    """With m+1 ranks, rank 0 only logs. With m ranks it is agent 0 as well."""
+    """Rank 0 leads. Any rank holds one agent or none, as `ranks_of` has it."""
 
     alone = False
 
@@ -140,13 +139,14 @@ class MpiTeam(Team):
 
     def assign(self, plan: Plan) -> None:
         topology, rank = plan.topology, self._comm.rank
-        self._first = first_agent_rank(topology, self._comm.size)
-        self._names[self._first :] = topology.names
-        self.agents = [rank - self._first] if rank >= self._first else []
+        ranks = self._ranks = self._ranks_for(plan)
+        self.agents = [ranks.index(rank)] if rank in ranks else []
         places = self.share(self.collect([(socket.gethostname(), cores.available())]))
-        roles = ["the logger"] * self._first + list(map(topology.label, range(topology.agents)))
+        roles = ["the logger", *(f"the idle rank {each}" for each in range(1, self._size))]
+        for agent, each in enumerate(ranks):
+            roles[each], self._names[each] = topology.label(agent), topology.names[agent]
         self._labels = [f"{role} on {host}" for role, (host, _) in zip(roles, places, strict=True)]
-        share = cores.fair_share(places[rank], places[self._first :]) if self.agents else 0
+        share = cores.fair_share(places[rank], [places[r] for r in ranks]) if self.agents else 0
         self._waiter.pace = OWN_CORE if share else SHARED_CORE if self.agents else BACKGROUND
         self._cleanup.enter_context(cores.limited_to(max(share, 1)))
         self._watch_the_set_up(plan.experiment.timeout)
@@ -155,15 +155,20 @@ class MpiTeam(Team):
         self.meet()
         self._setting_up.close()
         self._between_exchanges, self._patience = False, PATIENCE_WITH_LOGGER
-        neighbours = [rank for a in self.agents for rank in plan.topology.neighbours(a)]
-        listeners = {0, *(int(rank) + self._first for rank in neighbours)} - {self._comm.rank}
-        self._waiter.watch(plan.experiment.timeout, self._labels, sorted(listeners))
-        self._reports = _Reports(self._waiter, range(self._first, self._comm.size), receiver)
+        ranks = self._ranks
+        listeners = {0, *(ranks[peer] for a in self.agents for peer in plan.topology.neighbours(a))}
+        listeners |= (
+            {*range(self._size)} - {*ranks} if self.leads else set()
+        )  # the idle wait for us
+        self._waiter.watch(
+            plan.experiment.timeout, self._labels, sorted(listeners - {self._comm.rank})
+        )
+        self._reports = _Reports(self._waiter, ranks, receiver)
         return self._reports
 
     def transport(self, plan: Plan) -> Transport:
-        seed, agent = plan.experiment.seed, self.agents[0]
-        transport = MpiTransport(plan.schedule, seed, self._waiter, agent, self._first)
+        seed, offsets = plan.experiment.seed, self._ranks - np.arange(len(self._ranks))
+        transport = MpiTransport(plan.schedule, seed, self._waiter, self.agents[0], offsets)
         return self._cleanup.enter_context(closing(transport))
 
     def serve(self, interrupted: Callable[[], bool]) -> None:
@@ -171,19 +176,22 @@ class MpiTeam(Team):
 
         def pass_on_a_stop() -> None:
             if not stop and interrupted():
-                stop.append(self._comm.Isend(NOTHING, self._first, Tag.STOP))
+                stop.append(self._comm.Isend(NOTHING, self._ranks[0], Tag.STOP))
 
         self._waiter.now_and_then = pass_on_a_stop
-        while self._reports.receive():
+        while self.leads and self._reports.receive():
             pass
         self._waiter.now_and_then = lambda: None
         MPI.Request.Testall(stop)
 
     def asked_to_stop(self) -> bool:
-        return bool(self._first) and self.agents == [0] and self._comm.Iprobe(0, Tag.STOP)
+        return not self.leads and self.agents == [0] and self._comm.Iprobe(0, Tag.STOP)
 
     def libraries(self) -> dict[str, str]:
         return {"mpi4py": mpi4py.__version__, "mpi": library_name()}
+
+    def _ranks_for(self, plan: Plan) -> list[int]:
+        return ranks_of(plan, self._size)
 
     def _abort(self, error: BaseException) -> NoReturn:
         with suppress(MPI.Exception):
@@ -259,19 +267,26 @@ def end_job(error: BaseException | None) -> NoReturn:
     os._exit(status)  # MPICH's Abort can return before the launcher has ended this rank
 
 
-def first_agent_rank(topology: Topology, ranks: int) -> int:
-    if ranks not in (agents := topology.agents, agents + 1):
-        raise InputError(
-            f"the topology has {agents} agents{' left' * bool(topology.numbers)}, so the run needs "
-            f"{agents + 1} ranks (one only logs) or {agents}, but it was started with {ranks}."
-        )
-    return ranks - agents
+def ranks_of(plan: Plan, ranks: int) -> list[int]:
+    """Each agent's. With one rank to spare, rank 0 only logs.
+
+    After a loss there may still be as many as at first. Then all keep theirs, and so their hosts.
+    """
+    topology, agents, at_first = plan.topology, plan.topology.agents, plan.founding.agents
+    if ranks in (agents, agents + 1):
+        return [*range(ranks - agents, ranks)]
+    if ranks in (at_first, at_first + 1):
+        return [ranks - at_first + topology.number(agent) for agent in range(agents)]
+    raise InputError(
+        f"the topology has {agents} agents{' left' * bool(plan.lost)}, so the run needs "
+        f"{agents + 1} ranks (one only logs) or {agents}, but it was started with {ranks}."
+    )
 
 
 class _Reports(Channel):
     """Batches for the logger. A send does not block, and at most one is ever under way."""
 
-    def __init__(self, waiter: Waiter, senders: range, receiver: Receiver | None) -> None:
+    def __init__(self, waiter: Waiter, senders: list[int], receiver: Receiver | None) -> None:
         self._waiter, self._senders, self._receiver = waiter, senders, receiver
         self._outgoing, self._incoming = np.empty(0), np.empty((0, 0))
         self._under_way: list[MPI.Request] = []

@@ -59,22 +59,23 @@ class _Post(NamedTuple):
 
 
 class MpiTransport(Transport):
-    """One agent's side of the gossip. Agent i is rank `first_rank` + i."""
+    """One agent's side of the gossip. Agent i is rank i + `offsets`, one for all or for each."""
 
     def __init__(
-        self, schedule: Schedule, seed: int, waiter: Waiter, agent: int, first_rank: int
+        self, schedule: Schedule, seed: int, waiter: Waiter, agent: int, offsets: Array | int
     ) -> None:
         super().__init__(schedule, [agent], seed)
         self._waiter, self._links = waiter, []
+        ranks = np.arange(schedule.topology.agents) + offsets
         for round_ in schedule.topology.rounds:
             into, out = round_.arriving([agent]), round_.leaving([agent])
-            ranks = ((arcs.peer + first_rank).tolist() for arcs in (into, out))
-            self._links.append(_Links(next(ranks), next(ranks), into.link, out.link))
+            senders, receivers = (ranks[arcs.peer].tolist() for arcs in (into, out))
+            self._links.append(_Links(senders, receivers, into.link, out.link))
         self._turns = max(2, len(self._links))  # of the buffers
         self._buffers: dict[tuple[int, int], list[_Buffer]] = {}
         self._posts: dict[tuple[int, int], _Post] = {}
         self._requests: list[MPI.Prequest] = []
-        self._branch = Branch(schedule.topology.tree, waiter, agent, first_rank)
+        self._branch = Branch(schedule.topology.tree, waiter, agent, ranks)
 
     def close(self) -> None:
         """Give the persistent requests back to MPI."""

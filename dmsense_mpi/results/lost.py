@@ -41,7 +41,8 @@ class Lost(NamedTuple):
         )
 
     def at_the_limit(self, iteration: int) -> Iterator[str]:
-        if last := max(self.since.values(), default=0):
+        """A warning if the fit has had less time to forget the lost data than to learn them."""
+        if iteration < 2 * (last := max(self.since.values(), default=0)):
             yield (
                 f"the limit came {iteration - last:,} iterations after the loss, so the fit may "
                 "still bear the lost data. Raise solver.iterations, and resume."

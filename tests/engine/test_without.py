@@ -11,7 +11,14 @@ from benchmarks.faults import outcome
 from benchmarks.survival import NAMES, experiment, pooled_fit, shares
 from dmsense_mpi.methods.tracking import Tracking
 from dmsense_mpi.results.lost import UNDETERMINED
-from tests.support import SAMPLES, dense_problem, measured, relative_distance
+from tests.support import (
+    SAMPLES,
+    dense_problem,
+    measured,
+    metropolis,
+    naive_dgd2,
+    relative_distance,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -160,12 +167,31 @@ def test_a_limit_soon_after_the_loss_is_told(tmp_path):
         assert any("bear the lost data" in each for each in result.summary["warnings"]) == told
 
 
+def test_the_methods_own_limit_counts_from_the_loss(tmp_path):
+    """On noisy data dgd2 never rests, so the loss comes when no iteration is left."""
+    result = lose(tmp_path, after=None)
+    assert (result.summary["lost_at"], result.summary["iterations"]) == ([1000], 2000)
+    assert relative_distance(result.matrix(), LEFT) < 1e-6
+    assert len(result.summary["warnings"]) == 1
+    again = dm.solve(measured(SHARES), RING, 2, out=tmp_path, resume=True)
+    np.testing.assert_array_equal(again.factors, result.factors)
+
+
+def test_dgd2_goes_on_as_its_equation_says_on_the_graph_that_is_left(tmp_path):
+    keys = {"step_size": 0.1, "rounds": 2, "init_scale": 0.3, "out": tmp_path}
+    before = dm.solve(measured(SHARES), RING, 2, iterations=5, **keys).factors[[0, 2, 3]]
+    after = dm.solve(measured(SHARES), RING, 2, iterations=9, resume=True, without="east", **keys)
+    mixing = np.linalg.matrix_power(metropolis(nx.Graph([(0, 2), (1, 2)])), 2)
+    naive = naive_dgd2([SHARES[0], *SHARES[2:]], mixing, before, 0.1, 4)
+    assert relative_distance(after.factors, naive) < 1e-12
+
+
 def test_one_way_rounds_are_refused_for_a_method_that_needs_the_mean():
     data, graph = measured(SHARES), dm.topology("exponential", 4)
     keys = {"sequence": "one_peer", "method": "tracking", "iterations": 1}
     with pytest.raises(dm.InputError, match="on_failure: continue does not go with"):
         dm.solve(data, graph, 2, on_failure="continue", **keys)
-    with pytest.raises(dm.InputError, match="cannot go on without agent 1: .* does not suit"):
+    with pytest.raises(dm.InputError, match=r"cannot go on without agent 1: .* does not suit"):
         dm.solve(data, graph, 2, without=1, **keys)
 
 
@@ -204,8 +230,8 @@ def test_a_method_with_stages_goes_through_them_again(tmp_path):
             return super().first_stage(settings).setting(rank=3)
 
         def next_stage(self, stage, state, at_rest):
-            if "rank" in stage.settings:
-                return super().first_stage(self.settings), state.factor[:, :, :2]
+            last = super().first_stage(self.settings), state.factor[:, :, :2]
+            return last if "rank" in stage.settings else None
 
     data = measured(dense_problem([60] * 4)[1])
     result = lose(tmp_path, data=data, method=Narrowing, tolerance=1e-4, after=5000)

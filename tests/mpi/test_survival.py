@@ -5,6 +5,7 @@ import shlex
 import signal
 import sys
 import textwrap
+import time
 
 import numpy as np
 import pytest
@@ -82,9 +83,9 @@ def test_all_triggers_give_the_same_bits(tmp_path):
     marker.unlink()
     by_hand = [*arguments, "--set", "on_failure=stop", "--out", tmp_path / "by hand"]
     assert "Continue with: dmsense run" in dmsense(*by_hand, status=1)
-    dmsense(*by_hand, "--resume", "--without", "east", ranks=4)
+    dmsense(*by_hand, "--resume", "--without", "east", ranks=5)  # one of which is idle
     assert outcome(tmp_path / "by hand") == outcome(supervised)
-    assert "3 agents left" in dmsense(*by_hand, "--resume", ranks=5, status=None)
+    assert "3 agents left" in dmsense(*by_hand, "--resume", ranks=2, status=None)
     dmsense(*by_hand, "--resume")
     assert outcome(tmp_path / "by hand") == outcome(supervised)
 
@@ -92,6 +93,15 @@ def test_all_triggers_give_the_same_bits(tmp_path):
         marker.unlink()
         dmsense(*arguments, "--out", tmp_path / "in place", **ULFM)
         assert outcome(tmp_path / "in place") == outcome(supervised)
+
+
+def test_an_idle_rank_waits_for_longer_than_any_timeout(tmp_path):
+    config, out = endless(tmp_path, agents=4, timeout=0.5), tmp_path / "out"
+    with under_way(config, out, "--without", 0, "--without", 3, ranks=4) as (process, _):
+        time.sleep(8)
+        process.send_signal(signal.SIGUSR1)
+        finished(process, None)
+    assert dm.load(out).status == "interrupted"
 
 
 def test_a_lost_logger_is_started_again_and_no_agent_is_left_out(tmp_path):
@@ -182,7 +192,7 @@ import networkx as nx, numpy as np, dmsense_mpi as dm
 from mpi4py import MPI
 from benchmarks.survival import NAMES, shares
 comm = MPI.COMM_WORLD
-(a, y), keys = shares()[comm.rank], dict(method="mine.py:Mine", checkpoint_every=5)
+(a, y), keys = shares()[comm.rank], dict(method="mine.py:Mine", checkpoint_every=10)
 keys = keys | dict(on_failure="continue", truth=np.eye(8, 2)) if comm.rank == 0 else dict()
 result = dm.solve(dm.measurements("dense", A=a, y=y), nx.cycle_graph(NAMES), 2, comm=comm, **keys)
 np.save(f"z{{comm.rank}}.npy", result.matrix())

@@ -21,7 +21,8 @@ def test_the_agents_that_cut_a_graph_are_those_without_whom_it_is_refused(direct
     for graph in connected_graphs(directed)[:15]:
         others = {agent: graph.to_directed().subgraph(set(graph) - {agent}) for agent in graph}
         cutting = [agent for agent in graph if not nx.is_strongly_connected(others[agent])]
-        assert cut_agents(topology := topology_of(graph)) == cutting
+        topology = topology_of(graph)
+        assert cut_agents(topology) == cutting
         for agent in set(graph) - set(cutting):
             assert remainder(topology, [agent]).rho < 1
         for agent in cutting:
