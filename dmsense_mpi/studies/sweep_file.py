@@ -102,7 +102,7 @@ def describe(labels: dict[str, Any]) -> str:
     return ", ".join(f"{key} = {value}" for key, value in labels.items())
 
 
-def _drop_if_unset(section: Any, key: str, default: Any) -> None:
+def _drop_if_unset(section: Any, key: str, default: Any = None) -> None:
     """A section on the way may be absent, or a file's name."""
     name, dot, rest = key.partition(".")
     if not isinstance(section, dict):
