@@ -1,12 +1,10 @@
 """Checkpoints: one .npz file for each agent and generation, written by that agent alone."""
 
-import hashlib
 import json
 import re
 import shlex
 import zipfile
 from collections.abc import Sequence
-from dataclasses import asdict, fields, is_dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,28 +12,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array, builtin
+from dmsense_mpi.engine.identity import identities, owners, require_unchanged
 from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.formats.writing import replacing, writing
 from dmsense_mpi.methods.method import Conclusion, Stage
-from dmsense_mpi.network.rounds import Round
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results.facts import Counters
 from dmsense_mpi.results.result import CHECKPOINTS, MEMBERS
-from dmsense_mpi.settings import flattened
 
 FORMAT = 1
 _NAME = re.compile(r"agent(\d+)(?:-without(\d+))?-iteration(\d+)\.npz(\.partial)?")
-_OWNER = re.compile(r"the data of agent (\d+)")  # a key of the identity
 _KEPT = 2  # whole generations, so that a damaged one can fall back to the one before
-_ONCE_UNSET = {"network.compression": None}  # in the runs of versions that did not have them
-# Keys that a resumed run may change, or that are compared in another way: files by their content.
-_FREE_KEYS = re.compile(
-    r"(solver\.iterations|log|checkpoint|timeout|uncertainty|on_failure|restarts"
-    r"|solver\.options|data\.files|data\.truth|data\.anchors|data\.readout|data\.predict"
-    r"|network\.(topology|sequence|compression)|solver\.init)(\..*)?"
-)
 
 
 class Generation(NamedTuple):
@@ -80,8 +69,8 @@ class Checkpoints:
         # Files count the numbers sent over one link. This is a number's bytes on all of them.
         self._numbers = [*map(plan.topology.number, agents)]
         self._link_bytes = 8 * plan.founding.degrees[self._numbers].clip(1)
-        self._plan, self._problem = plan, problem
-        self._identities, self.digests = self._identified(), plan.digests  # as the run first began
+        self._problem = problem
+        self._identities, self.digests = identities(problem), plan.digests  # as the run first began
         self._pending: list[Counters] = []  # written here, but perhaps not yet by all agents
         self._whole: list[Generation] = []
         self._lost: dict[str, int] = {}
@@ -192,22 +181,10 @@ class Checkpoints:
     def _generation(self, counters: Counters) -> Generation:
         return Generation(len(self._lost), counters.iteration)
 
-    def _identified(self, in_full: bool = False) -> dict[int, dict[str, Any]]:
-        settings, label = _settings(self._plan), self._plan.founding.label
-        if not self._problem:
-            return {}
-        prints = self._problem.fingerprints(in_full)
-        marks = (_digest(np.flatnonzero(e)) for e in self._problem.objective.exact)
-        return {
-            agent: settings
-            | {f"the data of {label(agent)}": data, f"the exact marks of {label(agent)}": exact}
-            for agent, data, exact in zip(self._numbers, prints, marks, strict=True)
-        }
-
     @cached_property
     def _first_identities(self) -> dict[int, dict[str, Any]]:
         """The first release, which wrote no stage, held all counts in full."""
-        return self._identified(in_full=True)
+        return identities(self._problem, in_full=True)
 
     def _files(self) -> list[tuple[Path, Generation]]:
         matches = [(path, _NAME.fullmatch(path.name)) for path in self._folder.glob("agent*")]
@@ -234,12 +211,11 @@ class Checkpoints:
             return {}
         if facts["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer version of dmsense-mpi. Upgrade.")
-        owners = [int(found[1]) for key in facts["identity"] if (found := _OWNER.match(key))]
         written = len(facts.get("lost", ())), facts["counters"]["iteration"]
-        if (owners, written) != ([agent], generation):
+        if (owners(facts["identity"]), written) != ([agent], generation):
             return {}
-        identities = self._identities if "stage" in facts else self._first_identities
-        _require_unchanged(facts["identity"], identities[agent])
+        now = self._identities if "stage" in facts else self._first_identities
+        require_unchanged(facts["identity"], now[agent])
         return arrays | {"facts": facts}
 
 
@@ -257,44 +233,6 @@ def whole_generations(readable: list[set[Generation]], topology: Topology) -> li
     return sorted(whole)
 
 
-def _require_unchanged(before: dict[str, Any], now: dict[str, Any]) -> None:
-    """Refuse to resume another run. Keys that only a later version knows are not compared."""
-    changes = [
-        f"{key} changed" if key.startswith("the ") else f"{key} was {old} and is now {now[key]}"
-        for key, old in (_ONCE_UNSET | before).items()
-        if key in now and now[key] != old
-    ]
-    if changes:
-        raise InputError(
-            f"cannot resume: {'; '.join(changes)}. Undo that, or start anew with another --out."
-        )
-
-
-def _settings(plan: Plan) -> dict[str, Any]:
-    """All that decides the iterates, but the data."""
-    experiment, topology = plan.experiment, plan.founding
-    settings, coding = flattened(asdict(experiment)), experiment.network.compression
-    kept = {key: value for key, value in settings.items() if not _FREE_KEYS.fullmatch(key)}
-    for field in fields(options) if is_dataclass(options := plan.method.Options) else ():
-        kept[f"solver.options.{field.name}"] = experiment.solver.options.get(field.name, "unset")
-    if "operator" not in plan.code:  # data in memory are known by their fingerprints alone
-        del kept["data.operator"]
-    return kept | {
-        "the start": experiment.solver.init if plan.given is None else _digest(plan.given),
-        "the anchors": _digest(np.array(json.dumps(experiment.data.anchors, sort_keys=True))),
-        "the topology": _digest(*(array for each in topology.rounds for array in _numbers(each))),
-        "network.compression": coding and {k: v for k, v in asdict(coding).items() if v},
-    }
-
-
-def _numbers(round_: Round) -> list[Array]:
-    """The fastest weights follow from the links, but each processor rounds them its own way."""
-    links = round_.links.astype("<i8")
-    if round_.rule == "fastest":
-        return [links]
-    return [links, round_.weights, *([] if round_.shares is None else [round_.shares])]
-
-
 def _of_agent(counters: Counters | None, row: int, agents: int) -> list[Any] | None:
     if counters is None:
         return None
@@ -309,7 +247,3 @@ def _of_all(saved: list[Any]) -> Counters | None:
 def _stacked(rows: list[Array]) -> Any:
     """One array, unless the agents' parts differ in shape."""
     return np.stack(rows) if len({row.shape for row in rows}) == 1 else rows
-
-
-def _digest(*arrays: Array) -> str:
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]

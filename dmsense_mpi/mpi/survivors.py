@@ -19,7 +19,9 @@ from mpi4py import MPI
 
 from dmsense_mpi.errors import DmsenseError, InputError, listed
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.mpi.team import PATIENCE_WITH_LOGGER, MpiTeam, end_job, ranks_of
+from dmsense_mpi.mpi.aborting import end_job
+from dmsense_mpi.mpi.team import MpiTeam, ranks_of
+from dmsense_mpi.mpi.waiting import PATIENCE_WITH_LOGGER
 from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
@@ -62,9 +64,8 @@ class Survivors(MpiTeam):
     def survived(self, plan: Plan, record: Record) -> Plan:
         topology, mode = plan.topology, plan.experiment.on_failure
         if not self._seats:
-            self._seats = dict(
-                zip(topology.names, ranks_of(plan, self._founders.size), strict=True)
-            )
+            ranks = ranks_of(plan, self._founders.size)
+            self._seats = dict(zip(topology.names, ranks, strict=True))
         if self._founders.size == self._size:
             return plan if mode == "continue" else super().survived(plan, record)
         gone = [a for a, rank in enumerate(self._ranks_for(plan)) if rank == MPI.UNDEFINED]
@@ -108,7 +109,7 @@ class Survivors(MpiTeam):
                     yield self
             except BaseException as error:
                 failure = error
-                if error is not self._shared_failure:
+                if error is not self._shared_failure and self._size > 1:
                     if not self._bereaved():
                         self._abort(error)
                     self._comm.Revoke()

@@ -3,11 +3,8 @@
 import os
 import shlex
 import socket
-import sys
-import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -15,20 +12,22 @@ import mpi4py
 import numpy as np
 from mpi4py import MPI
 
-from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.reports import Channel, Receiver
 from dmsense_mpi.engine.team import Team
-from dmsense_mpi.errors import DmsenseError, InputError, explained
+from dmsense_mpi.errors import DmsenseError, InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.transport import Transport
-from dmsense_mpi.mpi import cores, news, parcels, ulfm
+from dmsense_mpi.mpi import cores, news, parcels
+from dmsense_mpi.mpi.aborting import end_job, wait_to_speak
 from dmsense_mpi.mpi.library import library_name
 from dmsense_mpi.mpi.processes import last_words
+from dmsense_mpi.mpi.reports import ReportLine
 from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import (
     BACKGROUND,
     NOTHING,
     OWN_CORE,
+    PATIENCE_WITH_LOGGER,
     SHARED_CORE,
     SilenceError,
     Tag,
@@ -39,9 +38,7 @@ from dmsense_mpi.settings import Experiment
 
 T = TypeVar("T")
 
-PATIENCE_WITH_LOGGER = 10.0  # in timeouts: a slow logger is no failure, but a frozen one is
 _LEAST_SET_UP_TIMEOUT = 10.0  # seconds: loading a library holds up every thread
-_NOTICE_TIME, _SPEAKING_TIME = 0.4, 10.0  # in seconds, when ranks fail
 _STARTED_BY_US = "`dmsense run` to start the ranks itself"
 _UNPROTECTED = {
     "restart": (_STARTED_BY_US, "go on with --resume."),
@@ -127,9 +124,8 @@ class MpiTeam(Team):
             needs, remedy = _UNPROTECTED[mode]
             notice = f"on_failure: {mode} needs {needs}. Here a lost rank ends the job. Then"
             record.notices = [*record.notices, f"{notice} {remedy}"]
-            self._cleanup.enter_context(
-                last_words(f"The job has ended. If a rank was lost, {remedy}")
-            )
+            farewell = last_words(f"The job has ended. If a rank was lost, {remedy}")
+            self._cleanup.enter_context(farewell)
         return plan
 
     def begun(self, record: Record, out: Path | None) -> None:
@@ -157,13 +153,11 @@ class MpiTeam(Team):
         self._between_exchanges, self._patience = False, PATIENCE_WITH_LOGGER
         ranks = self._ranks
         listeners = {0, *(ranks[peer] for a in self.agents for peer in plan.topology.neighbours(a))}
-        listeners |= (
-            {*range(self._size)} - {*ranks} if self.leads else set()
-        )  # the idle wait for us
-        self._waiter.watch(
-            plan.experiment.timeout, self._labels, sorted(listeners - {self._comm.rank})
-        )
-        self._reports = _Reports(self._waiter, ranks, receiver)
+        if self.leads:  # any idle ranks wait for us
+            listeners |= {*range(self._size)} - {*ranks}
+        listeners.discard(self._comm.rank)
+        self._waiter.watch(plan.experiment.timeout, self._labels, sorted(listeners))
+        self._reports = ReportLine(self._waiter, ranks, receiver)
         return self._reports
 
     def transport(self, plan: Plan) -> Transport:
@@ -194,24 +188,13 @@ class MpiTeam(Team):
         return ranks_of(plan, self._size)
 
     def _abort(self, error: BaseException) -> NoReturn:
-        with suppress(MPI.Exception):
-            if not self._first_to_fail():
-                time.sleep(_SPEAKING_TIME)  # that rank ends the job meanwhile, unless it has died
+        wait_to_speak(self._waiter)
         if isinstance(error, SilenceError) and os.getenv(news.RECOVERS):
             news.tell_fate(error.rank, "silent", error.how)
             end_job(None)
         if isinstance(error, SilenceError) and (name := self._names[error.rank]) is not None:
             error = DmsenseError(f"{error} Add --without {shlex.quote(name)} to leave it out.")
         end_job(error)
-
-    def _first_to_fail(self) -> bool:
-        """Ranks often fail for one cause, and only one should say so. The lowest wins a tie."""
-        comm, waiter = self._comm, self._waiter
-        if waiter.heard_from(Tag.FAILED, _NOTICE_TIME / 4):
-            return False
-        notices = [comm.Isend(NOTHING, rank, Tag.FAILED) for rank in range(comm.size)]
-        MPI.Request.Testall(notices)  # a frozen rank never takes its own
-        return min(waiter.heard_from(Tag.FAILED, _NOTICE_TIME), default=comm.rank) >= comm.rank
 
     def _exchange(
         self, values: Sequence[T] = (), shared: Any = None, failure: DmsenseError | None = None
@@ -251,22 +234,6 @@ class MpiTeam(Team):
             self._waiter.heard_from(tag)
 
 
-def end_job(error: BaseException | None) -> NoReturn:
-    """End all ranks, after a failure that the others know nothing of."""
-    if isinstance(error, DmsenseError | MemoryError):
-        print(f"error: {explained(error)}", file=sys.stderr, flush=True)
-    elif error:
-        trace = "".join(traceback.format_exception(error))
-        print(f"{trace}error: rank {MPI.COMM_WORLD.rank} failed", file=sys.stderr, flush=True)
-    status = getattr(error, "exit_status", 1)
-    news.tell_status(status)
-    time.sleep(0.1)  # for the launcher to pass the message on
-    if ulfm.enabled():
-        ulfm.end_job()
-    MPI.COMM_WORLD.Abort(status)
-    os._exit(status)  # MPICH's Abort can return before the launcher has ended this rank
-
-
 def ranks_of(plan: Plan, ranks: int) -> list[int]:
     """Each agent's. With one rank to spare, rank 0 only logs.
 
@@ -281,38 +248,3 @@ def ranks_of(plan: Plan, ranks: int) -> list[int]:
         f"the topology has {agents} agents{' left' * bool(plan.lost)}, so the run needs "
         f"{agents + 1} ranks (one only logs) or {agents}, but it was started with {ranks}."
     )
-
-
-class _Reports(Channel):
-    """Batches for the logger. A send does not block, and at most one is ever under way."""
-
-    def __init__(self, waiter: Waiter, senders: list[int], receiver: Receiver | None) -> None:
-        self._waiter, self._senders, self._receiver = waiter, senders, receiver
-        self._outgoing, self._incoming = np.empty(0), np.empty((0, 0))
-        self._under_way: list[MPI.Request] = []
-
-    def send(self, batch: Array) -> None:
-        self.wait()
-        self._waiter.batches += 1
-        if len(self._outgoing) < batch.shape[1]:
-            self._outgoing = np.empty(batch.shape[1])
-        message = self._outgoing[: batch.shape[1]]
-        message[:] = batch[0]
-        self._under_way = [self._waiter.comm.Issend(message, 0, Tag.REPORT)]
-        if self._receiver:
-            self.receive()
-
-    def wait(self) -> None:
-        self._waiter.wait(self._under_way, [0] * len(self._under_way), PATIENCE_WITH_LOGGER)
-        self._under_way = []
-
-    def receive(self) -> bool:
-        """Deliver the agents' next batch. False if that was the last."""
-        assert self._receiver
-        if self._incoming.shape[1] != (length := self._receiver.shape.length):
-            self._incoming = np.empty((len(self._senders), length))
-        pairs = zip(self._incoming, self._senders, strict=True)
-        requests = [self._waiter.comm.Irecv(row, rank, Tag.REPORT) for row, rank in pairs]
-        self._waiter.wait(requests, self._senders, self._waiter.patience_from_afar)
-        self._receiver.send(self._incoming)
-        return not self._receiver.ended

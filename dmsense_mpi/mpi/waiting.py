@@ -52,6 +52,7 @@ _LONGEST_SLEEP = 1e-2
 _LONGEST_TICK = 1.0  # a longer gap means that this rank was suspended, and is no peer's silence
 _BEACONS_PER_TIMEOUT, _LONGEST_PAUSE = 10, 2.0  # between beacons, in seconds
 _OVERDUE = 2.0  # seconds after which a message that has left its sender is not on its way
+PATIENCE_WITH_LOGGER = 10.0  # in timeouts: a slow logger is no failure, but a frozen one is
 NOTHING = (b"", MPI.BYTE)
 
 
