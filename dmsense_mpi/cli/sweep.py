@@ -65,6 +65,8 @@ def sweep(file: Path, out: Path | None, backend: str, jobs: int | None, overwrit
         again = "Run it again" + " without --overwrite" * overwrite
         click.echo(f"Stopped after {finished} of {len(points)} runs. {again} to continue.")
         return EXIT_STATUS["interrupted"]
+    if short := sum("lost_agents" in row for row in rows):
+        log.say(f"warning: {short} of {len(rows)} runs lost an agent, and so ended on other data.")
     tally = Counter(row["status"] for row in rows)
     click.echo(f"{', '.join(f'{n} {status}' for status, n in tally.items())}: see {out / TABLE}")
     return 0

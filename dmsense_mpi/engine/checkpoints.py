@@ -69,7 +69,7 @@ class Checkpoints:
         # Files count the numbers sent over one link. This is a number's bytes on all of them.
         self._numbers = [*map(plan.topology.number, agents)]
         self._link_bytes = 8 * plan.founding.degrees[self._numbers].clip(1)
-        self._problem = problem
+        self._problem, self._left_out = problem, plan.lost
         self._identities, self.digests = identities(problem), plan.digests  # as the run first began
         self._pending: list[Counters] = []  # written here, but perhaps not yet by all agents
         self._whole: list[Generation] = []
@@ -117,6 +117,14 @@ class Checkpoints:
         sound = {a: {each for each in found if self._read(a, each)} for a in self._identities}
         others = (self._path(a, each) for a in sound for each in sorted(found - sound[a]))
         self.damaged = [path.name for path in others if path.exists()]
+        for agent, generations in sound.items():
+            if generations and max(generations).lost > len(self._left_out):
+                lost = self._read(agent, max(generations))["facts"]["lost"]
+                flags = shlex.join(word for name in lost for word in ("--without", name))
+                raise InputError(
+                    f"cannot resume: the run had lost agents, and {MEMBERS} is not there to say "
+                    f"so. Add {flags}."
+                )
         return list(sound.values())
 
     def edited(self, whole: Sequence[Generation]) -> list[str]:

@@ -15,7 +15,25 @@ _LEAST = 1e-5  # a smaller part of a random direction may be rounding; one in 10
 _STEP = 1e-2  # along a direction, to see how far it moves the answer
 
 
-def undetermined(
+def in_pieces(pooled: Pooled, axes: Array, rng: np.random.Generator) -> bool:
+    """Whether the fit has rows that no chain of measurements ties to its largest.
+
+    At rank 1 only their sign is then open, which no small move shows.
+    """
+    objective, sizes = pooled.objective, np.linalg.norm(axes, axis=1)
+    reached = np.arange(objective.dimension) == sizes.argmax()
+    # Uneven weights, under which no two measurements cancel.
+    weights = [loss.weights * np.cos(np.arange(len(loss.weights))) for loss in objective.losses]
+    for _ in range(_ITERATIONS):
+        probe = reached[:, None] * gaussian(rng, (len(reached), 1), objective.dtype)
+        beside = pooled.mean(np.abs(objective.product(weights, pooled.stack(probe))))[:, 0] > 0
+        if not (beside & ~reached).any():
+            return bool((sizes[~reached[: len(sizes)]] > _LEAST**0.5 * sizes.max()).any())
+        reached |= beside
+    return False
+
+
+def can_move(
     pooled: Pooled, axes: Array, comparable: Callable[[Array], Array], rng: np.random.Generator
 ) -> bool:
     """`axes` is an orthonormal basis Q of the fit. A direction D moves Z by Q D^H + D Q^H.
@@ -24,17 +42,17 @@ def undetermined(
     still moves Z, it is proof. Where they converge too slowly, nothing is claimed.
     """
     objective, model = pooled.objective, pooled.objective.model
-
-    def whole(block: Array) -> Array:  # a floor stays as it is
-        return np.pad(block, ((0, model.rows - len(block)), (0, 0)))
+    axes = model.joined(axes)  # so that a floor can move too
 
     def seen(direction: Array) -> list[Array]:
         size = np.linalg.norm(direction) or 1
-        ends = (pooled.measure(whole(axes + sign * direction / size)) for sign in (1, -1))
+        ends = (pooled.measure(axes + sign * direction / size) for sign in (1, -1))
         return [size * (plus - minus) for plus, minus in zip(*ends, strict=True)]
 
     def moved(direction: Array) -> float:
-        plus, minus = (comparable(axes + sign * _STEP * direction) for sign in (1, -1))
+        plus, minus = (
+            comparable(model.low_rank(axes + sign * _STEP * direction)) for sign in (1, -1)
+        )
         if isinstance(model, Rectangle):
             return float(measures.table_error(model.sides(plus), model.sides(minus)))
         return float(measures.relative_error(*measures.in_joint_basis(plus, minus)))
@@ -52,7 +70,7 @@ def undetermined(
     search, slope = np.zeros_like(left), np.inf
     for _ in range(_ITERATIONS):
         own = [w * each for w, each in zip(weights, shown, strict=True)]
-        gradient = model.low_rank(pooled.mean(objective.product(own, pooled.stack(whole(axes)))))
+        gradient = pooled.mean(objective.product(own, pooled.stack(axes)))
         before, slope = slope, np.linalg.norm(gradient) ** 2
         search = gradient + slope / before * search
         along = seen(search)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.determinacy import undetermined
+from dmsense_mpi.engine.determinacy import can_move, in_pieces
 from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.experiment.plan import Plan
@@ -49,7 +49,8 @@ def examine_remains(team: Team, plan: Plan, problem: Problem | None, axes: Array
     if not problem:
         return pool.serve()
     pooled = Pooled(problem.objective, lambda own: pool.total(own)[None], plan.topology.agents)
-    free = undetermined(pooled, axes, plan.kind.comparable, stream(plan.experiment.seed, "remains"))
+    rng = stream(plan.experiment.seed, "remains")
+    free = in_pieces(pooled, axes, rng) | can_move(pooled, axes, plan.kind.comparable, rng)
     return pool.close([UNDETERMINED] * free)
 
 

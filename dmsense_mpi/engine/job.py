@@ -38,7 +38,7 @@ def run(
 
     `data` are this process's measurements, if they are in memory.
     """
-    plan = plan and team.survived(record.planned(plan), record)
+    plan = plan and team.seat(record.planned(plan), record, holding=bool(data))
     without_truth = team.share(plan and replace(plan, truth=None, truth_names=None))
     plan = plan or without_truth
     team.bequeath(plan, record)

@@ -117,17 +117,7 @@ def own_shares(plan: Plan, agents: Sequence[int], data: Data = None) -> list[Mea
         spec, seed, names = plan.experiment.data, plan.experiment.seed, plan.founding.names
         numbers = [*map(plan.topology.number, agents)]
         return source.load(plan.kind, spec, seed, numbers, names, plan.folder) if agents else []
-    shares = data if isinstance(data, list) else [data]
-    if shares and not agents and plan.lost:
-        raise InputError(
-            f"{plan.topology.agents} agents are left, and the data of a rank that holds none of "
-            "them would be left out. Pass None there, or start one rank for each."
-        )
-    if shares and not agents:
-        raise InputError(
-            "with one rank more than the graph has nodes, rank 0 only logs and its data would "
-            "be left out. Pass None there, or give the graph a node for every rank."
-        )
+    shares = [] if not agents else data if isinstance(data, list) else [data]
     if len(shares) != len(agents):
         where = f"a graph of {len(agents)} nodes" if agents[1:] else plan.topology.label(agents[0])
         raise InputError(f"{where} needs {len(agents)} Measurements, but got {len(shares)}")

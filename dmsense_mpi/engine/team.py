@@ -39,8 +39,11 @@ class Team:
         """The record to keep, given the caller's."""
         return record
 
-    def survived(self, plan: Plan, record: Record) -> Plan:
-        """On the leader: the plan without the agents of any processes that these have outlived."""
+    def seat(self, plan: Plan, record: Record, holding: bool) -> Plan:
+        """On the leader, which may be `holding` data in memory: decide who gets which agents.
+
+        Gives the plan without those of any processes that these have outlived.
+        """
         return plan
 
     def bequeath(self, plan: Plan, record: Record) -> None:
@@ -50,7 +53,7 @@ class Team:
         """From now on, this run goes on from the checkpoints in `out` after a fault."""
 
     def assign(self, plan: Plan) -> None:
-        """Decide who holds which agents."""
+        """Take up the agents of this process."""
         self.agents = range(plan.topology.agents)
 
     def start(self, plan: Plan, receiver: Receiver | None) -> Channel:

@@ -80,7 +80,7 @@ def _listen(
     news, asked, unfinished, last = News(), False, "", "\n"
     clock, before, undisturbed, going = 0.0, time.monotonic(), 0.0, 0.0
     for errors, output in _output_of(process):
-        lost = news.fate in ("killed", "silent")  # the launcher's account of that may be wrong
+        lost = news.fate not in ("", "crashed")  # the launcher's account of that may be wrong
         if errors and not lost:
             print(last := errors, end="", file=sys.stderr, flush=True)
         *lines, unfinished = (unfinished + output).split("\n")

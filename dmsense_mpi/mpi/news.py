@@ -14,10 +14,10 @@ from typing import Literal
 SUPERVISED = "DMSENSE_SUPERVISED"
 RECOVERS = "DMSENSE_RECOVERS"  # set if the supervisor will start the ranks again after a loss
 
-Fate = Literal["watched", "killed", "silent", "crashed"]
+Fate = Literal["watched", "killed", "frozen", "silent", "crashed"]
 _LINE = re.compile(
-    r"dmsense: (?:running|begun in (?P<out>\".*\")|exit status (?P<status>\d+)"
-    r"|rank (?P<rank>\d+) (?P<fate>watched|killed|silent|crashed): (?P<how>.*))\n"
+    r"dmsense: (?:running|(?P<saving>saving)|begun in (?P<out>\".*\")|exit status (?P<status>\d+)"
+    r"|rank (?P<rank>\d+) (?P<fate>watched|killed|frozen|silent|crashed): (?P<how>.*))\n"
 )
 
 
@@ -39,6 +39,12 @@ def tell_begun(out: Path) -> None:
     tell(f"begun in {json.dumps(str(out))}")
 
 
+def tell_saving() -> None:
+    """The run has come to a checkpoint."""
+    if os.getenv(RECOVERS):
+        tell("saving")
+
+
 def tell_status(status: int) -> bool:
     """The run has ended, for a cause of which it has spoken."""
     return tell(f"exit status {status}")
@@ -56,6 +62,7 @@ class News:
     watched: bool = False  # whether any rank has a warden
     running: bool = False
     out: Path | None = None
+    saved: bool = False
     status: int | None = None
     fate: str = ""
     ranks: dict[int, str] = field(default_factory=dict)  # that met it, and how
@@ -69,6 +76,8 @@ class News:
         for line in _LINE.finditer(lines):
             if line["out"]:
                 self.out = Path(json.loads(line["out"]))
+            elif line["saving"]:
+                self.saved = True
             elif line["status"]:
                 self.status = self.status if self.ended else int(line["status"])
             elif line["fate"] == "watched":

@@ -4,7 +4,8 @@ import numpy as np
 from mpi4py import MPI
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.reports import Channel, Receiver
+from dmsense_mpi.engine.reports import Channel, Receiver, Signal
+from dmsense_mpi.mpi.news import tell_saving
 from dmsense_mpi.mpi.waiting import PATIENCE_WITH_LOGGER, Tag, Waiter
 
 
@@ -40,4 +41,6 @@ class ReportLine(Channel):
         requests = [self._waiter.comm.Irecv(row, rank, Tag.REPORT) for row, rank in pairs]
         self._waiter.wait(requests, self._senders, self._waiter.patience_from_afar)
         self._receiver.send(self._incoming)
+        if self._incoming[0, 0] == Signal.SYNC:
+            tell_saving()
         return not self._receiver.ended

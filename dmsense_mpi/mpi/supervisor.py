@@ -17,7 +17,7 @@ def supervise(
 ) -> int:  # fmt: skip
     """Run `dmsense run EXPERIMENT` in this folder to its end, and give its exit status."""
     mode, allowed, restarts = plan.experiment.on_failure, plan.experiment.restarts, 0
-    members = folder.planned(plan).topology
+    members, last_fate = folder.planned(plan).topology, ""
 
     def stop(reason: str) -> NoReturn:
         command = shlex.join(["dmsense", "run", *experiment, *folder.flags()])
@@ -37,6 +37,8 @@ def supervise(
             stop(f"{fault}. With on_failure: restart or continue, a run outlives that.")
         if news.fate == "crashed":
             stop(f"{fault}, which would only happen again.")
+        if news.fate == last_fate == "silent" and not news.saved:
+            stop(f"{fault}, the second in a row. Raise `timeout` above the time of an iteration.")
         if interrupted():
             stop(f"{fault} while the run was stopping.")
 
@@ -52,4 +54,5 @@ def supervise(
             stop(f"{fault}, and `restarts: {allowed}` allows no more.")
         else:
             remedy = f"Restart {restarts} of {allowed},"
-        print(f"warning: {fault}. {remedy} from the last checkpoint.", file=sys.stderr, flush=True)
+        hint = " If it was only slow, raise `timeout`." * ((last_fate := news.fate) == "silent")
+        print(f"warning: {fault}. {remedy} from the last checkpoint.{hint}", file=sys.stderr)

@@ -61,13 +61,19 @@ class Survivors(MpiTeam):
             return self._record or record
         return _Scratch(Path(tempfile.mkdtemp(prefix="dmsense-")), without=record.without)
 
-    def survived(self, plan: Plan, record: Record) -> Plan:
-        topology, mode = plan.topology, plan.experiment.on_failure
+    def seat(self, plan: Plan, record: Record, holding: bool) -> Plan:
+        whole = self._founders.size == self._size
         if not self._seats:
-            ranks = ranks_of(plan, self._founders.size)
-            self._seats = dict(zip(topology.names, ranks, strict=True))
-        if self._founders.size == self._size:
-            return plan if mode == "continue" else super().survived(plan, record)
+            ranks = ranks_of(plan, self._founders.size, holding and self._founders.rank == 0)
+            self._seats = dict(zip(plan.topology.names, ranks, strict=True))
+        if whole and plan.experiment.on_failure != "continue":
+            self._warn_if_unprotected(plan, record)
+        plan = plan if whole else self._without_the_dead(plan, record)
+        self._ranks = self._ranks_for(plan)
+        return plan
+
+    def _without_the_dead(self, plan: Plan, record: Record) -> Plan:
+        topology, mode = plan.topology, plan.experiment.on_failure
         gone = [a for a, rank in enumerate(self._ranks_for(plan)) if rank == MPI.UNDEFINED]
         fault = listed([*map(topology.label, gone)]) or "a rank with no data"
         fault += " were lost" if gone[1:] else " was lost"
@@ -77,7 +83,7 @@ class Survivors(MpiTeam):
             hint = f", and with {flags} the others go on alone" * bool(names)
             raise DmsenseError(f"{fault}. {kept}: --resume continues from the last{hint}.")
         record.without = [*record.without, *names]
-        record.notices = [*record.notices, f"{fault}, and the other ranks go on in place."]
+        record.notices = [*record.notices, f"{fault}. The other ranks have gone on in place."]
         try:
             return record.planned(plan)
         except InputError as error:
@@ -140,8 +146,8 @@ def _shrunk(comm: MPI.Intracomm, timeout: float) -> MPI.Intracomm:
         f"the ranks could not tell in {limit:.3g} s which of them still live, so the run ends. "
         "--resume continues from the last checkpoint."
     )
-    (timer := threading.Timer(limit, end_job, [silence])).start()
-    try:
+    (timer := threading.Timer(limit + comm.rank, end_job, [silence])).start()
+    try:  # the lowest rank that lives is the first to speak
         return cast(MPI.Intracomm, comm.Shrink())
     finally:
         timer.cancel()

@@ -59,6 +59,7 @@ class MpiTeam(Team):
         self._waiter = Waiter(comm)
         self._cleanup = ExitStack()
         self._cleanup.callback(comm.Free)
+        self._ranks: list[int] = []  # of each agent
         self._names: list[str | None] = [None] * comm.size  # of each rank's agent
         self._labels = [f"rank {rank}" for rank in range(comm.size)]
         self._others = range(1, comm.size) if comm.rank == 0 else range(1)  # in an exchange
@@ -117,7 +118,12 @@ class MpiTeam(Team):
     def collect(self, values: Sequence[T]) -> list[T]:
         return self._exchange(values)[0]
 
-    def survived(self, plan: Plan, record: Record) -> Plan:
+    def seat(self, plan: Plan, record: Record, holding: bool) -> Plan:
+        self._ranks = ranks_of(plan, self._size, holding)
+        self._warn_if_unprotected(plan, record)
+        return plan
+
+    def _warn_if_unprotected(self, plan: Plan, record: Record) -> None:
         """These ranks outlive none, unless a supervisor starts them again."""
         mode = plan.experiment.on_failure
         if mode != "stop" and not os.getenv(news.RECOVERS):
@@ -126,7 +132,6 @@ class MpiTeam(Team):
             record.notices = [*record.notices, f"{notice} {remedy}"]
             farewell = last_words(f"The job has ended. If a rank was lost, {remedy}")
             self._cleanup.enter_context(farewell)
-        return plan
 
     def begun(self, record: Record, out: Path | None) -> None:
         self.meet()
@@ -135,7 +140,7 @@ class MpiTeam(Team):
 
     def assign(self, plan: Plan) -> None:
         topology, rank = plan.topology, self._comm.rank
-        ranks = self._ranks = self._ranks_for(plan)
+        ranks = self._ranks = self.share(self._ranks)
         self.agents = [ranks.index(rank)] if rank in ranks else []
         places = self.share(self.collect([(socket.gethostname(), cores.available())]))
         roles = ["the logger", *(f"the idle rank {each}" for each in range(1, self._size))]
@@ -184,9 +189,6 @@ class MpiTeam(Team):
     def libraries(self) -> dict[str, str]:
         return {"mpi4py": mpi4py.__version__, "mpi": library_name()}
 
-    def _ranks_for(self, plan: Plan) -> list[int]:
-        return ranks_of(plan, self._size)
-
     def _abort(self, error: BaseException) -> NoReturn:
         wait_to_speak(self._waiter)
         if isinstance(error, SilenceError) and os.getenv(news.RECOVERS):
@@ -234,13 +236,18 @@ class MpiTeam(Team):
             self._waiter.heard_from(tag)
 
 
-def ranks_of(plan: Plan, ranks: int) -> list[int]:
-    """Each agent's. With one rank to spare, rank 0 only logs.
+def ranks_of(plan: Plan, ranks: int, holding: bool) -> list[int]:
+    """Each agent's. With one rank to spare, rank 0 only logs, and cannot be `holding` data.
 
     After a loss there may still be as many as at first. Then all keep theirs, and so their hosts.
     """
     topology, agents, at_first = plan.topology, plan.topology.agents, plan.founding.agents
-    if ranks in (agents, agents + 1):
+    if holding and ranks in {agents + 1, at_first + 1} - {at_first}:
+        raise InputError(
+            "with one rank more than the graph has nodes, rank 0 only logs and its data would "
+            "be left out. Pass None there, or give the graph a node for every rank."
+        )
+    if ranks == agents or (ranks == agents + 1 and not holding):
         return [*range(ranks - agents, ranks)]
     if ranks in (at_first, at_first + 1):
         return [ranks - at_first + topology.number(agent) for agent in range(agents)]

@@ -183,4 +183,17 @@ class Waiter:
             if waited > limit:
                 for request, peer in zip(requests, peers, strict=True):
                     if waited - last_heard[peer] > limit and not request.Get_status():
-                        raise SilenceError(self._labels[peer], peer, limit)
+                        of_all = 0 if gossip else waited - max(last_heard.values())
+                        raise self._silence(peer, limit, requests, of_all)
+
+    def _silence(
+        self, peer: int, limit: float, requests: Sequence[MPI.Request], of_all: float
+    ) -> DmsenseError:
+        """Rank 0 hears every agent. If all are silent, they are slow rather than lost."""
+        several = sum(not request.Get_status() for request in requests) > 1
+        if self.comm.rank == 0 and several and of_all > limit / 2:
+            return DmsenseError(
+                f"all agents have been silent for {of_all:.3g} s, so the run ends. Raise `timeout` "
+                "above the time of an iteration. --resume continues from the last checkpoint."
+            )
+        return SilenceError(self._labels[peer], peer, limit)

@@ -37,7 +37,7 @@ def watch(timeout: float, command: list[str]) -> int:
 
     status = _end_of(child.pid, timeout)
     if status is None:
-        tell_fate(rank, "silent", f"was frozen for {timeout:g} s")
+        tell_fate(rank, "frozen", f"was frozen for {timeout:g} s")
         child.kill()
     elif status > 0:
         tell_fate(rank, "crashed", f"ended with status {status}")

@@ -52,7 +52,7 @@ def _require_one_part(topology: Topology, kept: Array) -> None:
         named = [f"[{listed([topology.label(a) for a in part], 10)}]" for part in parts]
         raise InputError(
             f"the graph falls into {len(parts)} parts that cannot agree: "
-            f"{listed(named, _MOST_PARTS)}."
+            f"{listed(named, _MOST_PARTS)}. Bring an agent back, or leave out all but one part."
         )
 
 

@@ -199,7 +199,8 @@ def _census_in(folder: Path) -> Census:
     if (folder / result.MEMBERS).exists():
         return Census.load(folder / result.MEMBERS)
     with suppress(InputError):
-        return Census(measurements=result.read_summary(folder).get("measurements"))
+        if not (summary := result.read_summary(folder)).get("lost_agents"):
+            return Census(measurements=summary.get("measurements"))
     return Census()
 
 

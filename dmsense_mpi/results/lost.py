@@ -7,8 +7,8 @@ from dmsense_mpi.errors import listed
 from dmsense_mpi.network.topology import Topology
 
 UNDETERMINED = (
-    "the measurements that remain do not determine the answer: other matrices near it fit them "
-    "as well. Where they are silent, the fit is arbitrary, or left over from before the loss."
+    "the measurements that remain do not determine the answer: other matrices fit them as "
+    "well. Where they are silent, the fit is arbitrary, or left over from before the loss."
 )
 
 
@@ -31,7 +31,7 @@ class Lost(NamedTuple):
             f"{self.founding.label(self.founding.names.index(name))} from iteration {iteration:,}"
             for name, iteration in self.since.items()
         ]
-        amount = "The share that is lost is not known: not all agents had told of their data."
+        amount = "How many are lost is not known, since the run has never seen them all."
         if self.whole:
             lost = self.whole - self.remaining
             amount = f"Lost are {lost:,} of {self.whole:,}, or {100 * lost / self.whole:.3g}%."

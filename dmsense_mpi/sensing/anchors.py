@@ -85,14 +85,17 @@ class Anchors:
 
 def unreached(given: Sequence[str], reached: Anchors, nodes: Nodes) -> list[str]:
     """A warning of the anchors that no range reaches."""
-    found = set(reached.names)
+    found, known = set(reached.names), set(nodes.names)
     missing = [name for name in given if name not in found]
     spelled = {name.casefold().lstrip("0"): name for name in nodes.names}
-    alike = [spelled[key] for name in missing if (key := name.casefold().lstrip("0")) in spelled]
-    hint = f" The ranges have {listed(alike)}." * bool(alike)
+    unknown = [name for name in missing if name not in known]
+    alike = [spelled[key] for name in unknown if (key := name.casefold().lstrip("0")) in spelled]
+    hint = " Check the spelling." * bool(unknown) + f" The ranges have {listed(alike)}." * bool(
+        alike
+    )
     warning = (
         f"no range reaches the anchor{'s' * (len(missing) > 1)} {listed(missing)}, which so "
-        f"cannot place the map. Check the spelling.{hint}"
+        f"cannot place the map.{hint}"
     )
     return [warning] if missing else []
 

@@ -147,8 +147,8 @@ def _cut_short(best: Score, scores: Sequence[Score], cost: str) -> Iterator[str]
 def _doubts(best: Score, scores: Sequence[Score]) -> Iterator[str]:
     if lost := sum(run.diverged for run in best.runs):
         yield f"{lost} of {len(best.runs)} seeds diverged."
-    if short := sum(bool(run.summary.get("lost_agents")) for run in best.runs):
-        yield f"{short} of {len(best.runs)} seeds lost an agent, and ended on other data."
+    if short := sum(bool(run.summary.get("lost_agents")) for s in scores for run in s.runs):
+        yield f"{short} of its runs lost an agent, and so ended on other data."
     if any((run.folder.parent / UNFINISHED).exists() for run in best.runs):
         yield INCOMPLETE
     elif len({len(score.runs) for score in scores}) > 1:

@@ -24,6 +24,7 @@ def row_of(point: Point, folder: Path) -> Row:
     summary = result.read_summary(folder)
     scalars = {key: v for key, v in summary.items() if not isinstance(v, list | dict)}
     del scalars["format"]
+    scalars |= {"lost_agents": lost} if (lost := summary.get("lost_agents")) else {}
     for name, bar in summary.get("uncertainty", {}).items():
         scalars |= {f"{name}_{key}": v for key, v in bar.items() if not isinstance(v, list)}
     return {**point.labels, "run": point.name, **scalars}

@@ -121,6 +121,16 @@ def test_a_damaged_generation_falls_back_to_one_from_before_the_loss(tmp_path):
     np.testing.assert_array_equal(again.factors, first.factors)
 
 
+def test_without_the_list_of_members_no_work_since_the_loss_is_thrown_away(tmp_path):
+    first, keys = lose(tmp_path, method="auto"), {"method": "auto", "out": tmp_path, "resume": True}
+    (tmp_path / "dmsense-members.json").unlink()
+    with pytest.raises(dm.InputError, match="Add --without east"):
+        dm.solve(measured(SHARES), RING, 2, **keys)
+    again = dm.solve(measured(SHARES), RING, 2, without="east", **keys)
+    assert (again.summary["lost_at"], again.summary.get("lost_share")) == ([10], None)
+    np.testing.assert_array_equal(again.factors, first.factors)
+
+
 def test_overwriting_brings_all_agents_back(tmp_path):
     lose(tmp_path, method="auto")
     for flag in "overwrite", "resume":
@@ -260,6 +270,23 @@ def test_a_row_that_only_the_lost_agent_saw_is_found_under_any_operator(tmp_path
         y[:] = np.einsum("nij,ji->n", matrices, truth @ truth.conj().T).real
     result = lose(tmp_path, lost, measured(parts), method="auto", after=500)
     assert result.summary["warnings"][1:] == [UNDETERMINED] * told
+
+
+@pytest.mark.parametrize(("lost", "told"), [("north", False), ("east", True)])
+def test_a_sign_that_only_the_lost_agent_saw_is_found(tmp_path, lost, told):
+    truth, parts = dense_problem([60] * 4, rank=1)
+    for matrices, y in parts[0], *parts[2:]:
+        matrices[:, :3, 3:] = matrices[:, 3:, :3] = 0
+        y[:] = np.tensordot(matrices, truth @ truth.T, 2)
+    result = lose(tmp_path, lost, measured(parts), rank=1, method="auto", after=500)
+    assert result.summary["warnings"][1:] == [UNDETERMINED] * told
+
+
+@pytest.mark.parametrize(("left", "told"), [(11, True), (12, False)])
+def test_a_floor_is_one_more_unknown(tmp_path, left, told):
+    parts = [(a, y + 0.3 * np.trace(a, 0, 1, 2)) for a, y in dense_problem([4, 60, 4, left - 8])[1]]
+    result = lose(tmp_path, data=measured(parts), method="auto", floor=True, after=500)
+    assert (UNDETERMINED in result.summary["warnings"]) == told
 
 
 @pytest.mark.parametrize("kind", ["rank_one", "distances", "pauli"])

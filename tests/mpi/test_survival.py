@@ -14,8 +14,9 @@ import dmsense_mpi as dm
 from benchmarks.faults import outcome
 from benchmarks.survival import NAMES, Case, experiment, pooled_fit, shares, trial
 from dmsense_mpi.mpi.library import launcher_name, mpiexec
+from dmsense_mpi.studies.sweep_table import read_table
 from tests.running import endless, goes_on, under_way
-from tests.support import DMSENSE, ROOT, dmsense, finished, relative_distance
+from tests.support import DMSENSE, ROOT, dmsense, finished, relative_distance, write_yaml
 
 pytestmark = [pytest.mark.launches, pytest.mark.slow]
 
@@ -128,6 +129,43 @@ def test_restarts_are_bounded(tmp_path):
 def test_a_failure_that_would_repeat_is_not_retried(tmp_path, fault, status, told):
     printed = dmsense(*faulty(tmp_path, "continue", fault), cwd=tmp_path, status=status)
     assert (printed.count(" agents: d = 8"), printed.count(told)) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("slow", "told", "lost"),
+    [(NAMES, "all agents have been silent", 0), (("north", "east"), "the second in a row", 1)],
+)
+def test_too_short_a_timeout_does_not_drop_one_agent_after_another(tmp_path, slow, told, lost):
+    arguments = [*faulty(tmp_path, "continue", "import time; time.sleep(8)", slow), "--out", "out"]
+    printed = dmsense(*arguments, "--set", "checkpoint.every=100", cwd=tmp_path, status=1)
+    assert told in printed
+    assert "Raise `timeout`" in printed
+    assert printed.count("go on from the last checkpoint") == lost
+
+
+@pytest.mark.parametrize("lost", ["north", "east"])
+def test_a_script_with_a_rank_for_each_agent_needs_no_other_change(tmp_path, lost):
+    script = f"""
+import networkx as nx, numpy as np, dmsense_mpi as dm
+from mpi4py import MPI
+from benchmarks.survival import NAMES, shares
+a, y = shares()[MPI.COMM_WORLD.rank]
+own, graph = dm.measurements("dense", A=a, y=y), nx.cycle_graph(NAMES)
+result = dm.solve(own, graph, 2, method="auto", comm=MPI.COMM_WORLD, without={lost!r})
+np.save({str(tmp_path)!r} + f"/z{{MPI.COMM_WORLD.rank}}.npy", result.matrix())
+"""
+    dmsense(program=[sys.executable, "-c", script], ranks=4, cwd=ROOT)
+    left = [share for name, share in zip(NAMES, shares(), strict=True) if name != lost]
+    assert relative_distance(np.load(tmp_path / "z1.npy"), pooled_fit(left)) < 1e-6
+
+
+def test_a_sweep_tells_of_the_runs_that_lost_an_agent(tmp_path):
+    faulty(tmp_path, "continue")
+    sweep = {"experiment": "tracking-continue.yaml", "set": {"solver.method": "mine.py:Mine"}}
+    file = write_yaml(tmp_path / "sweep.yaml", sweep | {"grid": {"seed": [0, 1]}})
+    printed = dmsense("sweep", file, "--backend", "mpi", "--out", tmp_path / "out")
+    assert "1 of 2 runs lost an agent" in printed
+    assert [row["lost_agents"] for row in read_table(tmp_path / "out")[1]] == ['["east"]', ""]
 
 
 def test_bad_input_on_a_rank_is_not_retried(tmp_path):
