@@ -50,9 +50,8 @@ def can_move(
         return [size * (plus - minus) for plus, minus in zip(*ends, strict=True)]
 
     def moved(direction: Array) -> float:
-        plus, minus = (
-            comparable(model.low_rank(axes + sign * _STEP * direction)) for sign in (1, -1)
-        )
+        ends = axes + _STEP * direction, axes - _STEP * direction
+        plus, minus = (comparable(model.low_rank(end)) for end in ends)
         if isinstance(model, Rectangle):
             return float(measures.table_error(model.sides(plus), model.sides(minus)))
         return float(measures.relative_error(*measures.in_joint_basis(plus, minus)))

@@ -14,6 +14,11 @@ from typing import Any
 
 from dmsense_mpi.mpi.processes import end_with_parent
 
+_SETTINGS = {
+    "async_mpi_finalize": "1",  # or MPI's end may wait for the dead
+    # Addresses are looked up at the start. For a dead rank on another host, that never returns.
+    "mpi_add_procs_cutoff": "100000",
+}
 _DAEMONS = ("prterun", "prted", "mpirun", "mpiexec")
 _PAUSE, _LOOKS = 0.5, 10  # seconds between looks, and how many in a row must miss a rank
 _DYING_TIME = 30.0  # seconds
@@ -33,7 +38,8 @@ def end_job() -> None:
 @contextmanager
 def watching_the_start() -> Iterator[None]:
     """End the job if a rank on this host is lost inside. No thread runs while MPI starts."""
-    os.environ.setdefault("OMPI_MCA_async_mpi_finalize", "1")  # or it may wait for the dead
+    for name, value in _SETTINGS.items():
+        os.environ.setdefault(f"OMPI_MCA_{name}", value)
     watcher = multiprocessing.get_context("fork").Process(target=_count_ranks, daemon=True)
     watcher.start()
     try:
