@@ -31,8 +31,9 @@ from dmsense_mpi.mpi.library import launcher_name, mpiexec
 MOMENTS = ("set-up", "iteration", "checkpoint", "recovery", "collection")
 NAMES = ("north", "east", "south", "west")  # on a ring, which two losses may cut
 _DIMENSION, _RANK, _COUNTS, _NOISE = 8, 2, (150, 120, 180, 150), 0.1
-_CLOSE = 1e-6  # to the pooled fit
-_EVERY = {"dgd2": 50, "tracking": 10, "auto": 3}  # iterations, for several checkpoints in any run
+_CLOSE = {"dgd2": 1e-4, "tracking": 1e-6, "auto": 1e-6}  # to the pooled fit
+_ROUGH = {"tolerance": 1e-5}  # for dgd2, whose agents agree no better than that on noisy data
+_EVERY = {"dgd2": 10, "tracking": 10, "auto": 3}  # iterations, for several checkpoints in any run
 _SILENCE, _TIMEOUT, _START_UP = 2, 120, 2.5  # seconds
 _DMSENSE = [sys.executable, "-m", "dmsense_mpi"]
 _ENGINE, _RESULTS = "dmsense_mpi.engine", "dmsense_mpi.results"
@@ -97,7 +98,7 @@ def experiment(folder: Path, method: str, mode: str) -> Path:
     document = {
         "data": {"files": "{name}.npz"},
         "network": {"topology": "ring.yaml"},
-        "solver": {"method": method, "rank": _RANK},
+        "solver": {"method": method, "rank": _RANK} | (_ROUGH if method == "dgd2" else {}),
         "checkpoint": {"every": _EVERY[method]},
         "timeout": _SILENCE,
         "on_failure": mode,
@@ -129,7 +130,7 @@ def trial(case: Case, folder: Path, rng: random.Random) -> Trial:
     )
     distance = float(np.linalg.norm(result.matrix() - fit) / np.linalg.norm(fit))
     right = case.mode == "continue" and set(lost) <= set(run.hit)
-    right = right and distance < _CLOSE
+    right = right and distance < _CLOSE[case.method]
     return Trial(run.hit, f"{ending} with fewer agents", distance, right, output)
 
 
