@@ -57,7 +57,7 @@ def launch(
         ) as process:
             try:
                 with _suspending(process):
-                    start_up = _PATIENCE + experiment.timeout if recovers else math.inf
+                    start_up = _PATIENCE + ranks + experiment.timeout if recovers else math.inf
                     news = _listen(process, interrupted, quiet, start_up)
             finally:
                 process.kill()  # its ranks then die too; SIGTERM would only ask them
