@@ -124,7 +124,10 @@ def trial(case: Case, folder: Path, rng: random.Random) -> Trial:
     result = dmsense_mpi.load(run.out)
     if not (lost := result.summary["lost_agents"]):
         ours, theirs = outcome(run.out), outcome(reference)
-        return Trial(run.hit, f"{ending}, bit for bit", np.nan, ours == theirs, output)
+        # An agent that is hit once all is written need not be left out.
+        due = (case.mode, ending) == ("continue", "went on") and case.moment != "collection"
+        right = ours == theirs and not (due and set(run.hit) & set(NAMES))
+        return Trial(run.hit, f"{ending}, bit for bit", np.nan, right, output)
     fit = pooled_fit(
         [share for name, share in zip(NAMES, shares(), strict=True) if name not in lost]
     )
@@ -218,6 +221,8 @@ class _Run:
         while process.poll() is None:
             with suppress(KeyError, psutil.Error):
                 target = rank_processes(process.pid)[rank]
+                if (parent := target.parent()) and parent.cmdline() == target.cmdline():
+                    target = parent  # which has forked, to have MPI's start watched
                 if target not in old.values() and target.cmdline()[1:3] == _DMSENSE[1:]:
                     due = min(due, time.monotonic() + delay)
                     if time.monotonic() >= due or over():
