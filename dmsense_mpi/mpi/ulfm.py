@@ -9,10 +9,10 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
-from dmsense_mpi.mpi.processes import end_with_parent
+from dmsense_mpi.mpi.processes import end_with_parent, last_words
 
 _SETTINGS = {
     "async_mpi_finalize": "1",  # or MPI's end may wait for the dead
@@ -21,6 +21,7 @@ _SETTINGS = {
 }
 _DAEMONS = ("prterun", "prted", "mpirun", "mpiexec")
 _PAUSE, _LOOKS = 0.5, 10  # seconds between looks, and how many in a row must miss a rank
+_TOO_EARLY = "MPI did not start. If a rank was lost meanwhile, run the same command again."
 _DYING_TIME = 30.0  # seconds
 
 
@@ -42,8 +43,10 @@ def watching_the_start() -> Iterator[None]:
         os.environ.setdefault(f"OMPI_MCA_{name}", value)
     watcher = multiprocessing.get_context("fork").Process(target=_count_ranks, daemon=True)
     watcher.start()
-    try:
-        yield
+    first = os.getenv("OMPI_COMM_WORLD_RANK") == "0"
+    try:  # or MPI finds the loss by itself, and ends this rank with a message of its own
+        with last_words(_TOO_EARLY) if first else nullcontext():
+            yield
     finally:
         watcher.kill()
         watcher.join()
