@@ -9,7 +9,7 @@ import sys
 from benchmarks.processes import dmsense
 from dmsense_mpi.mpi.library import launcher_name, mpiexec
 
-_AGENTS, _ITERATIONS = 2, 20_000  # some seconds, in which the early checkpoints weigh most
+_AGENTS, _ITERATIONS = 2, 4000  # some seconds, in which the early checkpoints weigh most
 
 
 def microseconds(mode: str, flags: list[str]) -> float:
@@ -27,7 +27,7 @@ def microseconds(mode: str, flags: list[str]) -> float:
     )
 
 
-def main(turns: int = 7) -> None:
+def main(turns: int = 5) -> None:
     ways = {mode: (mode, list[str]()) for mode in ("stop", "restart", "continue")}
     if (library := launcher_name(mpiexec(1)[0])).startswith("Open MPI"):
         ways["continue, in place"] = "continue", ["--with-ft", "ulfm"]

@@ -15,7 +15,10 @@ _PR_SET_PDEATHSIG = 1
 def last_words(text: str) -> Iterator[None]:
     """Print `text` if this process is killed inside. A launcher kills only its process group."""
     command = ["/bin/sh", "-c", 'read -r _ || printf "%s\\n" "$0" >&2', text]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as speaker:
+    # With no variables, nothing takes it for a rank.
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, start_new_session=True, env={}
+    ) as speaker:
         try:
             yield
         finally:
