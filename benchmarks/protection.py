@@ -3,41 +3,40 @@
 It uses the MPI of the environment that it runs in: `python -m benchmarks.protection [TURNS]`.
 """
 
-import statistics
 import sys
+
+import numpy as np
 
 from benchmarks.processes import dmsense
 from dmsense_mpi.mpi.library import launcher_name, mpiexec
 
-_AGENTS, _ITERATIONS = 2, 4000  # some seconds, in which the early checkpoints weigh most
+_AGENTS, _ITERATIONS, _BLOCK = 2, 12_000, 100  # some seconds, in which early checkpoints weigh most
 
 
-def microseconds(mode: str, flags: list[str]) -> float:
-    """Of an iteration on the paper's problem. With `flags`, under a launcher of one's own."""
+def microseconds(mode: str, flags: list[str]) -> np.ndarray:
+    """Of an iteration, in each block. The problem is so small that any overhead shows."""
     experiment = {
-        "data": {"synthetic": {"dimension": 50, "rank": 2, "measurements": 1000}},
+        "data": {"synthetic": {"dimension": 10, "rank": 2, "measurements": 200}},
         "network": {"topology": {"generator": "path", "agents": _AGENTS}},
         "solver": {"rank": 4, "iterations": _ITERATIONS, "tolerance": 0},
-        "log": {"every": 100},
+        "log": {"every": _BLOCK},
         "on_failure": mode,
     }
-    ranks = (_AGENTS + 1) * bool(flags)
-    return (
-        1e6 * dmsense(experiment, ranks=ranks, flags=flags).value.summary["seconds"] / _ITERATIONS
-    )
+    result = dmsense(experiment, ranks=(_AGENTS + 1) * bool(flags), flags=flags).value
+    return 1e6 * np.diff(result.metrics["seconds"]) / _BLOCK
 
 
-def main(turns: int = 5) -> None:
+def main(turns: int = 6) -> None:
     ways = {mode: (mode, list[str]()) for mode in ("stop", "restart", "continue")}
     if (library := launcher_name(mpiexec(1)[0])).startswith("Open MPI"):
         ways["continue, in place"] = "continue", ["--with-ft", "ulfm"]
     print(f"An iteration of dgd2 under {library}: {turns} turns, each with every mode")
-    times = [{name: microseconds(*way) for name, way in ways.items()} for _ in range(turns)]
-    for name in ways:
-        ratios = sorted(turn[name] / turn["stop"] for turn in times)
+    times = np.array([[microseconds(*way) for way in ways.values()] for _ in range(turns)])
+    means, quiet = times.mean(axis=(0, 2)), np.quantile(times, 0.1, axis=(0, 2))
+    for name, mean, low in zip(ways, means, quiet, strict=True):
         print(
-            f"  {name:<19} {statistics.median(turn[name] for turn in times):6.1f} µs; beside stop "
-            f"{statistics.median(ratios):.3f}, from {ratios[0]:.3f} to {ratios[-1]:.3f}"
+            f"  {name:<19} mean {mean:5.1f} µs ({mean / means[0]:.3f} of stop), "
+            f"lowest decile of the blocks {low:5.1f} µs ({low / quiet[0]:.3f})"
         )
 
 
