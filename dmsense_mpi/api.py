@@ -77,9 +77,10 @@ def solve(
         progress: Whether to show a bar.
         keys: Keys of an experiment file, such as `iterations`, `ridge` and `uncertainty`.
     """
+    without = _names(without)
     for attempt in attempts_on(comm):
         with attempt as team:
-            shares, plan = _listed(data, graph, gaps=resume or bool(_names(without))), team.plan
+            shares, plan = _listed(data, graph, gaps=resume or bool(without)), team.plan
             present = [share for share in shares if share is not None]
             operators = [share.operator for share in present if len(share.y)]
             kinds = set(team.collect([each.kind or _name_of(type(each)) for each in operators]))
@@ -112,6 +113,7 @@ def run(
 
     `settings` replaces dotted keys, like `--set`. The other arguments are those of `solve`.
     """
+    without = _names(without)
     for attempt in attempts_on(comm):
         with attempt as team:
             plan = team.plan
@@ -142,10 +144,10 @@ def team_on(comm: "MPI.Intracomm | None") -> AbstractContextManager[Team]:
     return MpiTeam.guarded(comm)
 
 
-def _record(out: FilePath | None, resume: bool, without: Any, overwrite: bool) -> Record:
+def _record(out: FilePath | None, resume: bool, without: list[str], overwrite: bool) -> Record:
     if not out:
-        return Record(resume=resume, without=_names(without))
-    return Folder(Path(out), resume=resume, overwrite=overwrite, without=_names(without))
+        return Record(resume=resume, without=without)
+    return Folder(Path(out), resume=resume, overwrite=overwrite, without=without)
 
 
 def _names(agents: Any) -> list[str]:

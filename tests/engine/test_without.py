@@ -160,7 +160,7 @@ def test_a_number_is_a_place_only_where_no_name_is_a_number():
             "lost_agents"
         ]
 
-    assert lost(RING, 1) == ["east"]
+    assert lost(RING, 1) == lost(RING, iter(["east"])) == ["east"]
     assert lost(nx.cycle_graph([1, 2, 3, 4]), 1) == ["1"]
     with pytest.raises(dm.InputError, match="no agent '0'"):
         lost(nx.cycle_graph([1, 2, 3, 4]), 0)
