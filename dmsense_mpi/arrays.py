@@ -67,6 +67,22 @@ def batches(labels: Array, width: int) -> Iterator[tuple[int, Array]]:
     return zip(firsts, np.split(order, np.searchsorted(labels[order], firsts))[1:], strict=True)
 
 
+def components(pairs: Array, count: int) -> Array:
+    """The labels 0, 1, ... of `count` points, by their first ones: equal where pairs connect them.
+
+    Each round hangs a part under the lowest that it touches. SciPy's search would take longer to
+    import than most runs take.
+    """
+    roots, (left, right) = np.arange(count), pairs.T
+    while len(left):
+        np.minimum.at(roots, np.maximum(left, right), np.minimum(left, right))
+        while not np.array_equal(above := roots[roots], roots):
+            roots = above
+        apart = roots[left] != roots[right]
+        left, right = roots[left[apart]], roots[right[apart]]
+    return (np.cumsum(roots == np.arange(count)) - 1)[roots]
+
+
 def on_principal_axes(points: Array) -> Array:
     """Centred, with the farthest on the positive side of each axis, which fixes the signs."""
     axes, lengths, _ = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)

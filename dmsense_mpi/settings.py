@@ -4,19 +4,28 @@ These are plain dataclasses, so that every layer can read its section, and an ag
 without importing the validator.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Gt, Le, Len, Lt
-
 from dmsense_mpi import limits
 
-Count = Annotated[int, Ge(1), Le(10**15)]
-Natural = Annotated[int, Ge(0), Le(2**63 - 1)]
-Positive = Annotated[float, Gt(0)]
-NonNegative = Annotated[float, Ge(0)]
-Probability = Annotated[float, Ge(0), Lt(1)]
+
+class _Bounds:
+    """What pydantic is to demand of a value, by the keys of its core schema."""
+
+    def __init__(self, **bounds: float) -> None:
+        self._bounds = bounds
+
+    def __get_pydantic_core_schema__(self, source: Any, schema_of: Callable[[Any], Any]) -> Any:
+        return schema_of(source) | self._bounds
+
+
+Count = Annotated[int, _Bounds(ge=1, le=10**15)]
+Natural = Annotated[int, _Bounds(ge=0, le=2**63 - 1)]
+Positive = Annotated[float, _Bounds(gt=0)]
+NonNegative = Annotated[float, _Bounds(ge=0)]
+Probability = Annotated[float, _Bounds(ge=0, lt=1)]
 WeightRule = Literal["metropolis", "lazy_metropolis", "max_degree", "fastest"]
 GossipName = Literal["plain", "chebyshev", "relay"]
 SequenceName = Literal["matchings", "one_peer"]
@@ -33,7 +42,9 @@ class Shares:
 
     size: Positive | list[Positive] | None = field(default=None, hash=False)
     noise: Positive | list[NonNegative] | None = field(default=None, hash=False)
-    rows: Annotated[float, Gt(0), Le(1)] | None = None  # the share of Z's rows that each sees
+    rows: Annotated[float, _Bounds(gt=0, le=1)] | None = (
+        None  # the share of Z's rows that each sees
+    )
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,7 @@ class Synthetic:
     dimension: Count
     rank: Count
     measurements: Count
-    condition_number: Annotated[float, Ge(1)] = 1.0
+    condition_number: Annotated[float, _Bounds(ge=1)] = 1.0
     noise: NonNegative = 0.0
     complex: bool = False
     shots: Count | None = None
@@ -73,7 +84,9 @@ class Data:
     space: Literal[2, 3] | None = None
     anchors: str | dict[Any, Any] | None = field(default=None, hash=False)  # positions by name
     readout: str | list[list[float]] | None = field(default=None, hash=False)  # rows by qubit
-    shape: Annotated[list[Count], Len(2, 2)] | None = field(default=None, hash=False)
+    shape: Annotated[list[Count], _Bounds(min_length=2, max_length=2)] | None = field(
+        default=None, hash=False
+    )
     predict: str | None = None
 
 
@@ -82,9 +95,9 @@ class Generated:
     """A topology given by its generator."""
 
     generator: GeneratorName
-    agents: Annotated[int, Ge(1), Le(limits.AGENTS)]
+    agents: Annotated[int, _Bounds(ge=1, le=limits.AGENTS)]
     weights: WeightRule = "metropolis"
-    probability: Annotated[float, Gt(0), Le(1)] | None = None
+    probability: Annotated[float, _Bounds(gt=0, le=1)] | None = None
     degree: Count | None = None
     radius: Positive | None = None
     rows: Count | None = None
@@ -104,9 +117,9 @@ class Matrix:
 class Compression:
     """How a message is made short."""
 
-    bits: Annotated[int, Ge(1), Le(32)] | None = None
-    keep: Annotated[float, Gt(0), Le(1)] | None = None
-    damping: Annotated[float, Gt(0), Le(1)] | None = None
+    bits: Annotated[int, _Bounds(ge=1, le=32)] | None = None
+    keep: Annotated[float, _Bounds(gt=0, le=1)] | None = None
+    damping: Annotated[float, _Bounds(gt=0, le=1)] | None = None
 
 
 @dataclass(frozen=True)
@@ -114,11 +127,13 @@ class Network:
     """Who talks to whom, and how much in one mixing step."""
 
     topology: str | Generated | Matrix | None = None
-    rounds: Annotated[int, Ge(1), Le(limits.ROUNDS_PER_MIX)] | Literal["auto"] = "auto"
+    rounds: Annotated[int, _Bounds(ge=1, le=limits.ROUNDS_PER_MIX)] | Literal["auto"] = "auto"
     gossip: GossipName | None = None
-    target_rho: Annotated[float, Gt(0), Lt(1)] | None = None
+    target_rho: Annotated[float, _Bounds(gt=0, lt=1)] | None = None
     link_failure: Probability = 0.0
-    sequence: SequenceName | Annotated[list[str], Len(1)] | None = field(default=None, hash=False)
+    sequence: SequenceName | Annotated[list[str], _Bounds(min_length=1)] | None = field(
+        default=None, hash=False
+    )
     compression: Compression | None = None
 
 
@@ -166,8 +181,8 @@ class Checkpoint:
 class Uncertainty:
     """A bootstrap after the fit."""
 
-    resamples: Annotated[int, Ge(2), Le(limits.RESAMPLES)] = 200
-    level: Annotated[float, Gt(0), Lt(1)] = 0.95
+    resamples: Annotated[int, _Bounds(ge=2, le=limits.RESAMPLES)] = 200
+    level: Annotated[float, _Bounds(gt=0, lt=1)] = 0.95
 
 
 @dataclass(frozen=True)

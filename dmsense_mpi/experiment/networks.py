@@ -7,7 +7,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from dmsense_mpi.errors import InputError, located, refuse_first
@@ -165,6 +164,8 @@ def require_suited(method: type[Method[Any]], experiment: Experiment, schedule: 
 def _weighted(source: Any, rule: str | None, directed: bool) -> Weighted:
     if isinstance(source, str | os.PathLike):
         return read_weighted(Path(source), rule, directed)
+    import networkx as nx
+
     with located("graph"):
         if isinstance(source, nx.Graph):
             graph = Graph.of(source)

@@ -85,7 +85,7 @@ def _listen(
             print(last := errors, end="", file=sys.stderr, flush=True)
         *lines, unfinished = (unfinished + output).split("\n")
         text = news.take("".join(f"{line}\n" for line in lines))
-        if not (quiet or lost):
+        if text and not (quiet or lost):
             print(text, end="", flush=True)
 
         now = time.monotonic()

@@ -4,7 +4,6 @@ Nor does MPI_Abort, which leaves the other ranks hanging, and so does a death be
 started. What does end such a job is SIGTERM to any of the launcher's daemons.
 """
 
-import multiprocessing
 import os
 import sys
 import time
@@ -39,6 +38,8 @@ def end_job() -> None:
 @contextmanager
 def watching_the_start() -> Iterator[None]:
     """End the job if a rank on this host is lost inside. No thread runs while MPI starts."""
+    import multiprocessing
+
     for name, value in _SETTINGS.items():
         os.environ.setdefault(f"OMPI_MCA_{name}", value)
     watcher = multiprocessing.get_context("fork").Process(target=_count_ranks, daemon=True)

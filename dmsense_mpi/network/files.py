@@ -1,18 +1,22 @@
 """Topology files, told apart by their endings."""
 
 from pathlib import Path
-
-import networkx as nx
+from typing import TYPE_CHECKING
 
 from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError, located, reading
 from dmsense_mpi.formats.text import ending
 from dmsense_mpi.formats.yaml_files import format_yaml, read_yaml
-from dmsense_mpi.network.graph_formats import FORMATS, ROOM, GraphFormat
+from dmsense_mpi.network.graphs import ROOM
 from dmsense_mpi.network.matrix_files import ARRAY, read_matrix
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import Weighted, by_rule
 from dmsense_mpi.network.yaml_format import from_document
+
+if TYPE_CHECKING:  # networkx takes longer to import than a small run takes
+    import networkx as nx
+
+    from dmsense_mpi.network.graph_formats import GraphFormat
 
 YAML_ENDINGS = (".yaml", ".yml")
 _BOTH_WAYS = "{} holds no one-way links. Use YAML, GraphML, GML or JSON for a directed graph."
@@ -61,8 +65,10 @@ def format_topology(topology: Topology, path: Path) -> str:
     return graph_format.write(as_graph(topology, graph_format.link_bytes))
 
 
-def as_graph(topology: Topology, link_bytes: int = limits.NETWORKX_BYTES) -> nx.Graph:
+def as_graph(topology: Topology, link_bytes: int = limits.NETWORKX_BYTES) -> "nx.Graph":
     """The topology's graph, with the agents' names as its nodes."""
+    import networkx as nx
+
     links = len(topology.links)
     limits.require_memory(link_bytes * links, f"a graph of {links:,} links")
     graph = nx.DiGraph() if topology.directed else nx.Graph()
@@ -71,7 +77,9 @@ def as_graph(topology: Topology, link_bytes: int = limits.NETWORKX_BYTES) -> nx.
     return graph
 
 
-def _graph_format(path: Path) -> GraphFormat:
+def _graph_format(path: Path) -> "GraphFormat":
+    from dmsense_mpi.network.graph_formats import FORMATS
+
     if ending(path).lower() not in FORMATS:
         known = *YAML_ENDINGS, ARRAY, *FORMATS
         endings = ", ".join(each for each in known if each.count(".") == 1)

@@ -1,15 +1,15 @@
 """Families of graphs. Random ones are redrawn, within a bound, until they are connected.
 
-Those that may be dense never become networkx graphs, which take hundreds of bytes for a link.
+They are adjacency matrices: networkx is slow to import, and takes hundreds of bytes for a link.
 """
 
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from itertools import islice, pairwise
+from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 
 from dmsense_mpi import limits
@@ -20,6 +20,9 @@ from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.settings import Generated
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _REDRAWS = 100
 # G(10, 0.05), which the paper uses, is connected once in some 100,000 draws. So these draws are
@@ -34,9 +37,12 @@ def generate(spec: Generated) -> Topology:
     return from_graph(Graph(names, _adjacency(spec), directed=spec.directed), spec.weights)
 
 
-def graph_of(spec: Generated) -> nx.Graph:
+def graph_of(spec: Generated) -> "nx.Graph":
     """The graph that `spec` describes, with the nodes 0, 1, ..."""
-    adjacent, graph = _adjacency(spec), nx.empty_graph(spec.agents, _kind(spec.directed))
+    import networkx as nx
+
+    adjacent = _adjacency(spec)
+    graph = nx.empty_graph(spec.agents, nx.DiGraph if spec.directed else nx.Graph)
     limits.require_memory(limits.NETWORKX_BYTES * adjacent.sum() / 2, "this graph in networkx")
     nodes = np.arange(spec.agents).astype(object)
     np.fill_diagonal(adjacent, False)
@@ -51,25 +57,42 @@ def _adjacency(spec: Generated) -> Array:
     options = {"seed": 0} | {key: value for key, value in asdict(spec).items() if value}
     for key in options.keys() - {*accepted, "generator", "weights", "seed"}:
         raise InputError(f"a {spec.generator} graph takes no '{key}'")
-    graph = family(**{key: value for key, value in options.items() if key in accepted})
-    return adjacency_of(graph) if isinstance(graph, nx.Graph) else graph
+    return family(**{key: value for key, value in options.items() if key in accepted})
 
 
-def _kind(directed: bool) -> type[nx.Graph]:
-    return nx.DiGraph if directed else nx.Graph
+def _shifted(agents: int, shifts: Iterable[int], directed: bool = False) -> Array:
+    """Each agent is linked to those that lie so far ahead on a circle."""
+    adjacent, each = unlinked(agents), np.arange(agents)
+    for shift in shifts:
+        adjacent[each, np.roll(each, -shift)] = True
+    return adjacent if directed else adjacent | adjacent.T
 
 
-def _grid(agents: int, rows: int | None = None, periodic: bool = False) -> nx.Graph:
+def _path(agents: int) -> Array:
+    ahead = np.eye(agents, k=1, dtype=bool)
+    return ahead | ahead.T
+
+
+def _star(agents: int) -> Array:
+    adjacent = unlinked(agents)
+    adjacent[0, 1:] = adjacent[1:, 0] = True
+    return adjacent
+
+
+def _grid(agents: int, rows: int | None = None, periodic: bool = False) -> Array:
     rows = rows or max(n for n in range(1, math.isqrt(agents) + 1) if agents % n == 0)
     if agents % rows:
         raise InputError(f"{agents} agents do not fill {rows} rows")
-    return nx.grid_2d_graph(rows, agents // rows, periodic=periodic)
+    down, across = (_shifted(n, [1]) if periodic else _path(n) for n in (rows, agents // rows))
+    return np.kron(down, np.eye(len(across), dtype=bool)) | np.kron(
+        np.eye(rows, dtype=bool), across
+    )
 
 
-def _barbell(agents: int) -> nx.Graph | Array:
+def _barbell(agents: int) -> Array:
     """Two cliques. With an odd number, the last agent lies between them."""
     if agents < 4:
-        return nx.path_graph(agents)
+        return _path(agents)
     half, adjacent = agents // 2, unlinked(agents)
     adjacent[:half, :half] = adjacent[half : 2 * half, half : 2 * half] = True
     for a, b in pairwise([half - 1, *range(2 * half, agents), half]):
@@ -77,14 +100,13 @@ def _barbell(agents: int) -> nx.Graph | Array:
     return adjacent
 
 
-def _exponential(agents: int, directed: bool = False) -> nx.Graph:
-    shifts = [2**k for k in range((agents - 1).bit_length())]
-    graph = nx.empty_graph(agents, _kind(directed))
-    graph.add_edges_from((agent, (agent + s) % agents) for agent in range(agents) for s in shifts)
-    return graph
+def _exponential(agents: int, directed: bool = False) -> Array:
+    return _shifted(agents, (2**k for k in range((agents - 1).bit_length())), directed)
 
 
 def _random_regular(agents: int, seed: int, degree: int = 3) -> Array:
+    import networkx as nx
+
     if degree >= agents or agents * degree % 2:
         raise InputError(
             f"no graph of {agents} agents has degree {degree} throughout: the degree must be "
@@ -144,10 +166,10 @@ def _first_connected(draws: Iterator[Array], parameter: str) -> Array:
     raise InputError(f"none of many random graphs was connected. Raise the {parameter}.")
 
 
-_FAMILIES: dict[str, Callable[..., nx.Graph | Array]] = {
-    "ring": lambda agents, directed=False: nx.cycle_graph(agents, _kind(directed)),
-    "path": lambda agents: nx.path_graph(agents),
-    "star": lambda agents: nx.star_graph(agents - 1),
+_FAMILIES: dict[str, Callable[..., Array]] = {
+    "ring": lambda agents, directed=False: _shifted(agents, [1], directed),
+    "path": _path,
+    "star": _star,
     "grid": _grid,
     "torus": lambda agents, rows=None: _grid(agents, rows, periodic=True),
     "complete": lambda agents: ~unlinked(agents),

@@ -12,13 +12,11 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
-from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.text import SPREADSHEET, Room, read_lines
-from dmsense_mpi.network.graphs import Graph, unlinked
+from dmsense_mpi.formats.text import SPREADSHEET, read_lines
+from dmsense_mpi.network.graphs import ROOM, Graph, unlinked
 from dmsense_mpi.network.lists import reading as lists
 
-ROOM = Room(memory=32.0, most=limits.GRAPH_FILE_BYTES)
 _MATRIX_MARKET = "%%MatrixMarket"
 
 

@@ -1,16 +1,19 @@
 """Agents and links as a file or a caller gives them, and whether they hang together."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import networkx as nx
 import numpy as np
-from scipy.sparse import coo_array, csgraph
 
 from dmsense_mpi import limits
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, components
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.text import Room
 
+if TYPE_CHECKING:
+    import networkx as nx
+
+ROOM = Room(memory=32.0, most=limits.GRAPH_FILE_BYTES)  # for a file with a graph
 _BYTES_PER_PAIR = 48  # of agents, at the peak for a complete graph
 
 
@@ -24,7 +27,7 @@ class Graph(NamedTuple):
     directed: bool = False  # whether an agent's neighbours are just those that it sends to
 
     @classmethod
-    def of(cls, graph: nx.Graph) -> "Graph":
+    def of(cls, graph: "nx.Graph") -> "Graph":
         """With agents in the order of the nodes. It is directed if any link is one-way.
 
         Parallel links count once. Edge attributes are ignored: in network files they are lengths
@@ -83,12 +86,16 @@ def adjacency_of(neighbours: Mapping[Any, Iterable[Any]]) -> Array:
 
 def components_of(links: Array, agents: int, directed: bool = False) -> Array:
     """The part of the graph that each agent is in, counted from 0. In a part, all reach all."""
+    if not directed:
+        return components(links, agents)
+    from scipy.sparse import coo_array, csgraph
+
     ends = links.T.astype(np.int32)
     pattern = coo_array((np.ones(len(links), bool), (*ends,)), (agents, agents))
-    return csgraph.connected_components(pattern, directed, connection="strong")[1]
+    return csgraph.connected_components(pattern, connection="strong")[1]
 
 
-def _names(graph: nx.Graph) -> list[str]:
+def _names(graph: "nx.Graph") -> list[str]:
     """The nodes' `name`s or else `label`s, if these tell all nodes apart, or else their ids."""
     for key in ("name", "label"):
         names = [str(name) for _, name in graph.nodes(data=key) if name is not None]

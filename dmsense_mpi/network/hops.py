@@ -1,18 +1,22 @@
 """The number of links between every two agents of a connected graph."""
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
 
 from dmsense_mpi.arrays import Array
 
 _DENSE = 64  # links per agent, from which products of matrices beat a search from each agent
+_FEW = 512  # agents, up to which they take less time than importing SciPy
 
 
 def hops(adjacent: Array) -> Array:
     """From each agent to each other, given who sends to whom, with a false diagonal."""
-    if np.count_nonzero(adjacent) <= _DENSE * len(adjacent) or (adjacent != adjacent.T).any():
-        return csgraph.shortest_path(csr_array(adjacent), unweighted=True).astype(np.float32)
-    return _by_squaring(adjacent)
+    agents = len(adjacent)
+    by_products = agents <= _FEW or np.count_nonzero(adjacent) > _DENSE * agents
+    if by_products and (adjacent == adjacent.T).all():
+        return _by_squaring(adjacent)
+    from scipy.sparse import csgraph, csr_array
+
+    return csgraph.shortest_path(csr_array(adjacent), unweighted=True).astype(np.float32)
 
 
 def _by_squaring(adjacent: Array) -> Array:

@@ -12,7 +12,7 @@ from dmsense_mpi.formats.npz import read_npy
 from dmsense_mpi.formats.rows import NUMBER
 from dmsense_mpi.formats.table import Wanted
 from dmsense_mpi.formats.text import TABLES, ending, read_lines
-from dmsense_mpi.network.graph_formats import ROOM
+from dmsense_mpi.network.graphs import ROOM
 from dmsense_mpi.network.lists.lines import cut
 from dmsense_mpi.network.spelled import from_matrix
 from dmsense_mpi.network.weights import Weighted

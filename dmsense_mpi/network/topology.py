@@ -40,7 +40,9 @@ class Topology(Round):
 
     def neighbours(self, agent: int) -> Array:
         """The agents that one sends to or hears from, in ascending order."""
-        return np.union1d(self.leaving([agent]).peer, self.arriving([agent]).peer)
+        return np.flatnonzero(
+            np.bincount([*self.leaving([agent]).peer, *self.arriving([agent]).peer])
+        )
 
     def number(self, agent: int) -> int:
         """That of an agent's files. It keeps it when others are lost."""

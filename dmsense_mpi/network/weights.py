@@ -1,21 +1,22 @@
 """From a graph to a `Topology`: the weight rules, and the checks that all weights pass."""
 
 from collections.abc import Callable
-from typing import NamedTuple, get_args
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
-import networkx as nx
 import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, suggestion
 from dmsense_mpi.network.contraction import gain, lasting_rho
-from dmsense_mpi.network.fastest import fastest_weights
 from dmsense_mpi.network.graphs import Graph
 from dmsense_mpi.network.hops import hops
 from dmsense_mpi.network.rounds import ROUNDING, Round
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.tree import shallowest_tree
 from dmsense_mpi.settings import WeightRule
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 RULES = get_args(WeightRule)
 # A link's weight, from the degree that decides it and the graph's largest such degree. That is the
@@ -65,7 +66,7 @@ class Weighted(NamedTuple):
         return f"the link {a} - {b} weighs so little that the graph is disconnected"
 
 
-def from_graph(graph: nx.Graph | Graph, rule: str = "metropolis") -> Topology:
+def from_graph(graph: "nx.Graph | Graph", rule: str = "metropolis") -> Topology:
     """The topology of a graph, with this rule's weights."""
     return by_rule(graph if isinstance(graph, Graph) else Graph.of(graph), rule).connected()
 
@@ -77,6 +78,8 @@ def by_rule(graph: Graph, rule: str) -> Weighted:
     if rule not in _BY_DEGREE:
         if graph.directed:
             raise InputError(f"weights: {rule} does not go with a directed graph. Remove it.")
+        from dmsense_mpi.network.fastest import fastest_weights  # and with it SciPy
+
         graph.require_connected(links)
         weights = fastest_weights(agents, links)
     elif graph.directed:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, components
 
 
 def pattern(pairs: Array, shape: tuple[int, int]) -> Any:
@@ -13,13 +13,6 @@ def pattern(pairs: Array, shape: tuple[int, int]) -> Any:
     from scipy.sparse import coo_array
 
     return coo_array((np.ones(len(pairs)), pairs.T.copy()), shape)
-
-
-def components(pairs: Array, dimension: int) -> Array:
-    """The labels 0, 1, ... of the points: equal where these pairs connect them."""
-    from scipy.sparse.csgraph import connected_components
-
-    return connected_components(pattern(pairs, (dimension, dimension)), directed=False)[1]
 
 
 def paired(labels: Sequence[Array]) -> Array:

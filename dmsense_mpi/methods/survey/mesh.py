@@ -7,9 +7,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, components
 from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.sensing.components import components
 from dmsense_mpi.sensing.objective import Objective
 from dmsense_mpi.sensing.ranges import Ranges
 

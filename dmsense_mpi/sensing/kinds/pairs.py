@@ -7,10 +7,9 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi import limits
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, components
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.formats.table import Table, labels_of
-from dmsense_mpi.sensing.components import components
 from dmsense_mpi.sensing.ends import Ends
 from dmsense_mpi.sensing.kind import Draw, Ensemble
 from dmsense_mpi.sensing.nodes import Nodes, named_nodes, table_nodes
