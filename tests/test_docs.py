@@ -33,11 +33,11 @@ def test_the_mpi4py_example_finds_its_matrix():
 
 
 def test_the_table_example_predicts_its_entries():
-    assert dmsense(program=[sys.executable, "-c", *examples("models.md")]) == ""
+    assert dmsense(program=[sys.executable, "-c", *examples("tables.md")]) == ""
 
 
-def test_the_architecture_pages_example_runs_with_no_init():
-    (script,) = examples("architecture.md")
+def test_the_method_of_the_extending_page_runs_with_no_init():
+    script, _ = examples("extending.md")
     assert "init=" not in script
     assert dmsense(program=[sys.executable, "-c", script]) == "converged True\n"
 
@@ -67,9 +67,8 @@ def test_the_operator_of_the_extending_page_runs_from_its_experiment(tmp_path):
 
 
 def test_the_tables_of_keys_list_every_key_and_no_other():
-    tables = re.findall(
-        r"(?m)^\| Key \| Default .*\n((?:\|.*\n)+)", page("config.md") + page("files.md")
-    )
+    text = page("config.md") + page("files.md") + page("networks.md")
+    tables = re.findall(r"(?m)^\| Key \| Default .*\n((?:\|.*\n)+)", text)
     listed = re.findall(r"(?m)^\| `([\w.]+)` \|", "".join(tables))
     sections = {key.rpartition(".")[0] for key in KEYS}
     assert set(listed) - sections == set(KEYS) - sections
