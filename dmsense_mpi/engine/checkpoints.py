@@ -20,6 +20,7 @@ from dmsense_mpi.formats.writing import replacing, writing
 from dmsense_mpi.methods.method import Conclusion, Stage
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results.facts import Counters
+from dmsense_mpi.results.lost import flags_without
 from dmsense_mpi.results.result import CHECKPOINTS, MEMBERS
 
 FORMAT = 1
@@ -120,10 +121,9 @@ class Checkpoints:
         for agent, generations in sound.items():
             if generations and max(generations).lost > len(self._left_out):
                 lost = self._read(agent, max(generations))["facts"]["lost"]
-                flags = shlex.join(word for name in lost for word in ("--without", name))
                 raise InputError(
                     f"cannot resume: the run had lost agents, and {MEMBERS} is not there to say "
-                    f"so. Add {flags}."
+                    f"so. Add {shlex.join(flags_without(lost))}."
                 )
         return list(sound.values())
 
@@ -232,11 +232,11 @@ def whole_generations(readable: list[set[Generation]], topology: Topology) -> li
     whole, fullest = set.intersection(*readable), max(readable, key=len)
     if not whole and len(fullest) > 1:
         poorest = min(range(len(readable)), key=lambda agent: len(readable[agent] & fullest))
+        flags = shlex.join(flags_without([topology.names[poorest]]))
         raise InputError(
             f"cannot resume: others have checkpoints up to iteration {max(fullest).iteration}, but "
             f"those of {topology.label(poorest)} are missing or damaged. Run it on the host that "
-            f"has them, go on with --without {shlex.quote(topology.names[poorest])}, or start anew "
-            "with --overwrite."
+            f"has them, go on with {flags}, or start anew with --overwrite."
         )
     return sorted(whole)
 

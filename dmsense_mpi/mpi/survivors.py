@@ -23,6 +23,7 @@ from dmsense_mpi.mpi.aborting import end_job
 from dmsense_mpi.mpi.team import MpiTeam, ranks_of
 from dmsense_mpi.mpi.waiting import PATIENCE_WITH_LOGGER
 from dmsense_mpi.results.folder import Folder
+from dmsense_mpi.results.lost import flags_without
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
 
@@ -79,7 +80,7 @@ class Survivors(MpiTeam):
         fault += " were lost" if gone[1:] else " was lost"
         names, kept = [topology.names[agent] for agent in gone], "The checkpoints are kept"
         if mode != "continue":
-            flags = shlex.join(word for name in names for word in ("--without", name))
+            flags = shlex.join(flags_without(names))
             hint = f", and with {flags} the others go on alone" * bool(names)
             raise DmsenseError(f"{fault}. {kept}: --resume continues from the last{hint}.")
         record.without = [*record.without, *names]

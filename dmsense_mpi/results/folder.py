@@ -19,6 +19,7 @@ from dmsense_mpi.formats.writing import make_folder, sync_folder, write_text, wr
 from dmsense_mpi.network.rounds import Round
 from dmsense_mpi.results import log_file, result
 from dmsense_mpi.results.census import Census
+from dmsense_mpi.results.lost import flags_without
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.results.tables import write_answer
 from dmsense_mpi.sensing.kinds import shipped
@@ -44,7 +45,7 @@ class Folder(Record):
         """The options of `dmsense run` that stand for this folder."""
         flags = ["--out", str(self.path)] if self.path else []
         flags += ["--resume"] * self.resume + ["--overwrite"] * self.overwrite
-        return flags + [word for name in self.without for word in ("--without", name)]
+        return flags + flags_without(self.without)
 
     def planned(self, plan: Plan) -> Plan:
         if self.resume and (self.overwrite or self.path is None):

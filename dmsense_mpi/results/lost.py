@@ -1,6 +1,6 @@
 """What a run says of the agents that it has lost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from dmsense_mpi.errors import listed
@@ -10,6 +10,11 @@ UNDETERMINED = (
     "the measurements that remain do not determine the answer: other matrices fit them as "
     "well. Where they are silent, the fit is arbitrary, or left over from before the loss."
 )
+
+
+def flags_without(names: Iterable[str]) -> list[str]:
+    """The options of `dmsense run` that leave these agents out."""
+    return [word for name in names for word in ("--without", name)]
 
 
 class Lost(NamedTuple):
