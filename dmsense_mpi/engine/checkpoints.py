@@ -41,6 +41,7 @@ class Newest(NamedTuple):
     iteration: int  # at which the log ends. A bootstrap logs nothing.
     lost: dict[str, int]  # each agent that was out by then, and from which iteration
     bytes_sent: int  # by the agents of that process
+    edited: list[str]  # warnings of the user's code that has changed since the run began
 
 
 class Snapshot(NamedTuple):
@@ -71,7 +72,8 @@ class Checkpoints:
         self._numbers = [*map(plan.topology.number, agents)]
         self._link_bytes = 8 * plan.founding.degrees[self._numbers].clip(1)
         self._problem, self._left_out = problem, plan.lost
-        self._identities, self.digests = identities(problem), plan.digests  # as the run first began
+        self._identities = identities(problem)
+        self._digests = plan.digests  # as the run first began
         self._pending: list[Counters] = []  # written here, but perhaps not yet by all agents
         self._whole: list[Generation] = []
         self._lost: dict[str, int] = {}
@@ -85,12 +87,12 @@ class Checkpoints:
                 "format": FORMAT,
                 "identity": identity,
                 "counters": counters | {"numbers_sent": numbers[row]},
-                "stage": {k: v for k, v in vars(snapshot.stage).items() if k != "arrays"},
-                "terms": {k: v for k, v in vars(snapshot.terms).items() if k != "arrays"},
+                "stage": _without_arrays(snapshot.stage),
+                "terms": _without_arrays(snapshot.terms),
                 "conclusion": snapshot.conclusion,
                 "fitted": _of_agent(snapshot.fitted, row, len(self._numbers)),
                 "streams": [snapshot.streams[0], snapshot.streams[1 + row]],
-                "code": self.digests,
+                "code": self._digests,
                 "opened": snapshot.opened,
                 "converged": snapshot.converged,
                 "lost": self._lost,
@@ -127,18 +129,6 @@ class Checkpoints:
                 )
         return list(sound.values())
 
-    def edited(self, whole: Sequence[Generation]) -> list[str]:
-        """Warnings of the user's code that has changed. Mending it must not cost the run."""
-        now = self.digests
-        for agent in list(self._identities)[:1] if whole and now else ():
-            self.digests = self._read(agent, whole[-1])["facts"].get("code", now)
-        return [
-            f"the file of {label} has changed since this run began, so its earlier iterations "
-            "may come from other code. For a run that repeats, start anew."
-            for label, digest in now.items()
-            if self.digests.get(label, digest) != digest
-        ]
-
     def newest(self, whole: Sequence[Generation]) -> list[Newest]:
         """Nothing, in a process with no agents."""
         files = [self._read(agent, whole[-1]) for agent in self._identities if whole]
@@ -151,8 +141,11 @@ class Checkpoints:
                 f"{self._problem.totals.model.rows:,}, and {MEMBERS} is not there to match them. "
                 "Start anew with --overwrite."
             )
-        iteration = facts["fitted"][0] if facts.get("fitted") else whole[-1].iteration
-        return [Newest(iteration, facts.get("lost", {}), int(self._bytes_sent(files).sum()))]
+        fitted = facts.get("fitted") and Counters(*facts["fitted"])
+        iteration, sent = (fitted or whole[-1]).iteration, int(self._bytes_sent(files).sum())
+        now = self._digests
+        self._digests = facts.get("code", now) if now else now
+        return [Newest(iteration, facts.get("lost", {}), sent, _edited(self._digests, now))]
 
     def go_back(self, whole: Sequence[Generation], lost: dict[str, int]) -> Snapshot | None:
         """The newest of these generations. All others go, so that none mixes with new ones."""
@@ -171,16 +164,19 @@ class Checkpoints:
         counters = {k: v for k, v in facts["counters"].items() if k != "numbers_sent"}
         streams = [file["facts"]["streams"] for file in files if "streams" in facts]
         return Snapshot(
-            {name: _stacked(rows) for name, rows in state.items()},
-            Counters(**counters, bytes_sent=self._bytes_sent(files)),
-            first["header"], facts["opened"], facts["converged"],
-            Conclusion(*facts["conclusion"]) if facts.get("conclusion") else None,
-            _of_all([file["facts"].get("fitted") for file in files]),
-            Stage(**facts.get("stage", {}), arrays=arrays),
-            Stage(**facts.get("terms", {}), arrays=terms),
-            [pair[0] for pair in streams[:1]] + [pair[1] for pair in streams], copies,
+            state={name: _stacked(rows) for name, rows in state.items()},
+            counters=Counters(**counters, bytes_sent=self._bytes_sent(files)),
+            header=first["header"],
+            opened=facts["opened"],
+            converged=facts["converged"],
+            conclusion=Conclusion(*facts["conclusion"]) if facts.get("conclusion") else None,
+            fitted=_of_all([file["facts"].get("fitted") for file in files]),
+            stage=Stage(**facts.get("stage", {}), arrays=arrays),
+            terms=Stage(**facts.get("terms", {}), arrays=terms),
+            streams=[pair[0] for pair in streams[:1]] + [pair[1] for pair in streams],
+            copies=copies,
             inherited=whole[-1].lost < len(lost),
-        )  # fmt: skip
+        )
 
     def _bytes_sent(self, files: list[dict[str, Any]]) -> Array:
         numbers = [file["facts"]["counters"]["numbers_sent"] for file in files]
@@ -239,6 +235,20 @@ def whole_generations(readable: list[set[Generation]], topology: Topology) -> li
             f"has them, go on with {flags}, or start anew with --overwrite."
         )
     return sorted(whole)
+
+
+def _edited(before: dict[str, str], now: dict[str, str]) -> list[str]:
+    """Only warnings, since mending the code must not cost the run."""
+    return [
+        f"the file of {label} has changed since this run began, so its earlier iterations "
+        "may come from other code. For a run that repeats, start anew."
+        for label, digest in now.items()
+        if before.get(label, digest) != digest
+    ]
+
+
+def _without_arrays(stage: Stage) -> dict[str, Any]:
+    return {name: value for name, value in vars(stage).items() if name != "arrays"}
 
 
 def _of_agent(counters: Counters | None, row: int, agents: int) -> list[Any] | None:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.engine.checkpoints import Checkpoints, Snapshot, whole_generations
+from dmsense_mpi.engine.checkpoints import Checkpoints, Newest, Snapshot, whole_generations
 from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.results.logger import Logger
+from dmsense_mpi.results.observers import Record
 
 
 class Beginning(NamedTuple):
@@ -25,20 +26,32 @@ def go_back(team: Team, plan: Plan, problem: Problem | None, logger: Logger | No
     checkpoints = Checkpoints(out, plan, team.agents, problem) if out else None
     readable = team.collect(checkpoints.readable() if checkpoints and resume else [])
     whole = team.share(whole_generations(readable, plan.topology) if readable else [])
-    edited = team.collect(checkpoints.edited(whole) if checkpoints else [])
     damaged = team.collect(checkpoints.damaged if checkpoints else [])
     newest = team.collect(checkpoints.newest(whole) if checkpoints else [])
-    unclaimed = 0
+    lost = team.share(_lost_since(plan, newest) if logger else None)
+    plan = plan.after_a_loss_at(max(lost.values(), default=0))
+
     if logger:
-        iteration, earlier = newest[0][:2] if newest else (None, {})
-        lost = earlier | {name: iteration or 0 for name in plan.lost if name not in earlier}
-        logger.begin(iteration, lost, list(dict.fromkeys(edited)), damaged)
-        if iteration and lost != earlier:  # only the log knows what the lost agents had sent
-            logged = logger.record.metrics()["bytes_sent"].max(initial=0)
-            unclaimed = max(int(logged) - sum(each.bytes_sent for each in newest), 0)
-    lost, unclaimed = team.share((lost, unclaimed) if logger else None)
+        edited = dict.fromkeys(warning for each in newest for warning in each.edited)
+        logger.begin(plan, newest[0].iteration if newest else None, lost, [*edited], damaged)
+    # No checkpoint goes before this exchange, at which all learn of a record that has refused.
+    unclaimed = team.share(_sent_by_the_lost(logger.record, newest, lost) if logger else None)
     saved = checkpoints.go_back(whole, lost) if checkpoints and problem else None
     if saved:
         sent = saved.counters.bytes_sent + unclaimed * np.equal(team.agents, 0)
         saved = saved._replace(counters=saved.counters._replace(bytes_sent=sent))
-    return Beginning(plan.after_a_loss_at(max(lost.values(), default=0)), out, checkpoints, saved)
+    return Beginning(plan, out, checkpoints, saved)
+
+
+def _lost_since(plan: Plan, newest: list[Newest]) -> dict[str, int]:
+    """For each agent that is left out, the iteration from which it is."""
+    iteration, earlier = (newest[0].iteration, newest[0].lost) if newest else (0, {})
+    return earlier | {name: iteration for name in plan.lost if name not in earlier}
+
+
+def _sent_by_the_lost(record: Record, newest: list[Newest], lost: dict[str, int]) -> int:
+    """The bytes of the agents lost since the checkpoint, which only the log knows."""
+    if not (newest and newest[0].iteration and lost != newest[0].lost):
+        return 0
+    logged = record.metrics()["bytes_sent"].max(initial=0)
+    return max(int(logged) - sum(each.bytes_sent for each in newest), 0)

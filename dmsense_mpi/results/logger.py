@@ -58,11 +58,11 @@ class Logger:
         return abs(after - before) <= _LEVEL * (now - then) * abs(after)
 
     def begin(
-        self, checkpoint: int | None, lost: dict[str, int], warnings: list[str], damaged: list[str]
-    ) -> None:
-        """Announce a run from the start, or from a checkpoint's iteration."""
-        self.plan = self.plan.after_a_loss_at(max(lost.values(), default=0))
-        plan, totals, say = self.plan, self.totals, self.progress.say
+        self, plan: Plan, checkpoint: int | None, lost: dict[str, int], warnings: list[str],
+        damaged: list[str],
+    ) -> None:  # fmt: skip
+        """Announce a run of this final plan from the start, or from a checkpoint's iteration."""
+        self.plan, totals, say = plan, self.totals, self.progress.say
         census = self.record.census = self.record.census.updated(plan.lost, totals)
         self.lost = Lost(plan.founding, lost, totals.measurements, census.measurements)
         warnings = [*self.lost.warnings(), *totals.warnings, *warnings]
