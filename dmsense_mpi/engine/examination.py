@@ -35,7 +35,7 @@ def examine_rank(team: Team, plan: Plan, objective: Objective | None, estimate: 
     pool = _Pool(team)
     if not objective:
         return pool.serve()
-    pooled = Pooled(objective, lambda own: pool.total(own)[None], plan.topology.agents)
+    pooled = pool.pooled(objective, plan)
     column = pooled.best_column(estimate, stream(plan.experiment.seed, "examination"))
     clear = pooled.evidence(estimate, column.added_to(estimate)).beyond_noise
     rank = estimate.shape[1]
@@ -48,7 +48,7 @@ def examine_remains(team: Team, plan: Plan, problem: Problem | None, axes: Array
     pool = _Pool(team)
     if not problem:
         return pool.serve()
-    pooled = Pooled(problem.objective, lambda own: pool.total(own)[None], plan.topology.agents)
+    pooled = pool.pooled(problem.objective, plan)
     rng = stream(plan.experiment.seed, "remains")
     free = in_pieces(pooled, axes, rng) | can_move(pooled, axes, plan.kind.comparable, rng)
     return pool.close([UNDETERMINED] * free)
@@ -89,6 +89,9 @@ class _Part(NamedTuple):
 
 class _Pool(NamedTuple):
     team: Team
+
+    def pooled(self, objective: Objective, plan: Plan) -> Pooled:
+        return Pooled(objective, lambda own: self.total(own)[None], plan.topology.agents)
 
     def total(self, own: Array) -> Array:
         return self._reduced(self.team.collect([_Part(np.sum, own.sum(axis=0))]))
