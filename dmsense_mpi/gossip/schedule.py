@@ -129,6 +129,11 @@ def schedule_for(
     return replace(schedule, rounds=rounds, blend=float((1 - network.target_rho) / (1 - slowest)))
 
 
+def schedule_for_trackers(topology: Topology, network: Network) -> Schedule:
+    """One agent's curvature can be m times the pooled one, so mix to 1/m, or 0.1 at least."""
+    return schedule_for(topology, network, accuracy=min(0.1, 1 / topology.agents))
+
+
 def _rho(schedule: Schedule, damping: float) -> float:
     """Of a round that uses this share of its weights, when each link fails independently."""
     topology, failure = schedule.topology, schedule.link_failure

@@ -4,10 +4,9 @@ IEEE Transactions on Automatic Control 66, 2021."""
 from dataclasses import dataclass
 
 from dmsense_mpi.arrays import Array, inner
-from dmsense_mpi.gossip.schedule import Schedule, schedule_for
+from dmsense_mpi.gossip.schedule import Schedule, schedule_for_trackers
 from dmsense_mpi.methods.method import Method, State
-from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.settings import Network, Solver
+from dmsense_mpi.settings import Solver
 
 _LEAST_GAIN = 0.1
 
@@ -29,11 +28,7 @@ class PushPull(Method[PushPullState]):
     fixed_step = True
     iterations = 5000
     blocks = 2
-
-    @classmethod
-    def schedule(cls, topology: Topology, network: Network) -> Schedule:
-        """One agent's curvature can be m times the pooled one."""
-        return schedule_for(topology, network, accuracy=min(0.1, 1 / topology.agents))
+    schedule = staticmethod(schedule_for_trackers)
 
     @classmethod
     def doubts(cls, schedule: Schedule, settings: Solver) -> list[str]:

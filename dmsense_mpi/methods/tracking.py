@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.gossip.schedule import Schedule, schedule_for
+from dmsense_mpi.gossip.schedule import schedule_for_trackers
 from dmsense_mpi.methods.method import Method, State
-from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.settings import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +24,7 @@ class Tracking(Method[TrackingState]):
     fixed_step = True
     iterations = 5000
     blocks = 2
-
-    @classmethod
-    def schedule(cls, topology: Topology, network: Network) -> Schedule:
-        """One agent's curvature can be m times the pooled one, so mix to 1/m, or 0.1 at least."""
-        return schedule_for(topology, network, accuracy=min(0.1, 1 / topology.agents))
+    schedule = staticmethod(schedule_for_trackers)
 
     def start(self, given: Array | None) -> TrackingState:
         factor, step_size = self.start_and_step(given)
