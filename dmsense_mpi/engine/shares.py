@@ -40,22 +40,23 @@ class ShareSummary(NamedTuple):
 def summarized(plan: Plan, kept: Measurements, held: Measurements | None) -> ShareSummary:
     """What an agent tells of its measurements."""
     told = (plan.kind.tell(part, plan.experiment) for part in (kept, held) if part)
+    used = kept.weight > 0
     return ShareSummary(
-        kept.operator.dtype,
-        kept.size,
-        len(kept.y),
-        isinstance(kept, Counts),
-        kept.independent,
-        float(kept.weight.sum()),
-        kept.mean_square,
-        float(held.weight.sum()) if held else 0.0,
-        kept.operator.components(kept.weight > 0),
-        kept.operator.coverage(kept.weight > 0),
-        plan.experiment.solver.floor and shows_a_floor(kept.operator, kept.weight > 0),
-        int(kept.binding[kept.grouping.starts].sum()),
-        kept.exact.doubt if kept.exact else "",
-        kept.unit,
-        [each for each in told if each is not None],
+        dtype=kept.operator.dtype,
+        measurements=kept.size,
+        rows=len(kept.y),
+        counted=isinstance(kept, Counts),
+        independent=kept.independent,
+        weight=float(kept.weight.sum()),
+        mean_square=kept.mean_square,
+        held_weight=float(held.weight.sum()) if held else 0.0,
+        components=kept.operator.components(used),
+        coverage=kept.operator.coverage(used),
+        shows_a_floor=plan.experiment.solver.floor and shows_a_floor(kept.operator, used),
+        exact=int(kept.binding[kept.grouping.starts].sum()),
+        marks_doubt=kept.exact.doubt if kept.exact else "",
+        unit=kept.unit,
+        told=[each for each in told if each is not None],
     )
 
 
@@ -75,8 +76,8 @@ def of_their_kind(plan: Plan, shares: list[ShareSummary]) -> list[str]:
 
 def mixed_units(topology: Topology, shares: list[ShareSummary]) -> list[str]:
     users = {share.unit: agent for agent, share in enumerate(shares) if share.unit}
-    listed = ", ".join(f"{topology.label(agent)} in {unit}" for unit, agent in users.items())
-    mixed = f"the files state different units ({listed}), and none is converted. Use one for all."
+    units = ", ".join(f"{topology.label(agent)} in {unit}" for unit, agent in users.items())
+    mixed = f"the files state different units ({units}), and none is converted. Use one for all."
     return [mixed] if len(users) > 1 else []
 
 

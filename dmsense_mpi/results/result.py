@@ -121,12 +121,21 @@ class Outcome(NamedTuple):
         names, column_names = (tables[n]["name"].tolist() if n in tables else None for n in NAMES)
         names = axes.pop("name").tolist() if "name" in axes else names
         errors = axes.pop(ERROR, None)
-        points = np.column_stack([*axes.values()]) if axes else None
-        factors = tables[ESTIMATE], tables[FACTORS]
-        answers = tables.get(STATE), points, names, tables.get(RESAMPLES), errors
-        predicted = tables[PREDICTIONS]["value"] if PREDICTIONS in tables else None
-        table = tables.get(LEFT), tables.get(RIGHT), column_names, predicted
-        return Result(self.summary, *factors, metrics, *answers, *table)
+        return Result(
+            summary=self.summary,
+            estimate=tables[ESTIMATE],
+            factors=tables[FACTORS],
+            metrics=metrics,
+            state=tables.get(STATE),
+            coordinates=np.column_stack([*axes.values()]) if axes else None,
+            names=names,
+            resamples=tables.get(RESAMPLES),
+            errors=errors,
+            left=tables.get(LEFT),
+            right=tables.get(RIGHT),
+            column_names=column_names,
+            predictions=tables[PREDICTIONS]["value"] if PREDICTIONS in tables else None,
+        )
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
