@@ -22,9 +22,7 @@ def coordinates_of(estimate: Array, anchors: Anchors) -> Array:
     if not len(anchors):
         axes = on_principal_axes(estimate)
         return np.pad(axes, [(0, 0), (0, estimate.shape[1] - axes.shape[1])])
-    points = estimate + anchors.origin
-    points[anchors.rows] = anchors.known
-    return points
+    return anchors.in_frame(estimate)
 
 
 def answers(
@@ -89,9 +87,9 @@ def _of_fit(found: Findings, labels: Array, anchors: Anchors, solver: Solver) ->
 
 
 def _of_geometry(found: Findings, labels: Array, anchors: Anchors) -> Iterator[str]:
-    space, nodes = anchors.known.shape[1], found.ranged.sum()
+    space, nodes = anchors.space, found.ranged.sum()
     shape = "line" if space == 2 else "plane"
-    unknowns = space * nodes - max(anchors.known.size, space * (space + 1) // 2)
+    unknowns = anchors.unknowns(nodes)
     if found.unfixed.any():
         yield (
             f"too few ranges fix {listed(labels[found.unfixed].tolist())}: other places would fit "

@@ -12,6 +12,7 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.results import result
 from dmsense_mpi.results.facts import Refitted, Totals
 from dmsense_mpi.results.measures import in_joint_basis
+from dmsense_mpi.sensing.anchors import Anchors
 from dmsense_mpi.sensing.kind import Answers
 from dmsense_mpi.sensing.models import WithFloor
 from dmsense_mpi.settings import Uncertainty
@@ -39,9 +40,7 @@ def spare_at(totals: Totals, rank: int) -> int:
     if totals.anchors is None:
         model = replace(totals.model, dimension=totals.measured)
         return totals.independent - model.unknowns(rank, totals.complex_valued)
-    space = totals.anchors.known.shape[1]
-    fixed = max(totals.anchors.known.size, space * (space + 1) // 2)
-    return totals.independent - space * totals.measured + fixed
+    return totals.independent - totals.anchors.unknowns(totals.measured)
 
 
 def with_error_bars(
@@ -63,7 +62,7 @@ def with_error_bars(
     values: dict[str, Any] = {"uncertainty": bars}
 
     if totals.anchors is not None:
-        tables[result.COORDINATES], refits = _located(answers, totals, estimate, refits)
+        tables[result.COORDINATES], refits = _located(answers, totals.anchors, refits)
         errors = tables[result.COORDINATES][result.ERROR]
         values["median_node_error"] = float(np.median(errors[errors > 0])) if errors.any() else 0.0
     elif result.STATE in tables:
@@ -72,7 +71,7 @@ def with_error_bars(
 
     doubts = [*_of_refits(wanted, totals, estimate, refitted), *_of_bias(columns)]
     doubts += _of_states(plan, estimate, bars, events) if result.STATE in tables else ()
-    return Answers(answers.values | values, tables, [*answers.warnings, *doubts], answers.refuted)
+    return answers + Answers(values, tables, doubts)
 
 
 def quoted(summary: Mapping[str, Any], name: str, style: str) -> str:
@@ -116,15 +115,13 @@ def _spectrum(estimate: Array, refits: Array, level: float) -> dict[str, Any]:
     return bar
 
 
-def _located(answers: Answers, totals: Totals, estimate: Array, refits: Array) -> tuple[Any, Array]:
+def _located(answers: Answers, anchors: Anchors, refits: Array) -> tuple[Any, Array]:
     """The map's table with each node's error, and the refits in its frame."""
-    table, anchors = dict(answers.tables[result.COORDINATES]), totals.anchors
-    assert anchors is not None
+    table = dict(answers.tables[result.COORDINATES])
     points = np.column_stack([table[axis] for axis in "xyz" if axis in table])
     placed = np.isfinite(points[:, 0])
     if len(anchors):
-        refits = refits + anchors.origin
-        refits[:, anchors.rows] = anchors.known
+        refits = anchors.in_frame(refits)
     else:
         centre = points[placed].mean(axis=0)
         refits = refits - refits[:, placed].mean(axis=1, keepdims=True)

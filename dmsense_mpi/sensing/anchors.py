@@ -8,7 +8,7 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, listed
-from dmsense_mpi.sensing.nodes import Nodes
+from dmsense_mpi.sensing.nodes import Nodes, loosely
 
 _REWEIGHTINGS = 30
 _THIN = 3.0  # in units of the noise: ranges cannot tell the two sides of thinner anchors apart
@@ -37,6 +37,11 @@ class Anchors:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def space(self) -> int:
+        """s."""
+        return self.known.shape[1]
+
     @cached_property
     def origin(self) -> Array:
         return self.known.sum(axis=0) / max(len(self), 1)
@@ -48,6 +53,10 @@ class Anchors:
     def only(self, chosen: Array) -> "Anchors":
         names = tuple(name for name, kept in zip(self.names, chosen, strict=True) if kept)
         return Anchors(names, self.rows[chosen], self.known[chosen])
+
+    def unknowns(self, nodes: int) -> int:
+        """Of a map of so many nodes: their coordinates, but for those held or for a motion."""
+        return self.space * nodes - max(self.known.size, self.space * (self.space + 1) // 2)
 
     def leave_open(self, noise: float) -> list[str]:
         """A warning if these anchors do not fix the map's frame, with ranges of this noise."""
@@ -73,6 +82,12 @@ class Anchors:
             factor[self.rows] = self.positions
         return factor
 
+    def in_frame(self, factors: Array) -> Array:
+        """The points of a factor, or of each in a stack, in the user's frame."""
+        points = factors + self.origin
+        points[..., self.rows, :] = self.known
+        return points
+
     def aligned(self, factor: Array, pieces: Array) -> Array:
         """Each connected piece turned, mirrored and shifted onto the anchors that it holds."""
         factor = factor.copy()
@@ -87,12 +102,11 @@ def unreached(given: Sequence[str], reached: Anchors, nodes: Nodes) -> list[str]
     """A warning of the anchors that no range reaches."""
     found, known = set(reached.names), set(nodes.names)
     missing = [name for name in given if name not in found]
-    spelled = {name.casefold().lstrip("0"): name for name in nodes.names}
+    spelled = {loosely(name): name for name in nodes.names}
     unknown = [name for name in missing if name not in known]
-    alike = [spelled[key] for name in unknown if (key := name.casefold().lstrip("0")) in spelled]
-    hint = " Check the spelling." * bool(unknown) + f" The ranges have {listed(alike)}." * bool(
-        alike
-    )
+    alike = [spelled[key] for key in map(loosely, unknown) if key in spelled]
+    hint = " Check the spelling." * bool(unknown)
+    hint += f" The ranges have {listed(alike)}." * bool(alike)
     warning = (
         f"no range reaches the anchor{'s' * (len(missing) > 1)} {listed(missing)}, which so "
         f"cannot place the map.{hint}"

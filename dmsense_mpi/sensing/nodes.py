@@ -64,7 +64,7 @@ class Nodes(NamedTuple):
         groups = defaultdict(list)
         for place, side in enumerate(self.table or [self]):
             for name in side.names:
-                groups[place, name.casefold().lstrip("0")].append(name)
+                groups[place, loosely(name)].append(name)
         if alike := [" and ".join(names) for names in groups.values() if len(names) > 1]:
             yield (
                 f"names that differ only in letter case or leading zeros count as different nodes: "
@@ -99,6 +99,11 @@ def table_nodes(shape: Sequence[int], names: Sequence[Iterable[str]], index_base
                 "or look for a name that is misspelt."
             )
     return Nodes(sum(shape), index_base=index_base, table=(sides[0], sides[1]))
+
+
+def loosely(name: str) -> str:
+    """The same for names that differ only in their letter case or their leading zeros."""
+    return name.casefold().lstrip("0")
 
 
 def _natural(name: str) -> tuple[Sequence[object], str]:
