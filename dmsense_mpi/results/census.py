@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dmsense_mpi.arrays import builtin
-from dmsense_mpi.errors import InputError, reading
+from dmsense_mpi.errors import reading
 from dmsense_mpi.formats.writing import write_text
 from dmsense_mpi.results.facts import Totals, Values
-from dmsense_mpi.results.result import FORMAT
+from dmsense_mpi.results.result import FORMAT, read_json
 from dmsense_mpi.sensing.nodes import Nodes
 
 
@@ -30,9 +30,7 @@ class Census(NamedTuple):
     @classmethod
     def load(cls, path: Path) -> "Census":
         with reading(path, "a list of members"):
-            saved = json.loads(path.read_bytes())
-            if saved["format"] > FORMAT:
-                raise InputError("was written by a newer version of dmsense-mpi. Upgrade.")
+            saved = read_json(path)
             nodes, values = _nodes(*saved["nodes"]), Values(*saved["values"])
             return cls(tuple(saved["lost"]), saved["measurements"], nodes, values)
 

@@ -157,10 +157,15 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / SUMMARY).exists():
         raise InputError(f"{folder} holds no finished run: it has no {SUMMARY}")
     with reading(folder / SUMMARY, "a summary"):
-        summary = json.loads((folder / SUMMARY).read_bytes())
-        if summary["format"] > FORMAT:
-            raise InputError("was written by a newer version of dmsense-mpi. Upgrade.")
-    return summary
+        return read_json(folder / SUMMARY)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """What a run wrote, unless that has a later `format`."""
+    saved = json.loads(path.read_bytes())
+    if saved["format"] > FORMAT:
+        raise InputError("was written by a newer version of dmsense-mpi. Upgrade.")
+    return saved
 
 
 def read_columns(path: Path) -> dict[str, Array]:
