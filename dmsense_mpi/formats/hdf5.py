@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.formats.table import Table, Wanted
+from dmsense_mpi.formats.table import MATLAB_OBJECT, Table, Wanted
 from dmsense_mpi.limits import require_room
 
 MATLAB_HEADER_BYTES = 512
@@ -75,7 +75,7 @@ def _why_unusable(name: str, item: h5py.HLObject | None) -> str:
     if kind == b"cell":
         return f"is a cell array. Save char({name}) or cell2mat({name}), or save with -v7."
     if "MATLAB_object_decode" in item.attrs:
-        return f"is a MATLAB object, such as a string. Save char({name})."
+        return MATLAB_OBJECT.format(name=name)
     dataset = isinstance(item, h5py.Dataset) and item.shape is not None
     if _is_sparse(item) or (dataset and not h5py.check_ref_dtype(item.dtype)):
         return ""

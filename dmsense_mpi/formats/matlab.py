@@ -7,7 +7,7 @@ import numpy as np
 from scipy import io, sparse
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.formats.table import Table, Wanted
+from dmsense_mpi.formats.table import MATLAB_OBJECT, Table, Wanted
 from dmsense_mpi.limits import require_memory, require_room
 
 _OBJECTS = "__function_workspace__"  # where MATLAB keeps what its objects hold
@@ -27,7 +27,7 @@ def read(path: Path, wanted: Wanted) -> Table:
         while parts:
             for name, shape in _variables(part := parts.pop(0)):
                 if shape is None:
-                    unusable[name] = f"is a MATLAB object, such as a string. Save char({name})."
+                    unusable[name] = MATLAB_OBJECT.format(name=name)
                 elif name in wanted and name != _OBJECTS:
                     require_room(name, shape, item_bytes=8)
                     arrays[name] = _plain(io.loadmat(part, variable_names=[name])[name])

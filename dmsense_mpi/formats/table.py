@@ -20,6 +20,7 @@ THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")
 OUT_OF_RANGE = f"but must be finite, below {limits.MAGNITUDE:g}. Correct it, or leave it out."
 _NUMBER = re.compile(r"""[\s'"=]*[-+−]?[.,]?\d""")
 _IMAGINARY, _SIGN = re.compile(r"(?<=[\d.])[ijIJ](?=\)?$)"), re.compile(r"\s*([-+])\s*")
+MATLAB_OBJECT = "is a MATLAB object, such as a string. Save char({name})."
 UNNAMED = "column"  # and its place, for one that has no header
 MISSING = {"", "nan", "n/a", "#n/a", "na", "<na>", "none", "null", "-", "?"}
 _UNIT = re.compile(r"\s*[(\[](?!.*(2|²|squ)).*[)\]]$")  # a squared length is no length
@@ -76,6 +77,11 @@ class Table:
     matlab: bool = False  # its users stack along the last axis
     unusable: Mapping[str, str] = field(default_factory=dict)  # of those unread: why, if no array
 
+    @property
+    def contents(self) -> str:
+        """The names of all that it holds, for a message."""
+        return ", ".join([*self.arrays, *self.unread]) or "nothing"
+
     def key(self, name: str) -> str | None:
         """How the table spells this name, if it has it."""
         keys = [key for key in self.arrays if plain(key) == plain(name)]
@@ -128,7 +134,7 @@ class Table:
     def missing(self, name: str, among: Array) -> Array:
         """Which of these entries are NaN or infinite, or say in words that there is none."""
         column = self.column(name)[among]
-        if column.dtype.kind in "biufc":
+        if is_numeric(column):
             return ~np.isfinite(column)
         cells = (str(cell).strip(PADDING).lower() for cell in column.tolist())
         return np.array([cell in MISSING or cell.lstrip("+-") == "inf" for cell in cells], bool)
@@ -136,7 +142,7 @@ class Table:
     def only_numbers(self, name: str) -> bool:
         """Whether every cell is a number. To Python 1_2 is one, but not to people."""
         column = self.column(name)
-        if column.dtype.kind in "biufc":
+        if is_numeric(column):
             return True
         with suppress(InputError):
             self._parsed(name, column)
@@ -146,7 +152,7 @@ class Table:
     def reals(self, name: str, count: int | None = None) -> Array:
         """A column of finite real numbers, in double precision."""
         column = self.column(name, count)
-        if column.dtype.kind not in "biufc":
+        if not is_numeric(column):
             column = self._parsed(name, column)
         self.refuse(name, ~in_range(column), OUT_OF_RANGE)
         if column.dtype.kind == "c":
@@ -157,7 +163,7 @@ class Table:
     def numbers(self, name: str) -> Array:
         """A column of finite numbers, real or complex. In text, 1+2j may also be 1+2i."""
         column = self.column(name)
-        if column.dtype.kind not in "biufc":
+        if not is_numeric(column):
             imaginary = any(map(_IMAGINARY.search, self.text(name, len(column)).tolist()))
             column = self._parsed(name, column, _complex if imaginary else _real)
         self.refuse(name, ~in_range(column), OUT_OF_RANGE)
@@ -191,7 +197,7 @@ class Table:
     def cite(self, name: str, index: int) -> str:
         """The start of a sentence that says where an entry is, and what."""
         key, entry = self.key(name), str(self.column(name)[index])
-        if self[name].dtype.kind not in "biufc":
+        if not is_numeric(self[name]):
             entry = repr(entry[:40]) if entry else "empty"
         if self.row_name:
             return f"{self.row_name(index)}: {key} is {entry}"
@@ -211,6 +217,14 @@ class Table:
                     f"{self.cite(name, index)}, but must be a number. Correct it, or leave it out."
                 ) from None
         return numbers
+
+
+def cells_naming(
+    names: Collection[str], cells: list[str], spelled: Callable[[str], str] = str
+) -> list[str]:
+    """For a `Wanted.header`: the cells that stand for these names, if each name has one."""
+    found = {cell: plain(spelled(cell)) for cell in cells}
+    return [cell for cell in cells if found[cell] in names] * ({*names} <= {*found.values()})
 
 
 def labels_of(column: Array) -> tuple[list[str], Array]:
@@ -252,9 +266,14 @@ def tolerance(numbers: Array) -> float:
     return 1e-5 if numbers.dtype in (np.float16, np.float32, np.complex64) else 1e-10
 
 
+def is_numeric(array: Array) -> bool:
+    """Whether its type is one of real or complex numbers, and not of text or objects."""
+    return array.dtype.kind in "biufc"
+
+
 def require_numeric(array: Array, name: str) -> None:
     """Refuse an array of anything but real or complex numbers."""
-    if array.dtype.kind not in "biufc":
+    if not is_numeric(array):
         raise InputError(f"{name} must be an array of numbers, not of text, cells or objects.")
 
 

@@ -7,7 +7,7 @@ import gzip
 import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError
@@ -54,13 +54,16 @@ def read_lines(
 
 def open_to_write(path: Path) -> TextIO:
     """As UTF-8, and packed if the name says so."""
-    opener = gzip.open if path.suffix.lower() == PACKED else open
-    return opener(path, "wt", encoding="utf-8", newline="")
+    return _opener(path)(path, "wt", encoding="utf-8", newline="")
+
+
+def _opener(path: Path) -> Callable[..., Any]:
+    return gzip.open if path.suffix.lower() == PACKED else open
 
 
 def _unpacked(path: Path, room: Room) -> bytes:
     room.require(path.stat().st_size)
-    with (gzip.open if path.suffix.lower() == PACKED else open)(path, "rb") as file:
+    with _opener(path)(path, "rb") as file:
         data = io.BytesIO()
         while data.write(file.read(_PIECE)):
             room.require(data.tell())

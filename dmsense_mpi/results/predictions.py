@@ -1,5 +1,6 @@
 """Single entries of Z, by their indices or names, with no full matrix formed."""
 
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array, gathered
 from dmsense_mpi.errors import InputError, listed, located
 from dmsense_mpi.formats.files import read_table
-from dmsense_mpi.formats.table import Table, Wanted, plain
+from dmsense_mpi.formats.table import Table, Wanted, cells_naming
 from dmsense_mpi.sensing.kinds.pairs import indices_in
 from dmsense_mpi.sensing.nodes import SIDES, Nodes
 from dmsense_mpi.settings import Data
@@ -45,15 +46,10 @@ class Asked(NamedTuple):
         if not (file := plan.experiment.data.predict):
             return None
         path = plan.folder / file
-
-        def header(cells: list[str]) -> list[str]:
-            found = [cell for cell in cells if plain(cell) in _COLUMNS]
-            return found if {*map(plain, found)} == {*_COLUMNS} else []
-
+        header = partial(cells_naming, _COLUMNS)
+        wanted = Wanted(header, "i,j", _COLUMNS, whole=_COLUMNS, labels=_COLUMNS)
         with located("data.predict"):
-            table = read_table(
-                path, Wanted(header, "i,j", _COLUMNS, whole=_COLUMNS, labels=_COLUMNS)
-            )
+            table = read_table(path, wanted)
             with located(path):
                 if not all(map(table.key, _COLUMNS)):
                     raise InputError("the entries to predict need the arrays i and j.")

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.dtypes import StringDType
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.formats.table import MISSING, PADDING, Table, plain
+from dmsense_mpi.formats.table import MISSING, PADDING, Table, is_numeric, plain
 from dmsense_mpi.sensing.exact import Exact
 
 EXACT = "exact"
@@ -32,7 +32,7 @@ def marks_in(table: Table, count: int) -> Exact | None:
 
 
 def _cells(column: Array) -> Array:
-    if column.dtype.kind in "biufc":
+    if is_numeric(column):
         return column
     text = np.array([*map(str, column.tolist())], StringDType())
     return np.strings.lower(np.strings.strip(text, PADDING))

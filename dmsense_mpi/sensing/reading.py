@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.errors import InputError, located, suggestion
 from dmsense_mpi.formats.files import read_table
-from dmsense_mpi.formats.table import Table, Wanted, plain, unit_of
+from dmsense_mpi.formats.table import Table, Wanted, is_numeric, plain, unit_of
 from dmsense_mpi.sensing.counts import Counts
 from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.kinds import KINDS, kind_named, shipped
@@ -64,9 +64,8 @@ def _from_arrays(
     wanted = wanted_by(shipped().values())
     table = Table({name: _as_array(name, array, wanted) for name, array in arrays.items()})
     if isinstance(operator, str):
-        kind_named(operator).require_takes({"shape": data.shape})
-        text = any(array.dtype.kind not in "biufc" for array in table.arrays.values())
-        return _measured(kind_named(operator), table, data, alone=not text)
+        (kind := kind_named(operator)).require_takes({"shape": data.shape})
+        return _measured(kind, table, data, alone=all(map(is_numeric, table.arrays.values())))
     if not isinstance(operator, Operator) or not table.key("y"):
         raise InputError("give an operator's name, or an instance of Operator with its values y.")
     y = _filled(table, "y")[0].reals("y", operator.count)
@@ -75,7 +74,7 @@ def _from_arrays(
     return _of_dimension(found, data.dimension)
 
 
-def read_file(kind: Kind, path: Path, data: Data, alone: bool = True) -> Measurements:
+def read_file(kind: Kind, path: Path, data: Data, alone: bool) -> Measurements:
     """The measurements in a file. Those of another shipped kind are found, to say so."""
     table = read_table(path, wanted_by(shipped().values() if kind.name in KINDS else [kind]))
     with located(path):
@@ -124,9 +123,10 @@ def layout_for(kind: Kind, table: Table) -> Layout:
             return layout
     require_usable(table, [kind])
     needed = ", or else ".join(" and ".join(layout.names) for layout in kind.layouts)
-    found = ", ".join([*table.arrays, *table.unread]) or "nothing"
     remedy = _other_kinds(table) or " Rename or add arrays."
-    raise InputError(f"the operator {kind.name} needs {needed}, but found {found}.{remedy}")
+    raise InputError(
+        f"the operator {kind.name} needs {needed}, but found {table.contents}.{remedy}"
+    )
 
 
 def require_usable(table: Table, kinds: Collection[Kind]) -> None:
@@ -195,7 +195,7 @@ def _filled(table: Table, name: str) -> tuple[Table, Array]:
 
 
 def _other_kinds(table: Table) -> str:
-    others = " or ".join({kind.name: kind for kind in kinds_in(table)})
+    others = " or ".join(dict.fromkeys(kind.name for kind in kinds_in(table)))
     return others and f" For these, set data.operator: {others}."
 
 

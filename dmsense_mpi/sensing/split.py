@@ -108,8 +108,7 @@ def _kind_of(table: Table, shape: list[int] | None) -> Kind:
         return kind
     require_usable(table, shipped().values())
     needed = "; ".join(", ".join(each.names) for k in shipped().values() for each in k.layouts)
-    found = ", ".join([*table.arrays, *table.unread]) or "nothing"
-    raise InputError(f"found {found}, but measurements need one of these: {needed}.")
+    raise InputError(f"found {table.contents}, but measurements need one of these: {needed}.")
 
 
 def _part(table: Table, layout: Layout, data: Data, chosen: Array, count: int) -> Table:

@@ -120,17 +120,21 @@ def _is_no_link(row: Row, ends: tuple[int, int], rows: list[Row], counts: Counte
 def _unknown_header(lines: Lines, counts: Counter[str]) -> Header | None:
     """Words that stand once, above a column of numbers; or what pandas puts above its index."""
     rows = lines.rows
+
+    def is_lone_word(cell: str) -> bool:
+        return counts[cell] == 1 and not NUMBER.fullmatch(cell)
+
     if len(rows) < 2:
         return None
     if not rows[0][0] and all(row[0] for row in rows[1:]):
         return Header(1, rows[0], None)
     if lines.indexed and all(len(row) == len(rows[0]) + 1 for row in rows[1:]):
         numbered = rows[0] == tuple(map(str, range(len(rows[0]))))
-        if numbered or all(counts[cell] == 1 and not NUMBER.fullmatch(cell) for cell in rows[0]):
+        if numbered or all(map(is_lone_word, rows[0])):
             return Header(1, rows[0], None)
 
     def stands_alone(row: Row) -> bool:
-        return all(counts[cell] == 1 and not NUMBER.fullmatch(cell) for cell in row[:2] if cell)
+        return all(is_lone_word(cell) for cell in row[:2] if cell)
 
     top = next((index for index, row in enumerate(rows) if not stands_alone(row)), 0)
     if stands_alone(rows[0]) and any(p.fullmatch(_word(rows[0][0])) for p in (_INDEX, _ATTRIBUTE)):

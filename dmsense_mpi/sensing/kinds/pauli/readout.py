@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, listed, located
 from dmsense_mpi.formats.files import read_table
-from dmsense_mpi.formats.table import Table, Wanted, plain, unit_of
+from dmsense_mpi.formats.table import Table, Wanted, cells_naming, unit_of
 from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.measurements import Readout
@@ -59,7 +60,8 @@ def _bit_by_bit(matrices: Array, values: Array) -> Array:
 def error_rates(given: Readout, qubits: int) -> Array:
     """The two `RATES` of qubit 0, 1, ..., from a file or from such rows."""
     if isinstance(given, Path):
-        table = read_table(given, Wanted(_columns_in, ",".join(_NAMES), _NAMES, whole=(QUBIT,)))
+        header = partial(cells_naming, _NAMES, spelled=_spelled)
+        table = read_table(given, Wanted(header, ",".join(_NAMES), _NAMES, whole=(QUBIT,)))
         arrays = {_spelled(name): array for name, array in table.arrays.items()}
         with located(given):
             if len(arrays) < len(table.arrays):
@@ -75,11 +77,6 @@ def error_rates(given: Readout, qubits: int) -> Array:
 def _spelled(name: str) -> str:
     """IBM's tables have spaces for the underscores."""
     return re.sub(r"(?i)^prob[ _]meas([01])[ _]prep", r"prob_meas\1_prep", name.strip())
-
-
-def _columns_in(cells: list[str]) -> list[str]:
-    found = {cell: plain(_spelled(cell)) for cell in cells}
-    return [cell for cell in cells if found[cell] in _NAMES] * ({*_NAMES} <= {*found.values()})
 
 
 def _whole(header: str) -> int:
