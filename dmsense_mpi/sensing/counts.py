@@ -26,9 +26,8 @@ class Counts(Measurements):
         """Every loss does."""
 
     def select(self, indices: Array) -> Self:
-        starts = self.grouping.starts
-        groups = np.searchsorted(starts, indices[np.isin(indices, starts)])
-        return replace(super().select(indices), exposure=self.exposure[groups])
+        exposure = self.exposure[self.grouping.numbers(indices)]
+        return replace(super().select(indices), exposure=exposure)
 
     def pearson(self, predicted: Array) -> tuple[float, int, float]:
         """Of those that are expected often enough to be about normal.

@@ -38,15 +38,18 @@ class Groups:
         if self.single:
             return chosen
         sizes = self.sizes[chosen]
-        return np.repeat(self.starts[chosen] - sizes.cumsum() + sizes, sizes) + np.arange(
-            sizes.sum()
-        )
+        shifts = self.starts[chosen] - sizes.cumsum() + sizes
+        return np.repeat(shifts, sizes) + np.arange(sizes.sum())
+
+    def numbers(self, rows: Array) -> Array:
+        """The whole groups that these measurements make up: the inverse of `rows`."""
+        return np.searchsorted(self.starts, rows[np.isin(rows, self.starts)])
 
     def among(self, rows: Array) -> int | Array:
         """The `size` of the whole groups that these measurements make up."""
         if not np.ndim(self.size):
             return self.size
-        return self.sizes[np.searchsorted(self.starts, rows[np.isin(rows, self.starts)])]
+        return self.sizes[self.numbers(rows)]
 
     def spread(self, values: Array) -> Array:
         """Each group's value, for each of its measurements."""

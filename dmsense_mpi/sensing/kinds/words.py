@@ -30,3 +30,8 @@ def spelled_out(strings: Array, alphabet: str) -> Array:
     places = np.zeros(128, np.uint8)
     places[list(alphabet.encode())] = np.arange(len(alphabet))
     return places[strings.astype(f"S{len(strings[0])}").view(np.uint8)].reshape(len(strings), -1)
+
+
+def as_numbers(digits: Array, base: int) -> Array:
+    """Each row as one number, whose first digit counts most."""
+    return digits @ base ** np.arange(digits.shape[1])[::-1]

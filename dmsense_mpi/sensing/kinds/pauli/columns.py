@@ -10,7 +10,7 @@ from dmsense_mpi.sensing.kind import Layout
 from dmsense_mpi.sensing.kinds.pauli.expectations import LETTERS, PauliExpectations
 from dmsense_mpi.sensing.kinds.pauli.outcomes import lengthened, outcome_bits, wide_columns
 from dmsense_mpi.sensing.kinds.pauli.tallies import counted
-from dmsense_mpi.sensing.kinds.words import letters_in, spelled_out
+from dmsense_mpi.sensing.kinds.words import as_numbers, letters_in, spelled_out
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.settings import Data
 
@@ -27,7 +27,7 @@ def _from_counts(table: Table, data: Data) -> Measurements:
     counts = table.whole("count")
     settings, places = _settings(table)
     qubits = settings.shape[1]
-    outcomes = spelled_out(outcome_bits(table, qubits), "01") @ 2 ** np.arange(qubits)[::-1]
+    outcomes = as_numbers(spelled_out(outcome_bits(table, qubits), "01"), 2)
     row_weights = table.weights(len(counts))
     weights = row_weights[np.unique_all(places).indices]
     table.refuse(
@@ -50,7 +50,7 @@ def _by_setting(table: Table) -> tuple[Table, Array]:
 def _settings(table: Table) -> tuple[Array, Array]:
     """The letters of the distinct settings, sorted, and each row's place among them."""
     letters = letters_in(table, "setting", table["count"].size, LETTERS[:3])
-    unique = np.unique_all(letters @ 3 ** np.arange(letters.shape[1])[::-1])
+    unique = np.unique_all(as_numbers(letters, 3))
     return letters[unique.indices], unique.inverse_indices
 
 

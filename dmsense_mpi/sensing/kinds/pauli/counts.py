@@ -13,6 +13,7 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, batches
 from dmsense_mpi.sensing.kinds.products import BASES
+from dmsense_mpi.sensing.kinds.words import as_numbers
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.operator import Operator
 
@@ -122,7 +123,7 @@ class PauliCounts(Operator):
 def _plan(letters: Array, head: int) -> list[_Chunk]:
     """The settings, sorted into chunks by their first `head` letters."""
     qubits = letters.shape[1]
-    prefixes, tails = np.divmod(letters @ 3 ** np.arange(qubits)[::-1], 3 ** (qubits - head))
+    prefixes, tails = np.divmod(as_numbers(letters, 3), 3 ** (qubits - head))
     heads, places = np.unique(prefixes, return_inverse=True)
     width = max(1, CHUNK >> qubits)
     return [

@@ -10,6 +10,7 @@ from functools import cache, reduce
 import numpy as np
 
 from dmsense_mpi.arrays import Array, batches
+from dmsense_mpi.sensing.kinds.words import as_numbers
 from dmsense_mpi.sensing.operator import Operator
 
 LETTERS = "XYZI"  # a string is stored as the places of its letters in this one
@@ -62,10 +63,9 @@ class PauliExpectations(Operator):
 def _plan(letters: Array) -> list[_Chunk]:
     """The strings, sorted into chunks by their masks x."""
     qubits = letters.shape[1]
-    bits = 2 ** np.arange(qubits)[::-1]
     has_x, has_y, has_z = (letters == LETTERS.index(letter) for letter in "XYZ")
-    flips, columns = np.unique((has_x | has_y) @ bits, return_inverse=True)
-    rows = (has_y | has_z) @ bits
+    flips, columns = np.unique(as_numbers(has_x | has_y, 2), return_inverse=True)
+    rows = as_numbers(has_y | has_z, 2)
     phases = np.array([1, -1j, -1, 1j])[has_y.sum(axis=1) % 4]
     width = max(1, CHUNK >> qubits)
     chunks = []
