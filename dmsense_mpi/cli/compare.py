@@ -71,5 +71,6 @@ def compare(
     click.echo(report.as_text(entries, goal))
     write_text(stem.with_suffix(".csv"), report.as_csv(entries, goal))
     write_text(stem.with_suffix(".md"), report.as_markdown(entries, goal))
-    figure.write(lambda: report.draw(entries, goal, x or cost), stem.with_suffix(f".{ending}"))
+    with figure.styled():
+        figure.write(report.draw(entries, goal, x or cost), stem.with_suffix(f".{ending}"))
     click.echo(f"Wrote {stem}.csv, .md and .{ending}")

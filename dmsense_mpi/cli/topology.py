@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dmsense_mpi.network.topology import Topology
 
 _RULE = click.Choice(get_args(WeightRule), case_sensitive=False)
+_WEIGHTS = click.option("--weights", type=_RULE, help="Replace the weights by this rule's.")
 _DIRECTED = click.option("--directed", is_flag=True, help="Take a matrix's links to be one-way.")
 _MOST_LISTED = 40  # agents
 
@@ -57,7 +58,7 @@ def generate(out: Path | None, overwrite: bool, **spec: Any) -> None:
 @topology.command()
 @click.argument("source", type=options.PATH)
 @click.argument("target", type=options.PATH)
-@click.option("--weights", type=_RULE, help="Replace the weights by this rule's.")
+@_WEIGHTS
 @_DIRECTED
 @options.overwrite
 def convert(
@@ -69,7 +70,7 @@ def convert(
 
 @topology.command()
 @click.argument("file", type=options.PATH)
-@click.option("--weights", type=_RULE, help="Replace the weights by this rule's.")
+@_WEIGHTS
 @_DIRECTED
 def show(file: Path, weights: str | None, directed: bool) -> None:
     """Check the topology in FILE, and show how well it mixes."""

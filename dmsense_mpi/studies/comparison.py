@@ -158,7 +158,7 @@ def _doubts(best: Score, scores: Sequence[Score]) -> Iterator[str]:
         yield f"With log.every = {every}, costs may be too high by up to that many iterations."
     if any(run.summary.get("backend") == "local" for run in best.runs):
         yield IN_ONE_PROCESS
-    if any((run.folder / SHARED).exists() for run in best.runs):
+    if any(run.has(SHARED) for run in best.runs):
         yield BESIDE_OTHERS
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dmsense_mpi.errors import InputError, suggestion
 from dmsense_mpi.results import result
 from dmsense_mpi.settings import flattened
-from dmsense_mpi.studies.runs import Run, distinct, seeds_joined, short, swept_key
+from dmsense_mpi.studies.runs import Run, distinct, keys_of, seeds_joined, short, swept_key
 
 Labels = tuple[tuple[str, str], ...]
 _METHOD, _FOLDER = "solver.method", "run"
@@ -97,14 +97,14 @@ def _naming_keys(runs: Sequence[Run], asked: str | None) -> dict[str, str]:
     """For each folder, the key that names its methods. Cases do if they differ in the method."""
     key = asked and swept_key(runs, asked)
     if asked and key in (None, "seed", _FOLDER):
-        known = {key: None for run in runs for key in run.labels if key not in ("seed", _FOLDER)}
+        known = keys_of(runs, "seed", _FOLDER)
         raise InputError(f"--methods: '{asked}' cannot name them. {suggestion(asked, known)}")
     folders: dict[str, list[Run]] = {}
     for run in runs:
         folders.setdefault(run.labels[_FOLDER], []).append(run)
     naming = {}
     for folder, own in folders.items():
-        swept = {key for run in own for key in run.labels}
+        swept = keys_of(own)
         by_case = "case" in swept and _METHOD not in swept and len({*map(_method_of, own)}) > 1
         naming[folder] = key if key and key in swept else "case" if by_case else _METHOD
     return naming
@@ -112,7 +112,7 @@ def _naming_keys(runs: Sequence[Run], asked: str | None) -> dict[str, str]:
 
 def _tuned_keys(runs: Sequence[Run], asked: Sequence[str], never: set[str]) -> list[str]:
     """A name stands for a key, for its last part, or for all keys of a section."""
-    keys = [*{key: None for run in runs for key in run.labels if key not in never}]
+    keys = keys_of(runs, *never)
     if not asked:
         return [key for key in keys if _TUNING.fullmatch(key)]
     tuned = set()

@@ -13,10 +13,6 @@ _MOST_ROWS = 64  # of a larger state, those with the largest populations are dra
 _MOST_LABELS = 16
 
 
-def has_state(run: Run) -> bool:
-    return (run.folder / result.STATE).exists()
-
-
 def real(axes: Axes, run: Run) -> None:
     _draw(axes, run, imaginary=False)
 
@@ -27,7 +23,7 @@ def imaginary(axes: Axes, run: Run) -> None:
 
 def _draw(axes: Axes, run: Run, imaginary: bool) -> None:
     """Both parts have one scale of colours."""
-    if not has_state(run):
+    if not run.has(result.STATE):
         raise InputError(f"{run.folder} has no quantum state: {result.STATE} is not there")
     state = result.read_array(run.folder / result.STATE)
     populations = inner(state[:, None], state[:, None])

@@ -2,7 +2,8 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.writing import replacing
+from dmsense_mpi.results import result
 from dmsense_mpi.studies import density, maps, panels
 from dmsense_mpi.studies.labels import legend_entries, literal
 from dmsense_mpi.studies.runs import COLUMNS, Run, grouped, swept_key
@@ -38,18 +40,25 @@ def save_figure(
     runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: float, path: Path
 ) -> None:
     """Draw a panel for each pair of an x and a y, and write the figure."""
-    write(lambda: draw(runs, xs or ["iteration"], ys or _default_ys(runs, xs), threshold), path)
-
-
-def write(drawing: Callable[[], Figure], path: Path) -> None:
-    """Draw a figure in the project's style, and write it in the format that `path` ends in."""
-    kind = path.suffix.lower().lstrip(".")
-    if kind not in FORMATS:
+    if _format_of(path) not in FORMATS:
         raise InputError(f"{path}: a figure's name must end in .{', .'.join(FORMATS)}")
-    with rc_context(_STYLE):
-        figure = drawing()
-        with replacing(path) as file:
-            figure.savefig(file, format=kind, dpi=130)
+    with styled():
+        write(draw(runs, xs or ["iteration"], ys or _default_ys(runs, xs), threshold), path)
+
+
+def styled() -> AbstractContextManager[None]:
+    """The project's style, for a figure that is drawn and written inside."""
+    return rc_context(_STYLE)
+
+
+def write(figure: Figure, path: Path) -> None:
+    """In the one of the `FORMATS` that `path` ends in."""
+    with replacing(path) as file:
+        figure.savefig(file, format=_format_of(path), dpi=130)
+
+
+def _format_of(path: Path) -> str:
+    return path.suffix.lower().lstrip(".")
 
 
 def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: float) -> Figure:
@@ -97,7 +106,7 @@ def _default_ys(runs: Sequence[Run], xs: Sequence[str]) -> list[str]:
         return [error]
     if len(runs) == 1 and "residual_rms" in runs[0].summary:
         return ["map", "residuals" if maps.residual_files(runs[0]) else error]
-    if len(runs) == 1 and density.has_state(runs[0]):
+    if len(runs) == 1 and runs[0].has(result.STATE):
         return ["state", error, "consensus_error", "singular_values", "network"]
     return [error, "consensus_error", *(["singular_values", "network"] if len(runs) == 1 else [])]
 

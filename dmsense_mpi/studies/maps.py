@@ -28,7 +28,7 @@ def residual_files(run: Run) -> list[Path]:
 
 def points(axes: Axes, run: Run) -> None:
     """The nodes seen from above, with the anchors, the loose nodes and the worst ranges."""
-    if not (run.folder / result.COORDINATES).exists():
+    if not run.has(result.COORDINATES):
         raise InputError(f"{run.folder} has no map: {result.COORDINATES} is not there")
     table, data = read_answer(run.folder / result.COORDINATES), run.experiment.data
     places = np.column_stack([table["x"], table.get("y", 0 * table["x"])])
@@ -37,7 +37,7 @@ def points(axes: Axes, run: Run) -> None:
     if residual_files(run):
         _worst_ranges(axes, _ranges(run), places, nodes)
 
-    if (run.folder / result.RESAMPLES).exists() and result.ERROR in table:
+    if run.has(result.RESAMPLES) and result.ERROR in table:
         _error_ellipses(axes, run, places, table[result.ERROR])
 
     loose = nodes.rows_of(run.summary.get("loose_nodes", ()))

@@ -40,8 +40,7 @@ class Run:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """Empty while the run is still going."""
-        finished = (self.folder / result.SUMMARY).exists()
-        return result.read_summary(self.folder) if finished else {}
+        return result.read_summary(self.folder) if self.has(result.SUMMARY) else {}
 
     @cached_property
     def experiment(self) -> Experiment:
@@ -58,9 +57,12 @@ class Run:
     def at_rest(self) -> bool:
         return self.summary.get("status") in ("converged", "stalled")
 
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
     def copy_of(self, name: str) -> bytes:
         """An input that the folder keeps, if it has one."""
-        return (self.folder / name).read_bytes() if (self.folder / name).exists() else b""
+        return (self.folder / name).read_bytes() if self.has(name) else b""
 
     def column(self, name: str) -> Array:
         if name not in self.metrics:
@@ -102,9 +104,14 @@ def find_runs(folders: Sequence[Path], where: Mapping[str, Sequence[str]]) -> li
     return runs
 
 
+def keys_of(runs: Sequence[Run], *apart_from: str) -> list[str]:
+    """Of the runs' labels, in the order in which they first appear."""
+    return [*dict.fromkeys(key for run in runs for key in run.labels if key not in apart_from)]
+
+
 def swept_key(runs: Sequence[Run], name: str) -> str | None:
     """The swept key that `name` is, or is the last part of."""
-    keys = {key for run in runs for key in run.labels if f".{key}".endswith(f".{name}")}
+    keys = {key for key in keys_of(runs) if f".{key}".endswith(f".{name}")}
     if len(keys) > 1 and name not in keys:
         raise InputError(f"'{name}' could be {' or '.join(sorted(keys))}")
     return name if name in keys else next(iter(keys), None)
@@ -112,9 +119,8 @@ def swept_key(runs: Sequence[Run], name: str) -> str | None:
 
 def grouped(runs: Sequence[Run], *apart_from: str) -> dict[str, list[Run]]:
     """Runs that differ only in their seed and these keys, under a label for a legend."""
-    keys = dict.fromkeys(key for run in runs for key in run.labels)
-    varied = [key for key in keys if len({run.labels.get(key) for run in runs}) > 1]
-    shown = [key for key in varied if key not in ("seed", *apart_from)]
+    keys = keys_of(runs, "seed", *apart_from)
+    shown = [key for key in keys if len({run.labels.get(key) for run in runs}) > 1]
     groups: dict[str, list[Run]] = {}
     for run in runs:
         parts = [
@@ -128,7 +134,7 @@ def grouped(runs: Sequence[Run], *apart_from: str) -> dict[str, list[Run]]:
 
 def seeds_joined(runs: Sequence[Run]) -> list[Run]:
     """The runs, with folders of their own that differ only in their seed under one label."""
-    lone = [r for r in runs if r.labels.keys() == {"run"} and (r.folder / result.CONFIG).exists()]
+    lone = [r for r in runs if r.labels.keys() == {"run"} and r.has(result.CONFIG)]
     alike: dict[Hashable, list[Run]] = {}
     for run in lone if len(lone) > 1 else ():
         with suppress(InputError):  # a curve needs no readable configuration
