@@ -25,13 +25,12 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.mpi.environment import for_a_launcher
 from dmsense_mpi.mpi.library import mpiexec
 from dmsense_mpi.mpi.news import RECOVERS, SUPERVISED, News
-from dmsense_mpi.mpi.processes import end_with_parent
+from dmsense_mpi.mpi.processes import LONGEST_TICK, end_with_parent
 
 _PLAN = "DMSENSE_PLAN"
 _RANK = [sys.executable, "-m", "dmsense_mpi"]
 _WARDEN = [sys.executable, "-m", "dmsense_mpi.mpi.warden"]
 _PATIENCE = 30.0  # seconds, for ranks that have yet to start when they should stop, or to leave
-_LONGEST_TICK = 1.0  # a longer gap means that we were suspended
 
 
 def launch(
@@ -89,7 +88,7 @@ def _listen(
             print(text, end="", flush=True)
 
         now = time.monotonic()
-        clock, before = clock + min(now - before, _LONGEST_TICK), now
+        clock, before = clock + min(now - before, LONGEST_TICK), now
         going = going if news.ended else clock
         if not interrupted():
             undisturbed = clock

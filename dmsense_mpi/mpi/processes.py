@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)  # in good order
+LONGEST_TICK = 1.0  # seconds: after a longer gap in a loop it was we who were suspended
 _PR_SET_PDEATHSIG = 1
 
 

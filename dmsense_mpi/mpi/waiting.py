@@ -1,4 +1,4 @@
-"""The one way in which a rank waits: it yields the core, and notices a peer that fell silent."""
+"""The one way in which a rank waits: it gives up the core, and notices a peer that fell silent."""
 
 import math
 import os
@@ -13,6 +13,7 @@ from mpi4py import MPI
 
 from dmsense_mpi.errors import DmsenseError, InputError
 from dmsense_mpi.gossip.mix import OUT_OF_STEP
+from dmsense_mpi.mpi.processes import LONGEST_TICK
 
 
 class Tag(IntEnum):
@@ -49,7 +50,9 @@ SHARED_CORE = Pace(200, 1e-4)
 OWN_CORE = Pace(10_000, 1e-4)  # some milliseconds: waking up, maybe on another core, costs more
 BACKGROUND = Pace(200, 1e-3)  # for the logger, whose every waking may interrupt an agent
 _LONGEST_SLEEP = 1e-2
-_LONGEST_TICK = 1.0  # a longer gap means that this rank was suspended, and is no peer's silence
+_TIME_SLICE = 1e-3  # seconds: a yield that takes longer has let a busy process run
+_FADING, _OFTEN = 0.9, 2.5  # such yields count less with each wait, and these are one wait in four
+_RESPITE = 1.0  # seconds for which a rank then only sleeps
 _BEACONS_PER_TIMEOUT, _LONGEST_PAUSE = 10, 2.0  # between beacons, in seconds
 _OVERDUE = 2.0  # seconds after which a message that has left its sender is not on its way
 PATIENCE_WITH_LOGGER = 10.0  # in timeouts: a slow logger is no failure, but a frozen one is
@@ -71,6 +74,7 @@ class Waiter:
         self.batches = 0  # sent to the logger. Beacons tell it, and so show who is ahead.
         self.pace = SHARED_CORE
         self.now_and_then: Callable[[], None] = lambda: None  # a chore, done with each beacon
+        self._slow_yields, self._crowded_until = 0.0, 0.0
         self._labels: Sequence[str] = ()
         self._listeners: Sequence[int] = ()
         self._pause, self._next_beacon = _LONGEST_PAUSE, math.inf
@@ -122,12 +126,8 @@ class Waiter:
         if began > self._next_beacon:
             self._send_beacons()
         try:
-            yields = self.pace.yields
-            while not MPI.Request.Testall(requests):
-                if not (yields := yields - 1):
-                    self._sleep_until_done(requests, peers, patience * self.timeout, gossip)
-                    break
-                os.sched_yield()
+            if not (MPI.Request.Testall(requests) or self._yield_until_done(requests, began)):
+                self._sleep_until_done(requests, peers, patience * self.timeout, gossip)
         except MPI.Exception as error:
             if not gossip:
                 raise
@@ -159,6 +159,26 @@ class Waiter:
         sent = [self.comm.Isend(beacon, rank, Tag.ALIVE) for rank in self._listeners]
         return [request for request in earlier + sent if not request.Test()]
 
+    def _yield_until_done(self, requests: Sequence[MPI.Request], now: float) -> bool:
+        """Whether they were done in time.
+
+        Our own ranks hand a core back as soon as they wait. Another program keeps it for a whole
+        time slice, whereas a rank that wakes from sleep gets it at once. So when yields are often
+        slow, we only sleep for a while.
+        """
+        self._slow_yields *= _FADING
+        for _ in range(self.pace.yields if now > self._crowded_until else 0):
+            os.sched_yield()
+            before, now = now, time.monotonic()
+            if now - before > _TIME_SLICE:
+                self._slow_yields += 1
+                if self._slow_yields > _OFTEN:
+                    self._crowded_until = now + _RESPITE
+                    return False
+            if MPI.Request.Testall(requests):
+                return True
+        return False
+
     def _sleep_until_done(
         self, requests: Sequence[MPI.Request], peers: Sequence[int], limit: float, gossip: bool
     ) -> None:
@@ -167,7 +187,7 @@ class Waiter:
         while not MPI.Request.Testall(requests):
             time.sleep(min(self.pace.shortest_sleep + waited / 50, _LONGEST_SLEEP))
             now = time.monotonic()
-            waited, before = waited + min(now - before, _LONGEST_TICK), now
+            waited, before = waited + min(now - before, LONGEST_TICK), now
             last_heard.update(dict.fromkeys(self.heard_from(), waited))
             if now > self._next_beacon:
                 self._send_beacons()
