@@ -9,6 +9,7 @@ import sys
 
 import click
 
+from dmsense_mpi import __version__
 from dmsense_mpi.errors import DmsenseError, LaunchError, explained
 from dmsense_mpi.formats.console import forgive_standard_streams
 from dmsense_mpi.mpi.environment import launched_as
@@ -29,7 +30,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="dmsense-mpi")
+@click.version_option(__version__)
 def dmsense() -> None:
     """Recover a low-rank PSD matrix from measurements spread over a network with no server."""
 

@@ -51,8 +51,6 @@ def run(
     Exit status: 0 finished, 2 bad input, 3 diverged, 4 stopped early with a checkpoint.
     """
     interrupted = Interruption()  # before the slow imports, so that an early signal does not kill
-    from dmsense_mpi.api import attempts_on
-    from dmsense_mpi.engine import job
     from dmsense_mpi.mpi.launcher import launchers_plan
     from dmsense_mpi.mpi.supervisor import supervise
     from dmsense_mpi.results.folder import Folder
@@ -67,6 +65,9 @@ def run(
         return supervise(plan, experiment, folder, progress, interrupted)
     if backend == "local" and launched and launched.ranks > 1:
         raise LaunchError("--backend local is one process. Run it without mpirun.")
+
+    from dmsense_mpi.api import attempts_on
+    from dmsense_mpi.engine import job
 
     for attempt in attempts_on(library.world() if backend == "mpi" else None):
         with attempt as team:

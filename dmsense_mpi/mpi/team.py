@@ -33,6 +33,7 @@ from dmsense_mpi.mpi.waiting import (
     Tag,
     Waiter,
 )
+from dmsense_mpi.results.lost import flags_without
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
 
@@ -195,7 +196,9 @@ class MpiTeam(Team):
             news.tell_fate(error.rank, "silent", error.how)
             end_job(None)
         if isinstance(error, SilenceError) and (name := self._names[error.rank]) is not None:
-            error = DmsenseError(f"{error} Add --without {shlex.quote(name)} to leave it out.")
+            error = DmsenseError(
+                f"{error} Add {shlex.join(flags_without([name]))} to leave it out."
+            )
         end_job(error)
 
     def _exchange(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dmsense_mpi import __version__
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Conclusion
@@ -69,8 +70,6 @@ def conclude(
     libraries: dict[str, str],
 ) -> result.Outcome:  # fmt: skip
     """`libraries` holds the versions of those that the backend uses: none, in one process."""
-    from importlib.metadata import version  # slow, and only the leader needs it
-
     plan, totals = logger.plan, logger.totals
     status, factors = _status(endings), final_factors(endings, logger)
     estimate, fit = factors.mean(axis=0), _pooled(fits)
@@ -111,7 +110,7 @@ def conclude(
         summary |= theory.landmarks(logger.record.metrics())
     summary["warnings"] = [*totals.warnings, *doubts]
     summary["seconds_by_process"] = [ending.seconds for ending in endings]
-    ours = {"dmsense_mpi": version("dmsense-mpi"), "python": platform.python_version()}
+    ours = {"dmsense_mpi": __version__, "python": platform.python_version()}
     summary["versions"] = ours | {"numpy": np.__version__} | libraries | plan.digests
     summary = {key: _finite(value) for key, value in summary.items() if value is not None}
     tables: dict[str, Any] = {

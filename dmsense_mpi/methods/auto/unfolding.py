@@ -16,6 +16,7 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.auto.quasi_newton import ByNode, Coordinates
 from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.method import Conclusion, Next, Stage, StateT
+from dmsense_mpi.methods.pooled import Pooled
 from dmsense_mpi.methods.survey.control import contradiction, strained
 from dmsense_mpi.methods.survey.landmarks import first_map
 from dmsense_mpi.methods.survey.mesh import Mesh
@@ -85,7 +86,8 @@ class Unfolding(Searching[StateT]):
         return factor
 
     def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next:
-        points = state.factor[0] if self.unanimous else self._mean(state.factor)
+        own = state.factor
+        points = own[0] if self.unanimous else Pooled.of(self.objective, self.mix).mean(own)
         search = _Search(self, stage, Notes(**stage.notes), Mesh.over(self.objective, self.mix))
         return (
             search.finish(points, at_rest) if search.notes.last else search.go_on(points, at_rest)
@@ -93,9 +95,6 @@ class Unfolding(Searching[StateT]):
 
     def doubts_at_the_limit(self, stage: Stage) -> Sequence[str]:
         return Notes(**stage.notes).doubts
-
-    def _mean(self, own: Array) -> Array:
-        return self.mix.total(own)[0] / self.mix.schedule.topology.agents
 
     @cached_property
     def _roots(self) -> tuple[Array, ...]:
@@ -213,6 +212,5 @@ class _Search:
     def _keeping(self, **arrays: Array | None) -> "_Search":
         """With these arrays, alike for each agent, in the next stage. None drops one."""
         agents = len(self.method.mix.agents)
-        new = {name: [array] * agents for name, array in arrays.items() if array is not None}
-        old = {name: each for name, each in self.stage.arrays.items() if name not in arrays}
-        return replace(self, stage=replace(self.stage, arrays=old | new))
+        stacks = {name: None if each is None else [each] * agents for name, each in arrays.items()}
+        return replace(self, stage=self.stage.keeping(**stacks))

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.methods.pooled import Pooled
 from dmsense_mpi.methods.subspace import orthonormal
 from dmsense_mpi.methods.survey.mesh import Mesh, best_of_each
 from dmsense_mpi.seeds import stream
@@ -23,10 +24,7 @@ def first_map(
 ) -> tuple[Array, float]:
     """Each agent's copy of the start, laid onto the anchors, and a step that is safe on any map."""
     mesh, rng = Mesh.over(objective, mix), stream(seed, "landmarks")
-    if given is None:
-        points = _landmark_map(mesh, rng)
-    else:
-        points = mix.total(given)[0] / mix.schedule.topology.agents
+    points = _landmark_map(mesh, rng) if given is None else Pooled.of(objective, mix).mean(given)
     points = points + _JITTER * mesh.typical * rng.standard_normal(points.shape)
     points = mesh.anchors.aligned(points, mesh.pieces)
     points = mesh.anchors.held(points) if mesh.holding else points

@@ -25,7 +25,7 @@ class Mesh:
         operators = cast(list[Ranges], objective.operators)
         self._total, self._largest, self._stacked = total, largest, len(operators)
         self.anchors, self.holding = operators[0].anchors, operators[0].holding
-        self.nodes, self.space = objective.dimension, self.anchors.known.shape[1]
+        self.nodes, self.space = objective.dimension, self.anchors.space
 
         pairs = np.concatenate([operator.pairs for operator in operators])
         weights = np.concatenate([loss.weights for loss in objective.losses])
@@ -75,10 +75,13 @@ class Mesh:
         mesh.holding = False
         return mesh
 
-    def residuals(self, points: Array, arcs: Array | slice = slice(None)) -> Array:
+    def spans(self, points: Array) -> Array:
+        """From each arc's head to its tail. `take` is several times as fast as an index."""
+        return points.take(self.tail, axis=0) - points.take(self.head, axis=0)
+
+    def residuals(self, points: Array) -> Array:
         """Each arc's measured length less its length on the map."""
-        spans = points[self.tail[arcs]] - points[self.head[arcs]]
-        return self.length[arcs] - np.sqrt(np.vecdot(spans, spans))
+        return self.length - lengths_of(self.spans(points))
 
     def sums(
         self, bins: Array, count: int, values: Array, arcs: Array | slice = slice(None)
@@ -115,7 +118,12 @@ class Mesh:
         while changed.any():
             live = arcs[changed[self.head[arcs]]]
             own = values.copy()
-            np.minimum.at(own, self.tail[live], values[self.head[live]] + steps[live, None])
+            tails, onward = (
+                self.tail[live],
+                values.take(self.head[live], axis=0) + steps[live, None],
+            )
+            for column, offers in zip(own.T, onward.T, strict=True):  # `at` is quick on one axis
+                np.minimum.at(column, tails, offers)
             merged = -self.agreed(-own)
             changed, values = (merged < values).any(axis=1), merged
         return values
@@ -131,6 +139,11 @@ class Mesh:
             joined = components(roots, self.nodes)
             labels = np.unique(joined, return_index=True)[1][joined]
         return labels
+
+
+def lengths_of(spans: Array) -> Array:
+    """Axis by axis, since NumPy is slow along one of two or three."""
+    return np.sqrt(sum(np.square(spans[..., axis]) for axis in range(spans.shape[-1])))
 
 
 def best_of_each(labels: Array, scores: Array) -> Array:

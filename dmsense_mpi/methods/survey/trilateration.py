@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.methods.survey.mesh import Mesh
+from dmsense_mpi.methods.survey.mesh import Mesh, lengths_of
 from dmsense_mpi.methods.survey.misfit import WIDTH, Misfit
 from dmsense_mpi.methods.survey.strangers import strangers_at
 
@@ -18,8 +18,8 @@ _STIFFENING = 0.02  # the same for a descent, in which its neighbours move too
 def curvatures(misfit: Misfit, scale: float) -> Array:
     """Each node's s×s block of the Gauss-Newton matrix, with its outliers turned down."""
     mesh, points = misfit.mesh, misfit.points
-    directions, _ = _directions(points[mesh.tail] - points[mesh.head])
-    weights = mesh.weight / np.hypot(1, mesh.residuals(points) / scale) ** 2
+    directions, lengths = _directions(mesh.spans(points))
+    weights = mesh.weight / (1 + np.square((mesh.length - lengths) / scale))
     blocks = mesh.at_nodes(_outer(directions, weights))
     return (blocks + _ridge(blocks, _STIFFENING)) / (2 * max(mesh.ranges, 1))
 
@@ -42,7 +42,8 @@ class Star:
 
     def agreement(self, guesses: Array, points: Array, noise: float) -> tuple[Array, Array, Array]:
         """At each of a node's guesses, shape (n, c, s): an arc's direction, residual and 0 to 1."""
-        directions, lengths = _directions(guesses[self.slots] - points[self.head, None])
+        heads = points.take(self.head, axis=0)[:, None]
+        directions, lengths = _directions(guesses.take(self.slots, axis=0) - heads)
         residuals = self.length[:, None] - lengths
         squares = self.weight[:, None] * np.square(residuals / (WIDTH * noise))
         return directions, residuals, 1 / (1 + squares)
@@ -95,10 +96,10 @@ def _mirror_images(star: Star, points: Array, heed: Array, rng: Generator) -> Ar
     With the neighbours p about their centre, ‖x − p‖² = y² less its mean is linear in x. That
     gives x within the plane, and the mean gives its distance from the centre.
     """
-    weights, neighbours = (heed * star.weight)[:, None], points[star.head]
+    weights, neighbours = (heed * star.weight)[:, None], points.take(star.head, axis=0)
     sums = star.sums(weights * np.column_stack([neighbours, np.ones(len(weights))]))
     centres, total = sums[:, :-1] / sums[:, -1:], sums[:, -1]
-    offsets = neighbours - centres[star.slots]
+    offsets = neighbours - centres.take(star.slots, axis=0)
     excess = np.vecdot(offsets, offsets) - star.length**2
     rows = np.column_stack([offsets, excess / 2, np.ones(len(excess))])
     moments = star.sums(_outer(rows, weights[:, 0]))
@@ -118,7 +119,7 @@ def _mirror_images(star: Star, points: Array, heed: Array, rng: Generator) -> Ar
 
 
 def _directions(spans: Array) -> tuple[Array, Array]:
-    lengths = np.sqrt(np.vecdot(spans, spans))
+    lengths = lengths_of(spans)
     return spans / np.where(lengths > 0, lengths, 1)[..., None], lengths
 
 
