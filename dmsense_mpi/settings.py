@@ -154,6 +154,7 @@ class Solver:
     options: dict[str, Any] = field(default_factory=dict, hash=False)  # the method's own
     ridge: NonNegative | Literal["auto"] | None = None
     floor: bool = False
+    coarse: bool | None = None
 
     @property
     def columns(self) -> int:

@@ -34,30 +34,6 @@ print({pool["num_threads"] for pool in threadpool_info()}, os.getenv("OMP_NUM_TH
 
 
 @pytest.mark.parametrize(
-    "fault",
-    [
-        "tempfile.TemporaryFile = refuse",  # with which Numba tries each place; root may write all
-        "numba.core.caching.IndexDataCacheFile.save = refuse",
-    ],
-    ids=["no place", "no room"],
-)
-@pytest.mark.slow
-def test_the_compiled_gradient_needs_no_cache(tmp_path, fault):
-    script = f"""
-import tempfile, numba.core.caching, numpy as np
-def refuse(*arguments, **options):
-    raise OSError(30, "Read-only file system")
-{fault}
-from dmsense_mpi.sensing.kinds.dense.operator import Dense, FusedDense, packing_for
-from dmsense_mpi.sensing.losses import Squared
-loss = Squared(np.ones(1), np.ones(1))
-fused = FusedDense(Dense(np.ones((1, 1)), packing_for(1, False)), loss)
-print(fused.loss_and_gradient(np.full((1, 1), 3.0), loss)[0])
-"""
-    assert python(script, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}) == "16.0\n"
-
-
-@pytest.mark.parametrize(
     ("groups", "mount", "file"),
     [
         ("0::/job/step/task", "/ {} rw - cgroup2 cgroup2 rw", "job/memory.max"),

@@ -20,7 +20,7 @@ _ONCE_UNSET = {"network.compression": None}  # in the runs of versions that did 
 # Keys that a resumed run may change, or that are compared in another way: files by their content.
 _FREE_KEYS = re.compile(
     r"(solver\.iterations|log|checkpoint|timeout|uncertainty|on_failure|restarts"
-    r"|solver\.options|data\.files|data\.truth|data\.anchors|data\.readout|data\.predict"
+    r"|solver\.(options|coarse)|data\.files|data\.truth|data\.anchors|data\.readout|data\.predict"
     r"|network\.(topology|sequence|compression)|solver\.init)(\..*)?"
 )
 

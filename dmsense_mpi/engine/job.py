@@ -54,7 +54,7 @@ def _run(
     # Set up. Nothing on disk changes until the input has proved sound on every process.
     data = dealt_out(plan, data) if team.alone else data
     totals, problem = assemble(team, plan, own_shares(plan, team.agents, data), record.census)
-    plan = plan.for_nodes(totals.nodes)
+    plan = plan.for_nodes(totals.nodes).with_coarse(totals.coarse)
     logger = Logger(plan, totals, record, progress) if team.leads else None
     asked = Asked.by(plan, totals.nodes) if team.leads else None
     team.meet()

@@ -234,9 +234,10 @@ class Loop:
             self._reporter.signal(Signal.SYNC)
             stage = replace(self._stage, patience=self._due and self._due - self._iteration)
             snapshot = Snapshot(
-                states.arrays_of(state), self._counters(), self._mix.header, self._ballot.opened,
-                bool(self._conclusion), self._conclusion, self._fitted, stage, self.terms,
-                self._streams(), self._mix.coded.saved() if self._mix.coded else {},
+                state=states.arrays_of(state), counters=self._counters(), header=self._mix.header,
+                opened=self._ballot.opened, converged=bool(self._conclusion),
+                conclusion=self._conclusion, fitted=self._fitted, stage=stage, terms=self.terms,
+                streams=self._streams(), copies=self._mix.coded.saved() if self._mix.coded else {},
             )  # fmt: skip
             self._checkpoints.save(snapshot)
             self._saved = time.perf_counter()

@@ -44,6 +44,8 @@ class Problem:
         self._require_memory(shape[2])
         held = [held for _, held in parts if held]
         self.objective = self._objective(self._kept, totals.weight)
+        if totals.coarse:
+            self.objective.coarse = [share.operator.coarse_copy() for share in self._kept]
         self._held_out = self._objective(held, totals.held_weight) if held else None
         unit = 1 / (4 * totals.weight)  # as the loss is the sum of squares over that
         self.course = Course(plan.experiment.solver, self.objective, unit, bool(totals.exact))

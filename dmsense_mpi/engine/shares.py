@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.engine.coarsening import Need
 from dmsense_mpi.errors import listed
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.network.topology import Topology
@@ -34,6 +35,7 @@ class ShareSummary(NamedTuple):
     exact: int  # measurements
     marks_doubt: str  # why its column `exact` is ignored, if that seems to be meant as marks
     unit: str
+    coarse: Need
     told: list[Any]  # what its kind asks for
 
 
@@ -56,6 +58,7 @@ def summarized(plan: Plan, kept: Measurements, held: Measurements | None) -> Sha
         exact=int(kept.binding[kept.grouping.starts].sum()),
         marks_doubt=kept.exact.doubt if kept.exact else "",
         unit=kept.unit,
+        coarse=Need.of(kept.operator),
         told=[each for each in told if each is not None],
     )
 

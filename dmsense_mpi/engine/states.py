@@ -33,9 +33,14 @@ def checked(method: Method[Any], source: Callable[..., Any], state: Any, saving:
 
 
 def arrays_of(state: State) -> dict[str, Any]:
-    """All that a checkpoint saves of a state, whether or not its class has slots."""
-    names = [field.name for field in fields(state)] if is_dataclass(state) else []
-    return {name: getattr(state, name) for name in names} | vars(state)
+    """All that a checkpoint saves of a state, whether or not its class has slots.
+
+    A field whose default is None is left out while it holds that.
+    """
+    known = fields(state) if is_dataclass(state) else ()
+    unset = {f.name for f in known if f.default is None and getattr(state, f.name) is None}
+    found = {field.name: getattr(state, field.name) for field in known} | vars(state)
+    return {name: value for name, value in found.items() if name not in unset}
 
 
 def started(method: Method[Any], given: Array | None, saving: bool) -> State:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.engine import coarsening
 from dmsense_mpi.engine.shares import (
     ShareSummary,
     ignored_marks,
@@ -54,6 +55,7 @@ def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary])
         exact=sum(share.exact for share in shares),
         weight=sum(share.weight for share in shares),
         held_weight=sum(share.held_weight for share in shares),
+        coarse=coarsening.chosen(plan, [share.coarse for share in shares]),
         warnings=(),
     )
     warnings = (*_of_the_agents(plan, shares), *_of_the_matrix(plan, totals, labels))

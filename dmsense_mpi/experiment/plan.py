@@ -13,6 +13,7 @@ from dmsense_mpi import settings
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import blaming, located
 from dmsense_mpi.experiment.lookup import Code
+from dmsense_mpi.experiment.models import against_coarse
 from dmsense_mpi.experiment.truth import in_order_of, name_of
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.gossip.schedule import Schedule
@@ -82,6 +83,15 @@ class Plan:
         return replace(
             self, experiment=replace(self.experiment, network=network), schedule=schedule
         )
+
+    def with_coarse(self, choice: bool | None) -> "Plan":
+        """The experiment's own `solver.coarse` stands, and so does what rules it out."""
+        if self.experiment.solver.coarse is not None or against_coarse(
+            self.experiment, self.method
+        ):
+            return self
+        solver = replace(self.experiment.solver, coarse=choice)
+        return replace(self, experiment=replace(self.experiment, solver=solver))
 
     def after_a_loss_at(self, iteration: int) -> "Plan":
         """A limit that the user has set stands. The method's own counts from the last loss."""

@@ -1,15 +1,23 @@
 """NumPy's .npy arrays and .npz archives. Nothing is ever unpickled."""
 
+import math
+import mmap
+import struct
 import zipfile
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
 from numpy.lib import format as npy
+from zlib_ng.zlib_ng import crc32  # three times as fast as the usual zlib
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, reading
 from dmsense_mpi.formats.table import Table, Wanted
 from dmsense_mpi.limits import require_room
+
+_WORTH_MAPPING = 2**24  # bytes
+_LOCAL_HEADER = struct.Struct("<26xHH")  # of a ZIP member: the lengths of its name and its extras
 
 
 def read(path: Path, wanted: Wanted) -> Table:
@@ -23,13 +31,17 @@ def read(path: Path, wanted: Wanted) -> Table:
             "save it with numpy.savez."
         ) from None
     with archive:
-        for member in archive.namelist():
-            name = member.removesuffix(".npy")
-            if name in wanted:
-                with archive.open(member) as file:
-                    arrays[name] = _read_array(file, name)
-            else:
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            if name not in wanted:
                 unread.append(name)
+                continue
+            stored = member.compress_type == zipfile.ZIP_STORED
+            mapped = stored and name in wanted.passing and member.file_size >= _WORTH_MAPPING
+            with archive.open(member) as file:
+                arrays[name] = (
+                    _view(path, member, file, name) if mapped else _read_array(file, name)
+                )
     return Table(arrays, unread)
 
 
@@ -49,13 +61,34 @@ def read_npy(path: Path, name: str) -> Array:
 
 def _read_array(file: IO[bytes], name: str) -> Array:
     """The array in an open .npy file."""
+    _header(file, name)
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False)
+
+
+def _view(path: Path, member: zipfile.ZipInfo, file: IO[bytes], name: str) -> Array:
+    """An uncompressed member on the file's own pages, which takes neither a copy nor its memory."""
+    shape, by_columns, dtype = _header(file, name)
+    with path.open("rb") as whole:
+        pages = memoryview(mmap.mmap(whole.fileno(), 0, access=mmap.ACCESS_READ))
+    lengths = _LOCAL_HEADER.unpack_from(pages, member.header_offset)
+    content = pages[member.header_offset + _LOCAL_HEADER.size + sum(lengths) :][: member.file_size]
+    if crc32(content) != member.CRC:
+        raise zipfile.BadZipFile(f"Bad CRC-32 for file {member.filename!r}")
+    numbers = np.frombuffer(content, dtype, math.prod(shape), file.tell())
+    return numbers.reshape(shape, order="F" if by_columns else "C")
+
+
+def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, the order and the type of an array that may be read."""
     old = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    shape, by_columns, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
+        file
+    )
     if dtype.hasobject:
         raise InputError(
             f"{name} holds pickled Python objects, which are never loaded. Save it as one array "
             "of numbers or of str, for example with numpy.stack."
         )
     require_room(name, shape, dtype.itemsize)
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    return shape, by_columns, dtype

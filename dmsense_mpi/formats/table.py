@@ -52,6 +52,7 @@ class Wanted:
     text: Collection[str] = ()  # those that hold text
     whole: Collection[str] = ()  # those that hold whole numbers
     labels: Collection[str] = ()  # those that may hold names in place of numbers
+    passing: Collection[str] = ()  # those that may be a view of the file, as they are not kept
     everything: bool = False  # whether to read arrays of other names too
     formats: Mapping[str, Format] = field(default_factory=dict)  # besides the usual, by suffix
     reshaped: Callable[["Table"], "Table"] = lambda table: table  # from a text file's other form

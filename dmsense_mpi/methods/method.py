@@ -93,6 +93,7 @@ class Method(ABC, Generic[StateT]):
     unanimous: ClassVar[bool] = False  # whether `settled` is alike on all, and so needs no vote
     directed: ClassVar[bool] = False  # whether it suits one-way links, where `mix` only pulls
     compressible: ClassVar[bool] = True  # whether its messages may be coded
+    coarsens: ClassVar[bool] = False  # whether it takes `solver.coarse`
     # For `dmsense check`: the mixing steps in an iteration, and the d×r blocks in a message.
     mixes: ClassVar[int] = 1
     blocks: ClassVar[int] = 1

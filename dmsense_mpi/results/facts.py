@@ -37,6 +37,7 @@ class Totals(NamedTuple):
     exact: int  # measurements; a complex value counts once
     weight: float
     held_weight: float
+    coarse: bool | None  # as chosen for `solver.coarse`
     warnings: tuple[str, ...]  # all that is doubtful before the run
 
     @property

@@ -25,10 +25,7 @@ from dmsense_mpi.results.tables import write_answer
 from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.settings import Experiment, Generated
 
-_ANSWERS = [name for kind in shipped().values() for name in kind.files]
-# The summary comes first: once it is gone, the folder no longer claims to hold a finished run.
-_OUTCOMES = (result.SUMMARY, result.ESTIMATE, result.FACTORS, result.RESAMPLES, *_ANSWERS)
-_FILES = (*_OUTCOMES, result.METRICS, result.CONFIG, result.TOPOLOGY, result.ROUNDS, result.START)
+_BEGUN = (result.METRICS, result.CONFIG, result.TOPOLOGY, result.ROUNDS, result.START)
 _CHECKPOINTS = f"{result.CHECKPOINTS}/agent*-iteration*.npz*"
 
 
@@ -56,7 +53,9 @@ class Folder(Record):
             if self.resume and self.census == Census():
                 self.census = _census_in(self.path)
         earlier = self._earlier()  # the checkpoints refuse a wrong guess of its gossip
-        return self._for_its_members(plan.continuing(earlier.network.gossip if earlier else None))
+        if earlier:
+            plan = plan.continuing(earlier.network.gossip).with_coarse(earlier.solver.coarse)
+        return self._for_its_members(plan)
 
     def again(self, begun: Path | None = None) -> Self:
         """Until a run that overwrites has begun, the checkpoints there are an older one's."""
@@ -100,7 +99,7 @@ class Folder(Record):
 
     def _require_replaceable(self, path: Path) -> None:
         with writing(path):
-            taken = [name for name in _FILES if (path / name).exists()]
+            taken = [name for name in (*_outcomes(), *_BEGUN) if (path / name).exists()]
             holds_a_run = _holds_a_run(path)
         if taken and not holds_a_run:
             raise InputError(
@@ -186,13 +185,19 @@ def clear(out: Path, keep_checkpoints: bool = False) -> None:
     with suppress(InputError):
         listed = result.files_listed(result.read_summary(out))
     with writing(out):
-        for name in *_OUTCOMES, *listed:
+        for name in *_outcomes(), *listed:
             (out / name).unlink(missing_ok=True)
         for path in out.glob(f"{result.RESIDUALS}/agent*.csv"):
             path.unlink()
         for path in () if keep_checkpoints else (*out.glob(_CHECKPOINTS), out / result.MEMBERS):
             path.unlink(missing_ok=True)
     sync_folder(out)
+
+
+def _outcomes() -> list[str]:
+    """The summary comes first: once it is gone, the folder no longer claims a finished run."""
+    answers = [name for kind in shipped().values() for name in kind.files]
+    return [result.SUMMARY, result.ESTIMATE, result.FACTORS, result.RESAMPLES, *answers]
 
 
 def _census_in(folder: Path) -> Census:

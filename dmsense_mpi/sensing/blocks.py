@@ -30,8 +30,9 @@ class Block(Operator):
 
     def product(self, weights: Array, block: Array) -> Array:
         left, right = np.split(block, self.shape[:1])
-        total = self._sum(weights[::2] + 1j * weights[1::2] if self.parts > 1 else weights)
-        return np.concatenate([total @ right, (total.T @ left.conj()).conj()]) / 2
+        weights = weights[::2] + 1j * weights[1::2] if self.parts > 1 else weights
+        total, transposed = self._sum(weights)
+        return np.concatenate([total @ right, (transposed @ left.conj()).conj()]) / 2
 
     def select(self, indices: Array) -> "Block":
         return self._of(indices[:: self.parts] // self.parts, self.parts)
@@ -53,8 +54,8 @@ class Block(Operator):
         """All trace(A_j^H L R^H)."""
 
     @abstractmethod
-    def _sum(self, weights: Array) -> Any:
-        """sum_j w_j A_j, which may be sparse, for a real or complex weight of each A_j."""
+    def _sum(self, weights: Array) -> tuple[Any, Any]:
+        """sum_j w_j A_j and its transpose, which may be sparse, for real or complex weights."""
 
     @abstractmethod
     def _of(self, chosen: Array | slice, parts: int) -> "Block":

@@ -27,6 +27,7 @@ class Layout:
     whole: tuple[str, ...] = ()  # and whole numbers
     labels: tuple[str, ...] = ()  # and of these, those that may hold the names of nodes instead
     optional: tuple[str, ...] | None = ()  # further names; None for any
+    passing: tuple[str, ...] = ()  # the arrays that `read` neither changes nor keeps
     suits: Callable[[Table], bool] = lambda table: True  # by shape, where names leave a doubt
     # For a split: what is dealt, and the table with the number of the one that each row is in.
     dealt: str = "measurements"

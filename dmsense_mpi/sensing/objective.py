@@ -11,7 +11,7 @@ from dmsense_mpi.arrays import Array, inner
 from dmsense_mpi.sensing.groups import Groups
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.models import Model
-from dmsense_mpi.sensing.operator import Operator
+from dmsense_mpi.sensing.operator import CoarseCopy, Operator
 from dmsense_mpi.sensing.ranges import Ranges
 
 
@@ -41,6 +41,7 @@ class Objective:
         self.model, self.ridge = model or Model(self.dimension), 0.0
         self.exact = exact or [np.zeros(len(loss.observed), bool) for loss in losses]
         self.dtype = np.dtype(np.complex128 if complex_valued else np.float64)
+        self.coarse: Sequence[CoarseCopy | None] = [None] * len(operators)
         self.evaluations = 0  # gradients and products per agent; each costs about the same
 
     def with_losses(self, losses: Sequence[Loss]) -> "Objective":
@@ -66,12 +67,18 @@ class Objective:
         pairs = zip(self.losses, self.groups, strict=True)
         return [groups.independent(loss.observed, loss.weights) for loss, groups in pairs]
 
-    def evaluate(self, factors: Array) -> tuple[Array, Array]:
-        """Each agent's loss, shape (k,), and gradient, shape (k, d, r), at its own factor."""
+    def evaluate(self, factors: Array, bases: Array | None = None) -> tuple[Array, Array]:
+        """Each agent's loss, shape (k,), and gradient, shape (k, d, r), at its own factor.
+
+        With `bases`, an agent that has a coarse copy takes from it the change since its base.
+        """
         self.evaluations += 1
         values, gradients = np.empty(len(factors)), np.empty_like(factors)
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
-            values[i], gradients[i] = operator.loss_and_gradient(factors[i], loss)
+            if bases is not None and (coarse := self.coarse[i]):
+                values[i], gradients[i] = coarse.loss_and_gradient(factors[i], loss, bases[i])
+            else:
+                values[i], gradients[i] = operator.loss_and_gradient(factors[i], loss)
         return self._ridged(factors, values, gradients)
 
     def sample(

@@ -12,6 +12,14 @@ from dmsense_mpi.sensing.losses import Loss
 _COLUMNS = 32  # of the identity, that are measured at once
 
 
+class CoarseCopy(ABC):
+    """An operator's data in fewer bits, for the squared loss."""
+
+    @abstractmethod
+    def loss_and_gradient(self, factor: Array, loss: Loss, base: Array) -> tuple[float, Array]:
+        """Exact at the factor `base`, and elsewhere to within 1e-3 of their change from there."""
+
+
 class Operator(ABC):
     """n linear measurements Z -> <A_j, Z> of a d×d matrix, each A_j symmetric or Hermitian.
 
@@ -39,6 +47,13 @@ class Operator(ABC):
     def tuned(self, loss: Loss, agents: int) -> "Operator":
         """The fastest form of this operator for this loss, in a process with so many agents."""
         return self
+
+    def coarse_bytes(self) -> int:
+        """The size of a `coarse_copy`, which is a quarter of the data's, or 0 if there is none."""
+        return 0
+
+    def coarse_copy(self) -> CoarseCopy | None:
+        return None
 
     def select(self, indices: Array) -> "Operator":
         """The operator of these measurements alone, in this order."""

@@ -76,7 +76,9 @@ def _from_arrays(
 
 def read_file(kind: Kind, path: Path, data: Data, alone: bool) -> Measurements:
     """The measurements in a file. Those of another shipped kind are found, to say so."""
-    table = read_table(path, wanted_by(shipped().values() if kind.name in KINDS else [kind]))
+    wanted = wanted_by(shipped().values() if kind.name in KINDS else [kind])
+    passing = [name for layout in kind.layouts for name in layout.passing]
+    table = read_table(path, replace(wanted, passing=passing))
     with located(path):
         unit = unit_of(table.key(layout_for(kind, table).names[-1]) or "")
         return replace(_measured(kind, table, data, alone), unit=unit)

@@ -51,6 +51,7 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
         summaries.append(summarized(plan, *part))
         data_bytes = max(data_bytes, _size_in_memory(part))
     totals = add_up(plan, nodes, values, summaries)
+    data_bytes += max(each.coarse.size for each in summaries) if totals.coarse else 0
     Asked.by(plan, nodes)
 
     topology, schedule, agents = plan.topology, plan.schedule, plan.topology.agents

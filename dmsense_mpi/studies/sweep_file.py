@@ -22,7 +22,7 @@ _SECTIONS = ("experiment", "set", "cases", "grid", "exclude")
 _LATER_KEYS = dict.fromkeys((
     "solver.options", "data.balance", "data.space", "data.anchors", "data.readout", "uncertainty",
     "data.shape", "data.predict", "solver.ridge", "solver.floor", "network.sequence",
-    "network.compression", "network.topology.directed", "data.synthetic.shares",
+    "network.compression", "network.topology.directed", "data.synthetic.shares", "solver.coarse",
 )) | {"on_failure": Experiment.on_failure, "restarts": Experiment.restarts}  # fmt: skip
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own
 

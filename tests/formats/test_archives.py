@@ -8,6 +8,7 @@ import pytest
 from numpy.lib import format as npy
 
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats import npz
 from dmsense_mpi.sensing.reading import measurements
 
 
@@ -76,3 +77,35 @@ def test_an_array_larger_than_memory_is_refused_by_its_header(tmp_path, read):
     for name in ("big.npz", "big.h5"):
         with pytest.raises(InputError, match=r"A, of shape .* would take 800 TB"):
             read(tmp_path / name, "dense")
+
+
+@pytest.fixture
+def mapped(monkeypatch):
+    """Even small arrays are read on the file's own pages."""
+    monkeypatch.setattr(npz, "_WORTH_MAPPING", 0)
+
+
+@pytest.mark.parametrize("saver", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["<f8", ">f8", "<f4", "<i2", "<c16"])
+@pytest.mark.parametrize("shape", [None, [4, 4]])
+def test_a_mapped_stack_is_read_alike_and_not_kept(
+    tmp_path, read, mapped, rng, saver, order, dtype, shape
+):
+    draw, factor = rng.integers(-9, 9, (5, 4, 4)), rng.standard_normal((8 if shape else 4, 2))
+    matrices, path = draw + draw.mT, tmp_path / "site.npz"
+    saver(path, y=np.ones(5), A=matrices.astype(dtype, order))
+    operator = read(path, "dense", shape=shape).operator
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    expected = np.einsum("jab,ak,bk->j", matrices, factor[:4], factor[-4:])
+    assert np.allclose(operator.measure(factor), expected)
+
+
+def test_a_flipped_bit_in_a_mapped_stack_is_refused(tmp_path, read, mapped):
+    np.savez(path := tmp_path / "site.npz", A=np.full((900, 1, 1), 1.5), y=np.ones(900))
+    content = bytearray(path.read_bytes())
+    content[content.rindex(np.float64(1.5).tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=r"site\.npz.*Bad CRC"):
+        read(path, "dense")

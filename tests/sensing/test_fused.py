@@ -1,5 +1,6 @@
 """The compiled dense gradient, against matrices written out in full."""
 
+import copy
 import subprocess
 import sys
 
@@ -9,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from dmsense_mpi.arrays import adjoint, gaussian
-from dmsense_mpi.sensing.kinds.dense.operator import Dense, FusedDense, packing_for
+from dmsense_mpi.sensing.kinds.dense.operator import Dense, FusedDense
+from dmsense_mpi.sensing.kinds.dense.packing import packing_for
 from dmsense_mpi.sensing.losses import SoftL1, Squared
 
 
@@ -38,34 +40,34 @@ def test_fused_and_plain_gradients_equal_the_formula(count, dimension, dtype):
     residual = np.einsum("jab,ba->j", matrices, factor @ adjoint(factor)).real - loss.observed
     pulls = loss.weights * residual
     expected = pulls @ residual / 4, np.tensordot(pulls, matrices, 1) @ factor
-    assert_same(FusedDense(dense, loss).loss_and_gradient(factor, loss), expected)
+    assert_same(FusedDense(dense).loss_and_gradient(factor, loss), expected)
     assert_same(dense.loss_and_gradient(factor, loss), expected)
 
 
 def test_real_matrices_take_a_complex_factor_as_when_another_agent_has_complex_data():
     dense, loss, _, _ = problem(9, 6)
     factor = gaussian(np.random.default_rng(0), (6, 2), complex)
-    found = FusedDense(dense, loss).loss_and_gradient(factor, loss)
+    found = FusedDense(dense).loss_and_gradient(factor, loss)
     assert_same(found, dense.loss_and_gradient(factor, loss))
 
 
 def test_another_loss_is_not_taken_for_the_squared_one():
     dense, squared, factor, _ = problem(9, 6)
     loss = SoftL1(squared.observed, squared.weights, scale=0.5)
-    found = FusedDense(dense, loss).loss_and_gradient(factor, loss)
+    found = FusedDense(dense).loss_and_gradient(factor, loss)
     assert_same(found, dense.loss_and_gradient(factor, loss))
 
 
 def test_a_gradient_repeats_bit_for_bit_and_leaves_its_inputs_alone():
     dense, loss, factor, _ = problem(21, 70)
     inputs = dense.packed, loss.observed, loss.weights, factor
-    copies = [array.copy() for array in inputs]
-    fused = FusedDense(dense, loss)
+    befores = [array.copy() for array in inputs]
+    fused = FusedDense(dense)
     first = fused.loss_and_gradient(factor, loss)[1]
     fused.loss_and_gradient(2 * factor, loss)
     assert_array_equal(fused.loss_and_gradient(factor, loss)[1], first)
-    for array, copy in zip(inputs, copies, strict=True):
-        assert_array_equal(array, copy)
+    for array, before in zip(inputs, befores, strict=True):
+        assert_array_equal(array, before)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e200])
@@ -73,7 +75,7 @@ def test_divergence_shows_in_the_loss(bad):
     dense, loss, factor, _ = problem(9, 6)
     factor[2, 1] = bad
     with np.errstate(all="ignore"):
-        value, _ = FusedDense(dense, loss).loss_and_gradient(factor, loss)
+        value, _ = FusedDense(dense).loss_and_gradient(factor, loss)
     assert not np.isfinite(value)
 
 
@@ -85,14 +87,26 @@ def test_large_data_are_fused_and_still_measure_alike():
     assert_allclose(tuned.measure(factor), dense.measure(factor))
 
 
-def test_a_small_run_does_not_load_numba():
+def test_a_fused_operator_measures_each_factor_anew_and_can_be_copied():
+    dense, loss, factor, _ = problem(9, 6)
+    fused = FusedDense(dense)
+    fused.measure(factor)[:] = 0
+    assert_array_equal(fused.measure(factor), dense.measure(factor))
+    factor *= 2
+    assert_array_equal(fused.measure(factor), dense.measure(factor))
+    expected, other = dense.loss_and_gradient(factor, loss), copy.deepcopy(fused)
+    dense.packed[:] = 0
+    assert_same(other.loss_and_gradient(factor, loss), expected)
+
+
+def test_a_small_run_loads_no_library_that_takes_longer_than_itself():
     script = """
 import sys, dmsense_mpi
 dmsense_mpi.run({
     "data": {"synthetic": {"dimension": 10, "rank": 1, "measurements": 200}},
     "network": {"topology": {"generator": "ring", "agents": 4}},
-    "solver": {"rank": 1, "iterations": 3},
+    "solver": {"rank": 2, "method": "auto"},
 })
-sys.exit("numba" in sys.modules)
+sys.exit(bool({"numba", "llvmlite", "scipy", "networkx"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0

@@ -13,7 +13,8 @@ from dmsense_mpi.sensing.blocks import Block
 from dmsense_mpi.sensing.kinds import entries as completion
 from dmsense_mpi.sensing.kinds import rank_one as sketches
 from dmsense_mpi.sensing.kinds import vectors
-from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
+from dmsense_mpi.sensing.kinds.dense.operator import Dense
+from dmsense_mpi.sensing.kinds.dense.packing import packing_for
 from dmsense_mpi.sensing.kinds.dense.rectangles import DenseBlock
 from dmsense_mpi.sensing.kinds.distances import Distances
 from dmsense_mpi.sensing.kinds.pauli import counts as pauli_counts

@@ -267,7 +267,7 @@ def descended(before: Any, after: Any, old: Any, new: Any) -> Any:
     return (before + after < 0) & (new <= _SLACK * old)
 
 
-def place_of(factors: Array) -> Array:
+def checksum(factors: Array) -> Array:
     """A number for each factor, by which agents see that theirs have drifted apart."""
     return norm(factors + np.abs(factors[:, ::-1]))
 

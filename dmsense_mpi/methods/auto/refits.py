@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array, inner
-from dmsense_mpi.methods.auto.quasi_newton import DRIFT, Memory, Trust, descended, place_of
+from dmsense_mpi.methods.auto.quasi_newton import DRIFT, Memory, Trust, checksum, descended
 from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.sensing.objective import Objective
@@ -137,7 +137,7 @@ class Refits(Method[RefitState]):
         remaining = memory.remaining(reach, batch.gradient, whitening)
         first = batch.steps == 0
         step[first] = 0
-        trial, place = batch.factors + step, place_of(batch.factors)
+        trial, place = batch.factors + step, checksum(batch.factors)
 
         # What decides goes through the sum too, so that all decide alike on any processors.
         loss, own = self._evaluate(batch.numbers, trial)

@@ -36,6 +36,7 @@ class Searching(Method[StateT]):
     examines_fit = True
     compressible = False  # its steps have nothing in common from one iteration to the next
     rows: Array | float = 1.0
+    easy = True  # whether nothing has yet shown the problem to be badly conditioned
 
     @classmethod
     def doubts(cls, schedule: Schedule, settings: Solver) -> list[str]:
@@ -53,6 +54,8 @@ class Searching(Method[StateT]):
 
     def enter_stage(self, stage: Stage) -> None:
         self.rows = rows_of(stage)
+        prolonged = stage.notes.get("patience", PATIENCE) > PATIENCE
+        self.easy = not (prolonged or {"rows", "weight"} & stage.arrays.keys())
 
     def stage_from(self, settings: Solver, factor: Array) -> Stage:
         stage, pooled = super().stage_from(settings, factor), Pooled.of(self.objective, self.mix)

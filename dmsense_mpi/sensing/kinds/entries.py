@@ -58,6 +58,7 @@ class Cells(Block):
     def __init__(self, pairs: Array, shape: Shape, parts: int = 1) -> None:
         super().__init__(len(pairs), shape, parts, complex_valued=False)
         self.pairs, self._pattern = pairs, pattern(pairs, shape)
+        self._mirrored = self._pattern.T
 
     def components(self, used: Array) -> Array:
         return self._in_the_factor().components(used[:: self.parts])
@@ -74,9 +75,9 @@ class Cells(Block):
     def _values(self, left: Array, right: Array) -> Array:
         return gathered(left, right, *self._pattern.coords)
 
-    def _sum(self, weights: Array) -> Any:
-        self._pattern.data = weights
-        return self._pattern
+    def _sum(self, weights: Array) -> tuple[Any, Any]:
+        self._pattern.data = self._mirrored.data = weights
+        return self._pattern, self._mirrored
 
     def _of(self, chosen: Array | slice, parts: int) -> "Cells":
         return Cells(self.pairs[chosen], self.shape, parts)

@@ -4,12 +4,10 @@ A bra takes its first qubit off a vector of length d and leaves one of d/2, and 
 order, a bra starts from what the one before it left at the end of their common prefix.
 """
 
-from functools import cache
-from typing import Any
-
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.sensing.compiling import Kernel
 from dmsense_mpi.sensing.operator import Quadratic
 
 # For X, Y and Z, the bras of outcome 0 (eigenvalue +1) and of outcome 1.
@@ -29,8 +27,8 @@ class Products(Quadratic):
         order = np.lexsort(states.T[::-1])
         ordered, shared = np.ascontiguousarray(states[order]), np.zeros(len(states) + 1, np.uint8)
         shared[1:-1] = np.logical_and.accumulate(ordered[1:] == ordered[:-1], axis=1).sum(axis=1)
-        self._tree = ordered, shared, order
-        self._contract, self._expand = _kernels()
+        self._contract = Kernel(_contract, ordered, shared, order, BRAS)
+        self._expand = Kernel(_expand, ordered, shared, order, BRAS.conj())
 
     def select(self, indices: Array) -> "Products":
         return type(self)(self.states[indices])
@@ -38,12 +36,12 @@ class Products(Quadratic):
     def _project(self, block: Array) -> Array:
         rows, levels = np.empty((self.count, block.shape[1]), self.dtype), self._levels(block)
         levels[: block.size] = block.ravel()
-        self._contract(*self._tree, BRAS, levels, rows)
+        self._contract(levels, rows)
         return rows
 
     def _combine(self, rows: Array) -> Array:
         levels = self._levels(rows)
-        self._expand(*self._tree, BRAS.conj(), levels, np.ascontiguousarray(rows))
+        self._expand(levels, np.ascontiguousarray(rows))
         return levels[: len(levels) // 2].reshape(self.dimension, -1)
 
     def _levels(self, like: Array) -> Array:
@@ -57,15 +55,6 @@ def written_out(states: Array) -> Array:
     for qubit in states.T:
         kets = (kets[:, :, None] * BRAS[qubit, None].conj()).reshape(len(states), -1)
     return kets
-
-
-@cache
-def _kernels() -> list[Any]:
-    from dmsense_mpi.sensing.compiling import compiled
-
-    tree = np.zeros((1, 1), np.uint8), np.zeros(2, np.uint8), np.zeros(1, np.intp)
-    example = *tree, BRAS, np.zeros(4, complex), np.zeros((1, 1), complex)
-    return [compiled(each, lambda kernel: kernel(*example)) for each in (_contract, _expand)]
 
 
 def _contract(

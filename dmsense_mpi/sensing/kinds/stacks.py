@@ -1,5 +1,7 @@
 """Stacks of matrices or vectors, one for each measurement."""
 
+import numpy as np
+
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, slices
 from dmsense_mpi.errors import InputError
@@ -20,13 +22,20 @@ def has_vectors(table: Table) -> bool:
     return not (table.row_name or has_matrices(table))
 
 
-def require_in_range(stack: Array, member: str, name: str, table: Table) -> None:
-    """Refuse a member that holds a number which is not safe to compute with."""
+def require_in_range(stack: Array, member: str, name: str, table: Table, first: int = 0) -> None:
+    """Refuse a member that holds a number which is not safe to compute with.
+
+    The stack may be a part of the table's, from its `first` member on.
+    """
     for chunk in chunks(stack):
-        sound = in_range(stack[chunk]).all(axis=tuple(range(1, stack.ndim)))
+        part = stack[chunk]
+        if part.dtype.kind == "f" and in_range(np.array([part.min(), part.max()])).all():
+            continue
+        sound = in_range(part).all(axis=tuple(range(1, stack.ndim)))
         if not sound.all():
+            index = first + chunk.start + sound.argmin()
             raise InputError(
-                f"{member} {place(chunk.start + sound.argmin(), table)} of {name} holds NaN, "
+                f"{member} {place(index, table)} of {name} holds NaN, "
                 f"infinity or a number beyond {limits.MAGNITUDE:g}. Correct it, or leave that "
                 "measurement out."
             )

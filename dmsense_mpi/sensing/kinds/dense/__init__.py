@@ -12,7 +12,8 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Table, double, require_numeric, tolerance
 from dmsense_mpi.sensing.kind import Draw, Ensemble, Kind, Layout
 from dmsense_mpi.sensing.kinds import stacks
-from dmsense_mpi.sensing.kinds.dense.operator import Dense, packing_for
+from dmsense_mpi.sensing.kinds.dense.operator import Dense
+from dmsense_mpi.sensing.kinds.dense.packing import packing_for
 from dmsense_mpi.sensing.kinds.dense.rectangles import DenseBlock
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.settings import Data, Synthetic
@@ -22,21 +23,24 @@ def _read(table: Table, data: Data) -> Measurements:
     """`A` is packed a few matrices at a time."""
     y = table.numbers("y") if data.shape else table.reals("y")
     count, matrices = len(y), _matrices(table, data.shape)
-    stacks.require_in_range(matrices, "matrix", "A", table)
     limits.require_memory(8.0 * (count + 8) * matrices[0].size, "A")
     if data.shape:
+        stacks.require_in_range(matrices, "matrix", "A", table)
         return Measurements(DenseBlock(matrices), y, table.weights(count))
     packing = packing_for(matrices.shape[1], np.iscomplexobj(matrices))
     packed = np.empty((count, packing.width))
     for chunk in stacks.chunks(matrices):
-        if (faulty := _lopsided(matrices[chunk])).any():
-            raise InputError(
-                f"matrix {stacks.place(chunk.start + faulty.argmax(), table)} of A is not "
-                "symmetric (Hermitian, if complex). Replace each A by (A + A^H) / 2, which "
-                "measures the same. If Z itself is not symmetric, give data.shape."
-            )
-        part = matrices[chunk].astype(packing.dtype)
-        packed[chunk] = packing.pack((part + adjoint(part)) / 2)
+        part = np.require(matrices[chunk], packing.dtype, ("C", "A"))
+        stacks.require_in_range(part, "matrix", "A", table, chunk.start)
+        if not np.array_equal(part, adjoint(part)):
+            if (faulty := _lopsided(matrices[chunk])).any():
+                raise InputError(
+                    f"matrix {stacks.place(chunk.start + faulty.argmax(), table)} of A is not "
+                    "symmetric (Hermitian, if complex). Replace each A by (A + A^H) / 2, which "
+                    "measures the same. If Z itself is not symmetric, give data.shape."
+                )
+            part = (part + adjoint(part)) / 2
+        packing.pack(part, packed[chunk])
     return Measurements(Dense(packed, packing), y, table.weights(count))
 
 
@@ -101,7 +105,7 @@ def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
 
 KIND = Kind(
     Dense.kind,
-    (Layout(("A", "y"), _read, suits=stacks.has_matrices, members=_members),),
+    (Layout(("A", "y"), _read, suits=stacks.has_matrices, members=_members, passing=("A",)),),
     models=("shape", "floor", "predict"),
     ensemble=_ensemble,
     takes=("complex", "rows"),

@@ -15,7 +15,7 @@ class DenseBlock(Block):
     def __init__(self, matrices: Array, parts: int = 1) -> None:
         count, height, width = matrices.shape
         super().__init__(count, (height, width), parts, np.iscomplexobj(matrices))
-        self.matrices = np.ascontiguousarray(matrices, self.dtype)
+        self.matrices = np.require(matrices, self.dtype, ("C", "W"))  # never a file's pages
         self._rows = self.matrices.reshape(count, height * width)
 
     def coverage(self, used: Array) -> Array:
@@ -25,8 +25,9 @@ class DenseBlock(Block):
     def _values(self, left: Array, right: Array) -> Array:
         return self._rows.dot((left @ adjoint(right)).conj().ravel()).conj()
 
-    def _sum(self, weights: Array) -> Array:
-        return weights.dot(self._rows).reshape(self.shape)
+    def _sum(self, weights: Array) -> tuple[Array, Array]:
+        total = weights.dot(self._rows).reshape(self.shape)
+        return total, total.T
 
     def _of(self, chosen: Array | slice, parts: int) -> "DenseBlock":
         return DenseBlock(self.matrices[chosen], parts)

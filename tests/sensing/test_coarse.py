@@ -1,0 +1,175 @@
+"""`solver.coarse`: a copy of dense data in 16 bits changes the way, and not the answer."""
+
+import numpy as np
+import pytest
+import yaml
+from numpy.testing import assert_array_equal
+from scipy.optimize import least_squares
+
+import dmsense_mpi as dm
+from benchmarks.faults import outcome
+from dmsense_mpi import memory
+from dmsense_mpi.engine import coarsening
+from dmsense_mpi.sensing.kinds.dense.fused import Pass
+from dmsense_mpi.sensing.losses import Squared
+from tests.support import (
+    dense_problem,
+    dmsense,
+    experiment,
+    measured,
+    relative_distance,
+    write_yaml,
+)
+
+RING = dm.topology("ring", 3)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The types of the rows of each pass over the data."""
+    made, call = [], Pass.__call__
+
+    def noting(self, *arrays):
+        made.append(self._fixed[0].dtype.name)
+        return call(self, *arrays)
+
+    monkeypatch.setattr(Pass, "__call__", noting)
+    return made
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Small data count as large."""
+    monkeypatch.setattr(coarsening, "_WORTH_IT", 1)
+
+
+def formula(matrices, y, factor):
+    residuals = np.einsum("jab,ba->j", matrices, factor @ factor.conj().T).real - y
+    return residuals @ residuals / 4, np.tensordot(residuals, matrices, 1) @ factor
+
+
+def coarse_at(matrices, y, factor, base):
+    copy = dm.measurements("dense", A=matrices, y=y).operator.coarse_copy()
+    return copy.loss_and_gradient(factor, Squared(y, np.ones(len(y))), base)
+
+
+@pytest.mark.parametrize("complex_valued", [False, True])
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("way", [0, 1e-6, 1])
+def test_the_error_is_a_small_part_of_the_change_since_the_base(complex_valued, unit, way, passes):
+    truth, ((matrices, y),) = dense_problem([41], complex_valued=complex_valued)
+    matrices, y, base = unit * matrices, unit * y, 0.9 * truth
+    matrices[3], factor = 0, base + way * truth[::-1]
+    value, gradient = coarse_at(matrices, y, factor, base)
+    exact, at_base = (formula(matrices, y, each) for each in (factor, base))
+    change = np.linalg.norm(exact[1] - at_base[1])
+    assert np.linalg.norm(gradient - exact[1]) <= 1e-4 * change + 1e-13 * np.linalg.norm(exact[1])
+    assert value == pytest.approx(exact[0], rel=1e-3 * way + 1e-13)
+    assert passes == ["float64", *["int16"] * bool(way)]
+
+
+def test_a_change_that_the_rounding_would_hide_is_taken_exactly():
+    truth, ((matrices, y),) = dense_problem([41])
+    matrices[:, 0, 0] = 1e7
+    base = np.vstack([[0, 0], truth[1:]])
+    expected = formula(matrices, y, 2 * base)[1]
+    assert relative_distance(coarse_at(matrices, y, 2 * base, base)[1][1:], expected[1:]) < 1e-12
+
+
+@pytest.mark.parametrize("complex_valued", [False, True])
+@pytest.mark.parametrize("rank", [2, 4, "auto"])
+def test_exact_data_are_met_far_beyond_16_bits_in_mostly_coarse_passes(
+    complex_valued, rank, passes
+):
+    truth, shares = dense_problem([60, 50, 70], complex_valued=complex_valued)
+    result = dm.solve(measured(shares), RING, rank, method="auto", coarse=True)
+    assert (result.status, result.summary["optimality"]) == ("converged", "global")
+    assert relative_distance(result.matrix(), truth @ truth.conj().T) < 1e-9
+    assert passes.count("int16") > 2 * passes.count("float64")
+
+
+@pytest.mark.parametrize("noise", [1e-6, 1e-2, 1])
+def test_noisy_data_get_the_fit_of_their_own_numbers(noise):
+    truth, shares = dense_problem([60, 50, 70], noise=noise)
+    matrices, y = map(np.concatenate, zip(*shares, strict=True))
+
+    def residuals(numbers):
+        return np.einsum("jab,ak,bk->j", matrices, *[numbers.reshape(truth.shape)] * 2) - y
+
+    tight = {"xtol": 1e-15, "ftol": None, "gtol": None}
+    best = least_squares(residuals, truth.ravel(), "cs", **tight).x.reshape(truth.shape)
+    result = dm.solve(measured(shares), RING, 2, method="auto", coarse=True)
+    assert relative_distance(result.matrix(), best @ best.T) < 1e-8
+
+
+def test_an_agent_with_other_measurements_or_none_goes_along(rng):
+    truth, shares = dense_problem([90])
+    a = rng.standard_normal((40, len(truth)))
+    sketches = dm.measurements("rank_one", a=a, y=np.square(a @ truth).sum(axis=1))
+    nothing = dm.measurements("dense", A=np.zeros((0, 6, 6)), y=[])
+    result = dm.solve([*measured(shares), sketches, nothing], RING, 2, method="auto", coarse=True)
+    assert relative_distance(result.matrix(), truth @ truth.T) < 1e-9
+
+
+@pytest.mark.parametrize("stop", [1, 7, 16, 40])
+def test_a_run_resumes_bit_for_bit(tmp_path, stop):
+    config = experiment(method="auto", coarse=True, iterations=1000)
+    config["data"]["synthetic"]["noise"] = 0.01
+    dm.run(config, out=tmp_path / "whole")
+    dm.run(config, {"solver.iterations": stop}, out=tmp_path / "parts")
+    dm.run(config, out=tmp_path / "parts", resume=True)
+    assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_the_choice_is_by_memory_and_is_kept_by_a_resume_and_a_repeat(
+    tmp_path, monkeypatch, large, passes, fits
+):
+    def with_room(enough):
+        packed = 240 * 36 * 8
+        monkeypatch.setattr(memory, "ceiling", lambda: (packed * (3 if enough else 2), ""))
+
+    config, parts = experiment(method="auto", iterations=1000), tmp_path / "parts"
+    with_room(fits)
+    whole = dm.run(config, out=tmp_path / "whole")
+    assert yaml.safe_load((tmp_path / "whole/config.yaml").read_text())["solver"]["coarse"] is fits
+    assert ("int16" in passes) is fits
+    dm.run(config, {"solver.iterations": 9}, out=parts)
+    with_room(not fits)
+    assert_array_equal(dm.run(config, out=parts, resume=True).estimate, whole.estimate)
+    assert_array_equal(dm.run(tmp_path / "whole/config.yaml").estimate, whole.estimate)
+    assert not np.array_equal(dm.run(config).estimate, whole.estimate)
+
+
+@pytest.mark.parametrize("before", [True, False])
+def test_a_resume_may_change_it(tmp_path, before):
+    dm.run(experiment(method="auto", coarse=before, iterations=9), out=tmp_path)
+    result = dm.run(experiment(method="auto", coarse=not before), out=tmp_path, resume=True)
+    assert result.summary["relative_error"] < 1e-9
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"solver.method": "dgd2"}, "solver.method: dgd2"),
+        ({"network.gossip": "chebyshev"}, "gossip: chebyshev"),
+        ({"solver.loss": "soft_l1"}, "solver.loss: soft_l1"),
+        ({"solver.floor": True}, "solver.floor"),
+        ({"data.operator": "rank_one"}, "needs dense measurements"),
+    ],
+)
+def test_elsewhere_it_is_not_chosen_and_is_refused_by_name(large, passes, settings, cause):
+    config = experiment(method="auto", iterations=3)
+    dm.run(config, settings)
+    assert "int16" not in passes
+    with pytest.raises(dm.InputError, match=f"solver.coarse .*{cause}"):
+        dm.run(config, settings | {"solver.coarse": True})
+
+
+@pytest.mark.launches
+def test_ranks_take_the_steps_of_one_process(tmp_path):
+    config = write_yaml(tmp_path / "e.yaml", experiment(method="auto", coarse=True))
+    dmsense("run", config, "--out", tmp_path / "out")
+    on_ranks, alone = dm.load(tmp_path / "out"), dm.run(config)
+    assert on_ranks.summary["iterations"] == alone.summary["iterations"]
+    assert relative_distance(on_ranks.matrix(), alone.matrix()) < 1e-12
