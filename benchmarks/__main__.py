@@ -1,6 +1,7 @@
 """`python -m benchmarks [NAME...]` runs the `main()` of each named module, in a fresh process."""
 
 import argparse
+import compileall
 import subprocess
 import sys
 import time
@@ -8,7 +9,7 @@ import time
 from benchmarks.processes import ROOT
 from benchmarks.tables import machine
 
-DEFAULT = ("gossip", "iteration", "gradient", "solve", "tomography", "scaling")
+DEFAULT = ("command", "solve", "uses", "iteration", "gossip", "gradient", "tomography", "scaling")
 ON_REQUEST = (
     "rounds", "honesty", "applications", "low_rank", "localization", "uncertainty", "faults",
     "endurance",
@@ -27,6 +28,8 @@ def main() -> int:
     if unknown := set(names) - {*DEFAULT, *ON_REQUEST}:
         parser.error(f"no such benchmark: {', '.join(sorted(unknown))}. {parser.epilog}")
 
+    for package in "dmsense_mpi", "benchmarks":  # as pip has done for the peers
+        compileall.compile_dir(ROOT / package, quiet=1)
     print(machine(), flush=True)
     began, failed = time.perf_counter(), []
     for name in names:

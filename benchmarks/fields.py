@@ -1,6 +1,6 @@
 """Random surveys with a known map, and the best that SciPy does when it starts from that."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
@@ -55,7 +55,11 @@ def chain(nodes: int, seed: int, reach: float) -> Survey:
 
 
 def from_the_truth(survey: Survey, scale: float = NOISE) -> Array:
-    """SciPy's soft-L1 fit of the lengths with the anchors held, started at the true points."""
+    return fitted(survey, scale)
+
+
+def fitted(survey: Survey, scale: float, **options: Any) -> Array:
+    """SciPy's soft-L1 fit of the lengths with the anchors held, started at the survey's points."""
     points, (i, j), space = survey.points, survey.pairs.T, survey.points.shape[1]
     free = np.repeat(~np.isin(np.arange(len(points)), survey.anchors), space)
 
@@ -75,7 +79,9 @@ def from_the_truth(survey: Survey, scale: float = NOISE) -> Array:
         values = np.hstack([spans, -spans]).ravel()
         return csr_array((values, (rows, columns)), (len(i), points.size))[:, free]
 
-    fit = least_squares(residuals, points.ravel()[free], jacobian, loss="soft_l1", f_scale=scale)
+    fit = least_squares(
+        residuals, points.ravel()[free], jacobian, loss="soft_l1", f_scale=scale, **options
+    )
     return placed(fit.x)
 
 

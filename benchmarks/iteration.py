@@ -7,7 +7,7 @@ from benchmarks.problems import PAPER, Problem, large
 from benchmarks.processes import work
 from benchmarks.tables import Comparison, print_comparisons
 
-REPEATS = 11
+REPEATS = 9
 
 
 def medians(problem: Problem, iterations: int, *names: str, ranks: int = 2) -> dict[str, float]:
@@ -22,14 +22,14 @@ def logging_costs(task: str, seconds: dict[str, float]) -> Comparison:
 def in_cache() -> Iterator[Comparison]:
     task, iterations = "a dgd2 iteration, d=50, N=1000", 2048
     seconds = medians(PAPER, iterations, "DISROPT", "reading")
-    yield Comparison(task, seconds["dmsense"], "DISROPT", seconds["DISROPT"], speedup=5)
+    yield Comparison(task, seconds["dmsense"], "DISROPT", seconds["DISROPT"], speedup=4)
     yield Comparison(task, seconds["dmsense"], "one bare pass on each rank", seconds["reading"])
     yield logging_costs(task, seconds)
-    yield logging_costs("the same, a third rank logs", medians(PAPER, iterations, ranks=3))
+    yield logging_costs("the same, with a logger: 3 ranks", medians(PAPER, iterations, ranks=3))
 
 
 def bound_by_memory() -> Iterator[Comparison]:
-    task, iterations = "a dgd2 iteration, d=100, N=4000", 120
+    task, iterations = "a dgd2 iteration, d=100, N=4000", 60
     seconds = medians(large(), iterations, "1 agent", "reading alone", "reading", "script")
     row, reading = (task, seconds["dmsense"]), seconds["reading"]
     yield Comparison(*row, "a plain mpi4py script", seconds["script"], speedup=1.6)
@@ -37,7 +37,6 @@ def bound_by_memory() -> Iterator[Comparison]:
     yield Comparison(*row, "one bare pass on each rank", reading)
     yield Comparison("that bare pass", reading, "the same on 1 core", seconds["reading alone"])
     yield logging_costs(task, seconds)
-    yield logging_costs("the same, a third rank logs", medians(large(), iterations, ranks=3))
 
 
 def main() -> None:

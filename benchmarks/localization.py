@@ -7,17 +7,17 @@ The table `protein` reads measured data from the folder that DMSENSE_DATA names.
 
 import statistics
 import sys
-import tempfile
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from benchmarks.fields import NOISE, Survey, c_shaped, chain, from_the_truth, square
 from benchmarks.processes import Finished, dmsense
+from benchmarks.races import site_files
 from benchmarks.tables import Rows, measured, megabytes, print_chosen
 from dmsense_mpi import Result
+from dmsense_mpi.arrays import Array
 
 AGENTS = 4
 FIRST_SEED = 1000
@@ -26,17 +26,25 @@ EXACT = 0.01  # and a chain, whose links are 3.8 long, within this RMSD
 ROBUST = {"loss": "soft_l1", "loss_scale": NOISE}
 
 
+def in_strips(survey: Survey, sites: int) -> Iterator[dict[str, Array]]:
+    """Each site has the ranges of one strip of the map."""
+    order = np.argsort(survey.points[survey.pairs[:, 0], 0], kind="stable")
+    for own in np.array_split(order, sites):
+        yield {"i": survey.pairs[own, 0], "j": survey.pairs[own, 1], "distance": survey.ranges[own]}
+
+
+def keys_of(survey: Survey) -> dict[str, Any]:
+    """Those of the section `data`, but for its files."""
+    points = survey.points
+    anchors = {int(row): points[row].tolist() for row in survey.anchors} or None
+    shape = {"dimension": len(points), "space": points.shape[1]}
+    return {"operator": "distances", **shape, "anchors": anchors}
+
+
 def on_ranks(survey: Survey, seed: int = 0, **solver: Any) -> Finished[Result]:
-    """`dmsense run` on a ring of agents, each with the ranges of one strip of the map."""
-    points, pairs = survey.points, survey.pairs
-    strips = np.array_split(np.argsort(points[pairs[:, 0], 0], kind="stable"), AGENTS)
-    with tempfile.TemporaryDirectory() as folder:
-        for agent, own in enumerate(strips):
-            i, j = pairs[own].T
-            np.savez(Path(folder, f"{agent}.npz"), i=i, j=j, distance=survey.ranges[own])
-        data = {"operator": "distances", "files": f"{folder}/{{agent}}.npz"}
-        data |= {"dimension": len(points), "space": points.shape[1]}
-        data["anchors"] = {int(row): points[row].tolist() for row in survey.anchors} or None
+    """`dmsense run` on a ring of agents."""
+    with site_files(in_strips(survey, AGENTS)) as folder:
+        data = keys_of(survey) | {"files": f"{folder}/site{{agent}}.npz"}
         network = {"topology": {"generator": "ring", "agents": AGENTS}}
         experiment = {"seed": seed, "data": data, "network": network, "solver": solver}
         return dmsense(experiment, ranks=AGENTS)

@@ -4,7 +4,6 @@ python -m benchmarks.low_rank [TABLE ...]
 """
 
 import sys
-import tempfile
 import tracemalloc
 import warnings
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ import numpy as np
 import dmsense_mpi as dm
 from benchmarks import textbook
 from benchmarks.processes import Finished, dmsense
+from benchmarks.races import site_files
 from benchmarks.tables import Rows, duration, megabytes, print_chosen
 from benchmarks.timing import in_turn
 from dmsense_mpi.arrays import Array
@@ -30,11 +30,9 @@ def on_ranks(
     columns: dict[str, Array], data: dict[str, Any], sites: int = SITES, **solver: Any
 ) -> Finished[dm.Result]:
     """`dmsense run` on a ring, with the rows of the matrix dealt to the sites."""
-    with tempfile.TemporaryDirectory() as folder:
-        for site in range(sites):
-            own: dict[str, Any] = {k: v[columns["i"] % sites == site] for k, v in columns.items()}
-            np.savez(f"{folder}/{site}.npz", **own)
-        data = {"operator": "entries", "files": f"{folder}/{{agent}}.npz", **data}
+    own = ({k: v[columns["i"] % sites == n] for k, v in columns.items()} for n in range(sites))
+    with site_files(own) as folder:
+        data = {"operator": "entries", "files": f"{folder}/site{{agent}}.npz", **data}
         network = {"topology": {"generator": "ring", "agents": sites}}
         return dmsense({"data": data, "network": network, "solver": {"method": "auto", **solver}})
 

@@ -73,6 +73,6 @@ class FullMatrices:
 PAPER = Problem(Synthetic(dimension=50, rank=2, measurements=1000), rank=4)
 
 
-def large(condition_number: float = 1.0) -> Problem:
-    """160 MB when packed, so that the gradient is bound by memory."""
-    return Problem(Synthetic(100, 5, 4000, condition_number), rank=5)
+def large(condition_number: float = 1.0, measurements: int = 4000) -> Problem:
+    """160 MB or more when packed, so that the data lie in no cache."""
+    return Problem(Synthetic(100, 5, measurements, condition_number), rank=5)

@@ -6,13 +6,17 @@ import pkgutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+import psutil
 
 from benchmarks.problems import Problem
 from dmsense_mpi import Result, load
@@ -22,6 +26,8 @@ from dmsense_mpi.mpi.library import mpiexec
 from dmsense_mpi.settings import Synthetic
 
 ROOT = Path(__file__).parents[1]
+TIMEOUT = 600.0  # seconds, for any one command
+_MARK = "DMSENSE_BENCHMARK"
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 T = TypeVar("T")
@@ -48,7 +54,7 @@ def dmsense(
         config.write_text(format_yaml(dict(experiment)))
         arguments = ["run", str(config), "--out", str(out), "--backend", backend]
         python = [*(mpiexec(ranks) if ranks else []), *flags, sys.executable]
-        finished = _execute([*python, "-m", "dmsense_mpi", *arguments], threads)
+        finished = execute([*python, "-m", "dmsense_mpi", *arguments], threads)
         return finished._replace(value=load(out))
 
 
@@ -64,26 +70,42 @@ def work(
         call = function, json.dumps(arguments, default=asdict), str(out)
         # Under `-m mpi4py` an exception on one rank ends all.
         python = [*mpiexec(ranks), sys.executable, "-m", "mpi4py"] if ranks else [sys.executable]
-        finished = _execute([*python, "-m", __name__, *call], threads)
+        finished = execute([*python, "-m", __name__, *call], threads)
         with np.load(out) as result:
             return finished._replace(value={name: result[name][()] for name in result})
 
 
-def _execute(command: Sequence[str], threads: int | None) -> Finished[Any]:
+def execute(command: Sequence[str], threads: int | None) -> Finished[Any]:
+    """With so many BLAS threads, or as many as it chooses. Nothing that it starts outlives it."""
     names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS") if threads else ()
-    environment = os.environ | dict.fromkeys(names, str(threads))
+    mark = uuid.uuid4().hex
+    environment = os.environ | dict.fromkeys(names, str(threads)) | {_MARK: mark}
     with tempfile.TemporaryFile("w+") as log:
         began = time.perf_counter()
         process = subprocess.Popen(
             command, cwd=ROOT, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
+        (deadline := threading.Timer(TIMEOUT, _end_all, [mark])).start()
+        try:
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - began
+        finally:
+            deadline.cancel()
+            _end_all(mark)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             log.seek(0)
-            sys.exit(f"{log.read()}error: exit status {process.returncode}: {' '.join(command)}")
+            cause = f"exit status {process.returncode}" if seconds < TIMEOUT else "out of time"
+            sys.exit(f"{log.read()}error: {cause}: {' '.join(command)}")
     return Finished(None, seconds, usage.ru_maxrss * _RSS_UNIT)
+
+
+def _end_all(mark: str) -> None:
+    """Launchers give ranks sessions of their own, so a command's are known by their variables."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get(_MARK) == mark:
+                process.kill()
 
 
 def _from_json(argument: Any) -> Any:

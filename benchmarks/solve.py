@@ -1,95 +1,68 @@
-"""The time that `method: auto` takes to an accuracy, beside SciPy, Pymanopt and CVXPY."""
+"""Dense measurements from .npz files, beside SciPy, Pymanopt and CVXPY."""
 
-import statistics
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from pathlib import Path
 
 from benchmarks.problems import PAPER, Problem, large
-from benchmarks.processes import Finished, dmsense, work
-from benchmarks.tables import Comparison, print_comparisons
-from benchmarks.timing import Timed, in_turn, relative_distance, require_close
-from dmsense_mpi.arrays import Array
+from benchmarks.races import CORES, Contender, Race, ours, print_races, race, script, site_files
+from benchmarks.timing import relative_distance, require_close
+from dmsense_mpi import Result
 
-CORES = 2  # the product's agents, and a peer's BLAS threads
-REPEATS = 5
-
-Contender = Callable[[], Finished[Timed]]
+SCIPY = "SciPy's L-BFGS"
 
 
-def auto(problem: Problem, tolerance: float) -> Finished[Timed]:
-    """A run on MPI ranks that logs every iteration and stops by itself."""
-    finished = dmsense(problem.experiment(CORES, method="auto", tolerance=tolerance))
-    result = finished.value
-    return Finished(Timed(result.summary["seconds"], result.matrix()), *finished[1:])
+def files_of(problem: Problem) -> AbstractContextManager[Path]:
+    """The matrices are saved in full, as users have them."""
+    size = problem.synthetic.dimension
+    shares = (problem.in_full(agent, CORES) for agent in range(CORES))
+    sites = ({"A": share.rows.reshape(-1, size, size), "y": share.y} for share in shares)
+    return site_files(sites, truth=problem.true_factor())
 
 
-def peer(function: str, *arguments: Any) -> Finished[Timed]:
-    """A centralized solver of `workers`, with all the cores."""
-    finished = work(function, *arguments, threads=CORES)
-    return Finished(Timed(**finished.value), *finished[1:])
+def _race(
+    work: str, problem: Problem, folder: Path, peers: dict[str, Contender], accuracy: float,
+    repeats: int,
+) -> list[Race]:  # fmt: skip
+    check = partial(require_close, reference=problem.truth(), tolerance=accuracy)
+    return race(work, ours(folder, {}, Result.matrix, rank=problem.rank), peers, check, repeats)
 
 
-def race(
-    task: str, ours: Contender, peers: Mapping[str, Contender], reference: Array, accuracy: float
-) -> list[Comparison]:
-    """The product beside each peer, the fastest first, if all come that close to `reference`."""
-    runs = in_turn({"dmsense": ours, **peers}, REPEATS)
-    solving, whole = {}, {}
-    for name, results in runs.items():
-        for result in results:
-            require_close(name, result.value.answer, reference, accuracy)
-        solving[name] = statistics.median(result.value.seconds for result in results)
-        whole[name] = statistics.median(result.seconds for result in results)
-    return [
-        Comparison(
-            task, solving["dmsense"], name, solving[name], whole=(whole["dmsense"], whole[name])
-        )
-        for name in sorted(peers, key=solving.__getitem__)
-    ]
+def beside_factored_solvers(count: int, kappa: float, repeats: int = 5) -> list[Race]:
+    problem, accuracy = large(kappa, count), 1e-8
+    with files_of(problem) as folder:
+        pymanopt = partial(script, "manifold", folder, accuracy)
+        peers = {
+            SCIPY: script("lbfgs", folder, accuracy),
+            "Pymanopt, conjugate gradients": pymanopt("ConjugateGradient"),
+        }
+        work = f"d=100, N={count:,}, kappa {kappa:g}, to 1e-8"
+        return _race(work, problem, folder, peers, accuracy, repeats)
 
 
-def loosest(run: Callable[[float], Finished[Timed]], truth: Array, accuracy: float) -> Contender:
-    """A solver that stops by itself, at the largest power of ten as tolerance that is enough."""
-    for power in (1, 0, -1, -2):
-        contender = partial(run, accuracy * 10.0**power)
-        if relative_distance(contender().value.answer, truth) <= accuracy:
-            break
-    return contender
+def beside_the_convex_program() -> list[Race]:
+    """SCS gets the largest power of ten as tolerance that is enough."""
+    accuracy = 1e-6
+    with files_of(PAPER) as folder:
+        for power in 1, 0, -1, -2:
+            convex = script("convex", folder, accuracy * 10.0**power)
+            if relative_distance(convex().value.answer, PAPER.truth()) <= accuracy:
+                break
+        peers = {"CVXPY with SCS": convex}
+        return _race("the paper's problem, to 1e-6", PAPER, folder, peers, accuracy, 5)
 
 
-def beside_factored_solvers(condition_number: float) -> list[Comparison]:
-    problem, accuracy = large(condition_number), 1e-8
-    pymanopt = partial(peer, "pooled:pymanopt", problem, accuracy)
-    peers = {
-        "SciPy's L-BFGS": partial(peer, "pooled:scipy_lbfgs", problem, accuracy),
-        "Pymanopt, conjugate gradients": partial(pymanopt, "ConjugateGradient"),
-        "Pymanopt, trust regions": partial(pymanopt, "TrustRegions"),
-    }
-    ours = loosest(partial(auto, problem), problem.truth(), accuracy)
-    task = f"solve to 1e-8, d=100, N=4000, kappa {condition_number:g}"
-    fastest, *others = race(task, ours, peers, problem.truth(), accuracy)
-    return [replace(fastest, speedup=2), *others]
-
-
-def beside_the_convex_program() -> list[Comparison]:
-    truth, accuracy = PAPER.truth(), 1e-6
-    forms = {"CVXPY with SCS, normNuc": False, "CVXPY with SCS, trace of a PSD variable": True}
-    peers = {
-        name: loosest(partial(peer, "convex:nuclear_norm", PAPER, psd), truth, accuracy)
-        for name, psd in forms.items()
-    }
-    ours = loosest(partial(auto, PAPER), truth, accuracy)
-    rows = race("solve to 1e-6, d=50, N=1000", ours, peers, truth, accuracy)
-    return [replace(row, speedup=50) for row in rows]
-
-
-def comparisons() -> Iterator[Comparison]:
-    yield from beside_factored_solvers(1)
-    yield from beside_factored_solvers(10)
+def races() -> Iterator[Race]:
+    for count, kappa, repeats, solve, whole in (
+        (4000, 1, 7, 3.5, 1),
+        (4000, 10, 5, 15, None),
+        (40_000, 1, 3, None, 2),
+    ):
+        scipy, pymanopt = beside_factored_solvers(count, kappa, repeats)
+        yield from (scipy.aiming(solve, whole), pymanopt)
     yield from beside_the_convex_program()
 
 
 def main() -> None:
-    print_comparisons(comparisons())
+    print_races(races())

@@ -6,9 +6,9 @@ import platform
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import NamedTuple
 
 from dmsense_mpi.mpi import cores
 
@@ -20,31 +20,43 @@ _PACKAGES = (
 Rows = Iterator[tuple[str, ...]]  # the first holds the headings
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Ratio(NamedTuple):
     """The median seconds of the product and of a peer, with at most one target."""
+
+    ours: float
+    theirs: float
+    speedup: float | None = None  # the target: at least so many times as fast
+    slowdown: float | None = None  # or: at most so many times the peer's time
+
+    @property
+    def found(self) -> str:
+        ratio = self.ours / self.theirs
+        slower = self.slowdown or ratio > 1
+        return f"{ratio:.2f} × its time" if slower else f"{1 / ratio:.3g} × as fast"
+
+    @property
+    def verdict(self) -> str:
+        if self.slowdown:
+            return verdict(f"≤ {self.slowdown:g}", self.ours <= self.slowdown * self.theirs)
+        if self.speedup:
+            return verdict(f"≥ {self.speedup:g}", self.theirs >= self.speedup * self.ours)
+        return "none"
+
+
+class Comparison(NamedTuple):
+    """A `Ratio`, with what was timed."""
 
     work: str
     ours: float
     peer: str
     theirs: float
-    speedup: float | None = None  # the target: at least so many times as fast
-    slowdown: float | None = None  # or: at most so many times the peer's time
-    whole: tuple[float, float] | None = None  # both, from the start of the process to its exit
+    speedup: float | None = None
+    slowdown: float | None = None
 
     def cells(self) -> list[str]:
-        ratio, target = self.ours / self.theirs, "none"
-        slower = self.slowdown or (ratio > 1 and not self.speedup)
-        found = f"{ratio:.2f} × its time" if slower else f"{1 / ratio:.3g} × as fast"
-        if self.slowdown:
-            target = verdict(f"≤ {self.slowdown:g}", ratio <= self.slowdown)
-        if self.speedup:
-            target = verdict(f"≥ {self.speedup:g}", 1 / ratio >= self.speedup)
+        ratio = Ratio(self.ours, self.theirs, self.speedup, self.slowdown)
         ours, theirs = duration(self.ours), duration(self.theirs)
-        if self.whole:
-            ours += f" (process: {duration(self.whole[0])})"
-            theirs += f" (process: {duration(self.whole[1])})"
-        return [self.work, ours, self.peer, theirs, found, target]
+        return [self.work, ours, self.peer, theirs, ratio.found, ratio.verdict]
 
 
 def print_comparisons(comparisons: Iterable[Comparison]) -> None:

@@ -1,6 +1,6 @@
 """A table with holes and a broken correlation matrix, with the pooled methods that users know."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,19 +48,21 @@ def alternating_least_squares(
     values = csr_array((cells.value, (cells.i, cells.j)), shape)
     seen = csr_array((np.ones(len(cells.i)), (cells.i, cells.j)), shape)
 
-    def solved(seen: csr_array, values: csr_array, other: Array) -> Array:
-        outer = (other[:, :, None] * other[:, None, :].conj()).reshape(len(other), -1)
-        grams = (seen @ outer).reshape(-1, rank, rank) + ridge * np.eye(rank)
-        return np.linalg.solve(grams, (values @ other)[..., None])[..., 0]
-
     right, error = np.random.default_rng(0).standard_normal((shape[1], rank)), np.inf
     for _ in range(sweeps):
-        left = solved(seen, values, right)
-        right = solved(seen.T, values.T.conj(), left)
+        left = best_factor(seen, values, right, ridge)
+        right = best_factor(seen.T, values.T.conj(), left, ridge)
         before, error = error, cells.error_of(left, right)
         if abs(before - error) < 1e-12 * error:
             break
     return left, right
+
+
+def best_factor(seen: Any, values: Any, other: Array, ridge: float) -> Array:
+    """One side's, given the other's and the sparse tables of ones and of values."""
+    rank, outer = other.shape[1], other[:, :, None] * other[:, None, :].conj()
+    grams = (seen @ outer.reshape(len(other), -1)).reshape(-1, rank, rank) + ridge * np.eye(rank)
+    return np.linalg.solve(grams, (values @ other)[..., None])[..., 0]
 
 
 def broken_correlations(size: int, seed: int) -> Array:

@@ -1,13 +1,11 @@
-"""Tomography: 5 qubits beside qiskit-experiments, the memory for 7, and few shots of 12."""
+"""Tomography: the time and the memory for 7 qubits, and for few shots of 12."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from statistics import median
 
 from benchmarks.problems import Problem
 from benchmarks.processes import dmsense
-from benchmarks.solve import CORES, auto, peer, race
+from benchmarks.races import CORES
 from benchmarks.tables import (
     Comparison,
     duration,
@@ -21,27 +19,10 @@ from dmsense_mpi.sensing.losses import Likelihood
 from dmsense_mpi.sensing.measurements import Measurements, single_threaded
 from dmsense_mpi.settings import Synthetic
 
-SHOTS = 1000
-RANK = 8  # no lower than that of the least-squares fit over all PSD matrices, so the fits are one
-TOLERANCE = 1e-5
-AGREEMENT = 1e-3  # of the fits. The shots leave both about 3e-2 from the true state.
-
-
-def pure_state(qubits: int) -> Problem:
-    return Problem(Synthetic(2**qubits, 1, 3**qubits, shots=SHOTS), RANK, "pauli")
-
-
-def beside_qiskit() -> None:
-    problem = pure_state(5)
-    ours = partial(auto, problem, TOLERANCE)
-    peers = {"qiskit-experiments": partial(peer, "qiskit_fit:least_squares", problem)}
-    (row,) = race("5-qubit tomography", ours, peers, ours().value.answer, AGREEMENT)
-    print_comparisons([replace(row, speedup=5)])
-
 
 def seven_qubits() -> None:
-    problem = pure_state(7)
-    result, seconds, peak = dmsense(problem.experiment(CORES, method="auto", tolerance=TOLERANCE))
+    problem = Problem(Synthetic(2**7, 1, 3**7, shots=1000), 1, "pauli")
+    result, seconds, peak = dmsense(problem.experiment(CORES, method="auto", loss="likelihood"))
     error = require_close("dmsense", result.matrix(), problem.truth(), 0.05)
     times = duration(result.summary["seconds"]), duration(seconds)
     print_table(
@@ -84,6 +65,5 @@ def few_shots() -> None:
 
 
 def main() -> None:
-    beside_qiskit()
     seven_qubits()
     few_shots()

@@ -1,0 +1,95 @@
+"""A map, a table and a quantum state, each beside what its users would pick."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from benchmarks import fields, low_rank, textbook
+from benchmarks.localization import AS_GOOD, FIRST_SEED, ROBUST, in_strips, keys_of
+from benchmarks.problems import Problem
+from benchmarks.races import CORES, Race, ours, print_races, race, script, site_files
+from benchmarks.timing import require_close
+from dmsense_mpi import Result
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
+from dmsense_mpi.settings import Synthetic
+
+NODES = 2000
+RIDGE, NEARLY = 1.0, 1 + 1e-6  # of the table, and the multiple of the least objective to reach
+STATE_RANK = 8  # no lower than that of the fit over all PSD matrices, so that the fits are one
+AGREEMENT = 1e-3  # of those fits. The shots leave both about 3e-2 from the true state.
+
+
+def field() -> Race:
+    """Both start from the product's landmark map, which neither is timed for.
+
+    The peer may end in a local minimum, so only the product's map is checked. Both are printed.
+    """
+    survey, errors = fields.square(NODES, FIRST_SEED), {}
+    bound = AS_GOOD * survey.error(fields.from_the_truth(survey))
+
+    def check(name: str, points: Array) -> None:
+        errors[name] = survey.error(points)
+        if not errors["dmsense"] <= bound:
+            raise SystemExit(f"error: the map is {errors[name]:.2g} m off, beyond {bound:.2g} m")
+
+    with site_files(in_strips(survey, CORES), anchors=survey.anchors) as folder:
+        product = partial(ours, folder, keys_of(survey), lambda run: run.coordinates, **ROBUST)
+        start = product(iterations=0)().value.answer
+        start[survey.anchors] = survey.points[survey.anchors]
+        np.save(file := folder / "start.npy", start)
+        peers = {"SciPy's least_squares": script("ranges", folder, fields.NOISE)}
+        (row,) = race(f"a field of {NODES:,} nodes", product(init=str(file)), peers, check)
+    apart = " against ".join(f"{error:.2f} m" for error in errors.values())
+    return row._replace(work=f"{row.work}, {apart} off").aiming(solve=3)
+
+
+def table() -> Race:
+    shape, rank = low_rank.SHAPE, low_rank.RANK
+    cells = textbook.uneven_table(shape, low_rank.ENTRIES, rank, low_rank.NOISE, 0)[0]
+
+    def objective(factor: Array) -> float:
+        error = cells.error_of(*np.split(factor, [len(factor) - shape[1]]))
+        return len(cells.i) * error**2 + RIDGE * float(np.sum(factor**2))
+
+    def check(name: str, factor: Array) -> None:
+        require_close(name, np.array(objective(factor)), np.array(least), 2 * (NEARLY - 1))
+
+    with site_files(cells.only(cells.i % CORES == n)._asdict() for n in range(CORES)) as folder:
+        data = {"operator": "entries", "shape": list(shape)}
+        product = ours(folder, data, lambda run: run.estimate, rank=rank, ridge=RIDGE)
+        least = objective(product().value.answer)
+        peer = script("alternating", folder, rank, RIDGE, NEARLY * least)
+        work = f"a table of {shape[0]:,} × {shape[1]:,}"
+        return race(work, product, {"alternating least squares": peer}, check, 3)[0]
+
+
+def state() -> Race:
+    problem = Problem(Synthetic(2**5, 1, 3**5, shots=1000), STATE_RANK, "pauli")
+    with site_files(_counts(problem, site) for site in range(CORES)) as folder:
+        product = ours(folder, {"operator": "pauli"}, Result.matrix, rank=STATE_RANK)
+        check = partial(require_close, reference=product().value.answer, tolerance=AGREEMENT)
+        peers = {"qiskit-experiments": script("qiskit_fit", folder)}
+        return race("5-qubit tomography", product, peers, check, 3)[0]
+
+
+def _counts(problem: Problem, site: int) -> dict[str, Array]:
+    share = problem.share(site, CORES)
+    assert isinstance(share.operator, PauliCounts)
+    words = ["".join("XYZ"[letter] for letter in row) for row in share.operator.letters]
+    outcomes = [f"{number:0{len(words[0])}b}" for number in range(share.operator.dimension)]
+    return {
+        "setting": np.repeat(words, len(outcomes)),
+        "outcome": np.tile(outcomes, len(words)),
+        "count": np.rint(share.y * share.weight).astype(int),
+    }
+
+
+def races() -> Iterator[Race]:
+    for each in field, table, state:
+        yield each()
+
+
+def main() -> None:
+    print_races(races())
