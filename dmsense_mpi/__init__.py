@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from dmsense_mpi.sensing.operator import Operator as Operator
     from dmsense_mpi.sensing.reading import measurements as measurements
 
-__version__ = "0.1.0"
-
 # Each is imported at first use, since every rank of every run imports this package.
 _HOMES = {
     "solve": "api",

@@ -19,6 +19,11 @@ def builtin(value: Any) -> Any:
     return type(value)(map(builtin, value)) if type(value) in (list, tuple) else value
 
 
+def number_type(complex_valued: bool) -> np.dtype[Any]:
+    """All arithmetic is in double precision."""
+    return np.dtype(np.complex128 if complex_valued else np.float64)
+
+
 def adjoint(matrices: Array) -> Array:
     """The conjugate transpose of a matrix, or of each matrix in a stack."""
     return matrices.conj().swapaxes(-1, -2)

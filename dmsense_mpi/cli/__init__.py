@@ -9,12 +9,12 @@ import sys
 
 import click
 
-from dmsense_mpi import __version__
 from dmsense_mpi.errors import DmsenseError, LaunchError, explained
 from dmsense_mpi.formats.console import forgive_standard_streams
 from dmsense_mpi.mpi.environment import launched_as
 from dmsense_mpi.mpi.library import joined, leads
 from dmsense_mpi.mpi.news import tell_status
+from dmsense_mpi.version import __version__
 
 COMMANDS = ("run", "init", "check", "topology", "split", "sweep", "plot", "compare", "doctor")
 

@@ -1,7 +1,6 @@
 """One run from start to end, as every process of a team goes through it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from dmsense_mpi.engine.examination import examine_map, examine_rank, examine_remains
 from dmsense_mpi.engine.loop import Loop
@@ -17,13 +16,7 @@ from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.predictions import Asked
 from dmsense_mpi.results.result import Outcome
-from dmsense_mpi.results.summary import (
-    axes_in_doubt,
-    conclude,
-    final_factors,
-    has_a_map,
-    rank_in_doubt,
-)
+from dmsense_mpi.results.summary import conclude, examinations, final_factors
 
 
 def run(
@@ -39,7 +32,7 @@ def run(
     `data` are this process's measurements, if they are in memory.
     """
     plan = plan and team.seat(record.planned(plan), record, holding=bool(data))
-    without_truth = team.share(plan and replace(plan, truth=None, truth_names=None))
+    without_truth = team.share(plan and plan.without_truth())
     plan = plan or without_truth
     team.bequeath(plan, record)
     team.assign(plan)
@@ -80,13 +73,11 @@ def _run(
     fits = team.collect([problem.fit(estimate, terms)] if problem else [])
     own = violations_of(problem, terms, estimate) if problem and totals.exact else ()
     violations = team.collect(list(own))
-    in_doubt = team.share(rank_in_doubt(logger, endings, fits) if logger else None)
-    objective = problem.objective_for(terms) if problem and in_doubt else None
-    findings = examine_rank(team, plan, objective, estimate) if in_doubt else []
-    axes = team.share(axes_in_doubt(logger, endings, fits) if logger else None)
-    findings += [] if axes is None else examine_remains(team, plan, problem, axes)
-    mapped = team.share(has_a_map(logger, endings) if logger else None)
-    answers = examine_map(team, plan, totals, problem, estimate, out) if mapped else None
+    due = team.share(examinations(logger, endings, fits) if logger else None)
+    objective = problem.objective_for(terms) if problem and due.rank else None
+    findings = examine_rank(team, plan, objective, estimate) if due.rank else []
+    findings += [] if due.axes is None else examine_remains(team, plan, problem, due.axes)
+    answers = examine_map(team, plan, totals, problem, estimate, out) if due.map else None
     if not logger:
         return None
     outcome = conclude(

@@ -17,7 +17,7 @@ from dmsense_mpi.engine.reports import Reporter, Signal
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.auto.refits import Refits, RefitState
-from dmsense_mpi.methods.method import Conclusion, Method, Stage, State
+from dmsense_mpi.methods.method import Conclusion, Method, Stage, State, step_size_of
 from dmsense_mpi.methods.outer.handover import at_its_rank
 from dmsense_mpi.methods.outer.turn import Move
 from dmsense_mpi.results.facts import Counters, Ending, Refitted, Status
@@ -246,12 +246,12 @@ class Loop:
     def _ending(self, status: Status, state: State, counters: Counters, seconds: float) -> Ending:
         mixing, waiting = self._mix.seconds, self._mix.transport.waiting_seconds
         shares = {"computing": seconds - mixing, "exchanging": mixing - waiting, "waiting": waiting}
-        step_size = float(np.ravel(state.step_size)[0]) if hasattr(state, "step_size") else None
         status = status if is_finite(state) else "diverged"
         refitted = None
         if isinstance(state, RefitState) and self._method.settled(state, state):
             refitted = Refitted(state.refits[0], state.unrested)
         return Ending(
-            status, counters, state.factor, step_size, shares, self._conclusion,
-            self._fitted or counters, refitted, self._problem.course.chosen(self.terms),
+            status=status, counters=counters, factors=state.factor, step_size=step_size_of(state),
+            seconds=shares, conclusion=self._conclusion, fitted=self._fitted or counters,
+            refitted=refitted, chosen=self._problem.course.chosen(self.terms),
         )  # fmt: skip

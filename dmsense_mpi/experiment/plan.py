@@ -74,6 +74,10 @@ class Plan:
         """The version of each class that is named in a user's file or module."""
         return {code.label: code.digest for code in self.code.values() if code.file}
 
+    def without_truth(self) -> "Plan":
+        """As the other ranks get it."""
+        return replace(self, truth=None, truth_names=None)
+
     def continuing(self, gossip: settings.GossipName | None) -> "Plan":
         """The plan for a run that began with this gossip, when its method did not yet relay."""
         if self.gossip_named or self.schedule.gossip != "relay" or gossip is None:

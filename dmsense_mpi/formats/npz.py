@@ -82,9 +82,8 @@ def _view(path: Path, member: zipfile.ZipInfo, file: IO[bytes], name: str) -> Ar
 def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     """The shape, the order and the type of an array that may be read."""
     old = npy.read_magic(file) == (1, 0)
-    shape, by_columns, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-        file
-    )
+    read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+    shape, by_columns, dtype = read_header(file)
     if dtype.hasobject:
         raise InputError(
             f"{name} holds pickled Python objects, which are never loaded. Save it as one array "

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.dtypes import StringDType
 
 from dmsense_mpi import limits
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, number_type
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.rows import SPREADSHEET_ERROR, unwrapped
 
@@ -280,4 +280,4 @@ def require_numeric(array: Array, name: str) -> None:
 
 def double(array: Array) -> np.dtype[Any]:
     """The double-precision type, real or complex, that holds this array's numbers."""
-    return np.dtype(np.complex128 if array.dtype.kind == "c" else np.float64)
+    return number_type(array.dtype.kind == "c")

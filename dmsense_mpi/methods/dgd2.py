@@ -1,20 +1,13 @@
 """Decentralized gradient descent with two mixing steps: equation (3) of Maros and Scutari."""
 
-from dataclasses import dataclass
-
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
-from dmsense_mpi.methods.method import Method, State
+from dmsense_mpi.methods.method import Method, SteppedState
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.settings import Network, Solver
 
 
-@dataclass(frozen=True, eq=False)
-class Dgd2State(State):
-    step_size: Array  # (k, 1, 1)
-
-
-class Dgd2(Method[Dgd2State]):
+class Dgd2(Method[SteppedState]):
     """U <- W (W U − alpha grad f(W U)), where W is a whole mixing step."""
 
     fixed_step = True
@@ -36,12 +29,12 @@ class Dgd2(Method[Dgd2State]):
             "an even network.rounds, or lazy_metropolis weights, would make it so."
         ]
 
-    def start(self, given: Array | None) -> Dgd2State:
+    def start(self, given: Array | None) -> SteppedState:
         factor, step_size = self.start_and_step(given)
-        return Dgd2State(factor, self.objective.value(factor), step_size)
+        return SteppedState(factor, self.objective.value(factor), step_size)
 
-    def step(self, state: Dgd2State) -> Dgd2State:
+    def step(self, state: SteppedState) -> SteppedState:
         """Mix, descend on the local loss, mix again."""
         mixed = self.mix(state.factor)
         loss, gradient = self.objective.evaluate(mixed)
-        return Dgd2State(self.mix(mixed - state.step_size * gradient), loss, state.step_size)
+        return SteppedState(self.mix(mixed - state.step_size * gradient), loss, state.step_size)

@@ -4,12 +4,11 @@ optimization", SIAM Journal on Optimization 25, 2015."""
 from dataclasses import dataclass
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.methods.method import Method, State
+from dmsense_mpi.methods.method import Method, SteppedState
 
 
 @dataclass(frozen=True, eq=False)
-class ExtraState(State):
-    step_size: Array  # (k, 1, 1)
+class ExtraState(SteppedState):
     correction: Array  # (k, d, r): C, whose mean is 0
 
 

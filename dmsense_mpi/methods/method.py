@@ -33,6 +33,16 @@ class State:
 
 
 @dataclass(frozen=True, eq=False)
+class SteppedState(State):
+    step_size: Array  # (k, 1, 1)
+
+
+def step_size_of(state: State) -> float | None:
+    """Any state may have that field, for the summary and for the multipliers."""
+    return float(np.ravel(state.step_size)[0]) if hasattr(state, "step_size") else None
+
+
+@dataclass(frozen=True, eq=False)
 class Stage:
     """How one stage of a run differs from the experiment: plain data, for a checkpoint.
 

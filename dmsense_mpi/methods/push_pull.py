@@ -5,15 +5,14 @@ from dataclasses import dataclass
 
 from dmsense_mpi.arrays import Array, inner
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for_trackers
-from dmsense_mpi.methods.method import Method, State
+from dmsense_mpi.methods.method import Method, SteppedState
 from dmsense_mpi.settings import Solver
 
 _LEAST_GAIN = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class PushPullState(State):
-    step_size: Array  # (k, 1, 1)
+class PushPullState(SteppedState):
     tracker: Array  # (k, d, r): T, whose sum is that of the gradients
     gradient: Array  # (k, d, r)
 

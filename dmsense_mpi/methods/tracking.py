@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.schedule import schedule_for_trackers
-from dmsense_mpi.methods.method import Method, State
+from dmsense_mpi.methods.method import Method, SteppedState
 
 
 @dataclass(frozen=True, eq=False)
-class TrackingState(State):
-    step_size: Array  # (k, 1, 1)
+class TrackingState(SteppedState):
     correction: Array  # (k, d, r): the tracker less the agent's own gradient; its mean is 0
     gradient: Array  # (k, d, r)
 

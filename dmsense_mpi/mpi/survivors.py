@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -94,7 +93,7 @@ class Survivors(MpiTeam):
 
     def bequeath(self, plan: Plan, record: Record) -> None:
         """Any rank may come to log, so all get the truth if the run is to go on."""
-        bare = replace(plan, truth=None, truth_names=None)
+        bare = plan.without_truth()
         plan = plan if plan.experiment.on_failure == "continue" else bare
         left = (plan, record.again(), self._seats) if self.leads else None
         self.plan, self._record, self._seats = self.share(left)

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, number_type
 from dmsense_mpi.methods.method import Conclusion
 from dmsense_mpi.sensing.anchors import Anchors
 from dmsense_mpi.sensing.models import Model
@@ -60,7 +60,7 @@ class Totals(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[np.inexact]:
-        return np.dtype(np.complex128 if self.complex_valued else np.float64)
+        return number_type(self.complex_valued)
 
 
 class Counters(NamedTuple):

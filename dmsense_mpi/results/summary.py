@@ -3,11 +3,10 @@
 import math
 import platform
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dmsense_mpi import __version__
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Conclusion
@@ -19,6 +18,7 @@ from dmsense_mpi.results.predictions import Asked
 from dmsense_mpi.results.uncertainty import share_left, with_error_bars
 from dmsense_mpi.results.violations import of_exact
 from dmsense_mpi.sensing.kind import Answers
+from dmsense_mpi.version import __version__
 
 _CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
 _NO_BARS = {
@@ -35,7 +35,22 @@ def final_factors(endings: list[Ending], logger: Logger) -> Array:
     return np.concatenate([ending.factors for ending in endings])
 
 
-def rank_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> bool:
+class Examinations(NamedTuple):
+    """What the agents are to hold against their own data, once the loop has ended."""
+
+    rank: bool
+    axes: Array | None
+    map: bool
+
+
+def examinations(logger: Logger, endings: list[Ending], fits: list[Fit]) -> Examinations:
+    mapped = bool(logger.plan.experiment.data.space) and _status(endings) != "diverged"
+    return Examinations(
+        _rank_in_doubt(logger, endings, fits), _axes_in_doubt(logger, endings, fits), mapped
+    )
+
+
+def _rank_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> bool:
     """Whether the fit is at rest with no column to spare, and its method does not examine it."""
     status = _status(endings)
     resting = status == "converged" or (status == "iteration_limit" and logger.levelled_off)
@@ -45,7 +60,7 @@ def rank_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> boo
     return quality["misfit"] > _CLOSE_FIT and quality["effective_rank"] == quality["rank"]
 
 
-def axes_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> Array | None:
+def _axes_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> Array | None:
     """After a loss, an orthonormal basis of the fit, which the data may no longer determine.
 
     Maps and counts have tests of their own, and a ridge settles what the data leave open.
@@ -58,10 +73,6 @@ def axes_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> Arr
     columns = _quality(logger, estimate, _pooled(fits))["effective_rank"]
     roots = logger.plan.kind.comparable(model.roots(model.low_rank(estimate)))
     return np.linalg.svd(roots, full_matrices=False).U[:, :columns] if columns else None
-
-
-def has_a_map(logger: Logger, endings: list[Ending]) -> bool:
-    return bool(logger.plan.experiment.data.space) and _status(endings) != "diverged"
 
 
 def conclude(

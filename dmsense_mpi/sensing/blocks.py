@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, number_type
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.sensing.operator import Operator
 
@@ -22,7 +22,7 @@ class Block(Operator):
     def __init__(self, values: int, shape: Shape, parts: int, complex_valued: bool) -> None:
         self.shape, self.parts = shape, parts
         self.count, self.dimension = values * parts, sum(shape)
-        self.dtype = np.dtype(np.complex128 if complex_valued or parts > 1 else np.float64)
+        self.dtype = number_type(complex_valued or parts > 1)
 
     def measure(self, factor: Array) -> Array:
         values = self._values(*np.split(factor, self.shape[:1]))

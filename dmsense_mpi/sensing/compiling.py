@@ -57,8 +57,9 @@ def _described(arrays: Sequence[Array]) -> tuple[str, bytes]:
 
 def _address_of(array: Array) -> int:
     """NumPy's own way takes as long as a small pass."""
-    quick = array.size and array.flags.writeable
-    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if quick else array.ctypes.data
+    if not (array.size and array.flags.writeable):
+        return array.ctypes.data
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
 
 
 @cache

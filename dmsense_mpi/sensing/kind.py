@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.arrays import Array, gaussian, number_type
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.table import Format, Table, plain
 from dmsense_mpi.sensing.measurements import Measurements
@@ -79,7 +79,7 @@ class Answers:
 def random_axes(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
     """A random factor with these singular values."""
     shape = problem.dimension, problem.rank
-    return np.linalg.qr(gaussian(rng, shape, complex if problem.complex else float)).Q * spectrum
+    return np.linalg.qr(gaussian(rng, shape, number_type(problem.complex))).Q * spectrum
 
 
 @dataclass(frozen=True)

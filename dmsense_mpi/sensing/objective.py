@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, inner
+from dmsense_mpi.arrays import Array, inner, number_type
 from dmsense_mpi.sensing.groups import Groups
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.models import Model
@@ -40,7 +40,7 @@ class Objective:
         self.dimension = int(operators[0].dimension)
         self.model, self.ridge = model or Model(self.dimension), 0.0
         self.exact = exact or [np.zeros(len(loss.observed), bool) for loss in losses]
-        self.dtype = np.dtype(np.complex128 if complex_valued else np.float64)
+        self.dtype = number_type(complex_valued)
         self.coarse: Sequence[CoarseCopy | None] = [None] * len(operators)
         self.evaluations = 0  # gradients and products per agent; each costs about the same
 

@@ -110,3 +110,10 @@ dmsense_mpi.run({
 sys.exit(bool({"numba", "llvmlite", "scipy", "networkx"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
+def test_arrays_of_other_sizes_never_reach_the_kernel():
+    dense, loss, factor, _ = problem(9, 6)
+    for wrong in (factor[1:], loss), (factor, Squared(loss.observed[1:], loss.weights[1:])):
+        with pytest.raises(ValueError, match="another number"):
+            FusedDense(dense).loss_and_gradient(*wrong)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array, gaussian
-from dmsense_mpi.methods.method import Conclusion
+from dmsense_mpi.methods.method import Conclusion, step_size_of
 from dmsense_mpi.methods.outer.turn import Move, Turn
 
 PHASE = "multipliers"
@@ -104,12 +104,12 @@ def after(turn: Turn, state: Any) -> Move:
     if spent:
         return Move(turn.terms, Conclusion("stalled"), turn.factors)
 
-    fixed = hasattr(state, "step_size")
+    fixed = step_size_of(state)
     bar = (_STUCK if fixed else _BRISK) * notes.violation
     rested = turn.at_rest or notes.patience >= _MOST_PATIENCE
     rise = _RISE if worst > bar and turn.at_rest else 1.0
     if fixed:
-        turn = turn.setting(step_size=float(np.ravel(state.step_size)[0]) / rise)
+        turn = turn.setting(step_size=fixed / rise)
     notes = Notes(
         worst,
         notes.stiffness * rise,

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.arrays import Array, gaussian, number_type
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.sensing.kind import Draw, Ensemble, Kind, Layout
 from dmsense_mpi.sensing.kinds import stacks
@@ -25,7 +25,7 @@ def _read(table: Table, data: Data) -> Measurements:
 
 def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
     """Vectors with independent normal entries of variance 1."""
-    dtype = np.dtype(complex if problem.complex else float)
+    dtype = number_type(problem.complex)
 
     def draw(rng: Generator, positions: Array) -> Array:
         return gaussian(rng, (len(positions), problem.dimension), dtype)

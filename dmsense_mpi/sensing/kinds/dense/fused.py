@@ -16,18 +16,22 @@ class Pass:
         self.residuals = self._found[:-1]  # those of the last call
         layout = packing.upper, packing.multiplicity, packing.source, packing.sign
         self._fixed = np.ascontiguousarray(rows), *layout, self._found
-        self._room = (2, packing.width), precision
+        self._size, self._room = len(packing.source), ((2, packing.width), precision)
         self._bind(zeros := np.zeros(len(rows)), zeros)
         self._kernel(np.empty(0), np.empty(*self._room))  # which loads it before any clock starts
 
     def __call__(self, numbers: Array, observed: Array, weights: Array) -> float:
         """Overwrite Z's `numbers` with those of sum_j w_j (<A_j, Z> − y_j) A_j. Gives the loss."""
+        if len(numbers) != self._size:
+            raise ValueError("this factor has another number of rows than the measurements")
         if observed is not self._observed or weights is not self._weights:
             self._bind(observed, weights)
         self._kernel(numbers, np.empty(*self._room))
         return float(self._found[-1])
 
     def _bind(self, observed: Array, weights: Array) -> None:
+        if not np.shape(observed) == np.shape(weights) == self.residuals.shape:
+            raise ValueError("this loss has another number of terms than there are measurements")
         self._observed, self._weights = observed, weights
         terms = (np.ascontiguousarray(each, float) for each in (observed, weights))
         self._kernel = Kernel(_adjoint_of_residuals, *self._fixed, *terms)

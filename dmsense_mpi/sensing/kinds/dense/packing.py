@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, number_type
 
 
 class Packing:
@@ -17,7 +17,7 @@ class Packing:
 
     def __init__(self, dimension: int, complex_valued: bool) -> None:
         self.dimension = dimension
-        self.dtype = np.dtype(np.complex128 if complex_valued else np.float64)
+        self.dtype = number_type(complex_valued)
         parts = 2 if complex_valued else 1
         place = np.arange(dimension * dimension * parts).reshape(dimension, dimension, parts)
         triangles = [(*np.triu_indices(dimension, part), part) for part in range(parts)]
