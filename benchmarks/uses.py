@@ -22,17 +22,14 @@ AGREEMENT = 1e-3  # of those fits. The shots leave both about 3e-2 from the true
 
 
 def field() -> Race:
-    """Both start from the product's landmark map, which neither is timed for.
-
-    The peer may end in a local minimum, so only the product's map is checked. Both are printed.
-    """
+    """Both start from the product's landmark map, which neither is timed for."""
     survey, errors = fields.square(NODES, FIRST_SEED), {}
     bound = AS_GOOD * survey.error(fields.from_the_truth(survey))
 
     def check(name: str, points: Array) -> None:
         errors[name] = survey.error(points)
-        if not errors["dmsense"] <= bound:
-            raise SystemExit(f"error: the map is {errors[name]:.2g} m off, beyond {bound:.2g} m")
+        if not errors[name] <= bound:
+            raise SystemExit(f"error: the map of {name} is {errors[name]:.2g} m off")
 
     with site_files(in_strips(survey, CORES), anchors=survey.anchors) as folder:
         product = partial(ours, folder, keys_of(survey), lambda run: run.coordinates, **ROBUST)
@@ -40,7 +37,9 @@ def field() -> Race:
         start[survey.anchors] = survey.points[survey.anchors]
         np.save(file := folder / "start.npy", start)
         peers = {"SciPy's least_squares": script("ranges", folder, fields.NOISE)}
-        (row,) = race(f"a field of {NODES:,} nodes", product(init=str(file)), peers, check)
+        (row,) = race(
+            f"a field of {NODES:,} nodes from a given start", product(init=str(file)), peers, check
+        )
     apart = " against ".join(f"{error:.2f} m" for error in errors.values())
     return row._replace(work=f"{row.work}, {apart} off").aiming(solve=3)
 
@@ -56,10 +55,10 @@ def table() -> Race:
     def check(name: str, factor: Array) -> None:
         require_close(name, np.array(objective(factor)), np.array(least), 2 * (NEARLY - 1))
 
+    least = objective(np.vstack(textbook.alternating_least_squares(cells, shape, rank, RIDGE)))
     with site_files(cells.only(cells.i % CORES == n)._asdict() for n in range(CORES)) as folder:
         data = {"operator": "entries", "shape": list(shape)}
         product = ours(folder, data, lambda run: run.estimate, rank=rank, ridge=RIDGE)
-        least = objective(product().value.answer)
         peer = script("alternating", folder, rank, RIDGE, NEARLY * least)
         work = f"a table of {shape[0]:,} × {shape[1]:,}"
         return race(work, product, {"alternating least squares": peer}, check, 3)[0]

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dmsense_mpi import memory
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.experiment.models import against_coarse
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.sensing.operator import Operator
 
@@ -31,12 +29,29 @@ class Need(NamedTuple):
 
 def chosen(plan: Plan, needs: Sequence[Need]) -> bool | None:
     """None where there is nothing to choose."""
-    asked, largest = plan.experiment.solver.coarse, max(need.size for need in needs)
-    if asked and not (largest or plan.lost):
-        raise InputError("solver.coarse needs dense measurements. Remove it.")
-    if asked is not None or largest < _WORTH_IT or against_coarse(plan.experiment, plan.method):
+    asked = plan.experiment.solver.coarse
+    if _ruled_out_by(plan, needs):
+        return None
+    if asked is not None or max(need.size for need in needs) < _WORTH_IT:
         return asked
     by_host = Counter[str]()
     for need in needs:
         by_host[need.host] += need.size
     return all(_ROOM * by_host[need.host] <= need.ceiling for need in needs)
+
+
+def doubts(plan: Plan, needs: Sequence[Need]) -> list[str]:
+    """No refusal, since the key may come from the config.yaml of a run with other settings."""
+    cause = plan.experiment.solver.coarse and _ruled_out_by(plan, needs)
+    return [f"solver.coarse has no effect with {cause}."] if cause else []
+
+
+def _ruled_out_by(plan: Plan, needs: Sequence[Need]) -> str:
+    solver, gossip = plan.experiment.solver, plan.experiment.network.gossip
+    causes = {
+        f"solver.method: {solver.method} and gossip: {gossip}": not plan.method.coarsens,
+        f"solver.loss: {solver.loss}": solver.loss != "squared",
+        "solver.floor": solver.floor,
+        "these measurements, which are no dense square matrices": not any(n.size for n in needs),
+    }
+    return next((cause for cause, present in causes.items() if present), "")

@@ -67,6 +67,7 @@ def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary])
 def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[str]:
     experiment, topology = plan.experiment, plan.topology
     yield from plan.method.doubts(plan.schedule, experiment.solver)
+    yield from coarsening.doubts(plan, [share.coarse for share in shares])
     yield from topology.doubts
     yield from source.out_of_order(experiment.data, plan.founding.names)
     yield from source.left_over(experiment.data, plan.founding.names, plan.folder)

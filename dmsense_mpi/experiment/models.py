@@ -1,4 +1,4 @@
-"""`data.shape` and the `ridge`, `floor` and `coarse` of `solver`, against the other keys."""
+"""`data.shape`, `solver.ridge` and `solver.floor`, checked against the other keys."""
 
 from typing import Any
 
@@ -35,17 +35,3 @@ def require_possible(experiment: Experiment, kind: Kind, method: type[Method[Any
             for k, v in beside_ridge.items()
         ),
     )
-
-
-def against_coarse(experiment: Experiment, method: type[Method[Any]]) -> str:
-    """What in the experiment rules out a coarse copy of the data, if anything."""
-    solver, gossip = experiment.solver, experiment.network.gossip
-    causes = {
-        f"solver.method: {solver.method} with gossip: {gossip}, but with auto and relay only": (
-            not method.coarsens
-        ),
-        f"solver.loss: {solver.loss}, but with the squared loss only": solver.loss != "squared",
-        "solver.floor": solver.floor,
-        "data.shape": experiment.data.shape,
-    }
-    return next((cause for cause, present in causes.items() if present), "")

@@ -13,7 +13,6 @@ from dmsense_mpi import settings
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import blaming, located
 from dmsense_mpi.experiment.lookup import Code
-from dmsense_mpi.experiment.models import against_coarse
 from dmsense_mpi.experiment.truth import in_order_of, name_of
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.gossip.schedule import Schedule
@@ -89,11 +88,6 @@ class Plan:
         )
 
     def with_coarse(self, choice: bool | None) -> "Plan":
-        """The experiment's own `solver.coarse` stands, and so does what rules it out."""
-        if self.experiment.solver.coarse is not None or against_coarse(
-            self.experiment, self.method
-        ):
-            return self
         solver = replace(self.experiment.solver, coarse=choice)
         return replace(self, experiment=replace(self.experiment, solver=solver))
 

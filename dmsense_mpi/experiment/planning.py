@@ -12,7 +12,7 @@ from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.errors import InputError, blaming, located, place_of, refuse_first, suggestion
 from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.lookup import Code
-from dmsense_mpi.experiment.models import against_coarse, require_possible
+from dmsense_mpi.experiment.models import require_possible
 from dmsense_mpi.experiment.networks import (
     gossip_for,
     load_topology,
@@ -153,8 +153,6 @@ def _plan(
     with blaming(code["method"].file):
         schedule = method_of(code, experiment).schedule(topology, network)
     require_suited(method_of(code, experiment), experiment, schedule)
-    if solver.coarse and (cause := against_coarse(experiment, method_of(code, experiment))):
-        raise InputError(f"solver.coarse does not go with {cause}. Remove it.")
     return Plan(
         experiment, code, schedule, folder, given, truth, gossip_named=named, limit_named=limited
     )

@@ -1,9 +1,8 @@
 """NumPy's .npy arrays and .npz archives. Nothing is ever unpickled."""
 
-import math
-import mmap
 import struct
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -39,9 +38,8 @@ def read(path: Path, wanted: Wanted) -> Table:
             stored = member.compress_type == zipfile.ZIP_STORED
             mapped = stored and name in wanted.passing and member.file_size >= _WORTH_MAPPING
             with archive.open(member) as file:
-                arrays[name] = (
-                    _view(path, member, file, name) if mapped else _read_array(file, name)
-                )
+                view = _view(path, member, file, name) if mapped else None
+                arrays[name] = _read_array(file, name) if view is None else view
     return Table(arrays, unread)
 
 
@@ -66,21 +64,24 @@ def _read_array(file: IO[bytes], name: str) -> Array:
     return npy.read_array(file, allow_pickle=False)
 
 
-def _view(path: Path, member: zipfile.ZipInfo, file: IO[bytes], name: str) -> Array:
-    """An uncompressed member on the file's own pages, which takes neither a copy nor its memory."""
+def _view(path: Path, member: zipfile.ZipInfo, file: IO[bytes], name: str) -> Array | None:
+    """An uncompressed member on the file's own pages, which takes neither a copy nor its memory.
+
+    None if the system cannot map it, or if it is damaged. Reading it will then say how.
+    """
     shape, by_columns, dtype = _header(file, name)
-    with path.open("rb") as whole:
-        pages = memoryview(mmap.mmap(whole.fileno(), 0, access=mmap.ACCESS_READ))
-    lengths = _LOCAL_HEADER.unpack_from(pages, member.header_offset)
-    content = pages[member.header_offset + _LOCAL_HEADER.size + sum(lengths) :][: member.file_size]
-    if crc32(content) != member.CRC:
-        raise zipfile.BadZipFile(f"Bad CRC-32 for file {member.filename!r}")
-    numbers = np.frombuffer(content, dtype, math.prod(shape), file.tell())
-    return numbers.reshape(shape, order="F" if by_columns else "C")
+    with suppress(OSError, ValueError, TypeError), path.open("rb") as archive:
+        archive.seek(member.header_offset)
+        start = sum(_LOCAL_HEADER.unpack(archive.read(_LOCAL_HEADER.size))) + archive.tell()
+        content = np.memmap(archive, mode="r", offset=start, shape=member.file_size)
+        if crc32(content.data) == member.CRC:
+            return np.ndarray(shape, dtype, content, file.tell(), order="F" if by_columns else "C")
+    return None
 
 
 def _header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     """The shape, the order and the type of an array that may be read."""
+    file.seek(0)
     old = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
     shape, by_columns, dtype = read_header(file)

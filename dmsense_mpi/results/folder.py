@@ -54,7 +54,9 @@ class Folder(Record):
                 self.census = _census_in(self.path)
         earlier = self._earlier()  # the checkpoints refuse a wrong guess of its gossip
         if earlier:
-            plan = plan.continuing(earlier.network.gossip).with_coarse(earlier.solver.coarse)
+            plan = plan.continuing(earlier.network.gossip)
+            if plan.experiment.solver.coarse is None:
+                plan = plan.with_coarse(earlier.solver.coarse)
         return self._for_its_members(plan)
 
     def again(self, begun: Path | None = None) -> Self:

@@ -1,5 +1,6 @@
 """Measurements in .npz, .mat and .h5 files."""
 
+import mmap
 import zipfile
 
 import h5py
@@ -9,6 +10,7 @@ from numpy.lib import format as npy
 
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats import npz
+from dmsense_mpi.formats.table import Wanted
 from dmsense_mpi.sensing.reading import measurements
 
 
@@ -100,6 +102,18 @@ def test_a_mapped_stack_is_read_alike_and_not_kept(
         file.write(bytes(path.stat().st_size))
     expected = np.einsum("jab,ak,bk->j", matrices, factor[:4], factor[-4:])
     assert np.allclose(operator.measure(factor), expected)
+
+
+@pytest.mark.parametrize("can_map", [True, False])
+def test_a_stack_is_read_where_it_cannot_be_mapped(tmp_path, mapped, monkeypatch, can_map):
+    def refuse(*arguments, **options):
+        raise OSError(19, "No such device")
+
+    np.savez(path := tmp_path / "site.npz", unread=np.ones(999), A=np.eye(3)[None])
+    if not can_map:
+        monkeypatch.setattr(mmap, "mmap", refuse)
+    found = npz.read(path, Wanted(list, "", names=["A"], passing=["A"]))["A"]
+    assert (found.tolist(), found.flags.writeable) == ([np.eye(3).tolist()], not can_map)
 
 
 def test_a_flipped_bit_in_a_mapped_stack_is_refused(tmp_path, read, mapped):

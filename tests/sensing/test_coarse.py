@@ -30,7 +30,7 @@ def passes(monkeypatch):
     made, call = [], Pass.__call__
 
     def noting(self, *arrays):
-        made.append(self._fixed[0].dtype.name)
+        made.append(self._rows.dtype.name)
         return call(self, *arrays)
 
     monkeypatch.setattr(Pass, "__call__", noting)
@@ -85,6 +85,7 @@ def test_exact_data_are_met_far_beyond_16_bits_in_mostly_coarse_passes(
     result = dm.solve(measured(shares), RING, rank, method="auto", coarse=True)
     assert (result.status, result.summary["optimality"]) == ("converged", "global")
     assert relative_distance(result.matrix(), truth @ truth.conj().T) < 1e-9
+    assert result.summary["warnings"] == []
     assert passes.count("int16") > 2 * passes.count("float64")
 
 
@@ -155,15 +156,18 @@ def test_a_resume_may_change_it(tmp_path, before):
         ({"network.gossip": "chebyshev"}, "gossip: chebyshev"),
         ({"solver.loss": "soft_l1"}, "solver.loss: soft_l1"),
         ({"solver.floor": True}, "solver.floor"),
-        ({"data.operator": "rank_one"}, "needs dense measurements"),
+        ({"data.operator": "rank_one"}, "no dense square"),
     ],
 )
-def test_elsewhere_it_is_not_chosen_and_is_refused_by_name(large, passes, settings, cause):
+def test_elsewhere_it_is_not_chosen_and_a_stored_choice_only_warns(large, passes, settings, cause):
     config = experiment(method="auto", iterations=3)
-    dm.run(config, settings)
+    plain = dm.run(config, settings)
+    with pytest.warns(UserWarning, match=f"solver.coarse has no effect .*{cause}"):
+        assert_array_equal(
+            dm.run(config, settings | {"solver.coarse": True}).estimate, plain.estimate
+        )
     assert "int16" not in passes
-    with pytest.raises(dm.InputError, match=f"solver.coarse .*{cause}"):
-        dm.run(config, settings | {"solver.coarse": True})
+    assert "solver.coarse" not in str(plain.summary["warnings"])
 
 
 @pytest.mark.launches

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -110,6 +111,24 @@ dmsense_mpi.run({
 sys.exit(bool({"numba", "llvmlite", "scipy", "networkx"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
+def test_arrays_of_other_types_are_taken_as_they_are_at_each_call():
+    dense, _, _, _ = problem(9, 6)
+    fused, factor, loss = FusedDense(dense), np.eye(6, 2, dtype=int), Squared(*np.ones((2, 9), "f"))
+    for _ in range(2):
+        assert_same(
+            fused.loss_and_gradient(factor, loss), dense.loss_and_gradient(1.0 * factor, loss)
+        )
+        loss.observed[:] = 5
+
+
+def test_threads_may_share_a_fused_operator():
+    dense, loss, factor, _ = problem(200, 35)
+    fused, factors = FusedDense(dense), [size * factor for size in range(100)]
+    with ThreadPoolExecutor(2) as pool:
+        values = [*pool.map(lambda each: fused.loss_and_gradient(each, loss)[0], factors)]
+    assert values == [fused.loss_and_gradient(each, loss)[0] for each in factors]
 
 
 def test_arrays_of_other_sizes_never_reach_the_kernel():

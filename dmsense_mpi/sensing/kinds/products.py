@@ -35,7 +35,7 @@ class Products(Quadratic):
 
     def _project(self, block: Array) -> Array:
         rows, levels = np.empty((self.count, block.shape[1]), self.dtype), self._levels(block)
-        levels[: block.size] = block.ravel()
+        levels[: len(levels) // 2] = block.ravel()
         self._contract(levels, rows)
         return rows
 

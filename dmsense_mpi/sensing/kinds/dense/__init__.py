@@ -19,6 +19,7 @@ from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.settings import Data, Synthetic
 
 
+@np.errstate(over="ignore")  # in a cast, whose infinity is then refused
 def _read(table: Table, data: Data) -> Measurements:
     """`A` is packed a few matrices at a time."""
     y = table.numbers("y") if data.shape else table.reals("y")

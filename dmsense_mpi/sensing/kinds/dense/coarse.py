@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, slices
+from dmsense_mpi.arrays import Array
 from dmsense_mpi.sensing.kinds.dense.fused import Pass
 from dmsense_mpi.sensing.kinds.dense.packing import Packing
-from dmsense_mpi.sensing.kinds.stacks import CHUNK
+from dmsense_mpi.sensing.kinds.stacks import chunks
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.operator import CoarseCopy
 
@@ -37,19 +37,18 @@ class _Base(NamedTuple):
 
 
 class CoarseDense(CoarseCopy):
+    """The rows are rounded at the first gradient, so that a run's `seconds` include that."""
+
     def __init__(self, packed: Array, packing: Packing) -> None:
-        rounded, self._units = np.empty(packed.shape, np.int16), np.empty(len(packed))
-        for chunk in slices(len(packed), max(1, CHUNK // packing.width)):
-            rows = packed[chunk]
-            self._units[chunk] = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / _STEPS + _TINY
-            steps = (rows * (1 / self._units[chunk, None])).astype(np.float32)
-            rounded[chunk] = np.rint(steps, out=steps)
-        self._packing, self._zeros = packing, np.zeros(len(packed))
-        self._exact, self._rough = Pass(packed, packing), Pass(rounded, packing, np.float32)
+        self._packed, self._packing, self._zeros = packed, packing, np.zeros(len(packed))
+        self._rounded = np.empty(packed.shape, np.int16)
+        self._exact, self._rough = Pass(packed, packing), Pass(self._rounded, packing, np.float32)
+        self._units = np.zeros(0)  # of each rounded row
         self._base: _Base | None = None
 
     def loss_and_gradient(self, factor: Array, loss: Loss, base: Array) -> tuple[float, Array]:
-        known = self._base
+        if not (known := self._base):
+            self._units = _round(self._packed, self._rounded)
         if not (known and known.loss is loss and np.array_equal(known.factor, base)):
             known = self._base = self._based_at(base, loss)
         value, numbers = self._from(known, self._packing.outer(factor))
@@ -63,15 +62,27 @@ class CoarseDense(CoarseCopy):
         change /= size
         # Each number's rounding has the variance 1/12, and one off the diagonal counts twice.
         noise = base.weights.sum() * (change @ change) / 6
-        if not 4 * self._rough(change, self._zeros, base.weights) > _CLEAR**2 * noise:
-            return self._exact(matrix, loss.observed, loss.weights), matrix
-        residuals = base.residuals + size * self._units * self._rough.residuals
+        signal, responses = self._rough(change, self._zeros, base.weights)
+        if not 4 * signal > _CLEAR**2 * noise:
+            return self._exact(matrix, loss.observed, loss.weights)[0], matrix
+        residuals = base.residuals + size * self._units * responses
         return float(loss.weights @ residuals**2 / 4), base.gradient + size * base.heaviest * change
 
     def _based_at(self, base: Array, loss: Loss) -> _Base:
         matrix, weights = self._packing.outer(base), loss.weights * self._units**2
-        value = self._exact(gradient := matrix.copy(), loss.observed, loss.weights)
-        residuals, heaviest = self._exact.residuals.copy(), float(weights.max() + _TINY)
+        value, residuals = self._exact(gradient := matrix.copy(), loss.observed, loss.weights)
+        heaviest = float(weights.max() + _TINY)
         return _Base(
             base.copy(), loss, matrix, value, residuals, gradient, heaviest, weights / heaviest
         )
+
+
+def _round(packed: Array, rounded: Array) -> Array:
+    """Fill `rounded` with whole multiples of a unit for each row, and give those units."""
+    units = np.empty(len(packed))
+    for chunk in chunks(packed):
+        rows = packed[chunk]
+        units[chunk] = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / _STEPS + _TINY
+        steps = (rows * (1 / units[chunk, None])).astype(np.float32)
+        rounded[chunk] = np.rint(steps, out=steps)
+    return units

@@ -1,5 +1,7 @@
 """The dense gradient in one compiled pass over memory."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -8,38 +10,54 @@ from dmsense_mpi.sensing.compiling import Kernel
 from dmsense_mpi.sensing.kinds.dense.packing import Packing
 
 
+class _Bound(NamedTuple):
+    """The kernel, and the very arrays of a loss that it reads."""
+
+    kernel: Kernel
+    observed: Array
+    weights: Array
+
+
 class Pass:
     """Over these packed rows A_j, of any type, in the arithmetic of `precision`."""
 
     def __init__(self, rows: Array, packing: Packing, precision: DTypeLike = np.float64) -> None:
-        self._found = np.empty(len(rows) + 1)
-        self.residuals = self._found[:-1]  # those of the last call
-        layout = packing.upper, packing.multiplicity, packing.source, packing.sign
-        self._fixed = np.ascontiguousarray(rows), *layout, self._found
-        self._size, self._room = len(packing.source), ((2, packing.width), precision)
-        self._bind(zeros := np.zeros(len(rows)), zeros)
-        self._kernel(np.empty(0), np.empty(*self._room))  # which loads it before any clock starts
+        self._rows, self._packing, self._precision = np.ascontiguousarray(rows), packing, precision
+        self._bound = self._bind(zeros := np.zeros(len(rows)), zeros)
+        self._run(self._bound.kernel, np.empty(0))  # which loads it before any clock starts
 
-    def __call__(self, numbers: Array, observed: Array, weights: Array) -> float:
-        """Overwrite Z's `numbers` with those of sum_j w_j (<A_j, Z> − y_j) A_j. Gives the loss."""
-        if len(numbers) != self._size:
+    def __call__(self, numbers: Array, observed: Array, weights: Array) -> tuple[float, Array]:
+        """Overwrite Z's `numbers` with those of sum_j w_j r_j A_j, for r_j = <A_j, Z> − y_j.
+
+        Gives the loss and the r_j.
+        """
+        if len(numbers) != len(self._packing.source):
             raise ValueError("this factor has another number of rows than the measurements")
-        if observed is not self._observed or weights is not self._weights:
-            self._bind(observed, weights)
-        self._kernel(numbers, np.empty(*self._room))
-        return float(self._found[-1])
+        bound = self._bound
+        if observed is not bound.observed or weights is not bound.weights:
+            bound = self._bound = self._bind(observed, weights)
+        found = self._run(bound.kernel, numbers)
+        return float(found[-1]), found[:-1]
 
-    def _bind(self, observed: Array, weights: Array) -> None:
-        if not np.shape(observed) == np.shape(weights) == self.residuals.shape:
+    def _run(self, kernel: Kernel, numbers: Array) -> Array:
+        found = np.empty(len(self._rows) + 1)
+        kernel(numbers, np.empty((2, self._packing.width), self._precision), found)
+        return found
+
+    def _bind(self, observed: Array, weights: Array) -> _Bound:
+        terms, packing = (
+            [np.ascontiguousarray(v, float) for v in (observed, weights)],
+            self._packing,
+        )
+        if any(each.shape != (len(self._rows),) for each in terms):
             raise ValueError("this loss has another number of terms than there are measurements")
-        self._observed, self._weights = observed, weights
-        terms = (np.ascontiguousarray(each, float) for each in (observed, weights))
-        self._kernel = Kernel(_adjoint_of_residuals, *self._fixed, *terms)
+        layout = packing.upper, packing.multiplicity, packing.source, packing.sign
+        return _Bound(Kernel(_adjoint_of_residuals, self._rows, *layout, *terms), *terms)
 
 
 def _adjoint_of_residuals(
-    rows: Array, upper: Array, multiplicity: Array, source: Array, sign: Array, found: Array,
-    observed: Array, weights: Array, numbers: Array, room: Array,
+    rows: Array, upper: Array, multiplicity: Array, source: Array, sign: Array, observed: Array,
+    weights: Array, numbers: Array, room: Array, found: Array,
 ) -> None:  # fmt: skip
     """`found` gets the residuals, and after them the loss. With no `numbers` it does nothing.
 

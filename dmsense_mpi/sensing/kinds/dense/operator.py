@@ -63,13 +63,14 @@ class FusedDense(Dense):
 
     def measure(self, factor: Array) -> Array:
         """A review and the conclusion ask several times for the same."""
-        if not np.array_equal(factor, self._measured[0]):
-            self._measured = factor.copy(), super().measure(factor)
-        return self._measured[1].copy()
+        known, predicted = self._measured
+        if not np.array_equal(factor, known):
+            self._measured = factor.copy(), (predicted := super().measure(factor))
+        return predicted.copy()
 
     def loss_and_gradient(self, factor: Array, loss: Loss) -> tuple[float, Array]:
         if not isinstance(loss, Squared):
             return super().loss_and_gradient(factor, loss)
         numbers = self.packing.outer(factor)
-        value = self._pass(numbers, loss.observed, loss.weights)
+        value, _ = self._pass(numbers, loss.observed, loss.weights)
         return value, self.packing.as_matrix(numbers).dot(factor)

@@ -53,8 +53,8 @@ class Packing:
         """All the real numbers of U U^H, which is what `upper` indexes."""
         # With a copy on one side BLAS takes its general product, which beats syrk at these shapes.
         matrix = factor.dot(factor.conj().T.copy())
-        matrix = matrix.astype(self.dtype, copy=False) if self.dtype.kind == "c" else matrix.real
-        return matrix.ravel().view(np.float64)
+        matrix = matrix if self.dtype.kind == "c" else matrix.real
+        return matrix.astype(self.dtype, copy=False).ravel().view(np.float64)
 
     def as_matrix(self, numbers: Array) -> Array:
         return numbers.view(self.dtype).reshape(self.dimension, self.dimension)
