@@ -5,6 +5,7 @@ the same result. All count the same rounds, so all close the ballot at the same 
 there, and open the next.
 """
 
+import math
 from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any
@@ -28,6 +29,7 @@ class Event(IntEnum):
 
 # Agents that have settled also vote on where they are: the size of their factor, and the largest
 # and smallest of a few random projections of it. The spread of those is their disagreement.
+_EVENTS = tuple(Event)
 _SIZE = len(Event)
 _PROJECTIONS = 3
 _LARGEST = slice(_SIZE + 1, _SIZE + 1 + _PROJECTIONS)
@@ -58,7 +60,7 @@ class Ballot:
     def result(self) -> tuple[set[Event], bool]:
         """The events that anyone called for, and whether the run has converged."""
         header = self._mix.header
-        events = {event for event, vote in zip(Event, header.tolist(), strict=False) if vote}
+        events = {event for event, vote in zip(_EVENTS, header.tolist(), strict=False) if vote}
         if Event.UNSETTLED in events:
             return events, False
         spread = np.sqrt(np.mean((header[_LARGEST] + header[_SMALLEST_NEGATED]) ** 2))
@@ -98,4 +100,4 @@ class Ballot:
 
 def is_finite(state: State) -> bool:
     """Whether the factors and losses are free of overflow and NaN."""
-    return bool(np.isfinite(state.loss.sum() + np.vdot(state.factor, state.factor).real))
+    return math.isfinite(state.loss.sum() + np.vdot(state.factor, state.factor).real)

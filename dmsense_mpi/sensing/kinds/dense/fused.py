@@ -24,7 +24,8 @@ class Pass:
     def __init__(self, rows: Array, packing: Packing, precision: DTypeLike = np.float64) -> None:
         self._rows, self._packing, self._precision = np.ascontiguousarray(rows), packing, precision
         self._bound = self._bind(zeros := np.zeros(len(rows)), zeros)
-        self._run(self._bound.kernel, np.empty(0))  # which loads it before any clock starts
+        self._room = 2 * packing.width + len(rows) + 1
+        self._bound.kernel(np.empty(0), np.empty(0, precision))  # loads it before any clock starts
 
     def __call__(self, numbers: Array, observed: Array, weights: Array) -> tuple[float, Array]:
         """Overwrite Z's `numbers` with those of sum_j w_j r_j A_j, for r_j = <A_j, Z> − y_j.
@@ -36,13 +37,8 @@ class Pass:
         bound = self._bound
         if observed is not bound.observed or weights is not bound.weights:
             bound = self._bound = self._bind(observed, weights)
-        found = self._run(bound.kernel, numbers)
-        return float(found[-1]), found[:-1]
-
-    def _run(self, kernel: Kernel, numbers: Array) -> Array:
-        found = np.empty(len(self._rows) + 1)
-        kernel(numbers, np.empty((2, self._packing.width), self._precision), found)
-        return found
+        bound.kernel(numbers, room := np.empty(self._room, self._precision))
+        return float(room[-1]), room[2 * self._packing.width : -1]
 
     def _bind(self, observed: Array, weights: Array) -> _Bound:
         terms, packing = (
@@ -57,17 +53,18 @@ class Pass:
 
 def _adjoint_of_residuals(
     rows: Array, upper: Array, multiplicity: Array, source: Array, sign: Array, observed: Array,
-    weights: Array, numbers: Array, room: Array, found: Array,
+    weights: Array, numbers: Array, room: Array,
 ) -> None:  # fmt: skip
-    """`found` gets the residuals, and after them the loss. With no `numbers` it does nothing.
+    """`room` holds two rows, and then gets the residuals and the loss. Given none, it returns.
 
     Four rows at a time come from memory for their inner products, while the four before them are
     added to the sum from the cache. They lie a quarter of the data apart: four long streams are
     prefetched best.
     """
-    if not len(numbers):
+    if not len(room):
         return
-    (count, width), gram, total, real = rows.shape, room[0], room[1], room.dtype.type
+    (count, width), real = rows.shape, room.dtype.type
+    gram, total, found = room[:width], room[width : 2 * width], room[2 * width :]
     for t in range(width):
         gram[t] = numbers[np.uint64(upper[t])] * multiplicity[t]  # unsigned: no test for < 0
         total[t] = 0
@@ -102,6 +99,7 @@ def _adjoint_of_residuals(
         total[t] += p * real(e[t]) + q * real(f[t]) + r * real(g[t]) + s * real(h[t])
     for t in range(len(numbers)):
         numbers[t] = total[np.uint64(source[t])] * sign[t]
-    found[count] = 0
+    value = 0.0
     for j in range(count):
-        found[count] += weights[j] * found[j] * found[j] / 4
+        value += weights[j] * found[j] * found[j] / 4
+    found[count] = value
