@@ -1,7 +1,5 @@
 """The `dmsense` command. Each subcommand imports what it needs only once it runs."""
 
-import atexit
-import gc
 import importlib
 import io
 import os
@@ -41,7 +39,8 @@ def main() -> None:
     Of many ranks that fail alike, one says why. It alone fails, too, or a launcher might end it
     before it has spoken.
     """
-    _start_lightly()
+    # Idle BLAS threads spin for 2^22 cycles, not for a tenth of a second on other ranks' cores.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     forgive_standard_streams()
     status, message, alike = _outcome()
     launch = launched_as()
@@ -50,15 +49,6 @@ def main() -> None:
     if message:
         click.echo(message, err=True)
     sys.exit(0 if joined() and tell_status(status) else status)
-
-
-def _start_lightly() -> None:
-    """Spare each rank a fifth of its start-up. A library could not ask this of its host."""
-    # Imports make many objects and no garbage, and the system frees all at the exit.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    # Idle threads spin for 2^22 cycles, and not for a tenth of a second on the others' cores.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
 
 
 def _outcome() -> tuple[int, str, bool]:

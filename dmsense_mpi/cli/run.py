@@ -1,8 +1,10 @@
 """`dmsense run`."""
 
+import gc
 import shlex
 import sys
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -51,23 +53,26 @@ def run(
     Exit status: 0 finished, 2 bad input, 3 diverged, 4 stopped early with a checkpoint.
     """
     interrupted = Interruption()  # before the slow imports, so that an early signal does not kill
-    from dmsense_mpi.mpi.launcher import launchers_plan
-    from dmsense_mpi.mpi.supervisor import supervise
-    from dmsense_mpi.results.folder import Folder
-    from dmsense_mpi.results.observers import Bar, Lines
+    with _uncollected():
+        from dmsense_mpi.mpi.launcher import launchers_plan
+        from dmsense_mpi.mpi.supervisor import supervise
+        from dmsense_mpi.results.folder import Folder
+        from dmsense_mpi.results.observers import Bar, Lines
 
     launched = launched_as()
     progress = progress or ("bar" if sys.stderr.isatty() and not launched else "lines")
     folder = Folder(out, config.stem, overwrite, resume=resume, without=without)
     experiment = [str(config), *(word for each in assignments for word in ("--set", each))]
     if backend == "mpi" and not launched:
-        plan = options.plan(config, assignments)
+        with _uncollected():
+            plan = options.plan(config, assignments)
         return supervise(plan, experiment, folder, progress, interrupted)
     if backend == "local" and launched and launched.ranks > 1:
         raise LaunchError("--backend local is one process. Run it without mpirun.")
 
-    from dmsense_mpi.api import attempts_on
-    from dmsense_mpi.engine import job
+    with _uncollected():
+        from dmsense_mpi.api import attempts_on
+        from dmsense_mpi.engine import job
 
     for attempt in attempts_on(library.world() if backend == "mpi" else None):
         with attempt as team:
@@ -84,3 +89,14 @@ def run(
     again += ["--out", str(record.out), "--resume"]
     click.echo(describe(outcome.summary, record.out, shlex.join(again)))
     return EXIT_STATUS[outcome.summary["status"]]
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Imports make many objects that last. Searching them for garbage takes a sixth of a start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
