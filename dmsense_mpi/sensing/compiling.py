@@ -39,6 +39,10 @@ class Kernel:
         words = self._words + words
         _entry(self._loop, self._types + types)(words, words)
 
+    def load_for(self, *examples: Array) -> None:
+        """For arrays of these types. In the set-up no clock runs, and a rank may take its time."""
+        _entry(self._loop, self._types + _described(examples)[0])
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy must not keep the addresses."""
         return Kernel, (self._loop, *self._fixed)

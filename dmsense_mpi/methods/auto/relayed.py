@@ -42,7 +42,8 @@ class AutoState(State):
 class Auto(Searching[AutoState]):
     """U' = U − H grad f(U), within a trust radius. One gradient and one sum in each iteration.
 
-    Under `solver.coarse` it takes an exact gradient to stop, or to keep refusing exact trials.
+    Under `solver.coarse` it never stops on a coarse gradient. Where an exact trial loses to a
+    coarse value, that may be the rounding's doing, so the value is taken again exactly.
     """
 
     gossip = "relay"

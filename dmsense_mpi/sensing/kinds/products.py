@@ -29,6 +29,8 @@ class Products(Quadratic):
         shared[1:-1] = np.logical_and.accumulate(ordered[1:] == ordered[:-1], axis=1).sum(axis=1)
         self._contract = Kernel(_contract, ordered, shared, order, BRAS)
         self._expand = Kernel(_expand, ordered, shared, order, BRAS.conj())
+        for kernel in self._contract, self._expand:
+            kernel.load_for(np.empty(0, self.dtype), np.empty((0, 0), self.dtype))
 
     def select(self, indices: Array) -> "Products":
         return type(self)(self.states[indices])

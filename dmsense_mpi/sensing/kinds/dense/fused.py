@@ -25,7 +25,7 @@ class Pass:
         self._rows, self._packing, self._precision = np.ascontiguousarray(rows), packing, precision
         self._bound = self._bind(zeros := np.zeros(len(rows)), zeros)
         self._room = 2 * packing.width + len(rows) + 1
-        self._bound.kernel(np.empty(0), np.empty(0, precision))  # loads it before any clock starts
+        self._bound.kernel.load_for(np.empty(0), np.empty(0, precision))
 
     def __call__(self, numbers: Array, observed: Array, weights: Array) -> tuple[float, Array]:
         """Overwrite Z's `numbers` with those of sum_j w_j r_j A_j, for r_j = <A_j, Z> − y_j.
@@ -55,14 +55,12 @@ def _adjoint_of_residuals(
     rows: Array, upper: Array, multiplicity: Array, source: Array, sign: Array, observed: Array,
     weights: Array, numbers: Array, room: Array,
 ) -> None:  # fmt: skip
-    """`room` holds two rows, and then gets the residuals and the loss. Given none, it returns.
+    """`room` holds two rows, and then gets the residuals and the loss.
 
     Four rows at a time come from memory for their inner products, while the four before them are
     added to the sum from the cache. They lie a quarter of the data apart: four long streams are
     prefetched best.
     """
-    if not len(room):
-        return
     (count, width), real = rows.shape, room.dtype.type
     gram, total, found = room[:width], room[width : 2 * width], room[2 * width :]
     for t in range(width):
