@@ -54,8 +54,8 @@ def chain(nodes: int, seed: int, reach: float) -> Survey:
     return Survey(points, *_near(points, reach), np.zeros(0, int))
 
 
-def from_the_truth(survey: Survey, scale: float = NOISE) -> Array:
-    return fitted(survey, scale)
+def from_the_truth(survey: Survey) -> Array:
+    return fitted(survey, NOISE)
 
 
 def fitted(survey: Survey, scale: float, **options: Any) -> Array:

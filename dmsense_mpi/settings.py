@@ -26,6 +26,8 @@ Natural = Annotated[int, _Bounds(ge=0, le=2**63 - 1)]
 Positive = Annotated[float, _Bounds(gt=0)]
 NonNegative = Annotated[float, _Bounds(ge=0)]
 Probability = Annotated[float, _Bounds(ge=0, lt=1)]
+Portion = Annotated[float, _Bounds(gt=0, le=1)]
+ProperPortion = Annotated[float, _Bounds(gt=0, lt=1)]
 WeightRule = Literal["metropolis", "lazy_metropolis", "max_degree", "fastest"]
 GossipName = Literal["plain", "chebyshev", "relay"]
 SequenceName = Literal["matchings", "one_peer"]
@@ -42,9 +44,7 @@ class Shares:
 
     size: Positive | list[Positive] | None = field(default=None, hash=False)
     noise: Positive | list[NonNegative] | None = field(default=None, hash=False)
-    rows: Annotated[float, _Bounds(gt=0, le=1)] | None = (
-        None  # the share of Z's rows that each sees
-    )
+    rows: Portion | None = None  # the share of Z's rows that each sees
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Generated:
     generator: GeneratorName
     agents: Annotated[int, _Bounds(ge=1, le=limits.AGENTS)]
     weights: WeightRule = "metropolis"
-    probability: Annotated[float, _Bounds(gt=0, le=1)] | None = None
+    probability: Portion | None = None
     degree: Count | None = None
     radius: Positive | None = None
     rows: Count | None = None
@@ -118,8 +118,8 @@ class Compression:
     """How a message is made short."""
 
     bits: Annotated[int, _Bounds(ge=1, le=32)] | None = None
-    keep: Annotated[float, _Bounds(gt=0, le=1)] | None = None
-    damping: Annotated[float, _Bounds(gt=0, le=1)] | None = None
+    keep: Portion | None = None
+    damping: Portion | None = None
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Network:
     topology: str | Generated | Matrix | None = None
     rounds: Annotated[int, _Bounds(ge=1, le=limits.ROUNDS_PER_MIX)] | Literal["auto"] = "auto"
     gossip: GossipName | None = None
-    target_rho: Annotated[float, _Bounds(gt=0, lt=1)] | None = None
+    target_rho: ProperPortion | None = None
     link_failure: Probability = 0.0
     sequence: SequenceName | Annotated[list[str], _Bounds(min_length=1)] | None = field(
         default=None, hash=False
@@ -183,7 +183,7 @@ class Uncertainty:
     """A bootstrap after the fit."""
 
     resamples: Annotated[int, _Bounds(ge=2, le=limits.RESAMPLES)] = 200
-    level: Annotated[float, _Bounds(gt=0, lt=1)] = 0.95
+    level: ProperPortion = 0.95
 
 
 @dataclass(frozen=True)

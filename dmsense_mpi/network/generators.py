@@ -69,7 +69,7 @@ def _shifted(agents: int, shifts: Iterable[int], directed: bool = False) -> Arra
 
 
 def _path(agents: int) -> Array:
-    ahead = np.eye(agents, k=1, dtype=bool)
+    ahead = unlinked(agents) | np.eye(agents, k=1, dtype=bool)
     return ahead | ahead.T
 
 
@@ -84,9 +84,10 @@ def _grid(agents: int, rows: int | None = None, periodic: bool = False) -> Array
     if agents % rows:
         raise InputError(f"{agents} agents do not fill {rows} rows")
     down, across = (_shifted(n, [1]) if periodic else _path(n) for n in (rows, agents // rows))
-    return np.kron(down, np.eye(len(across), dtype=bool)) | np.kron(
-        np.eye(rows, dtype=bool), across
-    )
+    adjacent = unlinked(agents)
+    adjacent |= np.kron(down, np.eye(len(across), dtype=bool))
+    adjacent |= np.kron(np.eye(rows, dtype=bool), across)
+    return adjacent
 
 
 def _barbell(agents: int) -> Array:

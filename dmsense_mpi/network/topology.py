@@ -40,9 +40,8 @@ class Topology(Round):
 
     def neighbours(self, agent: int) -> Array:
         """The agents that one sends to or hears from, in ascending order."""
-        return np.flatnonzero(
-            np.bincount([*self.leaving([agent]).peer, *self.arriving([agent]).peer])
-        )
+        peers = [*self.leaving([agent]).peer, *self.arriving([agent]).peer]
+        return np.flatnonzero(np.bincount(peers))  # np.unique would have each rank import numpy.ma
 
     def number(self, agent: int) -> int:
         """That of an agent's files. It keeps it when others are lost."""

@@ -53,3 +53,10 @@ def test_a_rarely_connected_graph_is_drawn_again():
 def test_an_impossible_graph_names_the_parameter(spec, message):
     with pytest.raises(InputError, match=message):
         generate(spec)
+
+
+@pytest.mark.parametrize("kind", KNOWN)
+def test_a_network_past_the_memory_is_refused(monkeypatch, kind):
+    monkeypatch.setattr("dmsense_mpi.memory.ceiling", lambda: (2**24, "this machine has"))
+    with pytest.raises(InputError, match="a network of 900 agents"):
+        generate(Generated(kind, 900))

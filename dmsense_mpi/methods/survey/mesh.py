@@ -118,10 +118,8 @@ class Mesh:
         while changed.any():
             live = arcs[changed[self.head[arcs]]]
             own = values.copy()
-            tails, onward = (
-                self.tail[live],
-                values.take(self.head[live], axis=0) + steps[live, None],
-            )
+            tails = self.tail[live]
+            onward = values.take(self.head[live], axis=0) + steps[live, None]
             for column, offers in zip(own.T, onward.T, strict=True):  # `at` is quick on one axis
                 np.minimum.at(column, tails, offers)
             merged = -self.agreed(-own)

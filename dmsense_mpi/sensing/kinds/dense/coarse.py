@@ -1,4 +1,4 @@
-"""A copy of the packed rows in 16 bits, which a pass reads in a third of the time.
+"""A copy of the packed rows in 16 bits, which a pass reads in about half the time.
 
 With q_j the rounded A_j, and D = Z − B for a base B at which all is exact, the residuals are
 r_j(B) + <q_j, D>, and the gradient in Z is G(B) + sum_j w_j <q_j, D> q_j. The rounding bears on

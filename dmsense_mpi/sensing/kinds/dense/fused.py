@@ -41,10 +41,8 @@ class Pass:
         return float(room[-1]), room[2 * self._packing.width : -1]
 
     def _bind(self, observed: Array, weights: Array) -> _Bound:
-        terms, packing = (
-            [np.ascontiguousarray(v, float) for v in (observed, weights)],
-            self._packing,
-        )
+        packing = self._packing
+        terms = [np.ascontiguousarray(each, float) for each in (observed, weights)]
         if any(each.shape != (len(self._rows),) for each in terms):
             raise ValueError("this loss has another number of terms than there are measurements")
         layout = packing.upper, packing.multiplicity, packing.source, packing.sign
