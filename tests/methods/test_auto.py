@@ -187,6 +187,28 @@ def test_the_tolerance_is_about_the_error(solve, tolerance):
     assert relative_distance(result.matrix(), truth @ truth.T) > 1e-3 * tolerance
 
 
+def with_a_common_part(kind, size):
+    truth, shares = dense_problem([30] * 4)
+    for matrices, _ in shares:
+        if kind == "offset":
+            matrices += size
+        else:
+            matrices[:, 0, 0] *= size
+    return truth, [(matrices, np.tensordot(matrices, truth @ truth.T)) for matrices, _ in shares]
+
+
+@pytest.mark.parametrize("rank", [2, "auto"])
+@pytest.mark.parametrize(("kind", "size"), [("offset", 1e3), ("entry", 5e3)])
+def test_a_loose_tolerance_does_not_stop_at_the_common_part_of_the_data(kind, size, rank):
+    truth, shares = with_a_common_part(kind, size)
+    assert_recovered(fit(shares, rank, tolerance=1e-4), truth, 1e-4)
+
+
+def test_under_a_ridge_a_fit_of_the_common_part_alone_has_not_converged(solve):
+    _, shares = with_a_common_part("offset", 5e5)
+    assert solve(shares, 2, tolerance=1e-5, ridge=1e-3, iterations=60).status == "iteration_limit"
+
+
 def test_a_step_that_overshoots_is_rejected_and_the_trackers_keep_the_mean_gradient():
     _, shares = dense_problem([5, 20, 40, 80], noise=0.1)
     states = []

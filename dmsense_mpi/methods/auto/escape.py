@@ -13,6 +13,7 @@ from dmsense_mpi.methods.auto.quasi_newton import ROUNDING
 from dmsense_mpi.methods.auto.scales import hearing, row_scales
 from dmsense_mpi.methods.auto.verdicts import HIDDEN, confirmed, verdict
 from dmsense_mpi.methods.method import Conclusion, Next
+from dmsense_mpi.settings import Solver
 
 # Shares of another loss.
 _LOWER = 1 - 1e-6  # below this a loss is lower, and above it the difference may be rounding
@@ -27,6 +28,7 @@ _FEEBLE = 1e-3  # a trial that gains less, as a share of its column's promise, c
 _MOST_COLUMNS = 3  # that a trial adds, while each gains more than noise would
 _MOST_STARTS = 8
 _NEARLY = 100.0  # a misfit so close to exact may be only what the tolerance has left
+_NEAR = 3.0  # an easy descent rests closer to an exact fit than so many tolerances, or misfits
 _FLAT = 1e-12  # at Z = 0 the gradient is exact, so a slope beyond rounding counts
 
 _NO_EVIDENCE = {"owed": 0.0, "halved": False, "gain": 0.0, "widest": 0}
@@ -35,6 +37,9 @@ _NO_EVIDENCE = {"owed": 0.0, "halved": False, "gain": 0.0, "widest": 0}
 def review(leg: Leg) -> Next:
     """After a descent at the rank asked for."""
     notes, method = leg.notes, leg.method
+    stopped = leg.at_rest or notes.phase == "strict"
+    if stopped and _too_loose(leg):
+        return _go_on(leg.noting(tolerance=Solver.tolerance), leg.factor)
     if leg.at_rest and leg.exact:
         return Conclusion(optimality="global"), leg.factors
     vanished = leg.loss >= (1 - ROUNDING) * leg.loss_at_zero
@@ -48,7 +53,6 @@ def review(leg: Leg) -> Next:
         leg = leg.keeping(weight=heard.evened, rows=None).noting(evened=True)
         return _go_on(leg, leg.factor, anew=True)
 
-    stopped = leg.at_rest or notes.phase == "strict"
     if stopped and not heard.unheeded <= max(notes.tolerance, ROUNDING) ** 0.5:
         if notes.phase == "strict" and leg.loss > _LOWER * notes.began:
             warning = heard.complaint(method.mix.schedule.topology)
@@ -61,6 +65,18 @@ def review(leg: Leg) -> Next:
     if not stopped and (leg.loss < _BRISK * notes.began or leg.loss > _LEVEL * notes.tried):
         return _go_on(leg, leg.factor)
     return _try_a_column(leg.noting(resting=stopped))
+
+
+def _too_loose(leg: Leg) -> bool:
+    """Whether a tolerance above the default may pass a wrong fit for an exact one.
+
+    Where the measurements have a large part in common, any fit that meets that part has a small
+    misfit and takes short steps, however wrong it is in the rest.
+    """
+    tolerance = leg.notes.tolerance
+    if tolerance <= Solver.tolerance or not 0 < leg.misfit <= _NEARLY * leg.resolution:
+        return False
+    return not (leg.method.easy and leg.distance <= _NEAR * min(tolerance, leg.misfit))
 
 
 def _try_a_column(leg: Leg) -> Next:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.arrays import Array, gaussian, inner
 from dmsense_mpi.methods.auto.quasi_newton import ROUNDING
 from dmsense_mpi.methods.method import Method, Next, Stage
 from dmsense_mpi.methods.pooled import Column, Pooled
@@ -102,21 +102,36 @@ class Leg:
     @property
     def exact_misfit(self) -> float:
         """Under a ridge, a fit that meets the data need not be the best."""
-        return 0.0 if self.method.objective.ridge else self._resolution
+        return 0.0 if self.method.objective.ridge else self.resolution
 
     @property
     def unresolved(self) -> float:
         """Under a ridge, the loss that the tolerance may have left."""
-        return self._resolution**2 * self.loss_at_zero if self.method.objective.ridge else 0.0
+        return self.resolution**2 * self.loss_at_zero if self.method.objective.ridge else 0.0
 
     @property
-    def _resolution(self) -> float:
+    def resolution(self) -> float:
+        """The misfit that the tolerance may leave on exact data."""
         return min(_EXACT * max(self.notes.tolerance, ROUNDING), _ROUGHEST)
 
     @property
     def exact(self) -> bool:
         """Whether every agent's data are met, in their own units."""
         return not self._fit.unmet
+
+    @property
+    def distance(self) -> float:
+        """The least share of Z that must change for the loss f to vanish, going by its gradient G.
+
+        That takes the step 2 f G / ‖G‖^2, in the coordinates of a fit that is a tolerance away.
+        """
+        factor, method = self.factor[None], self.method
+        away = self.notes.tolerance * inner(factor, factor)
+        coordinates = method.coordinates(factor, away, away)
+        own = method.objective.evaluate(self.pooled.stack(self.factor))[1]
+        gradient = coordinates.of_gradient(self.pooled.mean(own)[None])
+        reach, slope = coordinates.reach(coordinates.to_step(gradient)), inner(gradient, gradient)
+        return float(self.pooled.mean(self.pooled.stack(2 * self.loss * reach / slope))[0])
 
     @property
     def uneven(self) -> bool:
