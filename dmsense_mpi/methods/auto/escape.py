@@ -76,7 +76,7 @@ def _too_loose(leg: Leg) -> bool:
     tolerance = leg.notes.tolerance
     if tolerance <= Solver.tolerance or not 0 < leg.misfit <= _NEARLY * leg.resolution:
         return False
-    return not (leg.method.easy and leg.distance <= _NEAR * min(tolerance, leg.misfit))
+    return not (leg.easy and leg.distance <= _NEAR * min(tolerance, leg.misfit))
 
 
 def _try_a_column(leg: Leg) -> Next:

@@ -1,5 +1,6 @@
 """Where a descent of `auto` has ended, and how the next one is sent off."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array, gaussian, inner
-from dmsense_mpi.methods.auto.quasi_newton import ROUNDING
+from dmsense_mpi.methods.auto.quasi_newton import ROUNDING, Coordinates
 from dmsense_mpi.methods.method import Method, Next, Stage
 from dmsense_mpi.methods.pooled import Column, Pooled
 from dmsense_mpi.methods.subspace import leading_axes
@@ -66,6 +67,8 @@ class Leg:
     stage: Stage
     factors: Array  # (k, d, r): each agent's own
     at_rest: bool
+    easy: bool  # whether nothing showed the problem to be badly conditioned
+    coordinates: Callable[[Array, Array, Array], Coordinates]  # by factor, misfit and gain
 
     @cached_property
     def notes(self) -> Notes:
@@ -125,10 +128,10 @@ class Leg:
 
         That takes the step 2 f G / ‖G‖^2, in the coordinates of a fit that is a tolerance away.
         """
-        factor, method = self.factor[None], self.method
+        factor = self.factor[None]
         away = self.notes.tolerance * inner(factor, factor)
-        coordinates = method.coordinates(factor, away, away)
-        own = method.objective.evaluate(self.pooled.stack(self.factor))[1]
+        coordinates = self.coordinates(factor, away, away)
+        own = self.pooled.objective.evaluate(self.pooled.stack(self.factor))[1]
         gradient = coordinates.of_gradient(self.pooled.mean(own)[None])
         reach, slope = coordinates.reach(coordinates.to_step(gradient)), inner(gradient, gradient)
         return float(self.pooled.mean(self.pooled.stack(2 * self.loss * reach / slope))[0])

@@ -83,7 +83,6 @@ class Searching(Method[StateT]):
 
     def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next:
         """The checkpoints of the first release have no notes."""
-        leg = Leg(
-            self, stage if stage.notes else self.first_stage(self.settings), state.factor, at_rest
-        )
+        stage = stage if stage.notes else self.first_stage(self.settings)
+        leg = Leg(self, stage, state.factor, at_rest, self.easy, self.coordinates)
         return _AFTER[leg.notes.phase](leg)
