@@ -198,10 +198,10 @@ def with_a_common_part(kind, size):
 
 
 @pytest.mark.parametrize("rank", [2, "auto"])
-@pytest.mark.parametrize(("kind", "size"), [("offset", 1e3), ("entry", 5e3)])
+@pytest.mark.parametrize(("kind", "size"), [("offset", 300), ("entry", 5e3)])
 def test_a_loose_tolerance_does_not_stop_at_the_common_part_of_the_data(kind, size, rank):
     truth, shares = with_a_common_part(kind, size)
-    assert_recovered(fit(shares, rank, tolerance=1e-4), truth, 1e-4)
+    assert_recovered(fit(shares, rank, tolerance=1e-4), truth, 1e-5)
 
 
 def test_under_a_ridge_a_fit_of_the_common_part_alone_has_not_converged(solve):
