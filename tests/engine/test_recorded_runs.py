@@ -1,12 +1,74 @@
-"""Every method and operator still gives what its released version gave."""
+"""Every method, operator and application still gives what a released version gave."""
 
+import shutil
+
+import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from tests.support import RECORDED, assert_repeats
+from tests import support
+from tests.engine import recorded
+from tests.engine.recorded import SAMPLES
+
+RUNS = recorded.read("recorded_answers.json")
+FOLDERS = recorded.read("format1/recorded_answers.json")
+STOPPED = [name for name in FOLDERS if "resumed" in FOLDERS[name]]
+FINISHED = [name for name in FOLDERS if name not in STOPPED]
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", RECORDED)
-def test_a_recorded_run_repeats(name):
-    assert_repeats(RECORDED[name], dm.run(RECORDED[name]["experiment"]))
+def resumed(name, tmp_path):
+    folder = SAMPLES / "format1" / name
+    out = shutil.copytree(folder, tmp_path / "out")
+    recorded.run(folder / "config.yaml", {"solver.iterations": 20_000}, out=out, resume=True)
+    return dm.load(out)
+
+
+@pytest.mark.parametrize("name", support.RECORDED)
+def test_a_short_run_repeats_its_iterates_and_counts(name):
+    run = support.RECORDED[name]
+    support.assert_repeats(run, recorded.run(run["experiment"]))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_repeats_its_answer_status_and_warnings(name):
+    recorded.assert_repeats(RUNS[name], recorded.run(RUNS[name]["experiment"]))
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_stored_folder_opens_whole(name):
+    stored, result = FOLDERS[name]["stored"], dm.load(SAMPLES / "format1" / name)
+    for key, value in stored["summary"].items():
+        assert key == "warning_codes" or result.summary[key] == value
+    assert (result.names, result.column_names) == (stored["names"], stored["column_names"])
+    arrays = recorded.arrays_of(result)
+    assert arrays.keys() == stored["arrays"].keys()
+    for key, array in stored["arrays"].items():
+        assert recorded.distance(arrays[key], array) < recorded.ROUNDING
+    assert len(result.factors) == result.summary["agents"]
+    assert result.metrics["iteration"][[0, -1]].tolist() == [0, result.summary["iterations"]]
+
+
+@pytest.mark.parametrize("name", ["finished-map", "finished-state", "in-a-ridge-path"])
+def test_a_stored_folder_is_plotted(name, tmp_path, command):
+    out = shutil.copytree(SAMPLES / "format1" / name, tmp_path / "out")
+    command("plot", out, "--out", "figure.png")
+    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_stopped_run_resumes_to_the_answer_of_the_version_that_stopped_it(name, tmp_path):
+    before, result = dm.load(SAMPLES / "format1" / name), resumed(name, tmp_path)
+    recorded.assert_repeats(FOLDERS[name]["resumed"], result)
+    kept = before.metrics["seconds"][:-1]  # which a new start would have replaced
+    np.testing.assert_array_equal(result.metrics["seconds"][: len(kept)], kept)
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_a_finished_run_resumes_to_its_own_answer_with_no_further_fitting(name, tmp_path):
+    before, result = dm.load(SAMPLES / "format1" / name), resumed(name, tmp_path)
+    recorded.assert_repeats(FOLDERS[name]["stored"], result)
+    for key in *recorded.COUNTS, "ridge_path":
+        assert result.summary.get(key) == before.summary.get(key), key
+    assert result.factors == pytest.approx(before.factors, abs=1e-12)
+    if before.resamples is not None:
+        assert result.resamples == pytest.approx(before.resamples, abs=1e-9)
