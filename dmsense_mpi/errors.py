@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class DmsenseError(Exception):
@@ -23,6 +23,21 @@ class InputError(DmsenseError, ValueError):
 
 class LaunchError(InputError):
     """The ranks cannot work together. Each finds that by itself, before any can tell the others."""
+
+
+class Diagnostic(NamedTuple):
+    """A warning. Its code stays the same from release to release, and its message may not."""
+
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+    @classmethod
+    def all_in(cls, saved: Iterable[Any]) -> list["Diagnostic"]:
+        """From a checkpoint."""
+        return [cls("unknown", each) if isinstance(each, str) else cls(*each) for each in saved]
 
 
 def explained(error: DmsenseError | MemoryError) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.engine.identity import identities, owners, require_unchanged
 from dmsense_mpi.engine.problem import Problem
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.formats.writing import replacing, writing
 from dmsense_mpi.methods.method import Conclusion, Stage
@@ -41,7 +41,7 @@ class Newest(NamedTuple):
     iteration: int  # at which the log ends. A bootstrap logs nothing.
     lost: dict[str, int]  # each agent that was out by then, and from which iteration
     bytes_sent: int  # by the agents of that process
-    edited: list[str]  # warnings of the user's code that has changed since the run began
+    edited: list[Diagnostic]  # warnings of the user's code that has changed since the run began
 
 
 class Snapshot(NamedTuple):
@@ -169,7 +169,7 @@ class Checkpoints:
             header=first["header"],
             opened=facts["opened"],
             converged=facts["converged"],
-            conclusion=Conclusion(*facts["conclusion"]) if facts.get("conclusion") else None,
+            conclusion=_conclusion(*facts["conclusion"]) if facts.get("conclusion") else None,
             fitted=_of_all([file["facts"].get("fitted") for file in files]),
             stage=Stage(**facts.get("stage", {}), arrays=arrays),
             terms=Stage(**facts.get("terms", {}), arrays=terms),
@@ -237,14 +237,21 @@ def whole_generations(readable: list[set[Generation]], topology: Topology) -> li
     return sorted(whole)
 
 
-def _edited(before: dict[str, str], now: dict[str, str]) -> list[str]:
+def _edited(before: dict[str, str], now: dict[str, str]) -> list[Diagnostic]:
     """Only warnings, since mending the code must not cost the run."""
     return [
-        f"the file of {label} has changed since this run began, so its earlier iterations "
-        "may come from other code. For a run that repeats, start anew."
+        Diagnostic(
+            "code_changed",
+            f"the file of {label} has changed since this run began, so its earlier iterations "
+            "may come from other code. For a run that repeats, start anew.",
+        )
         for label, digest in now.items()
         if before.get(label, digest) != digest
     ]
+
+
+def _conclusion(status: Any, optimality: Any, warnings: list[Any]) -> Conclusion:
+    return Conclusion(status, optimality, Diagnostic.all_in(warnings))
 
 
 def _without_arrays(stage: Stage) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dmsense_mpi import memory
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.sensing.operator import Operator
 
@@ -40,10 +41,14 @@ def chosen(plan: Plan, needs: Sequence[Need]) -> bool | None:
     return all(_ROOM * by_host[need.host] <= need.ceiling for need in needs)
 
 
-def doubts(plan: Plan, needs: Sequence[Need]) -> list[str]:
+def doubts(plan: Plan, needs: Sequence[Need]) -> list[Diagnostic]:
     """No refusal, since the key may come from the config.yaml of a run with other settings."""
     cause = plan.experiment.solver.coarse and _ruled_out_by(plan, needs)
-    return [f"solver.coarse has no effect with {cause}."] if cause else []
+    return (
+        [Diagnostic("coarse_ignored", f"solver.coarse has no effect with {cause}.")]
+        if cause
+        else []
+    )
 
 
 def _ruled_out_by(plan: Plan, needs: Sequence[Need]) -> str:

@@ -13,6 +13,7 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.determinacy import can_move, in_pieces
 from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.engine.team import Team
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.pooled import Pooled, rank_too_low
 from dmsense_mpi.methods.survey.findings import Findings
@@ -30,7 +31,9 @@ T = TypeVar("T")
 
 
 @np.errstate(all="ignore")
-def examine_rank(team: Team, plan: Plan, objective: Objective | None, estimate: Array) -> list[str]:
+def examine_rank(
+    team: Team, plan: Plan, objective: Objective | None, estimate: Array
+) -> list[Diagnostic]:
     """On the leader, a warning if one more column would fit far better."""
     pool = _Pool(team)
     if not objective:
@@ -43,7 +46,9 @@ def examine_rank(team: Team, plan: Plan, objective: Objective | None, estimate: 
 
 
 @np.errstate(all="ignore")
-def examine_remains(team: Team, plan: Plan, problem: Problem | None, axes: Array) -> list[str]:
+def examine_remains(
+    team: Team, plan: Plan, problem: Problem | None, axes: Array
+) -> list[Diagnostic]:
     """On the leader, a warning if the data that remain do not determine a fit with these axes."""
     pool = _Pool(team)
     if not problem:

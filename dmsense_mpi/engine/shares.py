@@ -6,7 +6,7 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.coarsening import Need
-from dmsense_mpi.errors import listed
+from dmsense_mpi.errors import Diagnostic, listed
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.sensing.counts import Counts
@@ -63,37 +63,46 @@ def summarized(plan: Plan, kept: Measurements, held: Measurements | None) -> Sha
     )
 
 
-def of_their_kind(plan: Plan, shares: list[ShareSummary]) -> list[str]:
+def of_their_kind(plan: Plan, shares: list[ShareSummary]) -> list[Diagnostic]:
     """The warnings of counts under another loss than theirs, and those that the kind has."""
     label, experiment = plan.topology.label, plan.experiment
     told = [(label(agent), each) for agent, share in enumerate(shares) for each in share.told]
     warnings = plan.kind.review(told, experiment) if told else []
     if experiment.solver.loss == "squared" and all(s.counted for s in shares if s.rows):
         warnings.append(
-            "these are counts, and the squared loss weighs them as if all had the same noise, "
-            "which can cost several percent of fidelity. Set solver.loss: likelihood, with "
-            "solver.method: auto."
+            Diagnostic(
+                "counts_under_squared_loss",
+                "these are counts, and the squared loss weighs them as if all had the same noise, "
+                "which can cost several percent of fidelity. Set solver.loss: likelihood, with "
+                "solver.method: auto.",
+            )
         )
     return warnings
 
 
-def mixed_units(topology: Topology, shares: list[ShareSummary]) -> list[str]:
+def mixed_units(topology: Topology, shares: list[ShareSummary]) -> list[Diagnostic]:
     users = {share.unit: agent for agent, share in enumerate(shares) if share.unit}
     units = ", ".join(f"{topology.label(agent)} in {unit}" for unit, agent in users.items())
-    mixed = f"the files state different units ({units}), and none is converted. Use one for all."
+    mixed = Diagnostic(
+        "mixed_units",
+        f"the files state different units ({units}), and none is converted. Use one for all.",
+    )
     return [mixed] if len(users) > 1 else []
 
 
-def ignored_marks(topology: Topology, shares: list[ShareSummary]) -> list[str]:
+def ignored_marks(topology: Topology, shares: list[ShareSummary]) -> list[Diagnostic]:
     return [
-        f"the column `exact` is ignored, so no measurement is held to its value. At "
-        f"{topology.label(agent)}, {share.marks_doubt}. Write 1 or 0 in every row."
+        Diagnostic(
+            "exact_ignored",
+            f"the column `exact` is ignored, so no measurement is held to its value. At "
+            f"{topology.label(agent)}, {share.marks_doubt}. Write 1 or 0 in every row.",
+        )
         for agent, share in sorted(enumerate(shares), key=lambda p: p[1].marks_doubt == ELSEWHERE)
         if share.marks_doubt
     ][:1]
 
 
-def swamping(topology: Topology, shares: list[ShareSummary]) -> list[str]:
+def swamping(topology: Topology, shares: list[ShareSummary]) -> list[Diagnostic]:
     """A warning if up to half of the agents have far larger values, and no weights to match."""
     agents = [i for i, share in enumerate(shares) if share.weight and share.mean_square]
     squares = np.array([shares[i].mean_square for i in agents])
@@ -105,8 +114,11 @@ def swamping(topology: Topology, shares: list[ShareSummary]) -> list[str]:
         if min(gaps) >= _SWAMPING:
             names = listed([topology.label(agents[i]) for i in sorted(loud)], _MOST_NAMED)
             return [
-                f"the measurements of {names} swamp the others': their values are about "
-                f"{gaps[0] ** 0.5:.2g} times as large. If the sites use different units, set "
-                "data.balance: true."
+                Diagnostic(
+                    "scale_imbalance",
+                    f"the measurements of {names} swamp the others': their values are about "
+                    f"{gaps[0] ** 0.5:.2g} times as large. If the sites use different units, set "
+                    "data.balance: true.",
+                )
             ]
     return []

@@ -14,7 +14,7 @@ from dmsense_mpi.engine.shares import (
     of_their_kind,
     swamping,
 )
-from dmsense_mpi.errors import InputError, refuse_first
+from dmsense_mpi.errors import Diagnostic, InputError, refuse_first
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.holding import FEWEST_GROUPS
 from dmsense_mpi.results import coverage
@@ -64,11 +64,11 @@ def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary])
     return totals._replace(warnings=warnings)
 
 
-def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[str]:
+def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[Diagnostic]:
     experiment, topology = plan.experiment, plan.topology
     yield from plan.method.doubts(plan.schedule, experiment.solver)
     yield from coarsening.doubts(plan, [share.coarse for share in shares])
-    yield from topology.doubts
+    yield from (Diagnostic("ambiguous_topology", doubt) for doubt in topology.doubts)
     yield from source.out_of_order(experiment.data, plan.founding.names)
     yield from source.left_over(experiment.data, plan.founding.names, plan.folder)
     yield from mixed_units(topology, shares)
@@ -77,7 +77,7 @@ def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[str]:
     yield from ignored_marks(topology, shares)
 
 
-def _of_the_matrix(plan: Plan, totals: Totals, labels: list[Array]) -> Iterator[str]:
+def _of_the_matrix(plan: Plan, totals: Totals, labels: list[Array]) -> Iterator[Diagnostic]:
     solver, nodes, anchors = plan.experiment.solver, totals.nodes, totals.anchors
     yield from nodes.lookalikes()
     yield from () if plan.kind.spatial else nodes.strays()
@@ -153,7 +153,9 @@ def _require_resampling(totals: Totals, rank: int, resamples: int) -> None:
     limits.require_memory(size, "the refits (uncertainty.resamples)")
 
 
-def _of_anchors(plan: Plan, nodes: Nodes, anchors: Anchors, labels: list[Array]) -> list[str]:
+def _of_anchors(
+    plan: Plan, nodes: Nodes, anchors: Anchors, labels: list[Array]
+) -> list[Diagnostic]:
     given, noise = plan.experiment.data.anchors, plan.experiment.solver.loss_scale or 0
     reached = anchors.only(paired(labels)[anchors.rows])
     return [*unreached(list(given), reached, nodes), *reached.leave_open(noise)] if given else []

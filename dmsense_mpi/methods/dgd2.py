@@ -1,6 +1,7 @@
 """Decentralized gradient descent with two mixing steps: equation (3) of Maros and Scutari."""
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
 from dmsense_mpi.methods.method import Method, SteppedState
 from dmsense_mpi.network.topology import Topology
@@ -19,14 +20,17 @@ class Dgd2(Method[SteppedState]):
         return schedule_for(topology, network, accuracy=topology.agents**-6.0, even=True)
 
     @classmethod
-    def doubts(cls, schedule: Schedule, settings: Solver) -> list[str]:
+    def doubts(cls, schedule: Schedule, settings: Solver) -> list[Diagnostic]:
         lowest = schedule.spectrum().min(initial=0)
         if lowest > -1e-12:
             return []
         return [
-            f"the mixing matrix for K = {schedule.rounds} is not positive semidefinite (it has the "
-            f"eigenvalue {lowest:.2g}), against the paper's Assumption 1(iii). Plain gossip with "
-            "an even network.rounds, or lazy_metropolis weights, would make it so."
+            Diagnostic(
+                "mixing_not_psd",
+                f"the mixing matrix for K = {schedule.rounds} is not positive semidefinite (it has "
+                f"the eigenvalue {lowest:.2g}), against the paper's Assumption 1(iii). Plain "
+                "gossip with an even network.rounds, or lazy_metropolis weights, would make it so.",
+            )
         ]
 
     def start(self, given: Array | None) -> SteppedState:

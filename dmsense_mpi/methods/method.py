@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_arg
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, inner
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
 from dmsense_mpi.methods import starts
@@ -73,7 +74,7 @@ class Conclusion(NamedTuple):
 
     status: Literal["converged", "stalled"] = "converged"
     optimality: Literal["global", "local"] | None = None
-    warnings: Sequence[str] = ()
+    warnings: Sequence[Diagnostic] = ()
 
 
 Next = tuple[Stage | Conclusion, Array]
@@ -167,7 +168,7 @@ class Method(ABC, Generic[StateT]):
         return schedule_for(topology, network, accuracy=1e-2)
 
     @classmethod
-    def doubts(cls, schedule: Schedule, settings: Solver) -> list[str]:
+    def doubts(cls, schedule: Schedule, settings: Solver) -> list[Diagnostic]:
         """Warnings, where the experiment does not suit the method."""
         return []
 
@@ -214,7 +215,7 @@ class Method(ABC, Generic[StateT]):
         """
         return None
 
-    def doubts_at_the_limit(self, stage: Stage) -> Sequence[str]:
+    def doubts_at_the_limit(self, stage: Stage) -> Sequence[Diagnostic]:
         """The warnings for a run that `solver.iterations` ends in `stage`, with no conclusion."""
         return ()
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.sensing.objective import Objective
 
@@ -178,13 +179,14 @@ class Pooled:
         return 1 / (1 + levels * inverse / (count or 1))
 
 
-def rank_too_low(rank: int, wider: int, gain: float) -> str:
+def rank_too_low(rank: int, wider: int, gain: float) -> Diagnostic:
     """The warning for a fit whose loss falls by the share `gain` at the rank `wider`."""
     percent = min(100 * gain, 99)
-    return (
+    return Diagnostic(
+        "rank_too_low",
         f"the rank is too low: at rank {wider} the loss is {percent:.2g}% lower than at "
         f"rank {rank}, which is more than noise would explain. Raise solver.rank, or set it to "
-        "auto with solver.method: auto."
+        "auto with solver.method: auto.",
     )
 
 

@@ -4,6 +4,7 @@ IEEE Transactions on Automatic Control 66, 2021."""
 from dataclasses import dataclass
 
 from dmsense_mpi.arrays import Array, inner
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for_trackers
 from dmsense_mpi.methods.method import Method, SteppedState
 from dmsense_mpi.settings import Solver
@@ -30,12 +31,13 @@ class PushPull(Method[PushPullState]):
     schedule = staticmethod(schedule_for_trackers)
 
     @classmethod
-    def doubts(cls, schedule: Schedule, settings: Solver) -> list[str]:
+    def doubts(cls, schedule: Schedule, settings: Solver) -> list[Diagnostic]:
         gain = schedule.topology.gain
-        warning = (
+        warning = Diagnostic(
+            "unbalanced_links",
             f"on these one-way links a step moves the agents only {gain:.2g} times as far as it "
             "would on others, since trackers gather at agents that few listen to. Balance the "
-            "links or their weights, or use solver.method: auto."
+            "links or their weights, or use solver.method: auto.",
         )
         return [warning] if gain < _LEAST_GAIN and schedule.gossip != "relay" else []
 

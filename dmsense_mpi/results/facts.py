@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array, number_type
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.method import Conclusion
 from dmsense_mpi.sensing.anchors import Anchors
 from dmsense_mpi.sensing.models import Model
@@ -38,7 +39,7 @@ class Totals(NamedTuple):
     weight: float
     held_weight: float
     coarse: bool | None  # as chosen for `solver.coarse`
-    warnings: tuple[str, ...]  # all that is doubtful before the run
+    warnings: tuple[Diagnostic, ...]  # all that is doubtful before the run
 
     @property
     def dimension(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array, distance
-from dmsense_mpi.errors import InputError, listed, place_of
+from dmsense_mpi.errors import Diagnostic, InputError, listed, place_of
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.results import measures, theory
@@ -58,7 +58,7 @@ class Logger:
         return abs(after - before) <= _LEVEL * (now - then) * abs(after)
 
     def begin(
-        self, plan: Plan, checkpoint: int | None, lost: dict[str, int], warnings: list[str],
+        self, plan: Plan, checkpoint: int | None, lost: dict[str, int], warnings: list[Diagnostic],
         damaged: list[str],
     ) -> None:  # fmt: skip
         """Announce a run of this final plan from the start, or from a checkpoint's iteration."""

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from dmsense_mpi.errors import listed
+from dmsense_mpi.errors import Diagnostic, listed
 from dmsense_mpi.network.topology import Topology
 
-UNDETERMINED = (
+UNDETERMINED = Diagnostic(
+    "undetermined",
     "the measurements that remain do not determine the answer: other matrices fit them as "
-    "well. Where they are silent, the fit is arbitrary, or left over from before the loss."
+    "well. Where they are silent, the fit is arbitrary, or left over from before the loss.",
 )
 
 
@@ -29,7 +30,7 @@ class Lost(NamedTuple):
         more = {"lost_at": list(self.since.values()), "lost_share": share}
         return {"lost_agents": list(self.since)} | (more if self.since else {})
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[Diagnostic]:
         if not self.since:
             return
         labels = [
@@ -41,14 +42,20 @@ class Lost(NamedTuple):
             lost = self.whole - self.remaining
             amount = f"Lost are {lost:,} of {self.whole:,}, or {100 * lost / self.whole:.3g}%."
         yield (
-            f"the run goes on without {listed(labels)}, and fits only the {self.remaining:,} "
-            f"measurements that remain. {amount}"
+            Diagnostic(
+                "agents_lost",
+                f"the run goes on without {listed(labels)}, and fits only the {self.remaining:,} "
+                f"measurements that remain. {amount}",
+            )
         )
 
-    def at_the_limit(self, iteration: int) -> Iterator[str]:
+    def at_the_limit(self, iteration: int) -> Iterator[Diagnostic]:
         """A warning if the fit has had less time to forget the lost data than to learn them."""
         if iteration < 2 * (last := max(self.since.values(), default=0)):
             yield (
-                f"the limit came {iteration - last:,} iterations after the loss, so the fit may "
-                "still bear the lost data. Raise solver.iterations, and resume."
+                Diagnostic(
+                    "limit_after_loss",
+                    f"the limit came {iteration - last:,} iterations after the loss, so the fit "
+                    "may still bear the lost data. Raise solver.iterations, and resume.",
+                )
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dmsense_mpi.arrays import Array, distance, on_principal_axes
-from dmsense_mpi.errors import listed
+from dmsense_mpi.errors import Diagnostic, listed
 from dmsense_mpi.methods.survey.findings import Findings
 from dmsense_mpi.results.result import COORDINATES
 from dmsense_mpi.sensing.anchors import Anchors
@@ -53,58 +53,82 @@ def answers(
     )
 
 
-def _of_fit(found: Findings, labels: Array, anchors: Anchors, solver: Solver) -> Iterator[str]:
+def _of_fit(
+    found: Findings, labels: Array, anchors: Anchors, solver: Solver
+) -> Iterator[Diagnostic]:
     if found.gathered.any():
         worst = np.argsort(-found.gathered, kind="stable")[: np.count_nonzero(found.gathered)]
         near = [labels[row] for row in worst[np.isin(worst, anchors.rows)]]
         yield (
-            f"the misfit gathers in one region, as it does at a fold: up to "
-            f"{found.gathered.max():.0%} of the ranges around {listed(labels[worst].tolist())} do "
-            "not fit. The map may be folded there, or many of those ranges are wrong"
-            + (f", or the position of the anchor {listed(near)} is." if near else ".")
+            Diagnostic(
+                "misfit_gathers",
+                "the misfit gathers in one region, as it does at a fold: up to "
+                f"{found.gathered.max():.0%} of the ranges around {listed(labels[worst].tolist())} "
+                "do not fit. The map may be folded there, or many of those ranges are wrong"
+                + (f", or the position of the anchor {listed(near)} is." if near else "."),
+            )
         )
     if found.crowded.any():
         yield (
-            f"the map may be folded around {listed(labels[found.crowded].tolist())}: these lie "
-            "beside nodes to which they have no range, and elsewhere such neighbours have one. "
-            "Unless something blocks their view, measure those pairs."
+            Diagnostic(
+                "non_edge_violations",
+                f"the map may be folded around {listed(labels[found.crowded].tolist())}: these lie "
+                "beside nodes to which they have no range, and elsewhere such neighbours have one. "
+                "Unless something blocks their view, measure those pairs.",
+            )
         )
     if solver.loss_scale and found.spread > _WELL_ABOVE * solver.loss_scale:
         yield (
-            f"a typical range misses the map by {found.spread:.2g}, well above solver.loss_scale = "
-            f"{solver.loss_scale:g}. Unless the ranges are that rough, the map is wrong. Check "
-            "data.space, and that ranges, anchors and loss_scale have one unit."
+            Diagnostic(
+                "misfit_above_scale",
+                f"a typical range misses the map by {found.spread:.2g}, well above "
+                f"solver.loss_scale = {solver.loss_scale:g}. Unless the ranges are that rough, the "
+                "map is wrong. Check data.space, and that ranges, anchors and loss_scale have one "
+                "unit.",
+            )
         )
     if found.pull > _PULLING:
         remedy = (
             "set solver.loss: soft_l1, and" if solver.loss != "soft_l1" else "remove them, or set"
         )
         yield (
-            f"{found.outliers:,} of the {found.ranges:,} ranges miss the map by far more than the "
-            f"rest. If they are wrong, they bend it: {remedy} solver.loss_scale to the error of a "
-            f"sound range, at most {found.spread:.2g}."
+            Diagnostic(
+                "outliers_pull",
+                f"{found.outliers:,} of the {found.ranges:,} ranges miss the map by far more than "
+                f"the rest. If they are wrong, they bend it: {remedy} solver.loss_scale to the "
+                f"error of a sound range, at most {found.spread:.2g}.",
+            )
         )
 
 
-def _of_geometry(found: Findings, labels: Array, anchors: Anchors) -> Iterator[str]:
+def _of_geometry(found: Findings, labels: Array, anchors: Anchors) -> Iterator[Diagnostic]:
     space, nodes = anchors.space, found.ranged.sum()
     shape = "line" if space == 2 else "plane"
     unknowns = anchors.unknowns(nodes)
     if found.unfixed.any():
         yield (
-            f"too few ranges fix {listed(labels[found.unfixed].tolist())}: other places would fit "
-            f"as well. A node or a group needs sound ranges to {space + 1} others that are not "
-            f"near one {shape}. The summary lists them as loose_nodes."
+            Diagnostic(
+                "loose_nodes",
+                f"too few ranges fix {listed(labels[found.unfixed].tolist())}: other places would "
+                f"fit as well. A node or a group needs sound ranges to {space + 1} others that are "
+                f"not near one {shape}. The summary lists them as loose_nodes.",
+            )
         )
     elif found.narrow:
         flatter = "data.space: 2, or " * (space == 3)
         yield (
-            f"most nodes lie so near the {shape} of their neighbours that ranges of this noise fix "
-            f"them poorly across it, and parts of the map may be mirrored. Use {flatter}anchors "
-            f"far from that {shape}."
+            Diagnostic(
+                "narrow_map",
+                f"most nodes lie so near the {shape} of their neighbours that ranges of this noise "
+                "fix them poorly across it, and parts of the map may be mirrored. Use "
+                f"{flatter}anchors far from that {shape}.",
+            )
         )
     elif nodes > space + 1 and found.ranges <= unknowns:
         yield (
-            f"there are no more ranges ({found.ranges:,}) than unknowns ({unknowns:,}), so other "
-            "maps may fit as well. Measure more."
+            Diagnostic(
+                "too_few_ranges",
+                f"there are no more ranges ({found.ranges:,}) than unknowns ({unknowns:,}), so "
+                "other maps may fit as well. Measure more.",
+            )
         )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.results import coverage, result
 from dmsense_mpi.results.facts import Totals
@@ -13,9 +14,10 @@ from dmsense_mpi.sensing.kind import Answers
 from dmsense_mpi.sensing.models import Rectangle, WithFloor
 from dmsense_mpi.sensing.nodes import SIDES
 
-_SHRUNK = (
+_SHRUNK = Diagnostic(
+    "shrunk_to_zero",
     "the ridge has shrunk the whole fit to 0: it is too strong, or under ridge: auto, no fit "
-    "predicted the held-out measurements better than 0 does."
+    "predicted the held-out measurements better than 0 does.",
 )
 
 
@@ -27,7 +29,7 @@ def answers(
     left = right = model.low_rank(estimate)
     values: dict[str, Any] = {"index_base": nodes.index_base or None}
     tables: dict[str, Any] = {}
-    warnings: list[str] = []
+    warnings: list[Diagnostic] = []
     if isinstance(model, WithFloor):
         values["floor"] = float(model.floor(estimate))
     if isinstance(model, Rectangle):

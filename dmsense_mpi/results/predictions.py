@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array, gathered
-from dmsense_mpi.errors import InputError, listed, located
+from dmsense_mpi.errors import Diagnostic, InputError, listed, located
 from dmsense_mpi.formats.files import read_table
 from dmsense_mpi.formats.table import Table, Wanted, cells_naming
 from dmsense_mpi.sensing.kinds.pairs import indices_in
@@ -69,7 +69,7 @@ class Predictor(NamedTuple):
         found = gathered(self.left, self.right, i, j) + self.floor * (i == j)
         return np.where(np.logical_or(*self._blind(asked)), 0, found)
 
-    def doubts(self, asked: Asked) -> list[str]:
+    def doubts(self, asked: Asked) -> list[Diagnostic]:
         """A warning if any of these entries is 0 for want of data."""
         blind = self._blind(asked)
         names = [
@@ -77,9 +77,10 @@ class Predictor(NamedTuple):
             for side, labels, among in zip(SIDES, asked.labels, blind, strict=True)
             for label in dict.fromkeys(labels[among].tolist())
         ]
-        warning = (
+        warning = Diagnostic(
+            "unmeasured_predictions",
             f"{np.logical_or(*blind).sum():,} of the {len(blind[0]):,} entries asked for are "
-            f"predicted as 0, since nobody measured {listed(names)}."
+            f"predicted as 0, since nobody measured {listed(names)}.",
         )
         return [warning] if names else []
 

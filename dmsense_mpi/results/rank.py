@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.results.coverage import thin
 from dmsense_mpi.results.facts import Totals
 
@@ -27,7 +28,7 @@ def effective_rank(eigenvalues: Array, misfit: float, dimension: int, measuremen
     return int((eigenvalues > floor).sum())
 
 
-def too_few_measurements(totals: Totals, rank: int) -> Iterator[str]:
+def too_few_measurements(totals: Totals, rank: int) -> Iterator[Diagnostic]:
     """A warning if a matrix of this rank has more degrees of freedom than there are data."""
     model = replace(totals.model, dimension=totals.measured) if totals.nodes.table else totals.model
     rank, measurements = min(rank, model.highest_rank), totals.independent
@@ -35,16 +36,24 @@ def too_few_measurements(totals: Totals, rank: int) -> Iterator[str]:
         yield from thin(totals, rank)
     else:
         yield (
-            f"there are fewer measurements ({measurements:,}) than unknowns ({needed:,} at rank "
-            f"{rank}), so other matrices may fit as well. Lower solver.rank, or measure more."
+            Diagnostic(
+                "too_few_measurements",
+                f"there are fewer measurements ({measurements:,}) than unknowns ({needed:,} at "
+                f"rank {rank}), so other matrices may fit as well. Lower solver.rank, or measure "
+                "more.",
+            )
         )
 
 
-def not_the_nearest(totals: Totals, rank: int) -> Iterator[str]:
+def not_the_nearest(totals: Totals, rank: int) -> Iterator[Diagnostic]:
     """Whoever gives every entry, some of them exact, may want the nearest matrix of any rank."""
     highest = totals.model.highest_rank
     if totals.exact and totals.independent >= totals.model.unknowns(highest, totals.complex_valued):
         yield (
-            f"rank: auto chose rank {rank}, which best predicts entries that the fit has not seen. "
-            f"For the matrix that is nearest to the given one, set solver.rank: {highest}."
+            Diagnostic(
+                "not_the_nearest",
+                f"rank: auto chose rank {rank}, which best predicts entries that the fit has not "
+                "seen. For the matrix that is nearest to the given one, set solver.rank: "
+                f"{highest}.",
+            )
         )

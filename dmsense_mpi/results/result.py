@@ -91,7 +91,7 @@ class Result:
         predictor = Predictor(*self._sides, summary.get("floor", 0.0), unmeasured)
         asked = Asked.of(Table({"i": rows.ravel(), "j": columns.ravel()}), nodes)
         for doubt in predictor.doubts(asked):
-            warnings.warn(doubt, stacklevel=2)
+            warnings.warn(doubt.message, stacklevel=2)
         return predictor.values(asked).reshape(rows.shape)[()]
 
     @property

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Conclusion
 from dmsense_mpi.results import models, rank, result, theory
@@ -22,9 +23,12 @@ from dmsense_mpi.version import __version__
 
 _CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
 _NO_BARS = {
-    "iteration_limit": "there are no error bars, since the fit has not ended. Raise "
-    "solver.iterations, and resume.",
-    "zero": "there are no error bars, since the fit is zero.",
+    "iteration_limit": Diagnostic(
+        "no_error_bars",
+        "there are no error bars, since the fit has not ended. Raise "
+        "solver.iterations, and resume.",
+    ),
+    "zero": Diagnostic("no_error_bars", "there are no error bars, since the fit is zero."),
 }
 
 
@@ -76,7 +80,7 @@ def _axes_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> Ar
 
 
 def conclude(
-    logger: Logger, endings: list[Ending], fits: list[Fit], findings: list[str],
+    logger: Logger, endings: list[Ending], fits: list[Fit], findings: list[Diagnostic],
     mapped: Answers | None, violations: list[Violations], asked: Asked | None,
     libraries: dict[str, str],
 ) -> result.Outcome:  # fmt: skip
@@ -119,7 +123,8 @@ def conclude(
     summary |= answers.values
     if plan.experiment.log.theory and logger.last_row:
         summary |= theory.landmarks(logger.record.metrics())
-    summary["warnings"] = [*totals.warnings, *doubts]
+    summary["warnings"] = [each.message for each in (*totals.warnings, *doubts)]
+    summary["warning_codes"] = [each.code for each in (*totals.warnings, *doubts)]
     summary["seconds_by_process"] = [ending.seconds for ending in endings]
     ours = {"dmsense_mpi": __version__, "python": platform.python_version()}
     summary["versions"] = ours | {"numpy": np.__version__} | libraries | plan.digests

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.results import result
 from dmsense_mpi.results.facts import Refitted, Totals
@@ -135,48 +136,71 @@ def _located(answers: Answers, anchors: Anchors, refits: Array) -> tuple[Any, Ar
 
 def _of_refits(
     wanted: Uncertainty, totals: Totals, estimate: Array, refitted: Refitted
-) -> Iterator[str]:
+) -> Iterator[Diagnostic]:
     if refitted.unrested:
         yield (
-            f"{refitted.unrested:,} of the {wanted.resamples:,} refits had not come to rest, so "
-            "the error bars may be too small. Raise solver.iterations, and start anew."
+            Diagnostic(
+                "refits_unfinished",
+                f"{refitted.unrested:,} of the {wanted.resamples:,} refits had not come to rest, "
+                "so the error bars may be too small. Raise solver.iterations, and start anew.",
+            )
         )
     if (needed := round(2 * _TAIL / (1 - wanted.level)) - 1) > wanted.resamples:
         yield (
-            f"{wanted.resamples:,} resamples are too few for the ends of a {100 * wanted.level:g}% "
-            f"interval. Raise uncertainty.resamples to at least {needed:,}."
+            Diagnostic(
+                "too_few_resamples",
+                f"{wanted.resamples:,} resamples are too few for the ends of a "
+                f"{100 * wanted.level:g}% interval. Raise uncertainty.resamples to at least "
+                f"{needed:,}.",
+            )
         )
     if not totals.counted and (spare := _spare(totals, estimate)) < _FEW_SPARE:
         yield (
-            f"the error bars take the noise from the residuals, and with {max(spare, 0)} more "
-            "measurements than unknowns those hardly tell it. Lower solver.rank, or measure more."
+            Diagnostic(
+                "few_residuals",
+                f"the error bars take the noise from the residuals, and with {max(spare, 0)} more "
+                "measurements than unknowns those hardly tell it. Lower solver.rank, or measure "
+                "more.",
+            )
         )
 
 
-def _of_states(plan: Plan, estimate: Array, bars: dict[str, Any], events: float) -> Iterator[str]:
+def _of_states(
+    plan: Plan, estimate: Array, bars: dict[str, Any], events: float
+) -> Iterator[Diagnostic]:
     dimension, rank = estimate.shape
     if plan.experiment.solver.rank == "auto" and rank < dimension:
         yield (
-            f"the error bars hold only if the state has rank {rank}. rank: auto leaves out what is "
-            "too weak to be seen on its own, which flatters a noisy state. For a figure to quote, "
-            f"fit counts at solver.rank: {dimension}, or as high as you can."
+            Diagnostic(
+                "bars_assume_rank",
+                f"the error bars hold only if the state has rank {rank}. rank: auto leaves out "
+                "what is too weak to be seen on its own, which flatters a noisy state. For a "
+                f"figure to quote, fit counts at solver.rank: {dimension}, or as high as you can.",
+            )
         )
     for name in ("fidelity", "purity")[: 1 + (rank > 1)]:
         if events and name in bars and bars[name]["std"] < _CERTAIN / events:
             yield (
-                f"the error bar of the {name} is too small for {events:,.0f} counts: the refits "
-                "do not differ in it, as when outcomes that would lower it never occurred. A "
-                "bootstrap cannot draw those. Take more shots."
+                Diagnostic(
+                    "bars_too_small",
+                    f"the error bar of the {name} is too small for {events:,.0f} counts: the "
+                    "refits do not differ in it, as when outcomes that would lower it never "
+                    "occurred. A bootstrap cannot draw those. Take more shots.",
+                )
             )
 
 
-def _of_bias(columns: dict[str, Array]) -> Iterator[str]:
+def _of_bias(columns: dict[str, Array]) -> Iterator[Diagnostic]:
     for name, column in columns.items():
         shift, spread = column[1:].mean() - column[0], column[1:].std(ddof=1)
         if abs(shift) > max(_BIASED * spread, _ROUNDING * column[0]):
             yield (
-                f"the {name} is biased: the bootstrap's refits lie {abs(shift):.2g} "
-                f"{'above' if shift > 0 else 'below'} the estimate, against a deviation of "
-                f"{spread:.2g}. The estimate may be as far from the truth, and the interval allows "
-                "for only part of that. It happens near a pure state, and with few counts."
+                Diagnostic(
+                    "biased",
+                    f"the {name} is biased: the bootstrap's refits lie {abs(shift):.2g} "
+                    f"{'above' if shift > 0 else 'below'} the estimate, against a deviation of "
+                    f"{spread:.2g}. The estimate may be as far from the truth, and the interval "
+                    "allows for only part of that. It happens near a pure state, and with few "
+                    "counts.",
+                )
             )

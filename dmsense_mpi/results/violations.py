@@ -1,5 +1,6 @@
 """What a run says of its exact measurements."""
 
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.outer.multipliers import TELLING
 from dmsense_mpi.results.facts import Violations
 from dmsense_mpi.sensing.kind import Answers
@@ -23,9 +24,10 @@ def of_exact(found: list[Violations], count: int, status: str, iterative: bool) 
     worst = sorted((pair for each in found for pair in each.named), key=lambda pair: -pair[0])
     names = [name for share, name in worst[:MOST_NAMED] if not share < TELLING * worst[0][0]]
     remedy = _ON_THE_WAY if status == "iteration_limit" else _AT_REST if iterative else _CUT
-    warning = (
+    warning = Diagnostic(
+        "exact_violated",
         f"the fit misses {unmet:,} of the {count:,} exact measurements: {', '.join(names)}"
         f"{', and others by less' * (unmet > len(names))}. "
-        f"{remedy}"
+        f"{remedy}",
     )
     return Answers(values, warnings=[warning], refuted=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, listed
+from dmsense_mpi.errors import Diagnostic, InputError, listed
 from dmsense_mpi.sensing.nodes import Nodes, loosely
 
 _REWEIGHTINGS = 30
@@ -58,7 +58,7 @@ class Anchors:
         """Of a map of so many nodes: their coordinates, but for those held or for a motion."""
         return self.space * nodes - max(self.known.size, self.space * (self.space + 1) // 2)
 
-    def leave_open(self, noise: float) -> list[str]:
+    def leave_open(self, noise: float) -> list[Diagnostic]:
         """A warning if these anchors do not fix the map's frame, with ranges of this noise."""
         count, space = self.known.shape
         shape = "on one line" if space == 2 else "in one plane"
@@ -66,12 +66,16 @@ class Anchors:
         if count <= space:
             moves = "shifted, turned or" if not count else "turned or" if count < space else ""
             return [
-                f"too few anchors: with {count} that ranges reach, the map may be "
-                f"{moves} mirrored. {remedy}".replace("  ", " ")
+                Diagnostic(
+                    "too_few_anchors",
+                    f"too few anchors: with {count} that ranges reach, the map may be "
+                    f"{moves} mirrored. {remedy}".replace("  ", " "),
+                )
             ]
-        flat = (
+        flat = Diagnostic(
+            "flat_anchors",
             f"the anchors {listed(self.names)} are {'collinear' if space == 2 else 'coplanar'}, "
-            f"or nearly so, and the map may be mirrored about them. {remedy}"
+            f"or nearly so, and the map may be mirrored about them. {remedy}",
         )
         return [flat] if is_flat(self.known, _THIN * noise) else []
 
@@ -98,7 +102,7 @@ class Anchors:
         return factor
 
 
-def unreached(given: Sequence[str], reached: Anchors, nodes: Nodes) -> list[str]:
+def unreached(given: Sequence[str], reached: Anchors, nodes: Nodes) -> list[Diagnostic]:
     """A warning of the anchors that no range reaches."""
     found, known = set(reached.names), set(nodes.names)
     missing = [name for name in given if name not in found]
@@ -107,9 +111,10 @@ def unreached(given: Sequence[str], reached: Anchors, nodes: Nodes) -> list[str]
     alike = [spelled[key] for key in map(loosely, unknown) if key in spelled]
     hint = " Check the spelling." * bool(unknown)
     hint += f" The ranges have {listed(alike)}." * bool(alike)
-    warning = (
+    warning = Diagnostic(
+        "unreached_anchors",
         f"no range reaches the anchor{'s' * (len(missing) > 1)} {listed(missing)}, which so "
-        f"cannot place the map.{hint}"
+        f"cannot place the map.{hint}",
     )
     return [warning] if missing else []
 

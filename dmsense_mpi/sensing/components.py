@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array, components
+from dmsense_mpi.errors import Diagnostic
 
 
 def pattern(pairs: Array, shape: tuple[int, int]) -> Any:
@@ -30,13 +31,17 @@ def pieces(labels: Sequence[Array], tied: Array | None = None) -> Array:
     return joined
 
 
-def disconnected(labels: Sequence[Array], tied: Array | None = None) -> Iterator[str]:
+def disconnected(labels: Sequence[Array], tied: Array | None = None) -> Iterator[Diagnostic]:
     """A warning if the points are in several `pieces`."""
     if labels and len(sizes := np.bincount(pieces(labels, tied))) > 1:
         yield (
-            f"the measured pairs leave the {sizes.sum()} points in {len(sizes)} disconnected "
-            f"pieces, the largest with {sizes.max()}. The data do not say how the pieces lie to "
-            "each other. Measure pairs between them, and check data.index_base and data.dimension."
+            Diagnostic(
+                "disconnected",
+                f"the measured pairs leave the {sizes.sum()} points in {len(sizes)} disconnected "
+                f"pieces, the largest with {sizes.max()}. The data do not say how the pieces lie "
+                "to each other. Measure pairs between them, and check data.index_base and "
+                "data.dimension.",
+            )
         )
 
 

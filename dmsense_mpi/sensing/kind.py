@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array, gaussian, number_type
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.formats.table import Format, Table, plain
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator
@@ -65,7 +65,7 @@ class Answers:
 
     values: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, Array | dict[str, Array]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
     refuted: bool = False  # whether a fit at rest has only stalled
     unbounded: Array | bool = False  # the nodes of a map that could as well lie elsewhere
 
@@ -97,7 +97,7 @@ class Kind:
 
     # What an agent tells of its data, and from all that was told, by agent, warnings or a refusal.
     tell: Callable[[Measurements, Experiment], Any] = lambda share, experiment: None
-    review: Callable[[list[tuple[str, Any]], Experiment], list[str]] = lambda told, experiment: []
+    review: Callable[[list[tuple[str, Any]], Experiment], list[Diagnostic]] = lambda told, _: []
 
     # Its synthetic problem. The stream is the one that all agents use to put things in one order.
     ensemble: Callable[[Synthetic, Generator], Ensemble] | None = None

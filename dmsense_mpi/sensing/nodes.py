@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, listed
+from dmsense_mpi.errors import Diagnostic, InputError, listed
 
 SIDES = "row", "column"
 _STRAY = 0.02  # the share of all names
@@ -59,7 +59,7 @@ class Nodes(NamedTuple):
         spelled = names if self.names else map(_as_index, names)
         return np.array([rows.get(name, -1) for name in spelled], np.intp)
 
-    def lookalikes(self) -> Iterator[str]:
+    def lookalikes(self) -> Iterator[Diagnostic]:
         """A warning of names that a spreadsheet or a typist may have made from one."""
         groups = defaultdict(list)
         for place, side in enumerate(self.table or [self]):
@@ -67,18 +67,24 @@ class Nodes(NamedTuple):
                 groups[place, loosely(name)].append(name)
         if alike := [" and ".join(names) for names in groups.values() if len(names) > 1]:
             yield (
-                f"names that differ only in letter case or leading zeros count as different nodes: "
-                f"{listed(alike)}. If they are one node, spell it one way."
+                Diagnostic(
+                    "similar_names",
+                    "names that differ only in letter case or leading zeros count as different "
+                    f"nodes: {listed(alike)}. If they are one node, spell it one way.",
+                )
             )
 
-    def strays(self) -> Iterator[str]:
+    def strays(self) -> Iterator[Diagnostic]:
         """A warning if a few words, such as a typing error, have turned indices into names."""
         names = [name for side in self.table or [self] for name in side.names]
         words = [name for name in names if not _DIGITS.fullmatch(name)]
         if 0 < len(words) <= max(_STRAY * len(names), 2) and 2 * len(words) < len(names):
             yield (
-                f"i and j count as names and not as indices, because of {listed(words)}. The "
-                "factor's rows are in the order of the names. Correct any typing error."
+                Diagnostic(
+                    "stray_names",
+                    f"i and j count as names and not as indices, because of {listed(words)}. The "
+                    "factor's rows are in the order of the names. Correct any typing error.",
+                )
             )
 
 

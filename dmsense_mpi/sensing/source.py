@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dmsense_mpi.errors import InputError, located
+from dmsense_mpi.errors import Diagnostic, InputError, located
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.measurements import Measurements, Readout
 from dmsense_mpi.sensing.reading import read_file
@@ -45,28 +45,32 @@ def readout_of(data: Data, agent: int, names: Sequence[str], folder: Path) -> Re
     return data.readout
 
 
-def left_over(data: Data, names: Sequence[str], folder: Path) -> list[str]:
+def left_over(data: Data, names: Sequence[str], folder: Path) -> list[Diagnostic]:
     """A warning if the numbered files go on past the last agent's."""
     if not _by_number(data):
         return []
     following = describe(data, len(names), [*names, ""])
-    unread = (
+    unread = Diagnostic(
+        "file_left_over",
         f"{following} exists, but the topology ends at agent {len(names) - 1}, so its measurements "
-        "are left out. Add agents, or split the data anew."
+        "are left out. Add agents, or split the data anew.",
     )
     return [unread] if os.path.exists(folder / following) else []  # noqa: PTH110 (never raises)
 
 
-def out_of_order(data: Data, names: Sequence[str]) -> list[str]:
+def out_of_order(data: Data, names: Sequence[str]) -> list[Diagnostic]:
     """A warning if the agents' names are numbered, but not in the order in which they get files."""
     found = [_NUMBERED.fullmatch(name) for name in names]
     numbers = [int(each[2]) for each in found if each and found[0] and each[1] == found[0][1]]
     if not _by_number(data) or len(numbers) < len(names) or numbers == sorted(numbers):
         return []
     return [
-        f"node {names[agent]} reads {describe(data, agent, names)}, because {{agent}} counts the "
-        "nodes in the order in which the topology lists them. If each has the file of its own "
-        "name, write {name} in data.files."
+        Diagnostic(
+            "files_out_of_order",
+            f"node {names[agent]} reads {describe(data, agent, names)}, because {{agent}} counts "
+            "the nodes in the order in which the topology lists them. If each has the file of its "
+            "own name, write {name} in data.files.",
+        )
         for agent, number in enumerate(numbers)
         if number != agent + (0 not in numbers) and number <= len(names)
     ][:1]

@@ -13,6 +13,7 @@ from dmsense_mpi.engine.bootstrap import batch_of
 from dmsense_mpi.engine.numbering import Extent, common_nodes, common_values, names_in, names_needed
 from dmsense_mpi.engine.shares import summarized
 from dmsense_mpi.engine.totals import add_up
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.compression import coder_for
 from dmsense_mpi.gossip.mix import Mix
@@ -34,7 +35,7 @@ from dmsense_mpi.settings import Network, Synthetic
 _BATCHES = 16  # in which the agents' data are loaded, so that all are never in memory at once
 
 
-def forecast(plan: Plan) -> tuple[dict[str, str], tuple[str, ...]]:
+def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
     """Read and check all that a run would. Gives what it would be and cost, and its warnings."""
     solver, synthetic = plan.experiment.solver, plan.experiment.data.synthetic
     if synthetic:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.pooled import Pooled
 from dmsense_mpi.network.topology import Topology
@@ -46,17 +47,19 @@ class Hearing(NamedTuple):
     faintest: int
     loudest: int
 
-    def complaint(self, topology: Topology) -> str:
+    def complaint(self, topology: Topology) -> Diagnostic:
         """The warning for a fit that rests, and has not heeded them all."""
         if self.evened and self.faintest != self.loudest:
             faintest, loudest = topology.label(self.faintest), topology.label(self.loudest)
-            return (
+            return Diagnostic(
+                "site_ignored",
                 f"the fit came to rest before the data of {faintest} had their say: those of "
-                f"{loudest} swamp them. If the sites use different units, set data.balance: true."
+                f"{loudest} swamp them. If the sites use different units, set data.balance: true.",
             )
-        return (
+        return Diagnostic(
+            "gradient_not_zero",
             "the fit came to rest where the gradient is not zero. The measurements may differ too "
-            "much in size for double precision: give them weights that make up for it."
+            "much in size for double precision: give them weights that make up for it.",
         )
 
 

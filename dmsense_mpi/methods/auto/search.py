@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.auto import escape, growth
 from dmsense_mpi.methods.auto.leg import PATIENCE, Leg, Notes, rows_of
@@ -39,8 +40,10 @@ class Searching(Method[StateT]):
     easy = True  # whether nothing has yet shown the problem to be badly conditioned
 
     @classmethod
-    def doubts(cls, schedule: Schedule, settings: Solver) -> list[str]:
-        ignored = "auto chooses its own steps, so solver.step_size has no effect."
+    def doubts(cls, schedule: Schedule, settings: Solver) -> list[Diagnostic]:
+        ignored = Diagnostic(
+            "step_size_ignored", "auto chooses its own steps, so solver.step_size has no effect."
+        )
         return [] if settings.step_size == "auto" else [ignored]
 
     @classmethod

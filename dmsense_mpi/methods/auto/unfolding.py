@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.auto.quasi_newton import ByNode, Coordinates
 from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.method import Conclusion, Next, Stage, StateT
@@ -34,8 +35,9 @@ _ROUGH = 1e-2  # in units of the noise: a rough descent ends at steps of this si
 _SAME = 0.01  # two attempts agree if their losses differ by less than this share
 _AS_STATED = 1.5  # a spread of up to so many times `loss_scale` needs no second attempt to agree
 
-_CUT_SHORT = (
-    "the map may be folded: the search for it had not ended. Raise solver.iterations, and resume."
+_CUT_SHORT = Diagnostic(
+    "map_unfinished",
+    "the map may be folded: the search for it had not ended. Raise solver.iterations, and resume.",
 )
 _UNCONFIRMED = (
     "the map may be folded: {attempts} attempts from different starts did not come to it twice. "
@@ -54,7 +56,7 @@ class Notes(NamedTuple):
     agreed: int = 0  # those that have come again to the best map, which is the stage's `answer`
     confirmed: bool = False  # whether the best with free anchors was: the array `unheld`
     last: bool = False  # whether this descent goes to the experiment's tolerance
-    doubts: Sequence[str] = (_CUT_SHORT,)  # of the map as it stands
+    doubts: Sequence[Diagnostic] = (_CUT_SHORT,)  # of the map as it stands
 
 
 class Unfolding(Searching[StateT]):
@@ -93,8 +95,8 @@ class Unfolding(Searching[StateT]):
             search.finish(points, at_rest) if search.notes.last else search.go_on(points, at_rest)
         )
 
-    def doubts_at_the_limit(self, stage: Stage) -> Sequence[str]:
-        return Notes(**stage.notes).doubts
+    def doubts_at_the_limit(self, stage: Stage) -> Sequence[Diagnostic]:
+        return Diagnostic.all_in(Notes(**stage.notes).doubts)
 
     @cached_property
     def _roots(self) -> tuple[Array, ...]:
@@ -155,12 +157,12 @@ class _Search:
         search = replace(search, stage=replace(search.stage, released=False), notes=held)
         return search._keeping(answer=None, unheld=points)._descend(self.mesh.anchors.held(points))
 
-    def _doubts(self, misfit: Misfit) -> list[str]:
+    def _doubts(self, misfit: Misfit) -> list[Diagnostic]:
         strain = "unheld" in self.stage.arrays and self._strained(misfit)
         warnings = contradiction(self._unheld()) if strain else []
         if warnings or self.notes.confirmed or self._confirmed(misfit):
             return warnings
-        return [_UNCONFIRMED.format(attempts=self.notes.attempts)]
+        return [Diagnostic("map_unconfirmed", _UNCONFIRMED.format(attempts=self.notes.attempts))]
 
     def _sound(self, misfit: Misfit) -> bool:
         if misfit.exact or self.notes.agreed >= _AGREEING:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.method import Conclusion, Method, Stage, State
 from dmsense_mpi.methods.outer import multipliers, ridges
 from dmsense_mpi.methods.outer.turn import Move, Turn
@@ -52,7 +53,9 @@ class Course:
             return multipliers.concluded(replace(turn, factors=factors), following, state)
         return Move(terms, following, factors)
 
-    def doubts_at_the_limit(self, method: Method[Any], terms: Stage, stage: Stage) -> Sequence[str]:
+    def doubts_at_the_limit(
+        self, method: Method[Any], terms: Stage, stage: Stage
+    ) -> Sequence[Diagnostic]:
         choosing = terms.notes.get("phase") == ridges.PHASE
         return [ridges.UNFINISHED] if choosing else method.doubts_at_the_limit(stage)
 

@@ -5,15 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.holding import held_back, held_out_loss
 from dmsense_mpi.methods.outer.turn import Move, Turn
 from dmsense_mpi.methods.pooled import Pooled
 from dmsense_mpi.sensing.losses import Loss
 
 PHASE = "ridges"
-UNFINISHED = (
+UNFINISHED = Diagnostic(
+    "ridge_unfinished",
     "ridge: auto had not yet chosen, so this fit has a ridge from the way, and leaves out the "
-    "measurements that judge it. Raise solver.iterations, and resume."
+    "measurements that judge it. Raise solver.iterations, and resume.",
 )
 
 _RATIO = 2.0  # between two ridges

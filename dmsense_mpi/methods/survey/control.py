@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dmsense_mpi.errors import listed
+from dmsense_mpi.errors import Diagnostic, listed
 from dmsense_mpi.methods.survey.misfit import Misfit
 from dmsense_mpi.sensing.anchors import best_motion
 
@@ -11,9 +11,10 @@ _STRAIN, _ALLOWANCE = 3.0, 15.0  # so many times that, and so many variances bes
 _BIAS = 0.7  # of a mean range, in units of the noise: blocked paths alone lengthen a map by less
 _DISPLACED = 5.0  # in units of the noise
 _APART = 3.0  # a wrong anchor is so many times as far off as most
-_UNDECIDED = (
+_UNDECIDED = Diagnostic(
+    "anchors_contradict",
     "the anchors contradict the ranges, and there are too few ranges to tell which is wrong. "
-    "Check the anchors' positions, and the largest residuals."
+    "Check the anchors' positions, and the largest residuals.",
 )
 
 
@@ -24,7 +25,7 @@ def strained(held: Misfit, free: Misfit) -> bool:
     return held.loss - free.loss > allowed * noise**2
 
 
-def contradiction(free: Misfit) -> list[str]:
+def contradiction(free: Misfit) -> list[Diagnostic]:
     """The warning for a strained map. The one with free anchors shows what is wrong with them."""
     mesh, anchors = free.mesh, free.mesh.anchors
     if free.spare <= anchors.known.size:
@@ -43,13 +44,17 @@ def contradiction(free: Misfit) -> list[str]:
         displaced = few
     elif stretched:
         return [
-            f"the anchors contradict the ranges: they lie {stretch:.4g} times as far apart as the "
-            "ranges say. Give both in one unit. If they are, the ranges have a bias."
+            Diagnostic(
+                "anchors_contradict",
+                f"the anchors contradict the ranges: they lie {stretch:.4g} times as far apart as "
+                "the ranges say. Give both in one unit. If they are, the ranges have a bias.",
+            )
         ]
     worst = [k for k in np.argsort(-gaps, kind="stable") if displaced[k]]
     names = listed([f"{anchors.names[k]} by {gaps[k]:.3g}" for k in worst])
-    contradicting = (
+    contradicting = Diagnostic(
+        "anchors_contradict",
         f"the anchors contradict the ranges, which would move anchor {names}. Check their names "
-        "and positions. They are held all the same, and bend the map."
+        "and positions. They are held all the same, and bend the map.",
     )
     return [contradicting] if worst else []

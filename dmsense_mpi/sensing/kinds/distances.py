@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array, distance, on_principal_axes
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.sensing.kind import Answers, Kind, Layout
 from dmsense_mpi.sensing.kinds.pairs import Pairs
@@ -69,12 +69,13 @@ def _positions(estimate: Array, truth: Array | None) -> Answers:
     return Answers(values, {_FILE: dict(zip(names, points.T, strict=False))}, spare)
 
 
-def _spare_axes(points: Array, space: int) -> list[str]:
+def _spare_axes(points: Array, space: int) -> list[Diagnostic]:
     share = np.linalg.norm(points[:, space:]) / (np.linalg.norm(points) or 1)
-    warning = (
+    warning = Diagnostic(
+        "spare_axes",
         f"the axes beyond the first {space} hold {share:.0%} of the points' extent, so the leading "
         "ones alone break the distances that the fit meets. If the points lie in a plane or in "
-        "space, set data.space to 2 or 3."
+        "space, set data.space to 2 or 3.",
     )
     return [warning] if share > _SPARE else []
 

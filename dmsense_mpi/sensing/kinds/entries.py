@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array, gathered
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.sensing.blocks import Block, Shape
 from dmsense_mpi.sensing.components import pattern
@@ -94,10 +94,11 @@ def _completed(estimate: Array, truth: Array | None) -> Answers:
     share, rank = leverage(estimate)
     if share <= max(DOMINANT, (2 * rank + _CHANCE) / len(estimate)):
         return Answers()
-    doubt = (
+    doubt = Diagnostic(
+        "spare_column",
         f"one of the {len(estimate):,} rows holds {share:.0%} of a direction of the fit. "
         "Unless the diagonal is measured, that may be a spare column which the data do not "
-        "determine. Lower solver.rank, or add the diagonal entries."
+        "determine. Lower solver.rank, or add the diagonal entries.",
     )
     return Answers(warnings=[doubt])
 

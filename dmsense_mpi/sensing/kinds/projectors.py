@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, slices
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.sensing.counts import Counts
 from dmsense_mpi.sensing.kind import Answers, Kind, Layout
@@ -94,20 +95,26 @@ def _gram(kets: Array) -> Array:
     return total
 
 
-def _review(told: list[tuple[str, _Design]], experiment: Experiment) -> list[str]:
+def _review(told: list[tuple[str, _Design]], experiment: Experiment) -> list[Diagnostic]:
     designs = [design for _, design in told]
     least, greatest = (pick(n for each in designs for n in each.lengths) for pick in (min, max))
     warnings = []
     if greatest > _ALIKE * least:
         warnings.append(
-            f"the kets differ in length: their squared norms run from {least:.3g} to "
-            f"{greatest:.3g}, and multiply the expected counts as an exposure does. Unless you "
-            "mean that, normalize them."
+            Diagnostic(
+                "kets_not_normalized",
+                f"the kets differ in length: their squared norms run from {least:.3g} to "
+                f"{greatest:.3g}, and multiply the expected counts as an exposure does. Unless you "
+                "mean that, normalize them.",
+            )
         )
     if all(each.real for each in designs):
         warnings.append(
-            "all kets are real, so the counts say nothing of the state's imaginary part. Add "
-            "projectors such as R or L."
+            Diagnostic(
+                "real_kets",
+                "all kets are real, so the counts say nothing of the state's imaginary part. Add "
+                "projectors such as R or L.",
+            )
         )
     elif grams := [each.gram for each in designs if each.gram is not None]:
         sizes = np.linalg.eigvalsh(np.sum(grams, axis=0))
@@ -116,8 +123,11 @@ def _review(told: list[tuple[str, _Design]], experiment: Experiment) -> list[str
             warnings += states.left_open(NAME, span, dimension, experiment.solver.rank)
     if experiment.uncertainty and not all(each.whole for each in designs):
         warnings.append(
-            "some counts are not whole, but the error bars take each for a number of events. Give "
-            "raw counts, with any time or efficiency as their exposure."
+            Diagnostic(
+                "fractional_counts",
+                "some counts are not whole, but the error bars take each for a number of events. "
+                "Give raw counts, with any time or efficiency as their exposure.",
+            )
         )
     return warnings
 

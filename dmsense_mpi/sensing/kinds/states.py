@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from dmsense_mpi.arrays import Array, adjoint, inner
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import Diagnostic, InputError
 
 FILE = "state.npy"
 FIGURES = {"fidelity": ("fidelity", ".4f"), "purity": ("purity", ".4f")}
@@ -29,12 +29,13 @@ def figures_of(state: Array, truth: Array | None) -> dict[str, float]:
     return values
 
 
-def left_open(what: str, span: int, dimension: int, rank: int | str) -> list[str]:
+def left_open(what: str, span: int, dimension: int, rank: int | str) -> list[Diagnostic]:
     """A warning if measurements span neither all matrices nor twice the unknowns at this rank."""
     rank = min(rank if isinstance(rank, int) else _USUAL_RANK, dimension)
-    warning = (
+    warning = Diagnostic(
+        "incomplete_span",
         f"the {what} span only {span:,} of the {dimension**2:,} dimensions of a state, so other "
-        f"states may fit as well, and no error bar shows it. Add {what} in other bases."
+        f"states may fit as well, and no error bar shows it. Add {what} in other bases.",
     )
     return [warning] * (span < min(dimension**2, 2 * rank * (2 * dimension - rank)))
 

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.formats.table import Format
 from dmsense_mpi.sensing.kind import Answers, Ensemble, Kind, random_axes
 from dmsense_mpi.sensing.kinds import states
@@ -50,10 +50,11 @@ def _truth(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
 def _state(estimate: Array, truth: Array | None) -> Answers:
     trace, state = float(np.linalg.norm(estimate) ** 2), states.of_trace_one(estimate)
     values = {"trace": trace} | states.figures_of(state, truth)
-    doubt = (
+    doubt = Diagnostic(
+        "trace_not_one",
         f"the fit has trace {trace:.3g}, and scaling it to 1 changes its predictions. Raise "
         "solver.rank or solver.iterations; with expectations, list the identity with value 1, "
-        "and mark it `exact`."
+        "and mark it `exact`.",
     )
     return Answers(values, {states.FILE: state}, [doubt] * (abs(trace - 1) > TRACE_TOLERANCE))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, listed
+from dmsense_mpi.errors import Diagnostic, InputError, listed
 from dmsense_mpi.sensing.kinds import states
 from dmsense_mpi.sensing.kinds.pauli.expectations import LETTERS
 from dmsense_mpi.sensing.kinds.pauli.tallies import SettingCounts
@@ -34,21 +34,24 @@ def tell(share: Measurements, experiment: Experiment) -> _Told | None:
     return _Told(tally.letters[tally.weight > 0], seen)
 
 
-def review(told: list[tuple[str, _Told]], experiment: Experiment) -> list[str]:
+def review(told: list[tuple[str, _Told]], experiment: Experiment) -> list[Diagnostic]:
     _require_whole(
         [(label, each.seen) for label, each in told if each.seen is not None], experiment
     )
     return _missing(np.concatenate([each.settings for _, each in told]), experiment.solver.rank)
 
 
-def _missing(settings: Array, rank: int | str) -> list[str]:
+def _missing(settings: Array, rank: int | str) -> list[Diagnostic]:
     """A setting measures every string that has its letter or I on each qubit."""
     qubits = settings.shape[1]
     for qubit, letters in enumerate(settings.T[::-1]):
         for letter in np.setdiff1d(range(3), letters):
             return [
-                f"no setting measures qubit {qubit} (from the right) in {LETTERS[letter]}, so "
-                "other states may fit as well, and no error bar shows it. Add such settings."
+                Diagnostic(
+                    "missing_basis",
+                    f"no setting measures qubit {qubit} (from the right) in {LETTERS[letter]}, so "
+                    "other states may fit as well, and no error bar shows it. Add such settings.",
+                )
             ]
     if qubits > _SPANNED:
         return []
