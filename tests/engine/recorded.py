@@ -1,7 +1,6 @@
 """What is recorded of a result, and how closely a later version must repeat it."""
 
 import json
-import re
 import warnings
 from contextlib import chdir
 from pathlib import Path
@@ -72,7 +71,7 @@ def assert_repeats(recorded, result):
     """A fixed-step method must keep its iterates. `auto` may find a lower loss instead."""
     before, now, arrays = recorded["summary"], result.summary, arrays_of(result)
     assert {key: now.get(key) for key in FACTS} == {key: before.get(key) for key in FACTS}
-    assert_same_warnings(before, now)
+    assert _codes(now, before) == before["warning_codes"]
     assert result.names == recorded["names"]
     assert result.column_names == recorded["column_names"]
     assert arrays.keys() == recorded["arrays"].keys()
@@ -95,11 +94,11 @@ def assert_repeats(recorded, result):
     _assert_same_error_bars(before.get("uncertainty", {}), now.get("uncertainty", {}))
 
 
-def assert_same_warnings(before, now):
-    def wording(summary):
-        return [re.sub(r"[-+.e\d]*\d", "#", warning) for warning in summary["warnings"]]
-
-    assert wording(now) == wording(before)
+def _codes(now, before):
+    """A checkpoint of format 1 holds its warnings as text. Those are known by their wording."""
+    stored = dict(zip(before["warnings"], before["warning_codes"], strict=True))
+    pairs = zip(now["warnings"], now["warning_codes"], strict=True)
+    return [stored.get(text) if code == "unknown" else code for text, code in pairs]
 
 
 def _assert_same_error_bars(before, now):
