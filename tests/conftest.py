@@ -1,5 +1,7 @@
 """Ways to save measurements as users do, and to read them back as an agent does."""
 
+import signal
+
 import h5py
 import numpy as np
 import pytest
@@ -7,9 +9,8 @@ from click.testing import CliRunner
 from scipy import io
 
 from dmsense_mpi.cli import dmsense
-from dmsense_mpi.sensing import source
-from dmsense_mpi.sensing.kinds import shipped
-from dmsense_mpi.settings import Data
+
+STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1  # which `run` takes over
 
 
 def save_hdf5(path, arrays):
@@ -68,6 +69,11 @@ def archive(request):
 
 @pytest.fixture
 def read():
+    """An agent's `Measurements` from a file, for which the package exports no function."""
+    from dmsense_mpi.sensing import source
+    from dmsense_mpi.sensing.kinds import shipped
+    from dmsense_mpi.settings import Data
+
     def read(path, operator, **keys):
         data = Data(files=path.name, operator=operator, **keys)
         return source.load(shipped()[operator], data, 0, [0], ["only"], path.parent)[0]
@@ -95,4 +101,20 @@ def command(tmp_path, monkeypatch):
             CliRunner().invoke(dmsense, words, catch_exceptions=False, standalone_mode=False).output
         )
 
-    return call
+    handlers = {each: signal.getsignal(each) for each in STOPPING}
+    yield call
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+@pytest.fixture
+def plotted(command, monkeypatch):
+    """Call `dmsense plot`, for the Matplotlib figure that it would save."""
+    figures = []
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda f, *_, **__: figures.append(f))
+
+    def plotted(*arguments):
+        command("plot", *arguments, "--out", "unsaved.png")
+        return figures.pop()
+
+    return plotted

@@ -14,6 +14,7 @@ ITERATIVE = [
     {"method": "tracking"},
     {"method": "dgd2", "gossip": "relay", "iterations": 5000},
 ]
+REAL_OR_COMPLEX = [(ITERATIVE[0], float), *zip(ITERATIVE, [complex, float] * 2, strict=True)]
 
 
 def cells_in(name):

@@ -9,6 +9,9 @@ from scipy.optimize import minimize
 import dmsense_mpi as dm
 from tests.support import CASES
 
+# X, Y, Z and I
+PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]], [[1, 0], [0, 1]]])
+
 
 def case(name, file="counts.csv", operator="pauli", rank=4, **data):
     """The experiment of a stored case, on one agent."""

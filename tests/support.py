@@ -12,12 +12,8 @@ import psutil
 import pytest
 import yaml
 
-from dmsense_mpi import State, measurements
-from dmsense_mpi.methods.dgd2 import Dgd2
+import dmsense_mpi as dm
 from dmsense_mpi.mpi.library import mpiexec
-from dmsense_mpi.sensing.losses import Squared
-from dmsense_mpi.sensing.objective import Objective
-from dmsense_mpi.settings import Solver
 
 ROOT = Path(__file__).parents[1]
 DMSENSE = [sys.executable, "-m", "dmsense_mpi"]
@@ -79,6 +75,57 @@ def real_data(name):
     return Path(os.environ["DMSENSE_DATA"]).absolute() / name
 
 
+def codes(result):
+    return result.summary["warning_codes"]
+
+
+def message(result, code):
+    """The text of the one warning with this code."""
+    pairs = zip(codes(result), result.summary["warnings"], strict=True)
+    (text,) = (text for each, text in pairs if each == code)
+    return text
+
+
+def seen_by_a_method(look, data, rank=1, **keys):
+    """What `look` makes of the objective that a user's method gets. Each share is an agent's."""
+
+    class Seen(Exception):
+        pass
+
+    class Looking(dm.Method):
+        def start(self, given):
+            raise Seen(look(self.objective))
+
+        step = None
+
+    with pytest.raises(Seen) as caught:
+        graph = np.full((len(data), len(data)), 1 / len(data))
+        dm.solve(data, graph, rank, method=Looking, **keys)
+    return caught.value.args[0]
+
+
+def loss_and_gradient(data, factor, **keys):
+    """Those of one agent with these measurements."""
+    losses, gradients = seen_by_a_method(lambda f: f.evaluate(factor[None]), [data], **keys)
+    return losses[0], gradients[0]
+
+
+def gaussian(rng, shape, dtype=float):
+    draw = rng.normal(size=shape)
+    return (draw + 1j * rng.normal(size=shape)) / 2**0.5 if np.dtype(dtype).kind == "c" else draw
+
+
+def full_matrices(operator):
+    """Every A_j."""
+    identity = np.eye(operator.dimension, dtype=operator.dtype)
+    return np.array([operator.product(unit, identity) for unit in np.eye(operator.count)])
+
+
+def read_csv(path):
+    """Its columns by name, as numbers where they are."""
+    return np.genfromtxt(path, None, delimiter=",", names=True, encoding="utf-8")
+
+
 def dense_problem(counts, dimension=6, rank=2, complex_valued=False, noise=0.0, seed=0):
     """A truth X, and each agent's full matrices and values, made without the product."""
     rng = np.random.default_rng(seed)
@@ -97,7 +144,7 @@ def dense_problem(counts, dimension=6, rank=2, complex_valued=False, noise=0.0, 
 
 
 def measured(shares):
-    return [measurements("dense", A=matrices, y=y) for matrices, y in shares]
+    return [dm.measurements("dense", A=matrices, y=y) for matrices, y in shares]
 
 
 def write_sites(folder, shares):
@@ -138,6 +185,11 @@ def relative_distance(matrix, reference):
 
 def method_on(mix, **settings):
     """A method for the agents of `mix`, as a ballot needs one."""
+    from dmsense_mpi.methods.dgd2 import Dgd2
+    from dmsense_mpi.sensing.losses import Squared
+    from dmsense_mpi.sensing.objective import Objective
+    from dmsense_mpi.settings import Solver
+
     (share,), agents = measured(dense_problem([30])[1]), len(mix.agents)
     losses = [Squared(share.y, share.weight / 30)] * agents
     return Dgd2(Objective([share.operator] * agents, losses, False), mix, Solver(2, **settings), 0)
@@ -145,7 +197,7 @@ def method_on(mix, **settings):
 
 def at_rest(agents, size=1.0):
     """A state of such a method, far from U = 0, that is the same on all these agents."""
-    return State(size * np.stack([np.eye(6, 2)] * agents), np.zeros(agents))
+    return dm.State(size * np.stack([np.eye(6, 2)] * agents), np.zeros(agents))
 
 
 def assert_repeats(recorded, result):

@@ -41,7 +41,3 @@ def mapped(survey, data=None, agents=2, **keys):
         return dm.solve(
             data or ranges_of(survey), nx.path_graph(agents), **frame | {"log_every": 1000} | keys
         )
-
-
-def warned(result):
-    return "\n".join(result.summary["warnings"])

@@ -66,8 +66,7 @@ def test_a_run_without_a_folder_needs_no_disk(monkeypatch):
 @pytest.mark.parametrize(
     ("operator", "keys"), [("rank_one", {"noise": 0.1}), ("pauli", {"shots": 50})]
 )
-@pytest.mark.filterwarnings("ignore:the fit has trace")
-@pytest.mark.filterwarnings("ignore:these are counts")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_python_gets_the_problem_and_the_graph_of_an_experiment(operator, keys):
     problem = {"dimension": 4, "rank": 2, "measurements": 60, **keys}
     graph = {"generator": "erdos_renyi", "agents": 6, "probability": 0.5, "seed": 3}
@@ -181,3 +180,10 @@ def test_a_bad_argument_is_named(changes, message):
 def test_a_problem_larger_than_memory_is_refused():
     with pytest.raises(dm.InputError, match="of memory"):
         dm.run(experiment(), {"data.synthetic.dimension": 10**5})
+
+
+def test_each_warning_has_a_code_and_is_a_python_warning():
+    with pytest.warns(UserWarning) as told:
+        summary = dm.solve(measured(SHARES), GRAPH, 1, method="auto", step_size=0.1).summary
+    assert [str(each.message) for each in told] == summary["warnings"]
+    assert summary["warning_codes"] == ["step_size_ignored", "rank_too_low"]

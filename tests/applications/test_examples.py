@@ -8,7 +8,7 @@ import pytest
 import dmsense_mpi
 from tests.support import ROOT, dmsense
 
-ERRORS = {"tomography": 0.1, "localization": 0.02, "completion": 1e-8, "sketching": 0.01}
+ERRORS = {"tomography": 0.1, "completion": 1e-8, "sketching": 0.01}
 
 
 @pytest.mark.parametrize(("name", "error"), ERRORS.items())

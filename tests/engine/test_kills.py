@@ -22,7 +22,7 @@ STRATEGIES = {
     "ridge-path": "ridge-auto",
     "multipliers": "exact",
     "unfolding": "map-outliers",
-    "bootstrap": "bootstrap-sketches",
+    "bootstrap": "bootstrap-floor",
     "gossip": "auto-noisy-failing-links",
 }
 IN_PROCESS = STRATEGIES | {
@@ -34,6 +34,7 @@ IN_PROCESS = STRATEGIES | {
     "rank-auto-gossip": "auto-rank-auto-gossip",
     "coarse": "auto-coarse",
     "bootstrap-counts": "bootstrap-counts",
+    "bootstrap-gossip": "bootstrap-sketches",
     "bootstrap-map": "bootstrap-map",
 }
 CLOCKS = "seconds", "seconds_by_process"
@@ -47,14 +48,18 @@ def timeless(mapping):
     }
 
 
+def tables_in(folder):
+    paths = [*folder.glob("*.npy"), *folder.rglob("*.csv")]
+    return {str(path.relative_to(folder)) for path in paths}
+
+
 def assert_identical(folder, reference):
     """In all that the two folders say, but for the times."""
     result, expected = dm.load(folder), dm.load(reference)
     assert timeless(result.summary) == timeless(expected.summary)
     np.testing.assert_equal(timeless(result.metrics), timeless(expected.metrics))
-    for path in [*reference.glob("*.npy"), *reference.rglob("*.csv")]:
-        own = folder / path.relative_to(reference)
-        assert path.name == LOG or own.read_bytes() == path.read_bytes(), path.name
+    for name in tables_in(reference) - {LOG}:
+        assert (folder / name).read_bytes() == (reference / name).read_bytes(), name
 
 
 def moments(result, rng, each):
@@ -98,6 +103,8 @@ def killed_in_process(experiment, out, moment):
 @pytest.mark.parametrize("strategy", IN_PROCESS)
 def test_a_run_in_one_process_resumes_bit_for_bit(tmp_path, strategy):
     experiment, out = RUNS[IN_PROCESS[strategy]]["experiment"], tmp_path / "killed"
+    if strategy == "bootstrap-gossip":
+        experiment = experiment | {"network": experiment["network"] | {"gossip": "chebyshev"}}
     whole, kept = recorded.run(experiment, out=tmp_path / "whole"), []
     early = [Moment(1000, None, LOG, 1), Moment(1, None, CHECKPOINTS, 1)]
     for moment in early + moments(whole, random.Random(strategy), each=2):
@@ -113,12 +120,15 @@ def test_a_run_in_one_process_resumes_bit_for_bit(tmp_path, strategy):
 @pytest.mark.slow
 @pytest.mark.launches
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_a_run_on_ranks_resumes_bit_for_bit(tmp_path, strategy):
+def test_a_run_on_ranks_gives_the_recorded_answer_and_resumes_bit_for_bit(tmp_path, strategy):
     (tmp_path / "data").symlink_to(recorded.SAMPLES / "data")
     experiment, rng = RUNS[STRATEGIES[strategy]]["experiment"], random.Random(strategy)
     config, out = write_yaml(tmp_path / "run.yaml", experiment), tmp_path / "killed"
     ranks = experiment["network"]["topology"]["agents"]
     dmsense("run", config, "--out", tmp_path / "whole", ranks=ranks)
+    recorded.assert_repeats(RUNS[STRATEGIES[strategy]], dm.load(tmp_path / "whole"))
+    recorded.run(experiment, out=tmp_path / "local")
+    assert tables_in(tmp_path / "whole") == tables_in(tmp_path / "local")
 
     chosen, kept = moments(dm.load(tmp_path / "whole"), rng, each=1)[-3:], []
     for moment in [Moment(1, None, CHECKPOINTS, 1)] * (strategy == "trials") + chosen:

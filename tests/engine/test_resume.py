@@ -1,8 +1,7 @@
-"""Checkpoints and --resume. The backends share this code; test_faults.py tries it on ranks."""
+"""Checkpoints and --resume. test_kills.py has runs that are killed in the middle of a search."""
 
 import json
 import shutil
-from functools import partial
 from pathlib import Path
 
 import networkx as nx
@@ -12,7 +11,8 @@ import yaml
 
 import dmsense_mpi as dm
 from benchmarks.faults import METHODS, outcome
-from tests.support import SAMPLES, dense_problem, experiment, measured, write_sites
+from tests.engine import recorded
+from tests.support import SAMPLES, dense_problem, experiment, write_sites
 
 
 def run(out, iterations, settings=None, method="dgd2", **flags):
@@ -21,7 +21,7 @@ def run(out, iterations, settings=None, method="dgd2", **flags):
 
 
 def generations(out, agent=0):
-    files = out.glob(f"checkpoints/agent{agent}-*")
+    files = out.glob(f"checkpoints/agent{agent}-iteration*")
     return sorted(int(path.stem.partition("iteration")[2]) for path in files)
 
 
@@ -30,12 +30,8 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"network.link_failure": 0.2, "log.every": 4}, {"data.synthetic.complex": True}],
-    ids=str,
-)
-def test_a_resumed_run_continues_bit_for_bit(tmp_path, method, settings):
+def test_a_higher_limit_continues_a_run_bit_for_bit(tmp_path, method):
+    settings = {"network.link_failure": 0.2, "log.every": 4, "data.synthetic.complex": True}
     run(tmp_path / "whole", 30, settings, method)
     run(tmp_path / "parts", 13, settings, method)
     run(tmp_path / "parts", 30, settings, method, resume=True)
@@ -49,7 +45,7 @@ def test_old_generations_are_removed(tmp_path):
 
 def flip_a_byte(path):
     data = bytearray(path.read_bytes())
-    data[data.index(b"state.factor") + 200] ^= 1
+    data[data.index(dm.load(path.parents[1]).factors[1].tobytes())] ^= 1
     path.write_bytes(data)
 
 
@@ -189,31 +185,15 @@ def test_a_stored_run_of_auto_resumes_from_its_original_file_with_the_gossip_it_
     assert resumed.factors == pytest.approx(expected.factors, abs=1e-12)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("gossip", ["relay", "chebyshev"])
-@pytest.mark.parametrize("rank", [1, "auto"])
-@pytest.mark.slow
-def test_auto_resumes_bit_for_bit_in_every_stage_of_its_search(tmp_path, rank, gossip):
-    (matrices, y), *rest = dense_problem([30] * 3, noise=0.05)[1]
-    data = measured([(20 * matrices, 20 * y), *rest])
-    solve = partial(dm.solve, data, nx.path_graph(3), rank, method="auto", gossip=gossip)
-    iterations = solve(out=tmp_path / "whole").summary["iterations"]
-    for limit in [*range(7, iterations, 13), 20_000]:
-        solve(iterations=limit, out=tmp_path / "parts", resume=True)
-    whole, parts = outcome(tmp_path / "whole"), outcome(tmp_path / "parts")
-    assert whole["status"] == "converged"
-    assert parts == whole
-
-
 def test_a_newer_format_is_refused(tmp_path):
     run(tmp_path, 5)
     path = tmp_path / "checkpoints/agent0-iteration5.npz"
     arrays = dict(np.load(path))
-    arrays["facts"] = json.dumps(json.loads(arrays["facts"].item()) | {"format": 2})
+    arrays["facts"] = json.dumps(json.loads(arrays["facts"].item()) | {"format": 99})
     np.savez(path, **arrays)
     with pytest.raises(dm.InputError, match="newer version"):
         run(tmp_path, 10, resume=True)
-    (tmp_path / "summary.json").write_text('{"format": 2}')
+    (tmp_path / "summary.json").write_text('{"format": 99}')
     with pytest.raises(dm.InputError, match="newer version"):
         dm.load(tmp_path)
 
@@ -261,3 +241,16 @@ def test_a_stored_run_of_mixed_operators_resumes_and_is_called_mixed(tmp_path):
     np.testing.assert_allclose(result.matrix(), np.outer(point, point), atol=1e-8)
     with pytest.raises(dm.InputError, match="the data of agent 0 changed"):
         dm.solve(data[::-1], nx.path_graph(2), 1, method="auto", out=out, resume=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["auto-rank-auto-gossip", "ridge-auto-rank-auto", "exact-tracking", "map-anchored"]
+)
+def test_a_search_that_met_its_limit_goes_on_bit_for_bit_under_a_higher_one(tmp_path, name):
+    document = recorded.read("recorded_answers.json")[name]["experiment"]
+    end = recorded.run(document, out=tmp_path / "whole").summary["iterations"]
+    for limit in 0, 7, end // 2, end - 1, None, None:
+        settings = {} if limit is None else {"solver.iterations": limit}
+        result = recorded.run(document, settings, out=tmp_path / "parts", resume=True)
+        assert result.status == ("converged" if limit is None else "iteration_limit")
+    assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")

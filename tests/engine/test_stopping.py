@@ -61,3 +61,43 @@ def test_a_run_that_was_cut_short_casts_no_doubt_on_the_rank():
     assert summary["effective_rank"] == 2
     assert summary["misfit"] > 1e-3
     assert summary["warnings"] == []
+
+
+def scripted(last, size=1.0, **keys):
+    """The status of three agents that hold one factor still, but for `last(n)` on the third."""
+
+    class Scripted(dm.Method):
+        steps = 0
+
+        def start(self, given):
+            factor = size * np.eye(6, 2) * np.array([1, 1, last(self.steps)])[:, None, None]
+            return dm.State(factor, self.objective.value(factor))
+
+        def step(self, state):
+            self.mix(state.factor)
+            self.steps += 1
+            return self.start(None)
+
+    data = measured(dense_problem([30] * 3)[1])
+    return dm.solve(data, nx.path_graph(3), 2, method=Scripted, iterations=20, **keys).status
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("last", "status"),
+    [
+        pytest.param(lambda n: 1, "converged", id="at rest"),
+        pytest.param(lambda n: 1 + 1e-13, "converged", id="within the tolerance"),
+        pytest.param(lambda n: 1 + 1e-6, "iteration_limit", id="at rest elsewhere"),
+        pytest.param(lambda n: (-1) ** n * 1e-6 + 1, "iteration_limit", id="moving"),
+        pytest.param(lambda n: np.nan if n else 1, "diverged", id="NaN"),
+        pytest.param(lambda n: 1e200 if n else 1, "diverged", id="overflow"),
+    ],
+)
+def test_one_agent_decides_for_all(last, status):
+    assert scripted(last) == status
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_rest_at_the_loss_of_zero_is_no_convergence():
+    assert scripted(lambda n: 1, size=1e-6) == "iteration_limit"

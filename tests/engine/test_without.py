@@ -1,5 +1,6 @@
 """A change of membership, by hand. tests/mpi/test_survival.py has its other two triggers."""
 
+import runpy
 import shutil
 
 import networkx as nx
@@ -9,10 +10,10 @@ import pytest
 import dmsense_mpi as dm
 from benchmarks.faults import outcome
 from benchmarks.survival import NAMES, experiment, pooled_fit, shares
-from dmsense_mpi.methods.tracking import Tracking
-from dmsense_mpi.results.lost import UNDETERMINED
 from tests.support import (
+    ROOT,
     SAMPLES,
+    codes,
     dense_problem,
     measured,
     metropolis,
@@ -72,6 +73,7 @@ def test_nothing_is_hidden(tmp_path, command):
     assert (summary["lost_agents"], summary["lost_at"], summary["agents"]) == (["east"], [5], 3)
     assert summary["lost_share"] == pytest.approx(120 / 600)
     (warning,) = summary["warnings"]
+    assert summary["warning_codes"] == ["agents_lost"]
     assert "agent 1 (east) from iteration 5" in warning
     assert "120 of 600, or 20%" in warning
 
@@ -79,7 +81,7 @@ def test_nothing_is_hidden(tmp_path, command):
 def test_a_users_method_starts_from_its_agents_own_factors(tmp_path):
     starts = []
 
-    class Mine(Tracking):
+    class Mine(runpy.run_path(ROOT / "launch/heavy_ball.py")["HeavyBall"]):
         def start(self, given):
             starts.append(given)
             return super().start(given)
@@ -174,7 +176,7 @@ def test_a_member_cannot_go_without_data():
 def test_a_limit_soon_after_the_loss_is_told(tmp_path):
     for iterations, told in (12, True), (1000, False):
         result = lose(tmp_path / str(told), method="auto", iterations=iterations)
-        assert any("bear the lost data" in each for each in result.summary["warnings"]) == told
+        assert ("limit_after_loss" in codes(result)) == told
 
 
 def test_the_methods_own_limit_counts_from_the_loss(tmp_path):
@@ -182,7 +184,7 @@ def test_the_methods_own_limit_counts_from_the_loss(tmp_path):
     result = lose(tmp_path, after=None)
     assert (result.summary["lost_at"], result.summary["iterations"]) == ([1000], 2000)
     assert relative_distance(result.matrix(), LEFT) < 1e-6
-    assert len(result.summary["warnings"]) == 1
+    assert codes(result) == ["agents_lost"]
     again = dm.solve(measured(SHARES), RING, 2, out=tmp_path, resume=True)
     np.testing.assert_array_equal(again.factors, result.factors)
 
@@ -233,22 +235,6 @@ def test_the_lost_agents_exact_measurements_no_longer_bind(tmp_path):
     assert max(misses[0], *misses[2:]) < 1e-7 < 1e-3 < misses[1]
 
 
-def test_a_method_with_stages_goes_through_them_again(tmp_path):
-    class Narrowing(Tracking):
-        @classmethod
-        def first_stage(cls, settings):
-            return super().first_stage(settings).setting(rank=3)
-
-        def next_stage(self, stage, state, at_rest):
-            last = super().first_stage(self.settings), state.factor[:, :, :2]
-            return last if "rank" in stage.settings else None
-
-    data = measured(dense_problem([60] * 4)[1])
-    result = lose(tmp_path, data=data, method=Narrowing, tolerance=1e-4, after=5000)
-    assert result.summary["iterations"] > result.summary["lost_at"][0]
-    assert result.summary["misfit"] < 1e-2
-
-
 @pytest.mark.parametrize(("lost", "told"), [(0, False), (2, True)])
 def test_it_says_when_what_remains_does_not_determine_the_answer(tmp_path, lost, told):
     """Agent 2 has all entries of the last row but one. The others have far more than unknowns."""
@@ -259,7 +245,7 @@ def test_it_says_when_what_remains_does_not_determine_the_answer(tmp_path, lost,
     parts = ((i[owner == agent], j[owner == agent]) for agent in range(4))
     data = [dm.measurements("entries", i=a, j=b, y=matrix[a, b]) for a, b in parts]
     result = lose(tmp_path, lost, data, nx.cycle_graph(4), method="auto", after=500)
-    assert result.summary["warnings"][1:] == [UNDETERMINED] * told
+    assert codes(result) == ["agents_lost"] + ["undetermined"] * told
 
 
 @pytest.mark.parametrize(("lost", "told"), [("north", False), ("east", True)])
@@ -269,7 +255,7 @@ def test_a_row_that_only_the_lost_agent_saw_is_found_under_any_operator(tmp_path
         matrices[:, -1, :] = matrices[:, :, -1] = 0
         y[:] = np.einsum("nij,ji->n", matrices, truth @ truth.conj().T).real
     result = lose(tmp_path, lost, measured(parts), method="auto", after=500)
-    assert result.summary["warnings"][1:] == [UNDETERMINED] * told
+    assert codes(result) == ["agents_lost"] + ["undetermined"] * told
 
 
 @pytest.mark.parametrize(("lost", "told"), [("north", False), ("east", True)])
@@ -279,14 +265,14 @@ def test_a_sign_that_only_the_lost_agent_saw_is_found(tmp_path, lost, told):
         matrices[:, :3, 3:] = matrices[:, 3:, :3] = 0
         y[:] = np.tensordot(matrices, truth @ truth.T, 2)
     result = lose(tmp_path, lost, measured(parts), rank=1, method="auto", after=500)
-    assert result.summary["warnings"][1:] == [UNDETERMINED] * told
+    assert codes(result) == ["agents_lost"] + ["undetermined"] * told
 
 
 @pytest.mark.parametrize(("left", "told"), [(11, True), (12, False)])
 def test_a_floor_is_one_more_unknown(tmp_path, left, told):
     parts = [(a, y + 0.3 * np.trace(a, 0, 1, 2)) for a, y in dense_problem([4, 60, 4, left - 8])[1]]
     result = lose(tmp_path, data=measured(parts), method="auto", floor=True, after=500)
-    assert (UNDETERMINED in result.summary["warnings"]) == told
+    assert ("undetermined" in codes(result)) == told
 
 
 @pytest.mark.parametrize("kind", ["rank_one", "distances", "pauli"])
@@ -294,7 +280,7 @@ def test_a_symmetry_of_the_measurements_is_no_indeterminacy(kind):
     problem = {"dimension": 32, "rank": 2, "measurements": 450}
     data, _ = dm.synthetic(kind, agents=4, **problem)
     result = dm.solve(data, RING, 2, method="auto", without="east")
-    assert len(result.summary["warnings"]) == 1
+    assert codes(result) == ["agents_lost"]
 
 
 def test_a_node_that_only_the_lost_agent_named_keeps_its_row(tmp_path):

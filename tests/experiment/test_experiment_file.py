@@ -1,10 +1,9 @@
 """Experiment files as people type them."""
 
 import pytest
+import yaml
 
 from dmsense_mpi import InputError
-from dmsense_mpi.experiment.planning import plan_file
-from dmsense_mpi.experiment.validation import parse_settings
 
 CLEAN = """\
 data:
@@ -19,17 +18,21 @@ solver:
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(tmp_path, command):
+    """The experiment as a run has understood it, from the config.yaml that it writes."""
+
     def write_and_read(text, *assignments, encoding="utf-8"):
         (tmp_path / "x.yaml").write_text(text, encoding, newline="")
-        return plan_file(tmp_path / "x.yaml", parse_settings(assignments)).experiment
+        flags = [word for each in ("solver.iterations=0", *assignments) for word in ("--set", each)]
+        command("run", "x.yaml", "--backend", "local", "--out", "out", "--overwrite", *flags)
+        return yaml.safe_load((tmp_path / "out/config.yaml").read_text())
 
     return write_and_read
 
 
 def test_8e_minus_6_is_a_number_in_the_file_and_after_set(read):
-    assert read(CLEAN).solver.init_scale == 8e-6
-    assert read(CLEAN, "solver.init_scale=1E-3").solver.init_scale == 1e-3
+    assert read(CLEAN)["solver"]["init_scale"] == 8e-6
+    assert read(CLEAN, "solver.init_scale=1E-3")["solver"]["init_scale"] == 1e-3
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Methods and operators that an experiment names by their file or module."""
 
+import csv
 import re
 import sys
 from pathlib import Path
@@ -10,10 +11,7 @@ from scipy import io
 
 import dmsense_mpi as dm
 from benchmarks.faults import outcome
-from dmsense_mpi.limits import readable_size
-from dmsense_mpi.studies.sweep import run_points
-from dmsense_mpi.studies.sweep_file import read_sweep
-from tests.support import dmsense, relative_distance, write_yaml
+from tests.support import codes, dmsense, relative_distance, write_yaml
 
 MINE = """\
 from __future__ import annotations
@@ -128,13 +126,11 @@ def test_both_classes_solve_resume_and_repeat_from_the_stored_config(config):
 
 @pytest.mark.launches
 @pytest.mark.slow
-def test_ranks_follow_the_process_and_resume_bit_for_bit(config):
-    dmsense("run", config, "--out", "whole", "--set", "solver.iterations=30")
-    dmsense("run", config, "--out", "parts", "--set", "solver.iterations=9", ranks=3)
-    dmsense("run", "whole/config.yaml", "--out", "parts", "--resume", ranks=3)
-    assert np.array_equal(dm.load("parts").factors, dm.load("whole").factors)
+def test_ranks_go_on_as_one_process_would(config):
+    dm.run(config, {"solver.iterations": 9}, out="out")
+    dmsense("run", "out/config.yaml", "--out", "out", "--resume", "--set", "solver.iterations=30")
     local = dm.run(config, {"solver.iterations": 30})
-    np.testing.assert_allclose(dm.load("whole").factors, local.factors, rtol=1e-9)
+    np.testing.assert_allclose(dm.load("out").factors, local.factors, rtol=1e-9)
 
 
 def test_a_module_and_a_file_that_imports_its_neighbour_do_as_well(config, monkeypatch):
@@ -233,18 +229,13 @@ MISTAKES = {  # the text, its replacement, the line named if it is another, and 
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
-@pytest.mark.parametrize(
-    "arguments", [["check"], ["run", "--backend", "local"]], ids=lambda a: a[0]
-)
-def test_a_mistake_is_named_with_its_file_and_line(
-    command, config, mistake, arguments, monkeypatch
-):
-    monkeypatch.setattr("dmsense_mpi.cli.run.Interruption", lambda: lambda: False)
+def test_a_mistake_is_named_with_its_file_and_line(command, config, mistake):
     old, new, where, cause = MISTAKES[mistake]
     line = edit(config, where, where) if where else edit(config, old, old)
     edit(config, old, new)
-    with pytest.raises(dm.InputError, match=rf"study/mine\.py, line {line}\b.*{cause}"):
-        command(*arguments, config)
+    for arguments in ["check"], ["run", "--backend", "local"]:
+        with pytest.raises(dm.InputError, match=rf"study/mine\.py, line {line}\b.*{cause}"):
+            command(*arguments, config)
 
 
 @pytest.mark.launches
@@ -287,8 +278,8 @@ def test_a_resume_refuses_other_options_and_warns_of_other_code_from_then_on(con
         resume(9, **{"solver.options.ceiling": 2})
     edit(config, "self.options.L *", "self.options.L / 2 *")
     for iterations in 9, 12:
-        with pytest.warns(UserWarning, match="has changed since this run began"):
-            resume(iterations)
+        with pytest.warns(UserWarning, match="mine.py"):
+            assert {*codes(resume(iterations))} == {"code_changed"}
 
 
 def test_a_state_type_that_cannot_resume_is_named_by_check_and_by_the_resume(command, config):
@@ -303,37 +294,40 @@ def test_check_measures_the_traffic_of_a_method_that_does_not_declare_it(command
     once = "        return Stepping(factor, loss,"
     edit(config, once, f"        self.mix(factor, gradient)\n{once}")
     sent = dm.run(config, {"solver.iterations": 2}).metrics["bytes_sent"]
-    assert re.search(
-        f"8 rounds; .* {readable_size(sent[2] - sent[1])} in all", command("check", config)
-    )
+    size, unit = re.search(
+        r"8 rounds; .* ([\d.]+) (kB|KiB) in all", command("check", config)
+    ).groups()
+    forecast = float(size) * (1000 if unit == "kB" else 1024)
+    assert forecast == pytest.approx(sent[2] - sent[1], rel=0.01)
 
 
-def test_results_load_and_plot_without_running_the_file(command, config):
+def test_results_load_and_plot_without_running_the_file(command, plotted, config):
     sweep = {"experiment": str(config), "grid": {"solver.options.batch": [30, 40]}}
-    dmsense("sweep", write_yaml(Path("batches.yaml"), sweep), "--out", "sweep")
+    command("sweep", write_yaml(Path("batches.yaml"), sweep), "--out", "sweep", "--jobs", 1)
     dm.run(config, out="out")
-    edit(config, "import numpy as np", "open('ran', 'w')")
-    script = (
-        "import dmsense_mpi as dm; from dmsense_mpi.cli import dmsense\n"
-        "print(dm.load('out').status)\n"
-        "for each in 'out', 'sweep':\n"
-        "    dmsense(['plot', each, '--y', 'network'], standalone_mode=False)"
-    )
-    assert "converged" in dmsense(program=[sys.executable, "-c", script])
-    assert Path("sweep/plot.png").exists()
+    edit(config, "import numpy as np", "open('ran', 'w').close()")
+    assert dm.load("out").status == "converged"
+    assert plotted("out", "--y", "network").axes and plotted("sweep", "--y", "network").axes
     assert not Path("ran").exists()
+    with pytest.raises(dm.InputError):
+        dm.run(config)
+    assert Path("ran").exists()
 
 
-def test_a_sweep_takes_no_run_from_another_version_of_the_file(config):
-    sweep = {"experiment": str(config), "set": {"solver.iterations": 5}, "grid": {"seed": [0, 1]}}
-    path = write_yaml(Path("seeds.yaml"), sweep)
-    rows = run_points(read_sweep(path, "local"), Path("sweep"), False, lambda: False)
-    first = next(rows)
+def test_a_sweep_takes_no_run_from_another_version_of_the_file(command, config):
+    def swept(*seeds):
+        sweep = {"experiment": str(config), "set": {"solver.iterations": 5}}
+        path = write_yaml(Path("seeds.yaml"), sweep | {"grid": {"seed": list(seeds)}})
+        command("sweep", path, "--out", "sweep", "--jobs", 1)
+        return next(csv.DictReader(Path("sweep/sweep.csv").read_text().splitlines()))["loss"]
+
+    first = swept(0)
     edit(config, "self.options.L *", "self.options.L / 2 *")
+    assert swept(0) != first
+    start = "        factor, step_size ="
+    edit(config, start, f"        print('#', file=open(__file__, 'a'), flush=True)\n{start}")
     with pytest.raises(dm.InputError, match="has changed since the sweep began"):
-        next(rows)
-    again = next(run_points(read_sweep(path, "local"), Path("sweep"), False, lambda: False))
-    assert again["loss"] != first["loss"]
+        swept(0, 1)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "mat"])

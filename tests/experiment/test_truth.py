@@ -2,31 +2,52 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from scipy.spatial.distance import pdist
 
-from dmsense_mpi.arrays import gaussian
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.experiment.truth import as_factor, read_truth
-from dmsense_mpi.settings import Truth
+import dmsense_mpi as dm
+from tests.support import dense_problem, experiment, gaussian, relative_distance, write_sites
+
+
+@pytest.fixture
+def summary_with(tmp_path):
+    """The summary of a start, under this key of `data.truth`."""
+    write_sites(tmp_path, dense_problem([30], complex_valued=True)[1])
+
+    def summary_with(start, **truth):
+        np.save(tmp_path / "start.npy", start)
+        truth = {key: str(tmp_path / name) for key, name in truth.items()}
+        document = experiment(1, "path", init=str(tmp_path / "start.npy"), iterations=0)
+        return dm.run(
+            document | {"data": {"files": f"{tmp_path}/agent0.npz", "truth": truth}}
+        ).summary
+
+    return summary_with
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(np.complex128, 1e-12), (np.complex64, 1e-5)])
-def test_a_true_matrix_becomes_a_thin_factor(tmp_path, rng, dtype, error):
-    factor = gaussian(rng, (20, 2), complex)
+def test_a_true_matrix_becomes_a_thin_factor(tmp_path, rng, summary_with, dtype, error):
+    factor = gaussian(rng, (6, 2), complex)
     np.save(tmp_path / "z.npy", (factor @ factor.conj().T).astype(dtype))
-    found = read_truth(Truth(matrix="z.npy"), tmp_path)
-    assert found.shape == (20, 2)
-    assert_allclose(found @ found.conj().T, factor @ factor.conj().T, atol=error)
+    summary = summary_with(factor, matrix="z.npy")
+    assert summary["relative_error"] < error and summary["distance"] < error
 
 
-def test_a_ket_is_a_column():
-    assert as_factor([1, 1j], "factor").tolist() == [[1], [1j]]
+def test_a_ket_is_a_column(tmp_path, rng, summary_with):
+    start, ket = gaussian(rng, (6, 2), complex), gaussian(rng, (6,), complex)
+    np.save(tmp_path / "ket.npy", ket)
+    expected = relative_distance(start @ start.conj().T, np.outer(ket, ket.conj()))
+    assert summary_with(start, factor="ket.npy")["relative_error"] == pytest.approx(expected)
 
 
-def test_coordinates_come_from_a_table(save, tmp_path):
-    save("points.csv", "Atoms\nname;X (Å);Y (Å);Z (Å)\nCA;1,5;2;3\nCB;4;5;6\n")
-    found = read_truth(Truth(factor="points.csv"), tmp_path)
-    assert found.tolist() == [[1.5, 2, 3], [4, 5, 6]]
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_coordinates_come_from_a_table(save):
+    points = np.array([[1.5, 2, 3], [4, 5, 6], [0, 7, 1]])
+    path = save("points.csv", "Atoms\nname;X (Å);Y (Å);Z (Å)\nCA;1,5;2;3\nCB;4;5;6\nN;0;7;1\n")
+    data = dm.measurements(
+        "distances", i=["CA", "CA", "CB"], j=["CB", "N", "N"], distance=pdist(points)
+    )
+    result = dm.solve(data, np.eye(1), 3, init=points, truth=str(path), iterations=0)
+    assert result.summary["rmsd"] < 1e-12
 
 
 @pytest.mark.parametrize(
@@ -41,7 +62,7 @@ def test_coordinates_come_from_a_table(save, tmp_path):
         ([[{}]], "pickled"),
     ],
 )
-def test_a_faulty_truth_is_refused(tmp_path, array, message):
+def test_a_faulty_truth_is_refused(tmp_path, summary_with, array, message):
     np.save(tmp_path / "z.npy", array)
-    with pytest.raises(InputError, match=f"z.npy: .*{message}"):
-        read_truth(Truth(matrix="z.npy"), tmp_path)
+    with pytest.raises(dm.InputError, match=f"z.npy: .*{message}"):
+        summary_with(np.eye(6, 2), matrix="z.npy")

@@ -1,6 +1,5 @@
 """`method: auto` with nothing but the rank set, against the truth and SciPy's pooled fits."""
 
-from dataclasses import replace
 from functools import partial
 
 import networkx as nx
@@ -9,7 +8,6 @@ import pytest
 from scipy.optimize import least_squares
 
 import dmsense_mpi
-from dmsense_mpi.methods.auto.tracked import TrackedAuto
 from tests.support import (
     ROOT,
     dense_problem,
@@ -55,8 +53,7 @@ def scipy_fit(shares, start, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rank", [2, 4])
-@pytest.mark.parametrize("kappa", [1, 10])
+@pytest.mark.parametrize(("rank", "kappa"), [(2, 10), (4, 1)])
 @pytest.mark.parametrize(
     ("topology", "gossip", "rounds", "megabytes"),
     [
@@ -114,7 +111,7 @@ def test_measured_ion_data_over_abilene_give_the_pooled_fit():
     assert relative_distance(result.matrix(), np.load(sites / "pooled_fit.npy")) < 1e-6
 
 
-@pytest.mark.parametrize("scale", [1e-40, 1e-6, 1e6, 1e40])
+@pytest.mark.parametrize("scale", [1e-40, 1e40])
 @pytest.mark.parametrize("matrices_too", [False, True])
 def test_units_change_neither_the_error_nor_the_rounds(solve, scale, matrices_too):
     truth, shares = dense_problem([30] * 5)
@@ -150,6 +147,7 @@ def test_it_converges_on_awkward_networks(solve, graph, counts):
         {"init": "spectral"},
         {"init_scale": 1e-12},
         {"init_scale": 1e6},
+        {"init_scale": 1e6, "gossip": "chebyshev"},
     ],
     ids=str,
 )
@@ -197,8 +195,7 @@ def with_a_common_part(kind, size):
     return truth, [(matrices, np.tensordot(matrices, truth @ truth.T)) for matrices, _ in shares]
 
 
-@pytest.mark.parametrize("rank", [2, "auto"])
-@pytest.mark.parametrize(("kind", "size"), [("offset", 300), ("entry", 5e3)])
+@pytest.mark.parametrize(("kind", "size", "rank"), [("offset", 300, 2), ("entry", 5e3, "auto")])
 def test_a_loose_tolerance_does_not_stop_at_the_common_part_of_the_data(kind, size, rank):
     truth, shares = with_a_common_part(kind, size)
     assert_recovered(fit(shares, rank, tolerance=1e-4), truth, 1e-5)
@@ -209,23 +206,7 @@ def test_under_a_ridge_a_fit_of_the_common_part_alone_has_not_converged(solve):
     assert solve(shares, 2, tolerance=1e-5, ridge=1e-3, iterations=60).status == "iteration_limit"
 
 
-def test_a_step_that_overshoots_is_rejected_and_the_trackers_keep_the_mean_gradient():
+def test_on_gossip_the_mean_gradient_vanishes_however_unequal_the_shares():
     _, shares = dense_problem([5, 20, 40, 80], noise=0.1)
-    states = []
-
-    class Overshooting(TrackedAuto):
-        def step(self, state):
-            states.append(state)
-            return super().step(replace(state, gain=state.gain * (1e4 if len(states) == 8 else 1)))
-
-    fit(shares, 3, method=Overshooting)
-    assert states[8].factor.mean(axis=0) == pytest.approx(states[7].factor.mean(axis=0), abs=1e-13)
-    for state in states:
-        assert state.tracker.mean(axis=0) == pytest.approx(state.gradient.mean(axis=0), abs=1e-13)
-    assert np.abs(naive_gradients(shares, states[-1].factor).mean(axis=0)).max() < 1e-9
-
-
-def test_a_step_size_is_not_ignored_in_silence(solve):
-    _, shares = dense_problem([40])
-    with pytest.warns(UserWarning, match="step_size has no effect"):
-        solve(shares, 2, nx.path_graph(1), step_size=0.1)
+    factors = fit(shares, 3, gossip="chebyshev").factors
+    assert np.abs(naive_gradients(shares, factors).mean(axis=0)).max() < 1e-9

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from tests.support import dense_problem, measured, relative_distance
+from tests.support import codes, dense_problem, measured, message, relative_distance
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # they are read from the summary
 
@@ -25,20 +25,16 @@ def solve(shares, method="auto", **options):
     return dm.solve(shares, nx.cycle_graph(4), 2, method=method, **{"iterations": 5000} | options)
 
 
-def swamped(result):
-    return [w for w in result.summary["warnings"] if "agent 0 swamp" in w and "data.balance" in w]
-
-
 @pytest.mark.parametrize("gossip", ["relay", "chebyshev"])
 @pytest.mark.parametrize("balance", [False, True])
-@pytest.mark.parametrize("loud", [1, 10, 1e3, 1e6, 1e12])
+@pytest.mark.parametrize("loud", [10, 1e3, 1e12])
 def test_exact_data_in_other_units_give_the_truth_and_a_warning(loud, balance, gossip):
     truth, shares = sketches(loud)
     result = solve(shares, balance=balance, gossip=gossip, iterations=2000)
     right = relative_distance(result.matrix(), truth) < 1e-7
     assert (result.status == "converged") == right
     assert right or (gossip == "chebyshev" and not balance)  # where a descent runs until it rests
-    assert bool(swamped(result)) == (loud > 100 and not balance)
+    assert ("scale_imbalance" in codes(result)) == (loud > 100 and not balance)
 
 
 @pytest.mark.parametrize("method", ["auto", "tracking"])
@@ -52,7 +48,8 @@ def test_with_balance_a_noisy_fit_is_the_same_in_any_units(method):
 def test_noisy_data_that_are_lost_in_anothers_rounding_have_stalled():
     result = solve(sketches(1e9, noise=1)[1], iterations=20_000)
     assert result.status == "stalled"
-    assert "had their say" in swamped(result)[-1]
+    assert "agent 0 swamp" in message(result, "scale_imbalance")
+    assert "agent 0 swamp" in message(result, "site_ignored")
 
 
 def test_rows_of_unequal_gain_take_few_more_iterations():

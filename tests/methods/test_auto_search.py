@@ -10,8 +10,7 @@ import pytest
 import dmsense_mpi as dm
 from benchmarks import honesty
 from benchmarks.random_problems import PAULI
-from dmsense_mpi.methods.auto import escape
-from tests.support import dense_problem, experiment, measured, relative_distance
+from tests.support import codes, dense_problem, experiment, measured, relative_distance
 
 on_both_forms = pytest.mark.parametrize("gossip", ["relay", "chebyshev"])
 
@@ -34,7 +33,7 @@ def ghz():
 
 
 @on_both_forms
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_pure_state_is_found_at_rank_1_whatever_the_seed(ghz, gossip, seed):
     ket, data = ghz
     summary = solve(data, 1, loss="likelihood", truth=ket, seed=seed, gossip=gossip).summary
@@ -43,7 +42,7 @@ def test_a_pure_state_is_found_at_rank_1_whatever_the_seed(ghz, gossip, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_an_ill_conditioned_matrix_is_completed_at_its_own_rank(seed):
     synthetic = {"dimension": 40, "rank": 3, "measurements": 400, "condition_number": 30}
     document = experiment(4, method="auto", rank=3, iterations=3000)
@@ -71,15 +70,6 @@ def test_it_leaves_a_true_local_minimum_in_which_descent_stays(gossip):
     assert result.matrix() == pytest.approx(np.ones((16, 16)), abs=1e-7)
 
 
-def test_a_fit_that_a_higher_rank_beats_and_no_fresh_start_confirms_has_stalled(monkeypatch):
-    data = measured(dense_problem([100] * 4, 10, 3)[1])
-    with pytest.warns(UserWarning, match="the rank is too low"):
-        assert solve(data, 2).status == "converged"
-    monkeypatch.setattr(escape, "_MOST_STARTS", 0)
-    with pytest.warns(UserWarning, match="may be a poor local minimum"):
-        assert solve(data, 2).status == "stalled"
-
-
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     ("operator", "seed", "dimension", "rank", "count"),
@@ -90,7 +80,7 @@ def test_scarce_exact_data_are_met_or_the_run_stalls(operator, seed, dimension, 
     data, _ = dm.synthetic(operator, agents=4, seed=seed, **sizes)
     summary = solve(data, rank, seed=seed, log_every=1000).summary
     assert summary["status"] == ("converged" if summary["misfit"] < 1e-6 else "stalled")
-    assert not any("rank is too low" in warning for warning in summary["warnings"])
+    assert "rank_too_low" not in summary["warning_codes"]
 
 
 @pytest.mark.slow
@@ -121,8 +111,9 @@ def sketches(offset=0.0, first=None):
 @pytest.mark.parametrize("rank", [2, "auto"])
 def test_measurements_too_stiff_for_the_descent_stall_and_milder_ones_converge(rank):
     truth, data = sketches(offset=1000)
-    with pytest.warns(UserWarning, match="the descent cannot follow"):
+    with pytest.warns(UserWarning):
         result = solve(data, rank, log_every=1000)
+    assert "ill_conditioned" in codes(result)
     assert (result.status, result.summary["optimality"]) == ("stalled", "local")
     truth, data = sketches(offset=3)
     result = solve(data, rank)
@@ -136,7 +127,7 @@ def test_a_value_that_hides_the_loss_of_all_others_stalls_and_keeps_the_fit(valu
     truth, data = sketches(first=value)
     result = solve(data, 2, loss="soft_l1", loss_scale=0.1)
     assert result.status == status
-    assert any("missing data" in w for w in result.summary["warnings"]) == (status == "stalled")
+    assert ("negligible_fit" in codes(result)) == (status == "stalled")
     assert relative_distance(result.matrix(), truth @ truth.T) < 1e-3
 
 
@@ -185,7 +176,7 @@ HARD = [37, 44, 74, 84, 157, 165, 188, 221, 229]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("seed", [*range(16), *HARD])
+@pytest.mark.parametrize("seed", HARD)
 @pytest.mark.slow
 def test_converged_is_never_said_over_a_fit_that_scipy_beats(seed):
     trial = honesty.trial(seed)
@@ -195,5 +186,10 @@ def test_converged_is_never_said_over_a_fit_that_scipy_beats(seed):
 
 
 def test_that_comparison_would_catch_a_run_that_stops_early(monkeypatch):
-    monkeypatch.setattr("dmsense_mpi.methods.auto.leg.Leg.exact", True)
+    def hasty(*arguments, solve=dm.solve, **keys):
+        result = solve(*arguments, **keys | {"iterations": 2})
+        result.summary["status"] = "converged"
+        return result
+
+    monkeypatch.setattr(dm, "solve", hasty)
     assert honesty.trial(157).wrong

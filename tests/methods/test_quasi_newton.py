@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.linalg import sqrtm
 
-from dmsense_mpi.arrays import gaussian
 from dmsense_mpi.methods.auto.quasi_newton import Memory, Whitening
+from tests.support import gaussian
 
 SHAPE, DAMPING, PLACES = (1, 5, 2), 0.3, 10
 MISFIT, GAIN = 4 * DAMPING**2, np.ones(1)

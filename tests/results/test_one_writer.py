@@ -5,10 +5,10 @@ import fcntl
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from dmsense_mpi.engine import job
 from tests.running import endless, goes_on, under_way, wait_until
 from tests.support import dmsense, experiment, finished, started, write_yaml
 
@@ -32,17 +32,27 @@ def test_a_second_run_is_refused_until_the_first_has_died(tmp_path, backend):
     assert not list(out.glob(".*"))
 
 
-def test_a_run_that_came_and_went_while_this_one_loaded_is_not_replaced(tmp_path, monkeypatch):
-    load = job.own_shares
+def test_a_run_that_came_and_went_while_this_one_loaded_is_not_replaced(tmp_path):
+    class Overtaken(dm.Operator):
+        """Another run takes the folder while these measurements are dealt out."""
 
-    def overtaken(*arguments):
-        monkeypatch.undo()
-        dm.run(experiment(iterations=7), out=tmp_path)
-        return load(*arguments)
+        dimension, dtype = 1, np.dtype(float)
 
-    monkeypatch.setattr(job, "own_shares", overtaken)
+        def __init__(self, count):
+            self.count = count
+
+        def measure(self, factor):
+            return np.full(self.count, np.square(factor).sum())
+
+        def product(self, weights, block):
+            return weights.sum() * block
+
+        def select(self, indices):
+            dm.run(experiment(iterations=7), out=tmp_path, overwrite=True)
+            return Overtaken(len(indices))
+
     with pytest.raises(dm.InputError, match="already holds a run"):
-        dm.run(experiment(iterations=3), out=tmp_path)
+        dm.solve(dm.measurements(Overtaken(2), y=[1, 1]), np.full((2, 2), 0.5), 1, out=tmp_path)
     assert dm.load(tmp_path).summary["iterations"] == 7
 
 
@@ -78,7 +88,8 @@ def test_every_rename_has_its_file_synced_before_and_its_folder_after(tmp_path, 
     monkeypatch.setattr(Path, "replace", lambda old, new: calls.append(new) or replace(old, new))
     dm.run(experiment(iterations=2), out=tmp_path / "out")
     renamed = {path: place for place, path in enumerate(calls) if isinstance(path, Path)}
-    assert {"summary.json", "estimate.npy", "agent0-iteration2.npz"} <= {p.name for p in renamed}
+    assert {"summary.json", "estimate.npy"} <= {path.name for path in renamed}
+    assert {*tmp_path.glob("out/checkpoints/*")} & {*renamed}
     for path, place in renamed.items():
         assert calls[place - 1 : place + 2] == [path.stat().st_ino, path, path.parent.stat().st_ino]
     assert tmp_path.stat().st_ino in calls

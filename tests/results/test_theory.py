@@ -1,17 +1,22 @@
 """The claims and quantities of Maros and Scutari, computed with full matrices."""
 
+import re
+
 import networkx as nx
 import numpy as np
 import pytest
 from scipy.linalg import orthogonal_procrustes, subspace_angles
 
 import dmsense_mpi as dm
-from dmsense_mpi import arrays
-from dmsense_mpi.methods.dgd2 import Dgd2
-from dmsense_mpi.network.weights import from_graph
-from dmsense_mpi.results import measures, theory
-from dmsense_mpi.settings import Network
-from tests.support import ROOT, dense_problem, measured, metropolis
+from tests.support import (
+    ROOT,
+    dense_problem,
+    experiment,
+    full_matrices,
+    measured,
+    metropolis,
+    write_yaml,
+)
 
 GRAPH = nx.path_graph(4)
 
@@ -44,12 +49,27 @@ def test_form_9_equals_form_3():
     assert np.abs(result.factors.reshape(24, 3) - stacked).max() < 1e-12
 
 
-def test_inequality_10_holds_at_the_papers_k_and_not_at_k_1():
-    _, shares = dense_problem([100] * 4)
-    topology = from_graph(GRAPH)
-    rounds = Dgd2.schedule(topology, Network()).rounds
-    delta = theory.sampled_rip(measured(shares), 6, float, rank=4, seed=0)
-    tolerance = theory.in_network_tolerance(topology.rho**rounds, 4, delta)
+def synthetic(agents, problem, **solver):
+    """An experiment, and its agents' full matrices and values."""
+    shares = [(full_matrices(s.operator), s.y) for s in dm.synthetic(agents=agents, **problem)[0]]
+    return experiment(agents, "path", **solver) | {"data": {"synthetic": problem}}, shares
+
+
+@pytest.fixture
+def checked(command, tmp_path):
+    """The RIP constant and the in-network tolerance that `dmsense check` prints."""
+
+    def checked(document):
+        printed = command("check", write_yaml(tmp_path / "e.yaml", document))
+        patterns = r"RIP constant +at least (\S+)", r"in-network tolerance +(\S+)"
+        return [float(re.search(pattern, printed)[1]) for pattern in patterns]
+
+    return checked
+
+
+def test_inequality_10_holds_at_the_papers_k_and_not_at_k_1(checked):
+    document, shares = synthetic(4, {"dimension": 6, "rank": 2, "measurements": 400}, iterations=0)
+    (delta, tolerance), rounds = checked(document), dm.run(document).summary["rounds_per_mix"]
     assert 2 * delta < 0.6 and tolerance < 0.01  # small enough to mean something
 
     rng, average = np.random.default_rng(1), np.kron(np.full((4, 4), 1 / 4), np.eye(6))
@@ -70,18 +90,20 @@ def test_inequality_10_holds_at_the_papers_k_and_not_at_k_1():
     assert not all(holds(1))
 
 
-def test_the_sampled_rip_constant_is_a_lower_bound():
+def test_the_sampled_rip_constant_is_a_lower_bound(checked):
     """At full rank the constant is known exactly, from the operator's singular values."""
-    _, shares = dense_problem([80], dimension=3)
+    document, shares = synthetic(1, {"dimension": 3, "rank": 2, "measurements": 80})
     values = np.linalg.svd(shares[0][0].reshape(80, 9), compute_uv=False)[:6]
     exact = np.abs(values**2 / 80 - 1).max()
-    assert exact / 2 < theory.sampled_rip(measured(shares), 3, float, rank=3, seed=0) <= exact
+    assert exact / 2 < checked(document)[0] <= exact
 
 
-def test_the_logged_quantities_follow_their_definitions():
-    rng = np.random.default_rng(0)
-    factors, truth = rng.normal(size=(3, 6, 4)), rng.normal(size=(6, 2))
-    subspace = np.linalg.qr(rng.normal(size=(6, 2))).Q
+def test_the_logged_quantities_follow_their_definitions(tmp_path, rng):
+    problem = {"dimension": 6, "rank": 2, "measurements": 90, "condition_number": 2}
+    factors, truth = rng.normal(size=(3, 6, 4)), dm.synthetic(**problem)[1]
+    np.save(start := tmp_path / "start.npy", factors)
+    document, shares = synthetic(3, problem, rank=4, init=str(start), iterations=0)
+    subspace = np.linalg.eigh(sum(np.tensordot(y, a, 1) for a, y in shares)).eigenvectors[:, -2:]
     stacked, target = factors.reshape(18, 4), np.tile(truth, (3, 1))
     left, values, _ = np.linalg.svd(stacked, full_matrices=False)
     q = np.linalg.svd(np.linalg.qr(target).Q.T @ stacked).Vh.T
@@ -93,8 +115,8 @@ def test_the_logged_quantities_follow_their_definitions():
         "noise": np.linalg.norm(stacked @ q[:, 2:], 2) / np.sqrt(3),
         "misalignment": np.sin(subspace_angles(left[:, :2], np.tile(subspace, (3, 1))).max()),
     }
-    columns = theory.quantities(factors[None], truth, subspace)
-    assert {key: column[0] for key, column in columns.items()} == pytest.approx(expected)
+    columns = dm.run(document, {"log.theory": True}).metrics
+    assert {key: columns[key][0] for key in expected} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("size", [1, 1e-12])
@@ -102,13 +124,14 @@ def test_errors_are_accurate_down_to_rounding(size):
     rng = np.random.default_rng(0)
     truth, step = rng.normal(size=(9, 2)), size * rng.normal(size=(9, 3))
     padded, rotation = np.pad(truth, ((0, 0), (0, 1))), np.linalg.qr(rng.normal(size=(3, 3))).Q
-    pair = measures.in_joint_basis((padded + step) @ rotation, truth)
+    data, keys = measured(dense_problem([40], 9)[1]), {"truth": truth, "iterations": 0}
+    summary = dm.solve(data, np.eye(1), 3, init=(padded + step) @ rotation, **keys).summary
     change = padded @ step.T + step @ padded.T + step @ step.T
     error = np.linalg.norm(change) / np.linalg.norm(truth @ truth.T)
     best = orthogonal_procrustes(padded + step, padded)[0]
     distance = np.linalg.norm((padded + step) @ best - padded)
-    assert measures.relative_error(*pair) == pytest.approx(error, rel=1e-2, abs=0)
-    assert arrays.distance(*pair) == pytest.approx(distance, rel=1e-2, abs=0)
+    assert summary["relative_error"] == pytest.approx(error, rel=1e-2, abs=0)
+    assert summary["distance"] == pytest.approx(distance, rel=1e-2, abs=0)
 
 
 def test_the_summary_marks_the_spectral_phase_and_the_interval_of_low_error():

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.sensing.operator import Operator
-from dmsense_mpi.sensing.reading import measurements
+import dmsense_mpi as dm
+from tests.support import seen_by_a_method
 
 EYES = np.stack([np.eye(2)] * 3)
 COUNTS = {"setting": ["X", "X", "Y", "Z"], "outcome": list("0101"), "count": [1, 3, 5, 7]}
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of so few measurements
 
-class Diagonal(Operator):
+
+class Diagonal(dm.Operator):
     dimension = count = 3
     dtype = np.dtype(float)
 
@@ -48,43 +49,40 @@ class Diagonal(Operator):
     ],
 )
 def test_faulty_arrays_are_refused_with_the_cause(operator, arrays, message):
-    with pytest.raises(InputError, match=message):
-        measurements(operator, **arrays)
+    with pytest.raises(dm.InputError, match=message):
+        dm.measurements(operator, **arrays)
 
 
 def test_a_setting_weighs_its_shots_times_its_weight():
-    found = measurements("pauli", **COUNTS, weight=[2, 2, 0, 1])
+    found = dm.measurements("pauli", **COUNTS, weight=[2, 2, 0, 1])
     assert found.weight.tolist() == [8, 8, 0, 0, 7, 7]
-    assert found.independent == 3
 
 
-def test_a_holdout_takes_whole_settings(rng):
-    kept, held = measurements("pauli", **COUNTS).hold_out(1 / 3, rng)
-    assert (kept.groups, held.groups) == (2, 1)
-    assert sorted([*kept.weight[::2], *held.weight[::2]]) == [4, 5, 7]
-    assert held.y.sum() == 1
+def test_small_shares_hold_out_whole_settings_and_the_right_share_on_average():
+    data, factors = [dm.measurements("pauli", **COUNTS)] * 100, np.ones((100, 2, 1), complex)
+    fitted = seen_by_a_method(lambda objective: objective.measure(factors), data, holdout=0.1)
+    assert {*map(len, fitted)} == {4, 6}
+    assert np.mean([*map(len, fitted)]) == pytest.approx(0.9 * 6, abs=0.25)
 
 
-def test_small_shares_hold_out_the_right_share_on_average(rng):
-    counts = measurements("pauli", **COUNTS)
-    held = [counts.hold_out(0.1, rng)[1].groups for _ in range(300)]
-    assert np.mean(held) == pytest.approx(0.3, abs=0.08)
+def test_an_operator_of_ones_own_needs_select_only_for_a_holdout():
+    data = [dm.measurements(Diagonal(), y=[1, 2, 3])]
+    assert dm.solve(data, np.eye(1), 1, method="auto").status == "converged"
+    with pytest.raises(dm.InputError, match=r"Diagonal .* select"):
+        dm.solve(data, np.eye(1), 1, holdout=0.5)
 
 
-def test_an_operator_of_ones_own_needs_select_only_for_a_holdout(rng):
-    own = measurements(Diagonal(), y=[1, 2, 3])
-    assert own.fingerprint()
-    with pytest.raises(InputError, match=r"Diagonal .* select"):
-        own.hold_out(0.5, rng)
+def test_a_resume_sees_a_change_of_any_array_but_not_of_the_threads(rng, tmp_path):
+    def resume(**arrays):
+        data, keys = dm.measurements("rank_one", **arrays), {"out": tmp_path, "resume": True}
+        return dm.solve(data, np.eye(1), 1, iterations=1, **keys)
 
-
-def test_the_fingerprint_sees_every_array_but_not_the_threads(rng):
     arrays = {"a": rng.random((300, 200)), "y": rng.random(300), "weight": rng.random(300)}
-    seen = set()
     for threads in (1, 2):
         with threadpool_limits(threads):
-            seen.add(measurements("rank_one", **arrays).fingerprint())
-    for array in arrays.values():
-        array.flat[-1] += 0.01
-        seen.add(measurements("rank_one", **arrays).fingerprint())
-    assert len(seen) == 4
+            assert resume(**arrays).summary["iterations"] == 1
+    for name, array in arrays.items():
+        changed = array.copy()
+        changed.flat[-1] += 0.01
+        with pytest.raises(dm.InputError, match="the data of agent 0 changed"):
+            resume(**arrays | {name: changed})

@@ -3,15 +3,20 @@
 import numpy as np
 import pytest
 
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.sensing.losses import build_loss
-from dmsense_mpi.sensing.reading import measurements
+import dmsense_mpi as dm
+from tests.support import loss_and_gradient
 
 
 def evaluate(name, predicted, observed, scale=None):
-    loss = build_loss(name, scale, np.array([observed], float), np.array([3.0]))
-    value, (slope,) = loss(np.array([predicted], float))
-    return value / 3, slope / 3
+    """One measurement's term and its derivative, for Z = u^2."""
+    if name == "likelihood":
+        data = dm.measurements("projectors", a=[[1, 0], [0, 1]], count=[observed, 1])
+    else:
+        data = dm.measurements("entries", i=[0, 1], j=[0, 1], y=[observed, 1])
+    root = predicted**0.5
+    factor = np.array([[root], [1]], data.operator.dtype)  # which meets the second measurement
+    value, gradient = loss_and_gradient(data, factor, loss=name, loss_scale=scale)
+    return 2 * value, gradient[0, 0].real / (root or 1)
 
 
 def test_soft_l1_is_squared_for_small_residuals_and_linear_for_large_ones():
@@ -27,18 +32,17 @@ def test_likelihood_is_the_deviance(predicted):
 
 
 def test_likelihood_keeps_its_digits_near_the_fit():
-    assert evaluate("likelihood", 0.5 + 2**-45, 0.5)[0] == pytest.approx(2**-90, rel=1e-9, abs=0)
+    value, _ = evaluate("likelihood", (0.5 + 2**-40) ** 2, 0.25)
+    assert value == pytest.approx(2**-79, rel=1e-9, abs=0)
 
 
-@pytest.mark.parametrize("predicted", [0, -1e-17])
-def test_likelihood_is_finite_where_an_outcome_is_predicted_never_to_occur(predicted):
-    assert evaluate("likelihood", predicted, 0) == (0, 1)
-    value, slope = evaluate("likelihood", predicted, 0.5)
-    assert 100 < value < np.inf
-    assert -np.inf < slope < 0
+def test_likelihood_is_finite_where_an_outcome_is_predicted_never_to_occur():
+    assert evaluate("likelihood", 0, 0) == (0, 0)
+    value, slope = evaluate("likelihood", 0, 0.5)
+    assert 100 < value < np.inf and slope == 0
 
 
 def test_likelihood_needs_counts():
-    measurements("pauli", setting="X", outcome="0", count=1).require_suits("likelihood")
-    with pytest.raises(InputError, match="needs counts"):
-        measurements("pauli", pauli="X", value=1).require_suits("likelihood")
+    data = dm.measurements("pauli", pauli="X", value=1)
+    with pytest.raises(dm.InputError, match="needs counts"):
+        dm.solve(data, np.eye(1), 1, method="auto", loss="likelihood")

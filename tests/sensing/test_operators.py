@@ -1,212 +1,245 @@
 """Every operator and loss, against measurement matrices written out in full."""
 
+import tracemalloc
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from dmsense_mpi import arrays
-from dmsense_mpi.arrays import gaussian, inner
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.sensing.blocks import Block
-from dmsense_mpi.sensing.kinds import entries as completion
-from dmsense_mpi.sensing.kinds import rank_one as sketches
-from dmsense_mpi.sensing.kinds import vectors
-from dmsense_mpi.sensing.kinds.dense.operator import Dense
-from dmsense_mpi.sensing.kinds.dense.packing import packing_for
-from dmsense_mpi.sensing.kinds.dense.rectangles import DenseBlock
-from dmsense_mpi.sensing.kinds.distances import Distances
-from dmsense_mpi.sensing.kinds.pauli import counts as pauli_counts
-from dmsense_mpi.sensing.kinds.pauli import expectations as pauli_expectations
-from dmsense_mpi.sensing.kinds.pauli.readout import Misread
-from dmsense_mpi.sensing.kinds.pauli.seen import REST, SeenOutcomes
-from dmsense_mpi.sensing.kinds.products import Products
-from dmsense_mpi.sensing.losses import build_loss
-from dmsense_mpi.sensing.models import WithFloor
+import dmsense_mpi as dm
+from benchmarks.states import words
+from tests.quantum import PAULIS
+from tests.support import gaussian, loss_and_gradient, seen_by_a_method
 
-PAULIS = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]], [[1, 0], [0, 1]]])
+# By letter and outcome, the eigenvectors of X, Y and Z.
+KETS = np.array([[[1, 1], [1, -1]], [[1, 1j], [1, -1j]], 2**0.5 * np.eye(2)]) / 2**0.5
+
+
+class Case(NamedTuple):
+    data: dm.Measurements
+    effects: np.ndarray  # each A_j, or where that is a a^H, each a
+    y: np.ndarray
+    weights: np.ndarray
+    group: int = 1  # how many belong together
+
+    def measure(self, factor):
+        matrix = factor @ factor.conj().T
+        if self.effects.ndim == 2:
+            return np.sum(self.effects.conj() @ matrix * self.effects, axis=1).real
+        return np.einsum("jab,ba->j", self.effects, matrix).real
+
+    def product(self, weights, block):
+        if self.effects.ndim == 2:
+            return self.effects.T * weights @ self.effects.conj() @ block
+        return np.tensordot(weights, self.effects, 1) @ block
+
+    def factor(self, rng, rank):
+        return gaussian(rng, (self.effects.shape[1], rank), self.effects.dtype)
+
+
+def weighted(rng, operator, effects, **arrays):
+    y, weights = rng.random((2, len(effects)))
+    return Case(dm.measurements(operator, y=y, weight=weights, **arrays), effects, y, weights)
 
 
 def dense(rng, dtype):
     draw = gaussian(rng, (9, 5, 5), dtype)
-    matrices = draw + draw.conj().swapaxes(1, 2)
-    packing = packing_for(5, dtype is complex)
-    return Dense(packing.pack(matrices), packing), matrices
+    return weighted(rng, "dense", draw + draw.conj().mT, A=draw + draw.conj().mT)
 
 
-def rank_one(rng, dtype):
-    rows = gaussian(rng, (40, 5), dtype)
-    return sketches.RankOne(rows), np.einsum("ja,jb->jab", rows, rows.conj())
+def rank_one(rng, dtype, count):
+    vectors = gaussian(rng, (count, 5), dtype)
+    return weighted(rng, "rank_one", vectors, a=vectors)
 
 
-def entries(rng, dimension):
-    indices = rng.integers(dimension, size=(40, 2))
-    half = np.einsum("ja,jb->jab", *np.eye(dimension)[indices.T]) / 2
-    return completion.Entries(indices, dimension), half + half.swapaxes(1, 2)
+def entries(rng, count):
+    i, j = rng.integers(6, size=(2, count))
+    half = np.einsum("ja,jb->jab", np.eye(6)[i], np.eye(6)[j]) / 2
+    return weighted(rng, "entries", half + half.mT, i=i, j=j, dimension=6)
 
 
-def distances(rng, dimension):
-    indices = rng.integers(dimension, size=(40, 2))
-    gaps = np.subtract(*np.eye(dimension)[indices.T])
-    return Distances(indices, dimension), np.einsum("ja,jb->jab", gaps, gaps)
+def distances(rng, count):
+    i, (lengths, weights) = rng.integers(6, size=count), rng.random((2, count))
+    j = (i + rng.integers(1, 6, count)) % 6
+    data = dm.measurements("distances", i=i, j=j, distance=lengths, weight=weights, dimension=6)
+    return Case(data, np.eye(6)[i] - np.eye(6)[j], lengths**2, weights)
 
 
-def expectations(rng, qubits):
-    letters = rng.integers(4, size=(40, qubits), dtype=np.uint8)
-    matrices = [reduce(np.kron, PAULIS[string]) for string in letters]
-    return pauli_expectations.PauliExpectations(letters), np.array(matrices)
+def spelled(letters, alphabet):
+    return ["".join(word) for word in np.array([*alphabet])[letters]]
 
 
-def counts(rng, qubits):
-    letters = rng.integers(3, size=(12 if qubits < 6 else 3, qubits), dtype=np.uint8)
-    projectors = np.stack([np.eye(2) + PAULIS, np.eye(2) - PAULIS], axis=1) / 2
-    matrices = [reduce(np.kron, projectors[setting]) for setting in letters]
-    return pauli_counts.PauliCounts(letters), np.concatenate(matrices)
+def expectations(rng, qubits, count):
+    letters = rng.integers(4, size=(count, qubits))
+    matrices = np.array([reduce(np.kron, PAULIS[string]) for string in letters])
+    return weighted(rng, "pauli", matrices, pauli=spelled(letters, "XYZI"))
 
 
-def product_kets(rng, qubits):
-    states = rng.integers(6, size=(40, qubits), dtype=np.uint8)
-    projectors = np.stack([np.eye(2) + PAULIS, np.eye(2) - PAULIS], axis=1).reshape(-1, 2, 2) / 2
-    return Products(states), np.array([reduce(np.kron, projectors[each]) for each in states])
+def projectors(rng, qubits, count):
+    letters = rng.integers(6, size=(count, qubits))
+    kets = np.array([reduce(np.kron, KETS.reshape(6, 2)[word]) for word in letters])
+    counts, exposure = rng.integers(9, size=count), rng.uniform(1, 2, count)
+    columns = {"projector": spelled(letters, "DARLHV"), "count": counts, "exposure": exposure}
+    return Case(dm.measurements("projectors", **columns), kets, counts / exposure, exposure)
 
 
-def misread(rng, qubits):
-    (ideal, matrices), rates = counts(rng, qubits), rng.random((qubits, 2)) / 3
-    confusion = reduce(np.kron, [np.array([[1 - a, b], [a, 1 - b]]) for a, b in rates[::-1]])
-    by_setting = matrices.reshape(-1, 2**qubits, 4**qubits)
-    return Misread(ideal, rates), (confusion @ by_setting).reshape(matrices.shape)
+def counts(rng, qubits, settings, misread=False):
+    size, chosen = 2**qubits, np.sort(rng.choice(3**qubits, settings, replace=False))
+    letters = np.column_stack(np.unravel_index(chosen, [3] * qubits))
+    effects = np.concatenate([reduce(np.kron, KETS[setting]) for setting in letters])
+    rates = rng.random((qubits, 2)) / 3 if misread else None
+    if misread:
+        confusion = reduce(np.kron, [np.array([[1 - a, b], [a, 1 - b]]) for a, b in rates[::-1]])
+        ideal = np.einsum("ja,jb->jab", effects, effects.conj()).reshape(settings, size, -1)
+        effects = (confusion @ ideal).reshape(-1, size, size)
+    drawn = rng.integers(5, size=(settings, size)) + np.eye(1, size, dtype=int)
+    shots, names = drawn.sum(axis=1).repeat(size), np.repeat(spelled(letters, "XYZ"), size)
+    columns = {"setting": names, "outcome": words("01", qubits) * settings, "count": drawn.ravel()}
+    data = dm.measurements("pauli", **columns, readout=rates)
+    return Case(data, effects, drawn.ravel() / shots, shots, size)
 
 
-def seen(rng, qubits):
-    """Each setting has three rows, of which the last is the mean of all other outcomes."""
-    ideal, matrices = counts(rng, qubits)
-    rows, outcomes = [], []
-    for effects in matrices.reshape(-1, 2**qubits, *matrices.shape[1:]):
-        order = rng.permutation(2**qubits)
-        rows += [*effects[order[:2]], effects[order[2:]].mean(axis=0)]
-        outcomes += [*order[:2], REST]
-    return SeenOutcomes(ideal.letters, np.arange(len(rows)) // 3, np.array(outcomes)), np.array(
-        rows
-    )
+def table(rng, operator, dtype):
+    """A measurement of U U^H for the real part of each value, and for any imaginary one."""
+    i, j = rng.integers((4, 3), size=(20, 2)).T
+    arrays, matrices = {"i": i, "j": j}, np.einsum("ja,jb->jab", np.eye(4)[i], np.eye(3)[j])
+    if operator == "dense":
+        arrays = {"A": (matrices := gaussian(rng, (20, 4, 3), dtype))}
+    y, weights = gaussian(rng, 20, dtype), rng.random(20)
+    data = dm.measurements(operator, y=y, weight=weights, shape=(4, 3), **arrays)
+    if dtype is complex:
+        matrices, y, weights = [*matrices, *1j * matrices], np.r_[y.real, y.imag], [*weights] * 2
+    upper = np.pad(matrices, [(0, 0), (0, 3), (4, 0)])
+    return Case(data, (upper + upper.conj().mT) / 2, y, np.array(weights))
 
 
-def as_block(operator, matrices, parts):
-    """Each A as the measurement of U U^H for the real part, and perhaps for the imaginary one."""
-    both = np.stack([matrices, 1j * matrices], axis=1)[:, :parts].reshape(-1, *operator.shape)
-    upper = np.pad(both if parts > 1 else matrices, [(0, 0), (0, 3), (4, 0)])
-    return operator.in_parts() if parts > 1 else operator, (upper + upper.conj().mT) / 2
+# The larger sizes are worked through in several pieces, or by a compiled kernel.
+FLOORED = [(dense, float), (dense, complex), (rank_one, float, 7000), (rank_one, complex, 40)]
+FLOORED += [(entries, 40), (entries, 5000)]
+COUNTED = [(counts, 1, 3), (counts, 3, 12), (counts, 6, 70), (counts, 1, 3, True)]
+COUNTED += [(counts, 3, 12, True), (projectors, 3, 40), (projectors, 6, 1100)]
+SQUARE = [*FLOORED, *COUNTED, (distances, 40), (distances, 5000)]
+SQUARE += [(expectations, 1, 9), (expectations, 3, 40), (expectations, 8, 80)]
+TABLES = [(table, name, dtype) for name in ("entries", "dense") for dtype in (float, complex)]
+LOSSES = {  # each term and its derivative, for a prediction p
+    "squared": lambda p, y: ((p - y) ** 2 / 4, (p - y) / 2),
+    "soft_l1": lambda p, y: ((np.hypot(1, p - y) - 1) / 2, (p - y) / np.hypot(1, p - y) / 2),
+    "likelihood": lambda p, y: (p - y - y * np.log(p / np.where(y, y, 1)), 1 - y / p),
+}
 
 
-def cells(rng, parts):
-    pairs = rng.integers((4, 3), size=(20, 2))
-    matrices = np.einsum("ja,jb->jab", np.eye(4)[pairs[:, 0]], np.eye(3)[pairs[:, 1]])
-    return as_block(completion.Cells(pairs, (4, 3)), matrices, parts)
+def over(cases):
+    def name(case):
+        return "-".join(getattr(part, "__name__", str(part)) for part in case)
+
+    return pytest.mark.parametrize("case", cases, indirect=True, ids=name)
 
 
-def dense_block(rng, form):
-    matrices = gaussian(rng, (9, 4, 3), form[0])
-    return as_block(DenseBlock(matrices), matrices, form[1])
+@pytest.fixture(scope="module")
+def case(request):
+    build, *arguments = request.param
+    return build(np.random.default_rng(0), *arguments)
 
 
-def floored(rng, form):
-    operator, matrices = form[0](rng, form[1])
+def assert_objective(case, factor, loss, **keys):
+    terms, slopes = LOSSES[loss](case.measure(factor), case.y)
+    weights = case.weights / case.weights.sum()
+    value, gradient = loss_and_gradient(case.data, factor, loss=loss, **keys)
+    assert value == pytest.approx(weights @ terms, rel=1e-9)
+    assert_allclose(gradient, case.product(2 * weights * slopes, factor), 1e-8, 1e-11)
+
+
+@over(SQUARE)
+def test_measure_and_product_match_the_full_matrices(case, rng):
+    operator, weights = case.data.operator, rng.normal(size=len(case.y))
+    for factor in (
+        case.factor(rng, 1),
+        case.factor(rng, 3),
+        gaussian(rng, (operator.dimension, 2), complex),
+    ):
+        assert_allclose(operator.measure(factor), case.measure(factor), atol=1e-10)
+        assert_allclose(
+            operator.product(weights, factor), case.product(weights, factor), atol=1e-10
+        )
+
+
+@over(SQUARE)
+def test_a_selection_measures_its_own_part_even_if_empty(case, rng):
+    for groups in [], [2, 0]:
+        rows = np.arange(len(case.y)).reshape(-1, case.group)[groups].ravel()
+        part, expected = case.data.operator.select(rows), case._replace(effects=case.effects[rows])
+        factor, weights = case.factor(rng, 2), rng.normal(size=len(rows))
+        assert_allclose(part.measure(factor), expected.measure(factor), atol=1e-10)
+        assert_allclose(
+            part.product(weights, factor), expected.product(weights, factor), atol=1e-10
+        )
+
+
+@over(SQUARE + TABLES)
+def test_the_objective_is_the_weighted_mean_of_the_documented_terms(case, rng):
+    for loss in "squared", "soft_l1":
+        assert_objective(case, case.factor(rng, 3), loss)
+
+
+@over(COUNTED)
+def test_the_likelihood_of_counts_is_their_deviance(case, rng):
+    assert_objective(case, case.factor(rng, 3), "likelihood")
+
+
+@over(FLOORED)
+def test_a_floor_is_one_more_row_of_the_factor(case, rng):
+    effects = case.effects
+    matrices = effects if effects.ndim == 3 else np.einsum("ja,jb->jab", effects, effects.conj())
     padded = np.pad(matrices, [(0, 0), (0, 1), (0, 1)])
-    padded[:, -1, -1] = np.einsum("jaa->j", matrices) / operator.dimension
-    return WithFloor(operator.dimension).wrapped(operator), padded
+    padded[:, -1, -1] = np.einsum("jaa->j", matrices) / matrices.shape[1]
+    floored = case._replace(effects=padded)
+    assert_objective(floored, floored.factor(rng, 3), "squared", floor=True)
 
 
-CASES = [
-    *[(cells, parts) for parts in (1, 2)],
-    *[(dense_block, (dtype, parts)) for dtype in (float, complex) for parts in (1, 2)],
-    *[(floored, form) for form in [(dense, complex), (rank_one, float), (entries, 6)]],
-    (floored, (distances, 40)),
-    *[(build, qubits) for build in (product_kets, misread) for qubits in (1, 3)],
-    *[(seen, qubits) for qubits in (2, 5)],
-    *[(build, dtype) for build in (dense, rank_one) for dtype in (float, complex)],
-    *[(build, dimension) for build in (entries, distances) for dimension in (2, 6)],
-    *[(expectations, qubits) for qubits in (1, 3, 6)],
-    *[(counts, qubits) for qubits in (1, 2, 3, 5, 6)],
-]
+@pytest.mark.slow
+def test_counts_whose_rotated_factors_are_too_large_to_keep(rng):
+    case = counts(rng, 6, 70)
+    assert_objective(case, case.factor(rng, 1100) / 100, "likelihood")
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
+@pytest.mark.parametrize("operator", ["entries", "distances"])
+def test_pairs_take_the_dimension_of_the_agent_that_reaches_furthest(operator, rng):
+    column, factor = "y" if operator == "entries" else "distance", rng.normal(size=(7, 2))
+    data = [dm.measurements(operator, i=[0], j=[j], **{column: [0]}) for j in (3, 6)]
+    losses = seen_by_a_method(lambda objective: objective.value(np.stack([factor] * 2)), data)
+    ends = factor[[3, 6]]
+    predicted = ends @ factor[0] if operator == "entries" else np.square(ends - factor[0]).sum(1)
+    assert losses == pytest.approx(predicted**2 / 4)
 
 
-@pytest.fixture(params=["whole", "in chunks"])
-def chunking(request, monkeypatch):
-    if request.param == "in chunks":
-        for module in (arrays, pauli_counts, pauli_expectations, vectors):
-            monkeypatch.setattr(module, "CHUNK", 16)
-        monkeypatch.setattr(pauli_counts, "KEPT_BYTES", 4096)
+def test_other_operators_refuse_another_dimension():
+    data = [dm.measurements("rank_one", a=np.ones((9, size)), y=np.ones(9)) for size in (5, 7)]
+    with pytest.raises(dm.InputError, match=r"dimension [57].*dimension [57]"):
+        dm.solve(data, dm.topology("path", 2), 1)
 
 
-@pytest.fixture(params=CASES, ids=lambda case: case[0].__name__)
-def case(request, rng, chunking):
-    build, argument = request.param
-    return build(rng, argument)
+@pytest.mark.filterwarnings("ignore::UserWarning")  # so few measurements determine nothing
+@pytest.mark.parametrize("operator", ["entries", "distances", "rank_one", "pauli"])
+def test_neither_an_operator_nor_the_logger_forms_a_square_matrix(operator):
+    def run(dimension):
+        dm.run(
+            {
+                "data": {
+                    "operator": operator,
+                    "synthetic": {"dimension": dimension, "rank": 1, "measurements": 40},
+                },
+                "network": {"topology": {"generator": "path", "agents": 2}},
+                "solver": {"method": "auto", "rank": 1, "iterations": 3},
+            }
+        )
 
-
-def naive_measure(matrices, factor):
-    return np.einsum("jab,ba->j", matrices, factor @ factor.conj().T).real
-
-
-@pytest.mark.parametrize("rank", [1, 3])
-@pytest.mark.parametrize("dtype", [None, complex])
-def test_measure_and_product_are_adjoint_and_match_the_full_matrices(case, rng, rank, dtype):
-    operator, matrices = case
-    factor = gaussian(rng, (operator.dimension, rank), dtype or operator.dtype)
-    weights = rng.standard_normal(operator.count)
-    measured, product = operator.measure(factor), operator.product(weights, factor)
-    assert_allclose(measured, naive_measure(matrices, factor), atol=1e-11)
-    assert_allclose(product, np.tensordot(weights, matrices, 1) @ factor, atol=1e-11)
-    assert weights @ measured == pytest.approx(inner(factor, product))
-
-
-@pytest.mark.parametrize("loss_name", ["squared", "soft_l1", "likelihood"])
-def test_gradient_matches_finite_differences(case, rng, loss_name):
-    operator, matrices = case
-    factor, direction = gaussian(rng, (2, operator.dimension, 3), operator.dtype)
-    observed, weights = rng.random((2, operator.count))
-    observed[::3] = 0
-    if loss_name == "likelihood":  # it is defined for positive predictions
-        weights *= naive_measure(matrices, factor) > 0.01
-    loss = build_loss(loss_name, 0.5, observed, weights)
-    value, gradient = operator.loss_and_gradient(factor, loss)
-    behind, here, ahead = (
-        loss(naive_measure(matrices, factor + step * direction))[0] for step in (-1e-6, 0, 1e-6)
-    )
-    assert value == pytest.approx(here)
-    assert inner(gradient, direction) == pytest.approx((ahead - behind) / 2e-6, rel=1e-6)
-
-
-@pytest.mark.parametrize("groups", [[], [2, 0]])
-def test_a_selection_measures_its_own_part_even_if_empty(case, rng, groups):
-    operator, matrices = case
-    size = operator.dimension if isinstance(operator, pauli_counts.PauliCounts | Misread) else 1
-    size = 3 if isinstance(operator, SeenOutcomes) else size
-    size = operator.parts if isinstance(operator, Block) else size
-    indices = np.arange(operator.count).reshape(-1, size)[groups].ravel()
-    part = operator.select(indices)
-    factor = gaussian(rng, (operator.dimension, 2), operator.dtype)
-    predicted = naive_measure(matrices[indices], factor)
-    loss = build_loss("squared", None, np.zeros(part.count), np.ones(part.count))
-    value, gradient = part.loss_and_gradient(factor, loss)
-    assert value == pytest.approx(predicted @ predicted / 4)
-    assert_allclose(gradient, np.tensordot(predicted, matrices[indices], 1) @ factor, atol=1e-9)
-
-
-@pytest.mark.parametrize("build", [entries, distances])
-def test_pairs_measure_the_same_in_a_wider_matrix(build, rng):
-    operator, _ = build(rng, 4)
-    factor = rng.standard_normal((7, 2))
-    assert_allclose(operator.widened(7).measure(factor), operator.measure(factor[:4]))
-
-
-def test_other_operators_refuse_another_dimension(rng):
-    operator, _ = rank_one(rng, float)
-    assert operator.widened(5) is operator
-    with pytest.raises(InputError, match=r"dimension 5.*dimension 7"):
-        operator.widened(7)
+    run(4)  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        run(2**13)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2**26  # one byte for each entry of Z

@@ -1,15 +1,11 @@
-"""Synthetic shares that are unequal in size, in noise, or in the rows that they see."""
+"""Synthetic problems, and shares that are unequal in size, in noise or in the rows they see."""
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import dmsense_mpi as dm
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.experiment.validation import checked
-from dmsense_mpi.sensing.kinds import kind_named
-from dmsense_mpi.sensing.synthetic import generate, pooled
-from dmsense_mpi.settings import Synthetic
-from tests.support import dmsense, experiment, write_yaml
+from tests.support import dmsense, experiment, full_matrices, write_yaml
 
 WINDOWED = ["dense", "rank_one", "entries", "distances"]
 PROBLEM = {"dimension": 16, "rank": 2, "measurements": 400}
@@ -26,13 +22,6 @@ def values(shares):
 
 def errors(shares, truth):
     return [share.y - share.operator.measure(truth) for share in shares]
-
-
-def matrices(share):
-    """Every A_j in full."""
-    operator = share.operator
-    identity = np.eye(operator.dimension, dtype=operator.dtype)
-    return np.array([operator.product(unit, identity) for unit in np.eye(operator.count)])
 
 
 @pytest.mark.parametrize(
@@ -92,8 +81,18 @@ def test_an_agent_measures_its_own_window_and_nothing_else(operator):
             assert set(share.operator.pairs[:, 0]) == set(np.flatnonzero(inside))
         else:
             both = np.logical_and if operator == "rank_one" else np.logical_or
-            assert np.array_equal(matrices(share).any(axis=0), both.outer(inside, inside))
-        assert share.y == pytest.approx(np.tensordot(matrices(share), truth @ truth.T))
+            assert np.array_equal(
+                full_matrices(share.operator).any(axis=0), both.outer(inside, inside)
+            )
+        assert share.y == pytest.approx(
+            np.tensordot(full_matrices(share.operator), truth @ truth.T)
+        )
+
+
+def entries_of(operator):
+    """The real parts of A_j[a, b], by a, b and j."""
+    units, measure = np.eye(operator.dimension, dtype=operator.dtype)[:, :, None], operator.measure
+    return np.array([[measure(a + b) - measure(a - b) for a in units] for b in units]) / 4
 
 
 @pytest.mark.parametrize("complex_valued", [False, True])
@@ -101,12 +100,15 @@ def test_windows_keep_the_pooled_scale_of_every_entry(complex_valued):
     keys = {"dimension": 7, "measurements": 40_000, "complex": complex_valued}
     shares = {"rows": 0.6, "size": 4}
     plain, windowed = (
-        np.vstack([share.operator.packed for share in drawn(shares=each, **keys)[0]]).var(axis=0)
+        sum(np.square(entries_of(s.operator)).sum(axis=-1) for s in drawn(shares=each, **keys)[0])
         for each in (None, shares)
     )
     assert windowed == pytest.approx(plain, rel=0.1)
-    vectors = np.vstack([s.operator.vectors for s in drawn("rank_one", shares=shares, **keys)[0]])
-    assert vectors.conj().T @ vectors / len(vectors) == pytest.approx(np.eye(7), abs=0.05)
+    operators = [share.operator for share in drawn("rank_one", shares=shares, **keys)[0]]
+    total = sum(
+        each.product(np.ones(each.count), np.eye(7, dtype=each.dtype)) for each in operators
+    )
+    assert total / 40_000 == pytest.approx(np.eye(7), abs=0.05)
 
 
 @pytest.mark.parametrize(("operator", "total"), [("entries", 120), ("distances", 105)])
@@ -120,18 +122,6 @@ def test_one_part_in_m_covers_the_rows(dimension, agents):
     keys = {"dimension": dimension, "measurements": dimension**2, "shares": {"rows": 1 / agents}}
     shares, _ = drawn("entries", agents, **keys)
     assert len({first for share in shares for first in share.operator.pairs[:, 0]}) == dimension
-
-
-@pytest.mark.parametrize("operator", WINDOWED)
-def test_an_agent_alone_draws_its_part_of_the_pooled_problem(operator):
-    keys = PROBLEM | {"measurements": 5000, "noise": 0.1, "shares": UNEQUAL}
-    kind, problem = kind_named(operator), checked(Synthetic, keys)
-    alone = [generate(kind, problem, 1, [agent], 4)[0] for agent in range(4)]
-    whole, probe = pooled(kind, problem, 1, 4), np.arange(16.0)[:, None]
-    assert np.array_equal(values(generate(kind, problem, 1, range(4), 4)), values(alone))
-    assert np.array_equal(whole.y, values(alone))
-    responses = np.concatenate([share.operator.measure(probe) for share in alone])
-    assert np.allclose(whole.operator.measure(probe), responses)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +166,7 @@ def test_the_usual_step_suits_windows():
     ],
 )
 def test_what_cannot_work_is_refused_by_name(operator, keys, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(dm.InputError, match=message):
         drawn(operator, **keys)
 
 
@@ -189,7 +179,7 @@ def unequal_experiment(**solver):
 def test_a_run_resumes_with_its_own_shares_and_no_others(tmp_path):
     whole = dm.run(unequal_experiment(iterations=20))
     dm.run(unequal_experiment(iterations=10), {"checkpoint.every": 5}, out=tmp_path)
-    with pytest.raises(InputError, match="shares"):
+    with pytest.raises(dm.InputError, match="shares"):
         other = {"data.synthetic.shares.rows": 0.75}
         dm.run(unequal_experiment(iterations=20), other, out=tmp_path, resume=True)
     resumed = dm.run(unequal_experiment(iterations=20), out=tmp_path, resume=True)
@@ -217,3 +207,66 @@ def test_the_theory_is_logged_for_the_pooled_unequal_shares():
     ]
     sized, equal, windowed = (dm.run(each).metrics["misalignment"][0] for each in documents)
     assert sized == equal != windowed
+
+
+@pytest.mark.parametrize(
+    ("operator", "keys"),
+    [
+        *[(name, {"complex": flag}) for name in ("dense", "rank_one") for flag in (False, True)],
+        *[(name, {}) for name in ("entries", "distances", "pauli")],
+        ("dense", {"noise": 0.1}),
+        ("pauli", {"shots": 10**8, "dimension": 4}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("agents", "total"), [(30, 23), (4, 5000)])  # of several random streams
+def test_any_number_of_agents_splits_the_same_problem(operator, keys, agents, total):
+    pooled, _ = drawn(operator, 1, measurements=total, **keys)
+    shares, truth = drawn(operator, agents, measurements=total, **keys)
+    assert np.array_equal(values(shares), values(pooled))
+    noise = np.concatenate(errors(shares, truth)).std()
+    assert noise == pytest.approx(keys.get("noise", 0), rel=0.5, abs=1e-4)
+
+
+def test_the_truth_has_its_condition_number_whatever_is_measured():
+    _, truth = drawn(condition_number=4)
+    assert_allclose(np.linalg.svdvals(truth), [1, 0.25])
+    assert np.array_equal(drawn(measurements=99, condition_number=4)[1], truth)
+    assert np.linalg.norm(drawn("pauli")[1]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("complex_valued", [False, True])
+def test_dense_measurements_keep_the_norm_on_average(complex_valued):
+    shares, _ = drawn(dimension=8, measurements=20_000, complex=complex_valued)
+    assert np.mean(values(shares) ** 2) == pytest.approx(2, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("operator", "keys"),
+    [
+        ("entries", {"dimension": 8, "measurements": 36}),
+        ("distances", {"dimension": 8, "measurements": 28}),
+        ("distances", {"dimension": 7, "measurements": 21}),
+        ("pauli", {"dimension": 8, "measurements": 64}),
+        ("pauli", {"dimension": 8, "measurements": 27, "shots": 5}),
+    ],
+)
+def test_nothing_is_measured_twice_until_everything_has_been(operator, keys):
+    matrices = np.concatenate([full_matrices(s.operator) for s in drawn(operator, 3, **keys)[0]])
+    assert len(np.unique(matrices.round(9), axis=0)) == len(matrices) >= keys["measurements"]
+
+
+@pytest.mark.parametrize(
+    ("operator", "keys", "message"),
+    [
+        ("dense", {"rank": 17}, "allows at most 16"),
+        ("dense", {"shots": 5}, "needs the operator pauli"),
+        ("entries", {"complex": True}, "is real"),
+        ("pauli", {"dimension": 6}, "needs 2"),
+        ("dense", {"measurements": 10**14}, "memory"),
+        ("entries", {"dimension": 10**14}, "memory"),
+    ],
+)
+def test_an_impossible_problem_is_refused(operator, keys, message):
+    with pytest.raises(dm.InputError, match=message):
+        drawn(operator, **keys)

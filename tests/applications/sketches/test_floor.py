@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from benchmarks.faults import outcome
-from dmsense_mpi.arrays import gaussian
-from tests.low_rank import ITERATIVE, PATH, SKETCHES, symmetric
+from tests.low_rank import PATH, REAL_OR_COMPLEX, SKETCHES, symmetric
+from tests.support import gaussian
 
 pytestmark = pytest.mark.filterwarnings("error")
 AXES = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 2))).Q * [2, 1]
@@ -24,8 +23,9 @@ def spectrum(result):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("keys", [*ITERATIVE, {"method": "auto", "loss": "soft_l1"}])
-@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize(
+    ("keys", "dtype"), [*REAL_OR_COMPLEX, ({"method": "auto", "loss": "soft_l1"}, float)]
+)
 def test_every_method_finds_the_floor(keys, dtype):
     result = dm.solve(sketches(0.3, dtype=dtype), PATH, 2, floor=True, **keys)
     assert result.status == "converged" and spectrum(result) == pytest.approx([4, 1, 0.3], abs=1e-6)
@@ -40,8 +40,10 @@ def test_spare_columns_do_not_take_the_floor(rank):
     assert result.summary["effective_rank"] == 3 and result.summary["iterations"] < 300
 
 
-@pytest.mark.parametrize("ridge", [None, "auto"])
-@pytest.mark.parametrize(("floor", "size"), [(0, 1), (1e-4, 1), (100, 1), (1, 0)])
+@pytest.mark.parametrize(
+    ("floor", "size", "ridge"),
+    [(0, 1, None), (1e-4, 1, None), (100, 1, None), (100, 1, "auto"), (1, 0, None), (1, 0, "auto")],
+)
 def test_a_floor_of_any_height_is_found(floor, size, ridge):
     result = dm.solve(sketches(floor, size), PATH, 3, method="auto", floor=True, ridge=ridge)
     assert result.status == "converged"
@@ -83,11 +85,3 @@ def test_the_error_bar_of_the_floor_is_its_scatter():
     result = dm.solve(sketches(0.3, noise=1), PATH, 2, uncertainty_resamples=80, **keys)
     assert result.summary["uncertainty"]["floor"]["std"] == pytest.approx(np.std(floors), rel=0.4)
     assert result.resamples.shape == (80, 8, 2)
-
-
-def test_a_floor_resumes_bit_for_bit(tmp_path):
-    data, keys = sketches(0.3, noise=1), {"method": "auto", "floor": True, "resume": True}
-    dm.solve(data, PATH, 2, out=tmp_path / "whole", **keys)
-    for iterations in 10, 50, None:
-        dm.solve(data, PATH, 2, out=tmp_path / "parts", iterations=iterations, **keys)
-    assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")

@@ -7,9 +7,8 @@ import pytest
 
 import dmsense_mpi as dm
 from benchmarks.states import noisy_state, words
-from dmsense_mpi.sensing.kinds import products
 from tests.quantum import case, density, fitted, likeliest
-from tests.support import CASES, dmsense, write_yaml
+from tests.support import CASES, codes, write_yaml
 
 H, V = np.eye(2)
 KETS = {"H": H, "V": V, "D": H + V, "A": H - V, "R": H + 1j * V, "L": H - 1j * V}
@@ -30,24 +29,22 @@ def lettered(names):
     return dm.measurements("projectors", projector=names, count=counts_in(kets_of(names)))
 
 
-@pytest.mark.launches
-def test_photon_counts_are_split_and_fitted_on_ranks_with_only_a_rank_given(tmp_path):
+def test_photon_counts_are_split_and_fitted_with_only_a_rank_given(tmp_path, command):
     pooled = CASES / "photons/counts.csv"
-    assert "projectors" in dmsense("split", pooled, "--agents", 2, "--out", tmp_path)
+    assert "projectors" in command("split", pooled, "--agents", 2, "--out", tmp_path)
     document = case("photons", operator="projectors", files="agent{agent}.csv")
     document["network"]["topology"]["agents"], document["solver"] = 2, {"rank": 4}
-    output = dmsense("run", write_yaml(tmp_path / "e.yaml", document), "--out", tmp_path / "out")
+    config = write_yaml(tmp_path / "e.yaml", document)
+    output = command("run", config, "--backend", "local", "--out", "out")
     result = dm.load(tmp_path / "out")
     assert result.summary["fidelity"] == pytest.approx(0.927714, abs=1e-6)
     assert result.summary["purity"] == pytest.approx(np.linalg.norm(density(result.state)) ** 2)
     assert sum(result.summary["eigenvalues"]) == pytest.approx(1)
     assert result.summary["relative_error"] < 0.1
-    assert "intensity" in output and "warning" not in output
+    assert "intensity" in output and not codes(result)
 
 
-@pytest.mark.parametrize("least", [0, np.inf], ids=["as products", "written out"])
-def test_all_six_letters_mean_their_kets(monkeypatch, least):
-    monkeypatch.setattr(products, "WORTH_COMPILING", least)
+def test_all_six_letters_mean_their_kets():
     names = words("HVDARL", 2)[3:]
     result, kets = fitted(lettered(names), 4), kets_of(names)
     expected = likeliest(density(kets[:, :, None]), counts_in(kets))
@@ -55,12 +52,12 @@ def test_all_six_letters_mean_their_kets(monkeypatch, least):
     assert result.summary["warnings"] == []
 
 
-def test_any_kets_with_exposures_give_the_poisson_fit(rng, save, read, archive):
+def test_any_kets_with_exposures_give_the_poisson_fit(rng, save, archive):
     kets = rng.normal(size=(30, 4, 2)) @ [1, 1j] + [2, 0, 0, 0]  # far from summing to the identity
     kets, exposure = kets / np.linalg.norm(kets, axis=1)[:, None], rng.uniform(0.5, 20, 30)
     counts = counts_in(kets * exposure[:, None] ** 0.5) + 0.5
-    data = read(save(archive, a=kets, count=counts, exposure=exposure), "projectors")
-    result = fitted(data, 4, 3)
+    path = save(archive, a=kets, count=counts, exposure=exposure)
+    result = dm.run(case("photons", operator="projectors", files=str(path)))
     expected = likeliest(exposure[:, None, None] * density(kets[:, :, None]), counts)
     assert density(result.state) == pytest.approx(expected, abs=1e-6)
     assert result.summary["intensity"] == pytest.approx(5000, rel=0.03)
@@ -68,17 +65,16 @@ def test_any_kets_with_exposures_give_the_poisson_fit(rng, save, read, archive):
 
 
 @pytest.mark.parametrize(
-    ("names", "rank", "warning"),
+    ("names", "rank", "expected"),
     [
-        (words("HVDA", 2), 1, "all kets are real"),
-        ([a + b for a in "HVDR" for b in "HVDA"], 4, "span only 12 of the 16"),
-        (words("HVDR", 2), 4, None),
-        (words("HVDR", 2)[:-1], 1, None),
+        (words("HVDA", 2), 1, ["real_kets"]),
+        ([a + b for a in "HVDR" for b in "HVDA"], 4, ["incomplete_span"]),
+        (words("HVDR", 2), 4, []),
+        (words("HVDR", 2)[:-1], 1, []),
     ],
 )
-def test_projectors_that_leave_the_state_open_draw_a_warning(names, rank, warning):
-    found = fitted(lettered(names), rank, iterations=0).summary["warnings"]
-    assert [warning in each for each in found] == [True] * bool(warning)
+def test_projectors_that_leave_the_state_open_draw_a_warning(names, rank, expected):
+    assert codes(fitted(lettered(names), rank, iterations=0)) == expected
 
 
 def test_sites_of_unequal_intensity_draw_a_warning_unless_exposures_say_so():
@@ -91,7 +87,7 @@ def test_sites_of_unequal_intensity_draw_a_warning_unless_exposures_say_so():
             for i, time in enumerate([1, exposure])
         ]
 
-    assert "by more than their noise" in fitted(sites(1), 4).summary["warnings"][0]
+    assert codes(fitted(sites(1), 4)) == ["beyond_shot_noise"]
     assert fitted(sites(1.2), 4).summary["warnings"] == []
 
 
@@ -106,12 +102,14 @@ def test_kets_of_unequal_length_and_error_bars_on_rates_draw_warnings():
 
     def warned(a, count, **keys):
         data = dm.measurements("projectors", a=a, count=count)
-        return " ".join(fitted(data, 4, iterations=0, **keys).summary["warnings"])
+        return codes(fitted(data, 4, iterations=0, **keys))
 
-    assert "run from 1 to 4" in warned(kets / np.abs(kets).max(axis=1)[:, None], counts_in(kets))
+    assert warned(kets / np.abs(kets).max(axis=1)[:, None], counts_in(kets)) == [
+        "kets_not_normalized"
+    ]
     assert not warned(kets.round(3) / 2, counts_in(kets) / 7)
-    assert "not whole" in warned(kets, counts_in(kets) / 7, uncertainty={})
-    assert "not whole" not in warned(kets, counts_in(kets), uncertainty={})
+    assert "fractional_counts" in warned(kets, counts_in(kets) / 7, uncertainty={})
+    assert "fractional_counts" not in warned(kets, counts_in(kets), uncertainty={})
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,9 @@ import pytest
 
 import dmsense_mpi as dm
 from benchmarks.fields import square
-from dmsense_mpi.experiment.space import read_anchors
 from tests.conftest import SAVERS
-from tests.support import write_yaml
-from tests.surveys import exact
+from tests.support import message, write_yaml
+from tests.surveys import exact, mapped
 
 SURVEY = exact(square(14, 3, anchors=4, reach=22))
 ADDRESSES = [f"0x{1000 + 37 * k:04X}" for k in range(14)]
@@ -62,7 +61,7 @@ def test_names_survive_split_in_every_format(file, command, tmp_path):
         [str(2**63 + k) for k in range(14)],
     ],
     ids=["formulas", "some look like numbers", "MAC", "serial numbers", "64 bits"],
-)  # fmt: skip
+)
 def test_each_agent_knows_only_its_own_names_and_they_stay_text(names, command, tmp_path):
     last = (SURVEY.pairs == 13).any(axis=1)
     for agent, own in enumerate([~last, last]):
@@ -93,14 +92,23 @@ def test_a_truth_is_matched_by_name(tmp_path):
 def test_names_need_no_space_and_lookalikes_are_a_warning():
     i, j = ["a", "a", "b", "B"], ["b", "c", "c", "c"]
     data = dm.measurements("distances", i=i, j=j, distance=[3, 4, 5, 5])
-    with pytest.warns(UserWarning) as caught:
+    with pytest.warns(UserWarning):
         result = dm.solve(data, nx.path_graph(2), 2, method="auto")
     assert result.names == ["a", "B", "b", "c"]
-    assert any("count as different nodes: B and b" in str(each.message) for each in caught)
+    assert "B and b" in message(result, "similar_names")
+
+
+def placed_by(anchors, first="gate"):
+    """Where a file puts the two ends of one range."""
+    data = dm.measurements("distances", i=[first], j=["007"], distance=[2.5])
+    with pytest.warns(UserWarning):  # of too few anchors
+        result = dm.solve(data, nx.path_graph(1), anchors=anchors, iterations=0)
+    return dict(zip(result.names, result.coordinates.tolist(), strict=True))
 
 
 def test_an_accent_is_the_same_however_it_is_encoded(save):
-    assert [*read_anchors(save("a.csv", "name,x,y\nZu\u0308rich,1,2\n"))] == ["Z\xfcrich"]
+    path = save("a.csv", "name,x,y\nZu\u0308rich,1.5,2\n007,3,4\n")
+    assert placed_by(path, "Z\xfcrich") == {"Z\xfcrich": [1.5, 2], "007": [3, 4]}
 
 
 def test_anchors_count_from_the_index_base(tmp_path):
@@ -119,7 +127,7 @@ def test_anchors_count_from_the_index_base(tmp_path):
     ],
 )
 def test_anchors_are_read_as_people_save_them(save, text):
-    assert read_anchors(save("anchors.csv", text)) == {"gate": [1.5, 2], "007": [3, 4]}
+    assert placed_by(save("anchors.csv", text)) == {"gate": [1.5, 2], "007": [3, 4]}
 
 
 @pytest.mark.parametrize(
@@ -133,7 +141,7 @@ def test_anchors_are_read_as_people_save_them(save, text):
 )
 def test_a_bad_file_of_anchors_is_refused_with_its_place(save, text, message):
     with pytest.raises(dm.InputError, match=f"anchors.csv.*{message}"):
-        read_anchors(save("anchors.csv", text))
+        mapped(SURVEY, anchors=save("anchors.csv", text))
 
 
 def test_a_truth_is_matched_by_index_with_no_anchors(tmp_path):

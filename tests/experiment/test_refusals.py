@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from dmsense_mpi.errors import InputError
 from tests.low_rank import CORRELATIONS, PATH, RATINGS, SEEN, SKETCHES, symmetric, write_rows
 from tests.support import dmsense, experiment, write_yaml
 
@@ -50,7 +49,7 @@ STRINGS = dm.measurements("pauli", pauli=[*"IXZ"], value=[1, 0, 1])
     ],
 )
 def test_keys_that_cannot_work(data, keys, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(dm.InputError, match=message):
         dm.solve(data, PATH, 2, **keys)
 
 
@@ -74,7 +73,7 @@ def test_keys_that_cannot_work(data, keys, message):
     ],
 )
 def test_arrays_that_cannot_work(operator, arrays, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(dm.InputError, match=message):
         dm.measurements(operator, **arrays)
 
 
@@ -88,15 +87,16 @@ def test_arrays_that_cannot_work(operator, arrays, message):
     ],
 )
 def test_entries_that_a_table_does_not_have(i, j, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(dm.InputError, match=message):
         dm.solve(RATINGS, PATH, 2, ridge=1, iterations=0).predict(i, j)
 
 
 def test_synthetic_problems_have_no_shape():
-    with pytest.raises(InputError, match=r"data\.shape does not go with data\.synthetic"):
+    with pytest.raises(dm.InputError, match=r"data\.shape does not go with data\.synthetic"):
         dm.run(experiment(), {"data.shape": [4, 4]})
 
 
+@pytest.mark.slow
 @pytest.mark.launches
 def test_a_bad_file_of_wanted_entries_stops_all_ranks_before_anything_is_written(tmp_path):
     write_rows(tmp_path / "wanted.csv", "i,j", [8], [0])

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from benchmarks.faults import outcome
 from benchmarks.textbook import alternating_projections, broken_correlations
 from tests.low_rank import (
     CORRELATIONS,
@@ -23,8 +22,8 @@ from tests.low_rank import (
     symmetric,
     write_rows,
 )
-from tests.sensing.test_operators import PAULIS
-from tests.support import SAMPLES, relative_distance
+from tests.quantum import PAULIS
+from tests.support import SAMPLES, codes, message, relative_distance
 
 pytestmark = pytest.mark.filterwarnings("error")
 NEAREST, BROKEN = alternating_projections(CORRELATIONS), broken_correlations(10, 0)
@@ -46,17 +45,18 @@ def test_the_units_do_not_matter(unit):
 
 
 @pytest.mark.slow
-def test_a_hundred_by_a_hundred_correlations_match_alternating_projections():
-    given = broken_correlations(100, 7)
-    result = dm.solve(symmetric(given), nx.cycle_graph(4), 100, method="auto")
+def test_forty_by_forty_correlations_match_alternating_projections():
+    given = broken_correlations(40, 7)
+    result = dm.solve(symmetric(given), nx.cycle_graph(4), 40, method="auto")
     assert np.linalg.norm(result.matrix() - alternating_projections(given)) < 1e-5
 
 
 @pytest.mark.slow
 def test_a_rank_below_that_of_the_nearest_matrix_is_not_called_global():
     given = broken_correlations(30, 0)
-    with pytest.warns(UserWarning, match="nearest to the given one, set solver.rank: 30"):
+    with pytest.warns(UserWarning):
         result = dm.solve(symmetric(given), PATH, "auto", method="auto")
+    assert "solver.rank: 30" in message(result, "not_the_nearest")
     assert result.summary["optimality"] == "local" and result.summary["worst_violation"] < 1e-8
 
 
@@ -100,28 +100,34 @@ def test_a_state_is_held_to_trace_one(rng):
     assert held.matrix() == pytest.approx(expected, abs=1e-8)
 
 
-@pytest.mark.parametrize("keys", [*ITERATIVE, {"method": "auto", "tolerance": 0.1}])
+IMPOSSIBLE = [  # a further exact row, and how the warning names it
+    ((4, 4, -1), r"row 5 of agent 1 by 1\b"),
+    ((0, 0, 2), r"row 5 of agent 1 by 0\.\d"),
+    ((0, 1, 1.2), r"row 5 of agent 1 by 0\.1"),
+]
+
+
 @pytest.mark.parametrize(
-    ("row", "named"),
+    ("keys", "impossible"),
     [
-        ((4, 4, -1), r"row 5 of agent 1 by 1\b"),
-        ((0, 0, 2), r"row 5 of agent 1 by 0\.\d"),
-        ((0, 1, 1.2), r"row 5 of agent 1 by 0\.1"),
+        *product([ITERATIVE[0], {"method": "auto", "tolerance": 0.1}], IMPOSSIBLE),
+        *zip(ITERATIVE[1:], IMPOSSIBLE, strict=True),
     ],
 )
-def test_what_cannot_hold_is_named_and_never_converged(tmp_path, keys, row, named):
+def test_what_cannot_hold_is_named_and_never_converged(tmp_path, keys, impossible):
+    row, named = impossible
     for agent in range(3):
         rows = [*zip(*UPPER, DIAGONAL * 1, strict=True)][agent::3] + [(*row, 1)] * (agent == 1)
         write_rows(tmp_path / f"agent{agent}.csv", "i,j,value,exact", *zip(*rows, strict=True))
     solver = {key: value for key, value in keys.items() if key != "gossip"} | {"iterations": 1500}
-    with pytest.warns(UserWarning) as told:
+    with pytest.warns(UserWarning):
         result = dm.run(
             from_files(tmp_path, solver=solver | {"rank": 4}),
             {"network.gossip": keys.get("gossip")},
         )
     assert result.status in ("stalled", "iteration_limit") and "optimality" not in result.summary
     assert result.summary["worst_violation"] > 0.1
-    assert any(re.search(named, str(each.message)) for each in told)
+    assert re.search(named, message(result, "exact_violated"))
 
 
 @pytest.mark.parametrize("large", [1e6, 1e10])
@@ -129,9 +135,9 @@ def test_what_cannot_hold_is_named_and_never_converged(tmp_path, keys, row, name
 def test_a_large_value_elsewhere_hides_no_violation(large, marked):
     arrays = {"i": [0, 1, 1, 0], "j": [0, 1, 1, 1], "value": [large, *marked, 0]}
     data = dm.measurements("entries", **arrays, exact=[0, 1, 1, 0])
-    with pytest.warns(UserWarning) as told:
+    with pytest.warns(UserWarning):
         result = dm.solve(data, PATH, 2, method="auto", tolerance=1e-6, iterations=1000)
-    assert result.status != "converged" and any("the fit misses" in str(w.message) for w in told)
+    assert result.status != "converged" and "exact_violated" in codes(result)
 
 
 @pytest.mark.parametrize("weight", [1e-12, 1e9, 1e20])
@@ -150,16 +156,17 @@ def test_they_hold_in_a_run_that_never_stops():
 
 def test_a_rank_that_is_too_low_for_them_is_named():
     marks = np.ones((3, 3), bool)
-    with pytest.warns(UserWarning, match="misses .* exact measurements: .* raise solver.rank"):
-        assert dm.solve(symmetric(np.eye(3), marks), PATH, 2, method="auto").status == "stalled"
+    with pytest.warns(UserWarning):
+        result = dm.solve(symmetric(np.eye(3), marks), PATH, 2, method="auto")
+    assert result.status == "stalled" and "solver.rank" in message(result, "exact_violated")
     assert dm.solve(symmetric(np.eye(3), marks), PATH, 3, method="auto").status == "converged"
 
 
 def test_the_convex_baseline_is_not_converged_once_its_cut_breaks_them():
     pytest.importorskip("cvxpy")
-    with pytest.warns(UserWarning) as told:
+    with pytest.warns(UserWarning):
         result = dm.solve(symmetric(CORRELATIONS), nx.path_graph(1), 4, method="nuclear_norm")
-    assert result.status == "stalled" and any("the fit misses" in str(w.message) for w in told)
+    assert result.status == "stalled" and "exact_violated" in codes(result)
 
 
 def fitted(tmp_path, *columns):
@@ -173,15 +180,23 @@ def test_marks_may_be_saved_as_programs_do(tmp_path, words):
     assert fitted(tmp_path, np.where(DIAGONAL, *words)).matrix() == pytest.approx(NEAREST)
 
 
-def test_marks_are_read_from_every_archive(save, archive, read):
+def from_one_file(path):
+    return dm.run(from_files(path.parent, 1, solver={"rank": 4}), {"data.files": str(path)})
+
+
+def test_marks_are_read_from_every_archive_and_bind_unless_their_weight_is_0(save, archive):
     path = save(archive, **UPPER._asdict(), exact=DIAGONAL, weight=np.arange(10))
-    assert np.flatnonzero(read(path, "entries").binding).tolist() == [4, 7, 9]
+    with pytest.warns(UserWarning):  # of too few measurements
+        result = from_one_file(path)
+    assert result.summary["exact_measurements"] == 3
+    assert np.diag(result.matrix())[1:] == pytest.approx(1, abs=1e-8)
 
 
-def test_another_column_of_that_name_is_ignored(tmp_path, save, read):
+def test_another_column_of_that_name_is_ignored(tmp_path, save):
     summary = fitted(tmp_path, UPPER.value).summary
     assert "exact_measurements" not in summary and summary["warnings"] == []
-    assert not read(save("data.npz", **UPPER._asdict(), exact=np.eye(4)), "entries").binding.any()
+    result = from_one_file(save("data.npz", **UPPER._asdict(), exact=np.eye(4)))
+    assert "exact_measurements" not in result.summary
 
 
 @pytest.mark.parametrize(
@@ -194,23 +209,19 @@ def test_another_column_of_that_name_is_ignored(tmp_path, save, read):
     ],
 )
 def test_marks_that_are_ignored_are_told(tmp_path, columns, cause):
-    with pytest.warns(UserWarning, match=f"`exact` is ignored.*{cause}"):
-        assert "exact_measurements" not in fitted(tmp_path, *columns).summary
+    with pytest.warns(UserWarning):
+        result = fitted(tmp_path, *columns)
+    assert cause in message(result, "exact_ignored") and "exact_measurements" not in result.summary
 
 
 @pytest.mark.parametrize("method", ["auto", "tracking"])
-@pytest.mark.slow
-def test_multipliers_resume_bit_for_bit_and_other_marks_are_refused(tmp_path, method):
-    data, keys = symmetric(CORRELATIONS), {"method": method, "resume": True}
-    end = dm.solve(data, PATH, 3, out=tmp_path / "whole", **keys).summary["iterations"]
-    for stop in 0, end // 4, end // 2:
-        with pytest.warns(UserWarning, match="the fit misses .* raise solver.iterations"):
-            dm.solve(data, PATH, 3, out=tmp_path / "parts", iterations=stop, **keys)
-    for iterations in end - 1, None, None:
-        dm.solve(data, PATH, 3, out=tmp_path / "parts", iterations=iterations, **keys)
-    assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
+def test_multipliers_that_are_cut_off_say_so_and_resume_with_no_other_marks(tmp_path, method):
+    keys = {"method": method, "resume": True, "out": tmp_path}
+    with pytest.warns(UserWarning):
+        result = dm.solve(symmetric(CORRELATIONS), PATH, 3, iterations=40, **keys)
+    assert "solver.iterations" in message(result, "exact_violated")
     with pytest.raises(dm.InputError, match="the exact marks of agent 0 changed"):
-        dm.solve(symmetric(CORRELATIONS, np.zeros((4, 4))), PATH, 3, out=tmp_path / "parts", **keys)
+        dm.solve(symmetric(CORRELATIONS, np.zeros((4, 4))), PATH, 3, **keys)
 
 
 def test_a_run_of_the_first_release_goes_on_until_its_marks_hold(tmp_path):

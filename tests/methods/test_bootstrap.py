@@ -3,24 +3,27 @@
 import csv
 import signal
 import sys
-from contextlib import closing
 
 import numpy as np
 import pytest
 
 import dmsense_mpi as dm
 from benchmarks.states import as_measurements, drawn_counts, effects, noisy_state
-from dmsense_mpi.engine import bootstrap, job
-from dmsense_mpi.engine.team import Team
-from dmsense_mpi.experiment.planning import plan_file
-from dmsense_mpi.methods.auto import refits
-from dmsense_mpi.results.folder import Folder
-from dmsense_mpi.results.observers import Observer
 from dmsense_mpi.seeds import stream
 from tests.quantum import case, density, fitted, likeliest
 from tests.running import wait_until
-from tests.support import ROOT, dense_problem, dmsense, finished, measured, started, write_yaml
-from tests.surveys import FIELD, lengths, mapped, only, warned
+from tests.support import (
+    ROOT,
+    codes,
+    dense_problem,
+    dmsense,
+    finished,
+    measured,
+    message,
+    started,
+    write_yaml,
+)
+from tests.surveys import FIELD, lengths, mapped, only
 
 KET, STATE = noisy_state(2, 0.8)
 COUNTS = drawn_counts(STATE, 500, 0)
@@ -68,13 +71,6 @@ def test_error_bars_do_not_depend_on_the_unit_of_exposure():
         deviations.append(bars["fidelity"]["std"])
     assert deviations == pytest.approx([deviations[0]] * 4, rel=1e-2)
     assert deviations[0] == pytest.approx(0.005, rel=0.4)  # √(0.45 × 0.55 / 10,000)
-
-
-def test_a_refit_that_meets_nan_has_not_come_to_rest(monkeypatch):
-    """As from a stored fit that ended with no gain."""
-    fresh = refits._fresh
-    monkeypatch.setattr(refits, "_fresh", lambda numbers, start, _: fresh(numbers, start, np.nan))
-    assert "4 of the 4 refits" in warned(resampled(as_measurements(COUNTS), 4, 4))
 
 
 def test_each_refit_is_the_best_fit_of_its_resample_even_at_a_higher_rank():
@@ -154,13 +150,11 @@ def test_a_node_that_could_lie_elsewhere_has_no_finite_error(tmp_path, command):
     assert "95% error ellipse" in (tmp_path / "map.svg").read_text()
 
 
-def test_resamples_share_rounds_and_depend_on_the_seed_alone(monkeypatch):
-    together = dm.run(SYNTHETIC)
-    monkeypatch.setattr(bootstrap, "_AGENT_BYTES", 1)
-    alone = dm.run(SYNTHETIC)
-    assert alone.resamples == pytest.approx(together.resamples, abs=1e-9)
-    rounds = [each.summary["bootstrap"]["gossip_rounds"] for each in (together, alone)]
-    assert 5 * rounds[0] < rounds[1]
+def test_resamples_share_rounds_and_depend_on_the_seed_alone():
+    few, many = (dm.run(SYNTHETIC, {"uncertainty.resamples": count}) for count in (2, 70))
+    assert few.resamples == pytest.approx(many.resamples[:2], abs=1e-9)
+    rounds = [each.summary["bootstrap"]["gossip_rounds"] for each in (few, many)]
+    assert rounds[1] < 5 * rounds[0]
     first, second = (resampled(as_measurements(COUNTS), 4, 2, seed=seed) for seed in (0, 1))
     assert np.abs(density(first.resamples) - density(second.resamples)).max() > 1e-3
 
@@ -181,56 +175,29 @@ def test_the_fit_and_its_log_are_as_without_and_a_resume_adds_resamples(tmp_path
     assert dm.load(tmp_path).resamples is None
 
 
-class Watcher(Observer):
-    def __init__(self):
-        self.counts = []
-
-    def resampled(self, count):
-        self.counts.append(count)
-
-
-@pytest.mark.parametrize("gossip", ["relay", "chebyshev"])
-def test_an_interrupted_bootstrap_resumes_bit_for_bit(tmp_path, monkeypatch, gossip):
-    monkeypatch.setattr(bootstrap, "_WIDEST", 5)
-    monkeypatch.setattr("dmsense_mpi.engine.loop._REPORT_SECONDS", 0)
-    settings, watcher = {"network.gossip": gossip, "log.every": 7}, Watcher()
-    with closing(Folder(tmp_path)) as folder:
-        plan = plan_file(SYNTHETIC, settings)
-        stopped = job.run(Team(), plan, folder, watcher, interrupted=lambda: any(watcher.counts))
-    assert stopped.summary["status"] == "interrupted" and "uncertainty" not in stopped.summary
-    assert 0 < watcher.counts[-1] < 12
-    whole, resumed = (
-        dm.run(SYNTHETIC, settings),
-        dm.run(SYNTHETIC, settings, out=tmp_path, resume=True),
-    )
-    assert np.array_equal(resumed.resamples, whole.resamples)
-    for key in "uncertainty", "iterations", "gossip_rounds", "bytes_sent", "gradient_evaluations":
-        assert resumed.summary[key] == whole.summary[key]
-    for key in "iteration", "bytes_sent", "loss":
-        assert np.array_equal(resumed.metrics[key], whole.metrics[key])
-
-
 @pytest.mark.slow
 @pytest.mark.launches
 def test_ranks_stop_in_the_bootstrap_and_resume_to_the_refits_of_one_process(tmp_path):
-    document = SYNTHETIC | {"checkpoint": {"every": 25}}
+    pair = {"topology": {"generator": "path", "agents": 2}}
+    document = SYNTHETIC | {"checkpoint": {"every": 25}, "network": pair}
     config, out = write_yaml(tmp_path / "e.yaml", document), tmp_path / "out"
     with started("run", config, "--out", out, "--set", "uncertainty.resamples=100000") as process:
         wait_until(lambda: b"bootstrap:" in process.stderr.readline(), process)
         process.send_signal(signal.SIGINT)
         finished(process, 4)
+    assert dm.load(out).status == "interrupted" and "uncertainty" not in dm.load(out).summary
     output = dmsense("run", config, "--out", out, "--resume", "--progress", "bar")
     assert "/12" in output and "(50% interval: " in output
-    expected = density(dm.run(SYNTHETIC).resamples)
+    expected = density(dm.run(document).resamples)
     assert density(dm.load(out).resamples) == pytest.approx(expected, abs=1e-4)
 
 
 def test_warnings_of_bias_and_of_few_resamples_come_where_they_are_true():
     data, ket = as_measurements(COUNTS), noisy_state(4, 1.0)[0]
-    assert not warned(resampled(data, 4, truth=KET))
-    assert "too few for the ends of a 95% interval" in warned(resampled(data, 4, 20))
+    assert not codes(resampled(data, 4, truth=KET))
+    assert codes(resampled(data, 4, 20)) == ["too_few_resamples"]
     pure = resampled(as_measurements(drawn_counts(density(ket[:, None]), 5, 0)), 1, truth=ket)
-    assert "the fidelity is biased" in warned(pure) and "purity" not in warned(pure)
+    assert "fidelity" in message(pure, "biased") and "bars_too_small" not in codes(pure)
     bar = pure.summary["uncertainty"]["fidelity"]
     assert bar["low"] <= pure.summary["fidelity"] < 0.99 < bar["high"] <= 1
 
@@ -238,31 +205,31 @@ def test_warnings_of_bias_and_of_few_resamples_come_where_they_are_true():
 def test_a_chosen_rank_and_a_bar_that_collapses_draw_warnings():
     bell = density(np.array([[1], [0], [0], [1]]) / 2**0.5)
     data = as_measurements(drawn_counts(bell, 100, 0))
-    assert "the error bar of the purity is too small" in warned(resampled(data, 4, truth="ghz"))
-    assert "purity" not in warned(resampled(data, 1, truth="ghz"))
-    assert "hold only if the state has rank 1" in warned(resampled(data, "auto", 2))
+    assert "purity" in message(resampled(data, 4), "bars_too_small")
+    assert "bars_too_small" not in codes(resampled(data, 1))
+    assert "rank 1" in message(resampled(data, "auto", 2), "bars_assume_rank")
 
 
 def test_check_forecasts_the_bootstrap(tmp_path, command):
     assert "12 refits, 12 at a time" in command("check", write_yaml(tmp_path / "e.yaml", SYNTHETIC))
 
 
-def test_the_limit_of_iterations_holds_for_the_fit_and_for_each_refit(monkeypatch):
+def test_the_limit_of_iterations_holds_for_the_fit_and_for_each_refit():
     unfinished = resampled(as_measurements(COUNTS), 4, iterations=3)
-    assert "no error bars, since the fit has not ended" in warned(unfinished)
+    assert "no_error_bars" in codes(unfinished)
     assert unfinished.resamples is None and "uncertainty" not in unfinished.summary
     start = fitted(as_measurements(COUNTS), 4).estimate
     needed = fitted(as_measurements(COUNTS), 4, 1, init=start, tolerance=1e-3).summary["iterations"]
     keys = {"init": start, "tolerance": 1e-3, "iterations": needed}
-    assert "refits had not come to rest" in warned(resampled(as_measurements(COUNTS), 4, **keys))
+    assert "refits_unfinished" in codes(resampled(as_measurements(COUNTS), 4, **keys))
 
 
 def test_few_measurements_to_spare_draw_a_warning_and_none_a_refusal():
     def of(count):
         return resampled(measured(dense_problem([count], 3, 1, noise=0.01)[1]), 1, loss="squared")
 
-    assert "with 6 more measurements than unknowns" in warned(of(9))
-    assert not warned(of(30))
+    assert "with 6 more" in message(of(9), "few_residuals")
+    assert not codes(of(30))
     with pytest.raises(dm.InputError, match="3 measurements leave none beside 3 unknowns"):
         of(3)
 

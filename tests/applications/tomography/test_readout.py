@@ -8,7 +8,7 @@ import pytest
 import dmsense_mpi as dm
 from benchmarks.states import as_measurements, effects, noisy_state, words
 from tests.quantum import case, density, fitted, likeliest
-from tests.support import CASES, dmsense, write_yaml
+from tests.support import CASES, dmsense, full_matrices, write_yaml
 
 FILE = CASES / "readout/readout.csv"
 HEADER = "qubit,prob_meas1_prep0,prob_meas0_prep1\n"
@@ -90,7 +90,7 @@ def test_the_stored_experiment_repeats_and_another_calibration_does_not_resume(t
 )
 def test_a_calibration_as_it_is_saved_gives_the_same_model(save, text):
     found = as_measurements(COUNTS, readout=save("readout.csv", text)).operator
-    assert found.rates == pytest.approx(np.array(RATES[0]))
+    assert full_matrices(found) == pytest.approx(recorded(RATES[0]).reshape(-1, 4, 4))
 
 
 @pytest.mark.parametrize(

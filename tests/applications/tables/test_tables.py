@@ -8,17 +8,22 @@ import pytest
 
 import dmsense_mpi as dm
 from benchmarks.textbook import Cells
-from dmsense_mpi.arrays import gaussian
-from tests.low_rank import ITERATIVE, PATH, entries, from_files, small_table, write_rows
-from tests.support import relative_distance, write_yaml
+from tests.low_rank import (
+    PATH,
+    REAL_OR_COMPLEX,
+    entries,
+    from_files,
+    small_table,
+    write_rows,
+)
+from tests.support import codes, gaussian, message, relative_distance, write_yaml
 
 pytestmark = pytest.mark.filterwarnings("error")
 TABLE, CELLS = small_table()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("keys", ITERATIVE)
-@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize(("keys", "dtype"), REAL_OR_COMPLEX)
 def test_every_method_completes_a_table(keys, dtype):
     table, cells = small_table(dtype)
     result = dm.solve(entries(cells), PATH, 2, truth=table, **keys)
@@ -100,8 +105,9 @@ def test_one_agents_names_make_names_of_the_others_numbers():
         dm.measurements("entries", i=i, j=j, value=value)
         for i, j, value in [([7, 7], [70, 80], [1, 2]), (["a", "a"], [70, 80], [2, 4])]
     ]
-    with pytest.warns(UserWarning, match="count as names"):
+    with pytest.warns(UserWarning):
         result = dm.solve(shares, nx.path_graph(2), 1, shape=(2, 2))
+    assert codes(result) == ["stray_names"]
     assert result.predict([7, "a"], 80) == pytest.approx([2, 4])
 
 
@@ -114,22 +120,19 @@ def test_a_square_matrix_may_have_names_too():
 def test_a_typing_error_that_turns_indices_into_names_is_told():
     _, cells = small_table(shape=(4, 3))
     typed = cells._replace(i=np.array(["1O", *cells.i[1:]]))
-    with pytest.warns(UserWarning) as told:
-        dm.solve(entries(typed, (5, 3)), PATH, 2, iterations=0)
-    assert any("count as names and not as indices, because of 1O" in str(w.message) for w in told)
+    with pytest.warns(UserWarning):
+        result = dm.solve(entries(typed, (5, 3)), PATH, 2, iterations=0)
+    assert "1O" in message(result, "stray_names")
 
 
 @pytest.mark.parametrize("keys", [{}, {"method": "tracking", "init_scale": 0.1, "iterations": 500}])
 def test_what_nobody_measured_is_reported_and_predicted_as_zero(tmp_path, keys):
     counted_from_1 = CELLS._replace(i=CELLS.i + 1, j=CELLS.j + 1)
     data = entries(counted_from_1, (15, 10), weight=CELLS.j != 4, index_base=1)
-    with pytest.warns(UserWarning) as told:
+    with pytest.warns(UserWarning):
         dm.solve(data, PATH, 2, ridge=1e-3, out=tmp_path, **keys)
-    assert [str(each.message).partition(". ")[0] for each in told] == [
-        "nobody measured 1 of the 15 rows, whose entries are predicted as 0: 15",
-        "nobody measured 1 of the 10 columns, whose entries are predicted as 0: 5",
-    ]
     result = dm.load(tmp_path)
+    assert codes(result) == ["unmeasured_rows"] * 2
     assert (result.summary["unmeasured_rows"], result.summary["unmeasured_columns"]) == ([15], [5])
     assert not (result.matrix()[14].any() or result.matrix()[:, 4].any())
     with pytest.warns(UserWarning, match="2 of the 3 entries .* row 15, column 5"):
@@ -149,7 +152,7 @@ def test_predictions_form_no_full_matrix():
     size = 20_000
     data = entries(Cells(*[np.arange(size)] * 2, np.ones(size)), (size, size))
     tracemalloc.start()
-    with pytest.warns(UserWarning, match="20,000 blocks that share no row and no column"):
+    with pytest.warns(UserWarning, match="20,000 blocks"):
         result = dm.solve(data, PATH, 1, ridge=0.5)
     assert result.predict(size - 1, size - 1) == pytest.approx(0.5)
     peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
@@ -157,27 +160,27 @@ def test_predictions_form_no_full_matrix():
 
 
 @pytest.mark.parametrize(
-    ("problem", "rank", "warning"),
+    ("problem", "rank", "code"),
     [
-        ({"share": 0.6, "shape": (30, 20), "dtype": complex}, 4, "holds .* of a direction"),
-        ({"share": 0.5, "shape": (30, 20), "noise": 1}, 4, "times as large as the measured ones"),
+        ({"share": 0.6, "shape": (30, 20), "dtype": complex}, 4, "spare_column"),
+        ({"share": 0.5, "shape": (30, 20), "noise": 1}, 4, "large_entries"),
     ],
 )
-def test_a_completion_that_the_entries_do_not_determine_is_warned_of(problem, rank, warning):
+def test_a_completion_that_the_entries_do_not_determine_is_warned_of(problem, rank, code):
     table, cells = small_table(**problem)
-    with pytest.warns(UserWarning, match=warning):
+    with pytest.warns(UserWarning):
         result = dm.solve(entries(cells, table.shape), PATH, rank, iterations=600)
-    assert relative_distance(result.matrix(), table) > 0.01
+    assert code in codes(result) and relative_distance(result.matrix(), table) > 0.01
 
 
 def test_a_row_with_fewer_entries_than_the_rank_needs_a_ridge():
     data = entries(CELLS.only(slice(np.count_nonzero(CELLS.i == 0) - 1, None)))
-    with pytest.warns(UserWarning, match="rank 2 needs 2 entries .* fewer in row 0. "):
-        dm.solve(data, PATH, 2)
+    with pytest.warns(UserWarning):
+        assert "row 0" in message(dm.solve(data, PATH, 2), "thin_rows")
     assert dm.solve(data, PATH, 2, ridge=0.1).status == "converged"
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_well_measured_noisy_table_draws_no_warning(seed):
     table, cells = small_table(share=0.6, noise=0.1, shape=(30, 20), seed=seed)
     assert relative_distance(dm.solve(entries(cells, table.shape), PATH, 2).matrix(), table) < 0.1

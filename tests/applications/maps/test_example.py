@@ -1,4 +1,4 @@
-"""The example field as a user meets it: on ranks, and in a plot."""
+"""The example field as a user meets it: in its files, and in a plot."""
 
 import re
 import shutil
@@ -7,41 +7,40 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from dmsense_mpi.results.tables import read_answer
-from dmsense_mpi.studies.figure import draw
-from dmsense_mpi.studies.runs import Run
-from tests.support import ROOT, dmsense
+from tests.support import ROOT, dmsense, read_csv
 
-pytestmark = pytest.mark.launches
 FIELD = ROOT / "launch" / "field"
 
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     out = tmp_path_factory.mktemp("field") / "out"
-    return out, dmsense("run", ROOT / "launch" / "localization.yaml", "--out", out)
+    return out, dmsense(
+        "run", ROOT / "launch" / "localization.yaml", "--backend", "local", "--out", out
+    )
 
 
-def test_each_rank_writes_its_residuals_and_the_map_is_near_the_truth(ran):
+def test_each_agent_writes_its_residuals_and_the_map_is_near_the_truth(ran):
     out, printed = ran
     assert re.search(r"RMS residual +1\.\d+\n(.*\n)+ +loose nodes +none", printed)
-    found, truth = dm.load(out), read_answer(FIELD / "truth.csv")
+    found, truth = dm.load(out), read_csv(FIELD / "truth.csv")
+    assert (found.status, found.summary["warnings"]) == ("converged", [])
     rows = [found.names.index(name) for name in truth["name"]]
     errors = found.coordinates[rows] - np.column_stack([truth["x"], truth["y"]])
     assert np.linalg.norm(errors, axis=1).mean() < 0.3
     for agent in range(4):
-        given = read_answer(FIELD / f"ranges{agent}.csv")
-        written = read_answer(out / "residuals" / f"agent{agent}.csv")
-        assert all((written[column] == given[column]).all() for column in given)
+        given = read_csv(FIELD / f"ranges{agent}.csv")
+        written = read_csv(out / "residuals" / f"agent{agent}.csv")
+        assert all((written[column] == given[column]).all() for column in given.dtype.names)
 
 
-def test_the_plot_has_the_anchors_and_the_worst_range(ran):
+def test_the_plot_has_the_anchors_and_the_worst_range(ran, plotted):
     out, _ = ran
-    (axes,), found = draw([Run(out, {})], ["iteration"], ["map"], 0).axes, dm.load(out)
+    (axes,), found = plotted(out, "--y", "map").axes, dm.load(out)
     (anchors,) = (line for line in axes.lines if line.get_label() == "anchor")
-    given = read_answer(FIELD / "anchors.csv")
+    given = read_csv(FIELD / "anchors.csv")
     assert (anchors.get_xydata() == np.column_stack([given["x"], given["y"]])).all()
-    tables = map(read_answer, out.glob("residuals/*.csv"))
+    tables = map(read_csv, out.glob("residuals/*.csv"))
     _, *ends = max(row for t in tables for row in zip(t["residual"], t["i"], t["j"], strict=True))
     worst = found.coordinates[[found.names.index(end) for end in ends]]
     assert (axes.collections[0].get_segments()[0] == worst).all()

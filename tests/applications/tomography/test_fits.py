@@ -10,8 +10,7 @@ from scipy.linalg import sqrtm
 import dmsense_mpi
 from benchmarks import states
 from benchmarks.states import effect, words
-from dmsense_mpi.sensing.split import split_file
-from tests.support import ROOT, dmsense, real_data, write_yaml
+from tests.support import ROOT, real_data, write_yaml
 
 ABILENE = ROOT / "topologies" / "abilene.yaml"
 PAULI = {"I": np.eye(2)} | states.PAULI
@@ -67,10 +66,10 @@ def test_the_summary_has_the_purity_and_fidelity_of_the_state():
 
 def test_too_low_a_rank_flatters_the_fidelity_and_the_holdout_shows_it():
     rows = counts_of(MIXED, shots=2000)
-    with pytest.warns(UserWarning, match="rank 3 fits far better|misses the counts"):
+    with pytest.warns(UserWarning):
         low = fit_counts(rows, rank=2, truth=KET, holdout=0.2).summary
     full = fit_counts(rows, rank=8, truth=KET, holdout=0.2).summary
-    assert "rank 3 fits far better" in low["warnings"][0]
+    assert low["warning_codes"][0] == "unconfirmed_minimum" and "rank 3" in low["warnings"][0]
     assert (low["status"], full["status"]) == ("stalled", "converged")
     assert low["fidelity"] > full["fidelity"] + 0.03
     assert low["holdout_loss"] > 2 * full["holdout_loss"]
@@ -84,19 +83,24 @@ def test_a_pure_state_comes_from_part_of_its_expectations():
     assert density(result) == pytest.approx(np.outer(KET, KET.conj()), abs=1e-8)
 
 
-def ion_experiment(number, folder, topology, agents):
-    split_file(real_data(f"ion3/counts/state{number}.csv"), agents, folder, overwrite=True)
-    return {
-        "data": {"operator": "pauli", "files": str(folder / "agent{agent}.csv")},
-        "network": {"topology": str(topology)},
-        "solver": {"method": "auto", "rank": 8, "loss": "likelihood"},
-    }
+@pytest.fixture
+def ion_experiment(command, tmp_path):
+    def ion_experiment(number):
+        pooled = real_data(f"ion3/counts/state{number}.csv")
+        command("split", pooled, "--agents", 11, "--out", "sites", "--overwrite")
+        return {
+            "data": {"operator": "pauli", "files": str(tmp_path / "sites/agent{agent}.csv")},
+            "network": {"topology": str(ABILENE)},
+            "solver": {"method": "auto", "rank": 8, "loss": "likelihood"},
+        }
+
+    return ion_experiment
 
 
 @pytest.mark.slow
-def test_ten_measured_states_over_abilene_are_the_published_ones(tmp_path):
+def test_ten_measured_states_over_abilene_are_the_published_ones(ion_experiment):
     reference = np.load(real_data("ion3/reference.npz"))
-    experiments = (ion_experiment(number, tmp_path, ABILENE, 11) for number in range(10))
+    experiments = (ion_experiment(number) for number in range(10))
     fits = np.array([density(dmsense_mpi.run(experiment)) for experiment in experiments])
     assert np.linalg.norm(fits - reference["authors_rho"], axis=(1, 2)).max() < 1e-3
 
@@ -106,12 +110,9 @@ def test_ten_measured_states_over_abilene_are_the_published_ones(tmp_path):
     assert np.sqrt(np.abs(overlaps)).sum() ** 2 == pytest.approx(0.9746, abs=5e-5)
 
 
-def test_a_measured_state_on_mpi_ranks_has_the_published_fidelity(tmp_path):
+def test_a_measured_state_has_the_published_fidelity(tmp_path, command, ion_experiment):
     np.save(tmp_path / "target.npy", np.load(real_data("ion3/reference.npz"))["target_kets"][2])
-    experiment = ion_experiment(2, tmp_path / "sites", ROOT / "topologies" / "three_sites.yaml", 3)
-    experiment["data"]["truth"] = {"factor": "target.npy"}
-    output = dmsense(
-        "run", write_yaml(tmp_path / "ion.yaml", experiment), "--out", tmp_path / "out"
+    config = write_yaml(tmp_path / "ion.yaml", ion_experiment(2))
+    assert "0.9229" in command(
+        "run", config, "--backend", "local", "--set", "data.truth=target.npy"
     )
-    assert "0.9229" in output
-    assert dmsense_mpi.load(tmp_path / "out").summary["backend"] == "mpi"

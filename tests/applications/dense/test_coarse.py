@@ -1,46 +1,26 @@
 """`solver.coarse`: a copy of dense data in 16 bits changes the way, and not the answer."""
 
 import numpy as np
+import psutil
 import pytest
 import yaml
 from numpy.testing import assert_array_equal
 from scipy.optimize import least_squares
 
 import dmsense_mpi as dm
-from benchmarks.faults import outcome
-from dmsense_mpi import memory
-from dmsense_mpi.engine import coarsening
-from dmsense_mpi.sensing.kinds.dense.fused import Pass
 from dmsense_mpi.sensing.losses import Squared
 from tests.support import (
+    codes,
     dense_problem,
     dmsense,
     experiment,
     measured,
+    message,
     relative_distance,
     write_yaml,
 )
 
 RING = dm.topology("ring", 3)
-
-
-@pytest.fixture
-def passes(monkeypatch):
-    """The types of the rows of each pass over the data."""
-    made, call = [], Pass.__call__
-
-    def noting(self, *arrays):
-        made.append(self._rows.dtype.name)
-        return call(self, *arrays)
-
-    monkeypatch.setattr(Pass, "__call__", noting)
-    return made
-
-
-@pytest.fixture
-def large(monkeypatch):
-    """Small data count as large."""
-    monkeypatch.setattr(coarsening, "_WORTH_IT", 1)
 
 
 def formula(matrices, y, factor):
@@ -56,7 +36,7 @@ def coarse_at(matrices, y, factor, base):
 @pytest.mark.parametrize("complex_valued", [False, True])
 @pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
 @pytest.mark.parametrize("way", [0, 1e-6, 1])
-def test_the_error_is_a_small_part_of_the_change_since_the_base(complex_valued, unit, way, passes):
+def test_the_error_is_a_small_part_of_the_change_since_the_base(complex_valued, unit, way):
     truth, ((matrices, y),) = dense_problem([41], complex_valued=complex_valued)
     matrices, y, base = unit * matrices, unit * y, 0.9 * truth
     matrices[3], factor = 0, base + way * truth[::-1]
@@ -65,7 +45,7 @@ def test_the_error_is_a_small_part_of_the_change_since_the_base(complex_valued, 
     change = np.linalg.norm(exact[1] - at_base[1])
     assert np.linalg.norm(gradient - exact[1]) <= 1e-4 * change + 1e-13 * np.linalg.norm(exact[1])
     assert value == pytest.approx(exact[0], rel=1e-3 * way + 1e-13)
-    assert passes == ["float64", *["int16"] * bool(way)]
+    assert not way or np.linalg.norm(gradient - exact[1]) > 1e-8 * change
 
 
 def test_a_change_that_the_rounding_would_hide_is_taken_exactly():
@@ -78,15 +58,14 @@ def test_a_change_that_the_rounding_would_hide_is_taken_exactly():
 
 @pytest.mark.parametrize("complex_valued", [False, True])
 @pytest.mark.parametrize("rank", [2, 4, "auto"])
-def test_exact_data_are_met_far_beyond_16_bits_in_mostly_coarse_passes(
-    complex_valued, rank, passes
-):
+def test_exact_data_are_met_far_beyond_16_bits(complex_valued, rank):
     truth, shares = dense_problem([60, 50, 70], complex_valued=complex_valued)
     result = dm.solve(measured(shares), RING, rank, method="auto", coarse=True)
     assert (result.status, result.summary["optimality"]) == ("converged", "global")
     assert relative_distance(result.matrix(), truth @ truth.conj().T) < 1e-9
     assert result.summary["warnings"] == []
-    assert passes.count("int16") > 2 * passes.count("float64")
+    plain = dm.solve(measured(shares), RING, rank, method="auto", coarse=False)
+    assert not np.array_equal(result.metrics["loss"][:5], plain.metrics["loss"][:5])
 
 
 @pytest.mark.parametrize("noise", [1e-6, 1e-2, 1])
@@ -112,30 +91,19 @@ def test_an_agent_with_other_measurements_or_none_goes_along(rng):
     assert relative_distance(result.matrix(), truth @ truth.T) < 1e-9
 
 
-@pytest.mark.parametrize("stop", [1, 7, 16, 40])
-def test_a_run_resumes_bit_for_bit(tmp_path, stop):
-    config = experiment(method="auto", coarse=True, iterations=1000)
-    config["data"]["synthetic"]["noise"] = 0.01
-    dm.run(config, out=tmp_path / "whole")
-    dm.run(config, {"solver.iterations": stop}, out=tmp_path / "parts")
-    dm.run(config, out=tmp_path / "parts", resume=True)
-    assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
-
-
 @pytest.mark.parametrize("fits", [True, False])
-def test_the_choice_is_by_memory_and_is_kept_by_a_resume_and_a_repeat(
-    tmp_path, monkeypatch, large, passes, fits
-):
+def test_the_choice_is_by_memory_and_is_kept_by_a_resume_and_a_repeat(tmp_path, monkeypatch, fits):
     def with_room(enough):
-        packed = 240 * 36 * 8
-        monkeypatch.setattr(memory, "ceiling", lambda: (packed * (3 if enough else 2), ""))
+        memory = psutil.virtual_memory()._replace(total=int(packed * (3 if enough else 2.4)))
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
 
-    config, parts = experiment(method="auto", iterations=1000), tmp_path / "parts"
+    config, parts = experiment(1, "path", method="auto", iterations=6), tmp_path / "parts"
+    config["data"]["synthetic"] |= {"dimension": 40, "measurements": 2500}
+    packed = 2500 * 820 * 8  # bytes of the upper triangles
     with_room(fits)
     whole = dm.run(config, out=tmp_path / "whole")
     assert yaml.safe_load((tmp_path / "whole/config.yaml").read_text())["solver"]["coarse"] is fits
-    assert ("int16" in passes) is fits
-    dm.run(config, {"solver.iterations": 9}, out=parts)
+    dm.run(config, {"solver.iterations": 3}, out=parts)
     with_room(not fits)
     assert_array_equal(dm.run(config, out=parts, resume=True).estimate, whole.estimate)
     assert_array_equal(dm.run(tmp_path / "whole/config.yaml").estimate, whole.estimate)
@@ -159,21 +127,20 @@ def test_a_resume_may_change_it(tmp_path, before):
         ({"data.operator": "rank_one"}, "no dense square"),
     ],
 )
-def test_elsewhere_it_is_not_chosen_and_a_stored_choice_only_warns(large, passes, settings, cause):
+def test_elsewhere_a_stored_choice_only_warns(settings, cause):
     config = experiment(method="auto", iterations=3)
     plain = dm.run(config, settings)
-    with pytest.warns(UserWarning, match=f"solver.coarse has no effect .*{cause}"):
-        assert_array_equal(
-            dm.run(config, settings | {"solver.coarse": True}).estimate, plain.estimate
-        )
-    assert "int16" not in passes
-    assert "solver.coarse" not in str(plain.summary["warnings"])
+    with pytest.warns(UserWarning):
+        result = dm.run(config, settings | {"solver.coarse": True})
+    assert_array_equal(result.estimate, plain.estimate)
+    assert cause in message(result, "coarse_ignored") and "coarse_ignored" not in codes(plain)
 
 
+@pytest.mark.slow
 @pytest.mark.launches
 def test_ranks_take_the_steps_of_one_process(tmp_path):
-    config = write_yaml(tmp_path / "e.yaml", experiment(method="auto", coarse=True))
-    dmsense("run", config, "--out", tmp_path / "out")
+    config = write_yaml(tmp_path / "e.yaml", experiment(2, "path", method="auto", coarse=True))
+    dmsense("run", config, "--out", tmp_path / "out", ranks=2)
     on_ranks, alone = dm.load(tmp_path / "out"), dm.run(config)
     assert on_ranks.summary["iterations"] == alone.summary["iterations"]
     assert relative_distance(on_ranks.matrix(), alone.matrix()) < 1e-12

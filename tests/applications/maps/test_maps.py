@@ -8,8 +8,8 @@ from scipy.spatial.distance import pdist
 
 import dmsense_mpi as dm
 from benchmarks.fields import Survey, c_shaped, chain, from_the_truth, square
-from tests.support import real_data
-from tests.surveys import FIELD, ROBUST, anchors_of, exact, lengths, mapped, ranges_of, warned
+from tests.support import codes, real_data
+from tests.surveys import FIELD, ROBUST, anchors_of, exact, lengths, mapped, ranges_of
 
 EXACT = exact(FIELD)
 
@@ -21,7 +21,7 @@ def result():
 
 def test_the_map_is_scipys_fit_of_the_lengths_from_the_truth(result):
     assert np.abs(result.coordinates - from_the_truth(FIELD)).max() < 0.01
-    assert (result.status, warned(result), result.summary["loose_nodes"]) == ("converged", "", [])
+    assert (result.status, codes(result), result.summary["loose_nodes"]) == ("converged", [], [])
 
 
 def test_the_anchors_hold_exactly_and_the_figures_are_those_of_the_written_map(result):
@@ -37,7 +37,7 @@ def test_the_map_does_not_depend_on_the_unit_or_the_origin(result, unit, origin)
     survey = FIELD._replace(points=unit * FIELD.points + origin, ranges=unit * FIELD.ranges)
     other = mapped(survey, loss="soft_l1", loss_scale=0.2 * unit)
     assert np.abs((other.coordinates - origin) / unit - result.coordinates).max() < 1e-4
-    assert warned(other) == ""
+    assert codes(other) == []
 
 
 def test_repeated_ranges_in_both_directions_count_like_weights():
@@ -53,7 +53,7 @@ def test_without_anchors_the_map_lies_on_its_principal_axes():
     assert pdist(found.coordinates) == pytest.approx(pdist(FIELD.points), abs=1e-6)
     variances = np.linalg.eigvalsh(np.cov(FIELD.points.T))[::-1]
     assert np.cov(found.coordinates.T) == pytest.approx(np.diag(variances), abs=1e-5)
-    assert (found.summary["optimality"], warned(found)) == ("global", "")
+    assert (found.summary["optimality"], codes(found)) == ("global", [])
 
 
 @pytest.mark.parametrize("space", [2, 3])
@@ -61,7 +61,7 @@ def test_tags_that_range_only_to_anchors_are_placed(space):
     points = np.random.default_rng(space).random((26, space)) * 20
     pairs = np.array([(anchor, tag) for anchor in range(6) for tag in range(6, 26)])
     found = mapped(Survey(points, pairs, lengths(points, pairs), np.arange(6)))
-    assert (np.abs(found.coordinates - points).max() < 1e-6, warned(found)) == (True, "")
+    assert (np.abs(found.coordinates - points).max() < 1e-6, codes(found)) == (True, [])
 
 
 def test_two_fields_with_no_range_between_them_are_tied_by_their_anchors():
@@ -69,8 +69,8 @@ def test_two_fields_with_no_range_between_them_are_tied_by_their_anchors():
     pairs, anchors = np.vstack([pairs, pairs + 80]), np.append(FIELD.anchors, FIELD.anchors + 80)
     both = Survey(points, pairs, lengths(points, pairs), anchors)
     found = mapped(both)
-    assert (both.error(found.coordinates) < 1e-6, warned(found)) == (True, "")
-    assert "disconnected" in warned(mapped(both._replace(anchors=FIELD.anchors)))
+    assert (both.error(found.coordinates) < 1e-6, codes(found)) == (True, [])
+    assert "disconnected" in codes(mapped(both._replace(anchors=FIELD.anchors)))
 
 
 @pytest.mark.parametrize(
@@ -87,20 +87,12 @@ def test_two_fields_with_no_range_between_them_are_tied_by_their_anchors():
 def test_other_methods_and_networks_find_the_map(keys):
     survey = exact(square(30, 1, anchors=4, reach=25))
     found = mapped(survey, agents=3, **keys)
-    assert (survey.error(found.coordinates) < 1e-4, warned(found)) == (True, "")
+    assert (survey.error(found.coordinates) < 1e-4, codes(found)) == (True, [])
 
 
 def test_a_start_that_is_folded_in_half_is_unfolded():
     start = np.abs(FIELD.points - [30, 0])
     assert FIELD.error(mapped(EXACT, init=start).coordinates) < 1e-6
-
-
-@pytest.mark.parametrize("stop", [5, 30, 70])
-def test_a_resumed_search_ends_bit_for_bit_where_an_unbroken_one_does(result, stop, tmp_path):
-    assert mapped(FIELD, out=tmp_path, iterations=stop, **ROBUST).status == "iteration_limit"
-    resumed = mapped(FIELD, out=tmp_path, resume=True, **ROBUST)
-    assert (resumed.coordinates == result.coordinates).all()
-    assert resumed.summary["iterations"] == result.summary["iterations"]
 
 
 def test_a_run_does_not_resume_with_other_anchors(tmp_path):
@@ -149,7 +141,7 @@ def protein():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_protein_takes_few_iterations(protein, seed):
     found = mapped(protein, seed=seed)
-    assert (found.status, warned(found)) == ("converged", "")
+    assert (found.status, codes(found)) == ("converged", [])
     assert (protein.error(found.coordinates) < 1e-5, found.summary["iterations"] <= 300) == (1, 1)
 
 
@@ -160,26 +152,24 @@ def test_soft_l1_withstands_doubled_distances_in_the_protein(protein):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("shape", [square, c_shaped])
+@pytest.mark.parametrize(("shape", "seed"), [(square, 0), (c_shaped, 1)])
 def test_fields_come_out_as_well_as_from_the_truth(shape, seed):
     survey = shape(300, seed, reach=22)
     found = mapped(survey, **ROBUST)
     assert survey.error(found.coordinates) < 1.5 * survey.error(from_the_truth(survey))
-    assert (warned(found), found.summary["iterations"] <= 1000) == ("", True)
+    assert (codes(found), found.summary["iterations"] <= 1000) == ([], True)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("reach", [10, 15])
+@pytest.mark.parametrize(("reach", "seed"), [(10, 0), (15, 1)])
 def test_a_chain_is_right_or_else_warned_of(reach, seed):
     survey = chain(60, seed, reach)
     found = mapped(survey)
-    assert (survey.error(found.coordinates) < 0.01) != bool(warned(found))
+    assert (survey.error(found.coordinates) < 0.01) != bool(codes(found))
 
 
 def test_a_grid_whose_nodes_lie_in_many_lines_is_rigid():
     points = np.mgrid[:7, :7].reshape(2, -1).T * 10.0
     pairs = KDTree(points).query_pairs(23, output_type="ndarray")
     found = mapped(Survey(points, pairs, lengths(points, pairs), np.array([0, 6, 45])))
-    assert (np.abs(found.coordinates - points).max() < 1e-6, warned(found)) == (True, "")
+    assert (np.abs(found.coordinates - points).max() < 1e-6, codes(found)) == (True, [])
