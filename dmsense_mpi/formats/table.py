@@ -1,10 +1,12 @@
-"""Named arrays as a user gave them, and the checks that turn one into numbers or text."""
+"""Named arrays: reading them from a file, and the checks that turn one into numbers or text."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +14,9 @@ from numpy.dtypes import StringDType
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, number_type
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import InputError, reading
 from dmsense_mpi.formats.rows import SPREADSHEET_ERROR, unwrapped
+from dmsense_mpi.formats.text import TABLES, ending
 
 PADDING = " \t\xa0'\"="  # what spreadsheets leave around text, as in ="001"
 THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")
@@ -39,6 +42,15 @@ class Format(NamedTuple):
 
     module: str
     description: str
+
+
+_FORMATS = {
+    ".npz": Format("dmsense_mpi.formats.npz", "a NumPy .npz archive"),
+    ".mat": Format("dmsense_mpi.formats.matlab", "a MATLAB file"),
+    **dict.fromkeys((".h5", ".hdf5"), Format("dmsense_mpi.formats.hdf5", "HDF5")),
+    **dict.fromkeys(TABLES, Format("dmsense_mpi.formats.columns", "a table")),
+}
+ENDINGS = tuple(_FORMATS)
 
 
 @dataclass(frozen=True)
@@ -281,3 +293,24 @@ def require_numeric(array: Array, name: str) -> None:
 def double(array: Array) -> np.dtype[Any]:
     """The double-precision type, real or complex, that holds this array's numbers."""
     return number_type(array.dtype.kind == "c")
+
+
+def read_table(path: Path, wanted: Wanted) -> Table:
+    """The wanted arrays in a file."""
+    module, description = _format_of(path, wanted)
+    with reading(path, description):
+        if not path.stat().st_size:
+            raise InputError("the file is empty.")
+        return import_module(module).read(path, wanted)
+
+
+def write_table(path: Path, table: Table, original: Path, wanted: Wanted) -> None:
+    """Save a table cut from the file `original` in its format, with all that was left unread."""
+    import_module(_format_of(original, wanted).module).write(path, table, original)
+
+
+def _format_of(path: Path, wanted: Wanted) -> Format:
+    formats = {**_FORMATS, **wanted.formats}
+    if ending(path).lower() not in formats:
+        raise InputError(f"{path}: a measurement file must end in one of {', '.join(formats)}.")
+    return formats[ending(path).lower()]

@@ -1,14 +1,21 @@
-"""Writing files so that a failure is clear, and leaves what was there before."""
+"""Writing to files, a locked folder and the console. A failure is clear, and destroys nothing."""
 
+import errno
 import os
-from collections.abc import Iterator, Sequence
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 from dmsense_mpi.errors import InputError
 
 PARTIAL = ".partial"
+LOCK = ".dmsense.lock"
+_TRIES, _PAUSE = 10, 0.02  # seconds; another process may hold the lock only to see if it is free
+_READER_GONE = (errno.EPIPE, errno.EIO, errno.EBADF, errno.ECONNRESET)
 
 
 @contextmanager
@@ -76,3 +83,91 @@ def require_new(paths: Sequence[Path], overwrite: bool) -> None:
         with writing(path):
             if path.exists() and not overwrite:
                 raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[list[str]]:
+    """Make the folder and hold it, or refuse. Gives a warning if it cannot be locked at all."""
+    make_folder(folder)
+    path = folder / LOCK
+    for _ in range(_TRIES):
+        with writing(folder):
+            file = path.open("a+b", buffering=0)
+        with file:
+            try:
+                if not _take(file, path):
+                    time.sleep(_PAUSE)
+                    continue
+                doubts = []
+            except (OSError, ImportError):
+                doubts = [
+                    f"{folder} cannot be locked on its file system: start no other run in it."
+                ]
+            try:
+                with suppress(OSError):
+                    file.truncate(0)
+                    file.write(f" (process {os.getpid()} on {socket.gethostname()})".encode())
+                yield doubts
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+            return
+    owner = ""
+    with suppress(OSError, ValueError):
+        owner = path.read_text("utf-8")
+    raise InputError(
+        f"{folder} is in use by another run or sweep{owner}. Wait for that, stop it, or choose "
+        "another --out."
+    )
+
+
+def _take(file: BinaryIO, path: Path) -> bool:
+    """An owner removes the file before it lets go, and a lock on a removed file is worthless."""
+    import fcntl
+
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except (BlockingIOError, PermissionError, FileNotFoundError):
+        return False
+
+
+class Forgiving:
+    """A stream that drops what nobody reads any more.
+
+    It drops what it cannot write for any other cause as well, unless it is `needed`: then that is
+    an error, which calls it so.
+    """
+
+    def __init__(self, stream: TextIO | None, needed: str = "") -> None:
+        self._stream, self._needed, self._failed = stream, needed, False
+
+    def write(self, text: str) -> int:
+        self._try(lambda stream: stream.write(text))
+        return len(text)
+
+    def flush(self) -> None:
+        if not self._failed:  # Python flushes again at exit, too late for a message
+            self._try(lambda stream: stream.flush())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def _try(self, action: Callable[[Any], object]) -> None:
+        with writing(self._needed):
+            try:
+                if self._stream and not self.closed:
+                    action(self._stream)
+            except OSError as error:
+                self._failed = True
+                if self._needed and error.errno not in _READER_GONE:
+                    raise
+
+
+def forgive_standard_streams() -> None:
+    """For the whole process. A closed one gets /dev/null, or the next file would take its place."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    nowhere = os.fdopen(descriptor, "w")
+    sys.stdout = Forgiving(sys.stdout or nowhere, "the standard output")
+    sys.stderr = Forgiving(sys.stderr or nowhere)

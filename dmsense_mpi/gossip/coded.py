@@ -21,7 +21,7 @@ from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.compression import Coder
 from dmsense_mpi.gossip.transport import Transport
-from dmsense_mpi.network.rounds import Arcs
+from dmsense_mpi.network.topology import Arcs
 
 _WORKING_COPIES = 4  # of the copies' memory, while a round is coded
 

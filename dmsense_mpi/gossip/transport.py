@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.gossip.polynomials import Polynomial
-from dmsense_mpi.gossip.schedule import Schedule
-from dmsense_mpi.network.contraction import product
+from dmsense_mpi.gossip.schedule import Polynomial, Schedule
+from dmsense_mpi.network.topology import product
 
 _CACHED_BYTES, _CACHED_STEPS = 2**27, 8  # the matrices of mixing steps: whichever is more
 

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, slices
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.network.rounds import Round
+from dmsense_mpi.network.topology import Round
 
 MOST_AGENTS = 600  # a step takes products and eigenvalues of m×m matrices
 MOST_LINKS = 4000  # and factors one with a row for each link

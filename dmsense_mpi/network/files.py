@@ -1,25 +1,34 @@
-"""Topology files, told apart by their endings."""
+"""Topology files, told apart by their endings. YAML and the matrix W are read here."""
 
+from fractions import Fraction
+from itertools import dropwhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from dmsense_mpi import limits
-from dmsense_mpi.errors import InputError, located, reading
-from dmsense_mpi.formats.text import ending
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError, listed, located, reading, suggestion
+from dmsense_mpi.formats.npz import read_npy
+from dmsense_mpi.formats.rows import NUMBER
+from dmsense_mpi.formats.table import ENDINGS, Wanted, read_table
+from dmsense_mpi.formats.text import TABLES, ending, read_lines
 from dmsense_mpi.formats.yaml_files import format_yaml, read_yaml
-from dmsense_mpi.network.graphs import ROOM
-from dmsense_mpi.network.matrix_files import ARRAY, read_matrix
+from dmsense_mpi.network.graphs import ROOM, Graph, adjacency_of
+from dmsense_mpi.network.lists.lines import cut
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.weights import Weighted, by_rule
-from dmsense_mpi.network.yaml_format import from_document
+from dmsense_mpi.network.weights import Weighted, by_rule, from_matrix, from_rows
 
 if TYPE_CHECKING:  # networkx takes longer to import than a small run takes
     import networkx as nx
 
     from dmsense_mpi.network.graph_formats import GraphFormat
 
-YAML_ENDINGS = (".yaml", ".yml")
+YAML_ENDINGS, ARRAY = (".yaml", ".yml"), ".npy"
 _BOTH_WAYS = "{} holds no one-way links. Use YAML, GraphML, GML or JSON for a directed graph."
+_KEYS = {key: key for key in ("neighbours", "weights", "directed")} | {"neighbors": "neighbours"}
 
 
 def read_topology(path: Path, rule: str | None = None, directed: bool = False) -> Topology:
@@ -85,3 +94,113 @@ def _graph_format(path: Path) -> "GraphFormat":
         endings = ", ".join(each for each in known if each.count(".") == 1)
         raise InputError(f"{path}: a topology file must end in one of {endings}")
     return FORMATS[ending(path).lower()]
+
+
+def from_document(document: Any, rule: str | None, directed: bool) -> Weighted:
+    """The graph that a YAML document describes. A `rule` replaces its weights."""
+    sections = _sections(document)
+    directed |= _flag(sections.get("directed") or False)
+    rows = {str(name): _row(name, row) for name, row in sections["neighbours"].items()}
+    for name, row in rows.items():
+        for other in row:
+            if other not in rows:
+                raise InputError(
+                    f"agent {name} has the neighbour '{other}', which is not listed as an agent."
+                )
+    spelled = {name for name, row in rows.items() if isinstance(row, dict)}
+    if rule or not spelled:
+        rule = rule or str(sections.get("weights") or "metropolis").lower()
+        return by_rule(Graph(list(rows), adjacency_of(rows), directed=directed), rule)
+    if listed := [name for name, row in rows.items() if row and name not in spelled]:
+        raise InputError(
+            f"agent {min(spelled)} spells out its weights, but agent {listed[0]} has a plain "
+            "list. Use one form for all agents."
+        )
+    if sections.get("weights"):
+        raise InputError("the weights are spelled out and given by a rule. Remove 'weights'.")
+    return from_rows({name: dict(row) for name, row in rows.items()}, directed)
+
+
+def _sections(document: Any) -> dict[str, Any]:
+    sections = {}
+    for key, value in document.items() if isinstance(document, dict) else ():
+        known = _KEYS.get(str(key).lower())
+        if known is None:
+            raise InputError(f"unknown key '{key}'. {suggestion(str(key), _KEYS)}")
+        if known in sections:
+            raise InputError(f"the key '{known}' is repeated as '{key}'")
+        sections[known] = value
+    if not isinstance(sections.get("neighbours"), dict):
+        raise InputError("needs 'neighbours', with a line such as '0: [1, 2]' for each agent")
+    return sections
+
+
+def _flag(directed: Any) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(directed)
+    except ValidationError:
+        raise InputError(f"directed is {directed!r}, but should be true or false") from None
+
+
+def _row(name: Any, row: Any) -> Any:
+    """One agent's neighbours: a list of names, or a dict of their weights."""
+    if isinstance(row, dict) and row:
+        return {str(other): _weight(name, other, weight) for other, weight in row.items()}
+    if isinstance(row, list):
+        return [str(other) for other in row]
+    return [] if row in (None, {}) else [other.strip() for other in str(row).split(",")]
+
+
+def _weight(name: Any, other: Any, weight: Any) -> float:
+    try:
+        return float(Fraction(weight))
+    except (TypeError, ValueError, ArithmeticError):
+        raise InputError(
+            f"the weight that agent {name} gives {other} must be a number such as 0.25 or 1/3, "
+            f"not {weight!r}"
+        ) from None
+
+
+def read_matrix(path: Path, rule: str | None, directed: bool) -> Weighted:
+    """Its links with their weights, or with those of a `rule`."""
+    kind = ending(path).lower()
+    if kind not in (ARRAY, *ENDINGS):
+        raise InputError(f"{path}: a file with W must end in one of {ARRAY}, {', '.join(ENDINGS)}")
+    if kind == ARRAY:
+        matrix = read_npy(path, "W")
+    else:
+        matrix = _rows(path) if kind in TABLES else _variable(path)
+    with located(path):
+        return from_matrix(matrix, directed).with_rule(rule)
+
+
+def _variable(path: Path) -> Array:
+    table = read_table(path, Wanted(lambda cells: [], "W", names=("W",)))
+    with located(path):
+        if not table.key("W"):
+            raise InputError(f"has no variable W. It has {listed(table.unread) or 'none'}.")
+        return table["W"]
+
+
+def _rows(path: Path) -> Array:
+    """Below any title or names. No weight has thousands to group."""
+    with reading(path, "rows of numbers"):
+        lines = cut(read_lines(path, ROOM))
+        rows = [[cell for cell in row if cell] for row in lines.rows]
+        body = [*dropwhile(_mostly_words, rows)] or rows
+        lines = lines.below(len(rows) - len(body))
+        for index, row in enumerate(body):
+            for cell in (cell for cell in row if not NUMBER.fullmatch(cell)):
+                raise InputError(f"{lines.cite(index)}: '{cell}' is no number. W has only those.")
+        for index, row in enumerate(body):
+            if len(row) != len(body):
+                raise InputError(
+                    f"W must be square, but has {len(body)} rows, and {len(row)} numbers on "
+                    f"{lines.cite(index)}. Write every 0, and do not number the rows or columns."
+                )
+        numbers = [[float(c.replace(",", ".").replace("−", "-")) for c in row] for row in body]
+        return np.array(numbers).reshape(len(body), len(body))
+
+
+def _mostly_words(row: list[str]) -> bool:
+    return 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in row) < len(row)

@@ -8,9 +8,8 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, listed
 from dmsense_mpi.network.graphs import Graph, components_of
-from dmsense_mpi.network.rounds import Round
 from dmsense_mpi.network.sequences import adjacent_in, in_sequence
-from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.network.topology import Round, Topology
 from dmsense_mpi.network.weights import Weighted, by_rule
 
 _MOST_PARTS = 5  # that a message lists

@@ -8,12 +8,17 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.network.contraction import gain, lasting_rho, mean_square_rho
-from dmsense_mpi.network.graphs import Graph, unlinked
-from dmsense_mpi.network.hops import hops
-from dmsense_mpi.network.rounds import ROUNDING, Round
-from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.tree import Tree, shallowest_tree
+from dmsense_mpi.network.graphs import Graph, hops, unlinked
+from dmsense_mpi.network.topology import (
+    ROUNDING,
+    Round,
+    Topology,
+    Tree,
+    gain,
+    lasting_rho,
+    mean_square_rho,
+    shallowest_tree,
+)
 from dmsense_mpi.network.weights import Weighted
 
 

@@ -1,18 +1,22 @@
-"""From a graph to a `Topology`: the weight rules, and the checks that all weights pass."""
+"""From a graph to a `Topology`: weights by a rule or spelled out, and the checks that all pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, suggestion
-from dmsense_mpi.network.contraction import gain, lasting_rho
-from dmsense_mpi.network.graphs import Graph
-from dmsense_mpi.network.hops import hops
-from dmsense_mpi.network.rounds import ROUNDING, Round
-from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.tree import shallowest_tree
+from dmsense_mpi.network.graphs import Graph, adjacency_of, hops, unlinked
+from dmsense_mpi.network.topology import (
+    ROUNDING,
+    Round,
+    Topology,
+    gain,
+    lasting_rho,
+    shallowest_tree,
+)
 from dmsense_mpi.settings import WeightRule
 
 if TYPE_CHECKING:
@@ -26,6 +30,8 @@ _BY_DEGREE: dict[str, Callable[[Array, int], Array]] = {
     "lazy_metropolis": lambda degree, largest: 0.5 / (1 + degree),
     "max_degree": lambda degree, largest: np.full(len(degree), 1 / (1 + largest)),
 }
+
+_SUM = 1e-6  # so far from 1 may be a sum of weights that were typed, or saved in single precision
 
 
 class Weighted(NamedTuple):
@@ -92,3 +98,77 @@ def by_rule(graph: Graph, rule: str) -> Weighted:
 def _by_degree(rule: str, ends: Array) -> Array:
     degrees = np.bincount(ends.ravel())
     return _BY_DEGREE[rule](degrees[ends].max(axis=1), degrees.max(initial=0))
+
+
+def from_rows(rows: Mapping[str, Mapping[str, float]], directed: bool) -> Weighted:
+    """`rows[a][b]` is the weight of the link from a to b. An agent may leave out its own."""
+    graph = Graph(list(rows), adjacency_of(rows), directed=directed)
+    given, number = np.zeros(graph.adjacent.shape), {name: i for i, name in enumerate(rows)}
+    for row, weights in zip(given, rows.values(), strict=True):
+        row[[number[other] for other in weights]] = list(weights.values())
+    return _weighted(graph, given, "Leave its own weight out: it is what the others leave of 1.")
+
+
+def from_matrix(array: ArrayLike, directed: bool) -> Weighted:
+    """Agent i gives the weight W_ij to what agent j sends."""
+    matrix = np.asarray(array)
+    if matrix.dtype.kind not in "biuf" or not np.isfinite(matrix).all():
+        raise InputError("W must hold finite real numbers")
+    if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
+        raise InputError(f"W has shape {matrix.shape}, but must be square")
+    listed = unlinked(len(matrix))
+    given = (matrix.T if directed else matrix).astype(np.float64)
+    listed[np.abs(given) > ROUNDING] = True
+    np.fill_diagonal(listed, True)
+    graph = Graph([str(agent) for agent in range(len(matrix))], listed, directed=directed)
+    lines = "row of W, or else each column," if directed else "row of W"
+    return _weighted(graph, given, f"Each {lines} must sum to 1.")
+
+
+def _weighted(graph: Graph, given: Array, remedy: str) -> Weighted:
+    """`given[a, b]` is the weight from a to b, wherever the graph has that link or loop."""
+    names, links = graph.names, graph.links()
+    weights, back = given[*links.T], given[*links.T[::-1]]
+    least, dash = (weights, "->") if graph.directed else (np.minimum(weights, back), "-")
+    for link in np.flatnonzero(~(least > 0))[:1]:
+        a, b = (names[end] for end in links[link])
+        raise InputError(
+            f"the link {a} {dash} {b} has weight {least[link]:g}. "
+            "Weights must be positive; leave out a link that is not used."
+        )
+    for link in np.flatnonzero((np.abs(weights - back) > ROUNDING) & (not graph.directed))[:1]:
+        a, b = (names[end] for end in links[link])
+        raise InputError(
+            f"agent {a} gives {b} the weight {weights[link]}, but {b} gives {a} {back[link]}. "
+            "Both ends of a link must give it the same weight, unless you say `directed: true`."
+        )
+
+    own, sent, received = graph.adjacent.diagonal(), given.sum(axis=1), given.sum(axis=0)
+    pushed = (np.abs(sent - 1) <= _SUM) | ~own
+    pulled = graph.directed and own.all() and np.abs(received - 1).max() <= _SUM
+    for agent in () if pulled else np.flatnonzero(~pushed)[:1]:
+        raise InputError(
+            f"the weights of agent {names[agent]}, its own included, sum to {sent[agent]:.7g} "
+            f"and not to 1. {remedy}"
+        )
+    round_ = Round(len(names), links, weights, weights if graph.directed else None)
+    left = round_.own_weights(pushing=bool(pushed.all()))
+    for agent in np.flatnonzero(left < -_SUM)[:1]:
+        raise InputError(
+            f"agent {names[agent]} would have a negative weight for itself: those of its links "
+            f"sum to {1 - left[agent]:.7g}, and must sum to at most 1."
+        )
+    return Weighted(graph, round_ if round_.balanced else _completed(graph, round_, pushed.all()))
+
+
+def _completed(graph: Graph, round_: Round, pushed: bool) -> Round:
+    """Given C, R is C with each row scaled to sum to 1. Given R, C is R with each column so."""
+    ends, given = round_.links[:, int(pushed)], round_.weights
+    sums = round_.own_weights(pushed).clip(0) + np.bincount(ends, given, round_.agents)
+    for agent in np.flatnonzero(sums <= 0)[:1]:
+        raise InputError(
+            f"agent {graph.names[agent]} has no weight for itself, and no link that "
+            f"{'reaches' if pushed else 'leaves'} it."
+        )
+    weights, shares = (given / sums[ends], given) if pushed else (given, given / sums[ends])
+    return Round(round_.agents, round_.links, weights, shares, as_pulled=not pushed)

@@ -8,7 +8,7 @@ import pytest
 
 import dmsense_mpi as dm
 from dmsense_mpi.network.files import as_graph, read_topology
-from dmsense_mpi.network.hops import hops
+from dmsense_mpi.network.graphs import hops
 from tests.support import CASES, dense_problem, experiment, write_sites
 
 RING, TRIANGLE = nx.cycle_graph(4), nx.cycle_graph(3)

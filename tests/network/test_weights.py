@@ -8,8 +8,7 @@ from scipy import io, sparse
 import dmsense_mpi as dm
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.networks import topology_of
-from dmsense_mpi.network.files import format_topology, read_topology
-from dmsense_mpi.network.matrix_files import read_matrix
+from dmsense_mpi.network.files import format_topology, read_matrix, read_topology
 from tests.networks import BOUNCING, ONE_WAY, one_way
 from tests.support import experiment, write_yaml
 
