@@ -18,7 +18,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "windows
 _PIECE = 2**24
 
 
-class Room(NamedTuple):
+class SizeLimit(NamedTuple):
     """What the reader of a file can take, once it is unpacked."""
 
     memory: float = 8.0  # in bytes for each of the file's
@@ -35,17 +35,17 @@ def ending(path: Path) -> str:
 
 
 def read_lines(
-    path: Path, room: Room | None = None, fits: Callable[[list[str]], bool] = lambda top: True
+    path: Path, limit: SizeLimit | None = None, fits: Callable[[list[str]], bool] = lambda top: True
 ) -> Iterator[str]:
     """The lines with their endings. Of several sheets, exactly one must have a top that `fits`."""
-    room = room or Room()
+    limit = limit or SizeLimit()
     if path.suffix.lower() == SPREADSHEET:
         from dmsense_mpi.formats import spreadsheets
 
-        return spreadsheets.read_lines(path, room.require, fits)
+        return spreadsheets.read_lines(path, limit.require, fits)
     import chardet
 
-    data = _unpacked(path, room)
+    data = _unpacked(path, limit)
     found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)
     if not found["encoding"] and found["mime_type"] != "application/octet-stream":
         raise InputError(f"holds no text, but {found['mime_type']}. Is its ending the right one?")
@@ -61,10 +61,10 @@ def _opener(path: Path) -> Callable[..., Any]:
     return gzip.open if path.suffix.lower() == PACKED else open
 
 
-def _unpacked(path: Path, room: Room) -> bytes:
-    room.require(path.stat().st_size)
+def _unpacked(path: Path, limit: SizeLimit) -> bytes:
+    limit.require(path.stat().st_size)
     with _opener(path)(path, "rb") as file:
         data = io.BytesIO()
         while data.write(file.read(_PIECE)):
-            room.require(data.tell())
+            limit.require(data.tell())
         return data.getvalue()

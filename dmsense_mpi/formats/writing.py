@@ -98,16 +98,16 @@ def locked(folder: Path) -> Iterator[list[str]]:
                 if not _take(file, path):
                     time.sleep(_PAUSE)
                     continue
-                doubts = []
+                warnings = []
             except (OSError, ImportError):
-                doubts = [
+                warnings = [
                     f"{folder} cannot be locked on its file system: start no other run in it."
                 ]
             try:
                 with suppress(OSError):
                     file.truncate(0)
                     file.write(f" (process {os.getpid()} on {socket.gethostname()})".encode())
-                yield doubts
+                yield warnings
             finally:
                 with suppress(OSError):
                     path.unlink()

@@ -40,7 +40,7 @@ class _Side(NamedTuple):
         rows[self.agents] += np.add.reduceat(terms, self.starts)
 
 
-class CodedGossip:
+class CompressedGossip:
     """The copies on the links of the agents held here.
 
     Each *stream* has its own: the n-th array of one length that an iteration mixes. So a method
@@ -63,9 +63,14 @@ class CodedGossip:
             self._sides.append(_Side(link, np.searchsorted(known, key), row, *groups))
 
     def gossip(
-        self, earlier: Counter[int], header: Array, rows: Array, lengths: Sequence[int],
-        rounds: range, pulled: int,
-    ) -> Array:  # fmt: skip
+        self,
+        earlier: Counter[int],
+        header: Array,
+        rows: Array,
+        lengths: Sequence[int],
+        rounds: range,
+        pulled: int,
+    ) -> Array:
         """As `Transport.gossip`. Each array, of these `lengths` in the rows, is coded by itself.
 
         It is added to `earlier`, which counts this iteration's arrays of each length.

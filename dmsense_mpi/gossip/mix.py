@@ -13,7 +13,7 @@ from typing import overload
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.gossip.coded import CodedGossip
+from dmsense_mpi.gossip.coded import CompressedGossip
 from dmsense_mpi.gossip.compression import coder_for
 from dmsense_mpi.gossip.schedule import Polynomial
 from dmsense_mpi.gossip.transport import Transport
@@ -41,7 +41,7 @@ class Mix:
         self.streams: Counter[int] | None = None  # of the iteration, outside which none is coded
         schedule, self.coded = self.schedule, None
         if schedule.compression and schedule.topology.agents > 1:
-            self.coded = CodedGossip(transport, coder_for(schedule.compression))
+            self.coded = CompressedGossip(transport, coder_for(schedule.compression))
         self.reach = schedule.whole(schedule.topology.diameter)  # rounds, for news to reach all
         self._tree_rounds = schedule.whole(schedule.topology.tree.rounds)
         self._keeps_mean = schedule.keeps_mean

@@ -14,7 +14,7 @@ from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.gossip.compression import damping_of
-from dmsense_mpi.network.topology import Round, Topology, lasting_rho, mean_square_rho
+from dmsense_mpi.network.topology import Round, Topology, asymptotic_rho, mean_square_rho
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.settings import Compression, GossipName, Network
 
@@ -168,9 +168,13 @@ def schedule_for(
     `even` rounds that K up to an even number, which makes a symmetric W^K positive semidefinite.
     """
     schedule = Schedule(
-        topology, network.gossip or "plain", topology.rho, network.link_failure,
-        rounds=len(topology.rounds), compression=network.compression,
-    )  # fmt: skip
+        topology,
+        network.gossip or "plain",
+        topology.rho,
+        network.link_failure,
+        rounds=len(topology.rounds),
+        compression=network.compression,
+    )
     schedule = replace(schedule, rho=(rho := _rho(schedule, damping=1.0)))
     if compression := network.compression:
         damping = damping_of(compression)
@@ -203,5 +207,5 @@ def _rho(schedule: Schedule, damping: float) -> float:
     if schedule.keeps_mean:
         rho = mean_square_rho([each.scaled(damping) for each in topology.rounds], failure)
     else:
-        rho = lasting_rho([each.scaled(damping * (1 - failure)) for each in topology.rounds])
+        rho = asymptotic_rho([each.scaled(damping * (1 - failure)) for each in topology.rounds])
     return min(rho, 1 - float(np.finfo(float).eps))

@@ -16,8 +16,7 @@ from dmsense_mpi.formats.rows import NUMBER
 from dmsense_mpi.formats.table import ENDINGS, Wanted, read_table
 from dmsense_mpi.formats.text import TABLES, ending, read_lines
 from dmsense_mpi.formats.yaml_files import format_yaml, read_yaml
-from dmsense_mpi.network.graphs import ROOM, Graph, adjacency_of
-from dmsense_mpi.network.lists.lines import cut
+from dmsense_mpi.network.graphs import GRAPH_FILE_LIMIT, Graph, adjacency_of
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import Weighted, by_rule, from_matrix, from_rows
 
@@ -50,7 +49,7 @@ def read_weighted(path: Path, rule: str | None, directed: bool) -> Weighted:
     with reading(path, graph_format.name):
         if directed and not graph_format.one_way:
             raise InputError(_BOTH_WAYS.format(graph_format.name))
-        ROOM.require(path.stat().st_size)
+        GRAPH_FILE_LIMIT.require(path.stat().st_size)
         graph = graph_format.read(path)
         doubts = [f"{path}: {doubt}" for doubt in graph.doubts]
         graph = graph._replace(doubts=doubts, directed=graph.directed or directed)
@@ -184,22 +183,23 @@ def _variable(path: Path) -> Array:
 
 def _rows(path: Path) -> Array:
     """Below any title or names. No weight has thousands to group."""
+    from dmsense_mpi.network.edge_lists import read_listing
+
     with reading(path, "rows of numbers"):
-        lines = cut(read_lines(path, ROOM))
-        rows = [[cell for cell in row if cell] for row in lines.rows]
-        body = [*dropwhile(_mostly_words, rows)] or rows
-        lines = lines.below(len(rows) - len(body))
-        for index, row in enumerate(body):
+        listing = read_listing(read_lines(path, GRAPH_FILE_LIMIT))
+        rows = {number: [*filter(None, row)] for number, row in listing.rows.items()}
+        rows = dict(dropwhile(lambda line: _mostly_words(line[1]), rows.items())) or rows
+        for number, row in rows.items():
             for cell in (cell for cell in row if not NUMBER.fullmatch(cell)):
-                raise InputError(f"{lines.cite(index)}: '{cell}' is no number. W has only those.")
-        for index, row in enumerate(body):
-            if len(row) != len(body):
+                raise InputError(f"line {number}: '{cell}' is no number. W has only those.")
+        for number, row in rows.items():
+            if len(row) != len(rows):
                 raise InputError(
-                    f"W must be square, but has {len(body)} rows, and {len(row)} numbers on "
-                    f"{lines.cite(index)}. Write every 0, and do not number the rows or columns."
+                    f"W must be square, but has {len(rows)} rows, and {len(row)} numbers on "
+                    f"line {number}. Write every 0, and do not number the rows or columns."
                 )
-        numbers = [[float(c.replace(",", ".").replace("−", "-")) for c in row] for row in body]
-        return np.array(numbers).reshape(len(body), len(body))
+        cells = (cell.replace(",", ".").replace("−", "-") for row in rows.values() for cell in row)
+        return np.fromiter(map(float, cells), float).reshape(len(rows), len(rows))
 
 
 def _mostly_words(row: list[str]) -> bool:

@@ -1,6 +1,8 @@
 """Families of graphs. Random ones are redrawn, within a bound, until they are connected.
 
-They are adjacency matrices: networkx is slow to import, and takes hundreds of bytes for a link.
+Stars, grids and regular graphs come from networkx. The others are adjacency matrices: the smallest
+runs take rings and paths, dense graphs would take hundreds of bytes for a link, and a seed must
+always give the same random graph.
 """
 
 import inspect
@@ -15,7 +17,7 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.network.graphs import Graph, adjacency_of, components_of, unlinked
+from dmsense_mpi.network.graphs import Graph, adjacency_of, components_of, empty_adjacency
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.seeds import stream
@@ -60,41 +62,39 @@ def _adjacency(spec: Generated) -> Array:
     return family(**{key: value for key, value in options.items() if key in accepted})
 
 
-def _shifted(agents: int, shifts: Iterable[int], directed: bool = False) -> Array:
+def _circulant(agents: int, shifts: Iterable[int], directed: bool = False) -> Array:
     """Each agent is linked to those that lie so far ahead on a circle."""
-    adjacent, each = unlinked(agents), np.arange(agents)
+    adjacent, each = empty_adjacency(agents), np.arange(agents)
     for shift in shifts:
         adjacent[each, np.roll(each, -shift)] = True
     return adjacent if directed else adjacent | adjacent.T
 
 
 def _path(agents: int) -> Array:
-    ahead = unlinked(agents) | np.eye(agents, k=1, dtype=bool)
+    ahead = empty_adjacency(agents) | np.eye(agents, k=1, dtype=bool)
     return ahead | ahead.T
 
 
 def _star(agents: int) -> Array:
-    adjacent = unlinked(agents)
-    adjacent[0, 1:] = adjacent[1:, 0] = True
-    return adjacent
+    import networkx as nx
+
+    return adjacency_of(nx.star_graph(agents - 1))
 
 
 def _grid(agents: int, rows: int | None = None, periodic: bool = False) -> Array:
+    import networkx as nx
+
     rows = rows or max(n for n in range(1, math.isqrt(agents) + 1) if agents % n == 0)
     if agents % rows:
         raise InputError(f"{agents} agents do not fill {rows} rows")
-    down, across = (_shifted(n, [1]) if periodic else _path(n) for n in (rows, agents // rows))
-    adjacent = unlinked(agents)
-    adjacent |= np.kron(down, np.eye(len(across), dtype=bool))
-    adjacent |= np.kron(np.eye(rows, dtype=bool), across)
-    return adjacent
+    return adjacency_of(nx.grid_2d_graph(rows, agents // rows, periodic))
 
 
 def _barbell(agents: int) -> Array:
     """Two cliques. With an odd number, the last agent lies between them."""
     if agents < 4:
         return _path(agents)
-    half, adjacent = agents // 2, unlinked(agents)
+    half, adjacent = agents // 2, empty_adjacency(agents)
     adjacent[:half, :half] = adjacent[half : 2 * half, half : 2 * half] = True
     for a, b in pairwise([half - 1, *range(2 * half, agents), half]):
         adjacent[a, b] = adjacent[b, a] = True
@@ -102,7 +102,7 @@ def _barbell(agents: int) -> Array:
 
 
 def _exponential(agents: int, directed: bool = False) -> Array:
-    return _shifted(agents, (2**k for k in range((agents - 1).bit_length())), directed)
+    return _circulant(agents, (2**k for k in range((agents - 1).bit_length())), directed)
 
 
 def _random_regular(agents: int, seed: int, degree: int = 3) -> Array:
@@ -148,7 +148,7 @@ def _erdos_renyi(
 
 def _of_pairs(agents: int, linked: Array, back: Array | None = None) -> Array:
     """The adjacency matrix, given for each pair i < j in order whether it is linked, and back."""
-    adjacent, upper = unlinked(agents), ~np.tri(agents, dtype=bool)
+    adjacent, upper = empty_adjacency(agents), ~np.tri(agents, dtype=bool)
     adjacent[upper], adjacent.T[upper] = linked, linked if back is None else back
     return adjacent
 
@@ -168,12 +168,12 @@ def _first_connected(draws: Iterator[Array], parameter: str) -> Array:
 
 
 _FAMILIES: dict[str, Callable[..., Array]] = {
-    "ring": lambda agents, directed=False: _shifted(agents, [1], directed),
+    "ring": lambda agents, directed=False: _circulant(agents, [1], directed),
     "path": _path,
     "star": _star,
     "grid": _grid,
     "torus": lambda agents, rows=None: _grid(agents, rows, periodic=True),
-    "complete": lambda agents: ~unlinked(agents),
+    "complete": lambda agents: ~empty_adjacency(agents),
     "exponential": _exponential,
     "barbell": _barbell,
     "random_regular": _random_regular,

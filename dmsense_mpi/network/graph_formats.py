@@ -14,8 +14,8 @@ import numpy as np
 
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.text import SPREADSHEET, read_lines
-from dmsense_mpi.network.graphs import ROOM, Graph, unlinked
-from dmsense_mpi.network.lists import reading as lists
+from dmsense_mpi.network import edge_lists
+from dmsense_mpi.network.graphs import GRAPH_FILE_LIMIT, Graph, empty_adjacency
 
 _MATRIX_MARKET = "%%MatrixMarket"
 
@@ -29,7 +29,7 @@ class GraphFormat(NamedTuple):
 
 
 def _lines(path: Path) -> Iterator[str]:
-    return read_lines(path, ROOM, lists.has_header)
+    return read_lines(path, GRAPH_FILE_LIMIT, edge_lists.has_header)
 
 
 def _read_graphml(path: Path) -> Graph:
@@ -55,7 +55,7 @@ def _read_text(path: Path) -> Graph:
     lines = _lines(path)
     first = next(lines, "")
     banner = first.lstrip("% ").lower().startswith(_MATRIX_MARKET[2:].lower())
-    return (_matrix_market if banner else lists.read_edge_list)(chain([first], lines))
+    return (_matrix_market if banner else edge_lists.read_edge_list)(chain([first], lines))
 
 
 def _matrix_market(lines: Iterator[str]) -> Graph:
@@ -67,7 +67,7 @@ def _matrix_market(lines: Iterator[str]) -> Graph:
     rows, columns, entries, *_ = mminfo(io.BytesIO(data))
     if rows != columns or entries > rows**2:
         raise InputError(f"a {rows}×{columns} matrix of {entries} entries is no adjacency matrix.")
-    adjacent, matrix = unlinked(rows), sparse.coo_array(mmread(io.BytesIO(data)))
+    adjacent, matrix = empty_adjacency(rows), sparse.coo_array(mmread(io.BytesIO(data)))
     adjacent[matrix.nonzero()] = True
     if not (np.triu(adjacent, 1).any() and np.tril(adjacent, -1).any()):
         adjacent = adjacent | adjacent.T
@@ -82,7 +82,7 @@ def _write_matrix_market(graph: nx.Graph) -> str:
 
 
 def _edge_list(separator: str | None) -> GraphFormat:
-    write = partial(lists.write_edge_list, separator=separator) if separator else None
+    write = partial(edge_lists.write_edge_list, separator=separator) if separator else None
     return GraphFormat("an edge list", _read_text, write)
 
 
@@ -92,8 +92,8 @@ _TEXT = {
     **dict.fromkeys((".edges", ".edgelist", ".txt"), _edge_list(" ")),
     ".adjlist": GraphFormat(
         "an adjacency list",
-        lambda path: lists.read_adjacency_list(_lines(path)),
-        lists.write_adjacency_list,
+        lambda path: edge_lists.read_adjacency_list(_lines(path)),
+        edge_lists.write_adjacency_list,
     ),
     ".mtx": GraphFormat(
         "Matrix Market", lambda path: _matrix_market(_lines(path)), _write_matrix_market

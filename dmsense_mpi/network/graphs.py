@@ -8,12 +8,12 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, components
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.text import Room
+from dmsense_mpi.formats.text import SizeLimit
 
 if TYPE_CHECKING:
     import networkx as nx
 
-ROOM = Room(memory=32.0, most=limits.GRAPH_FILE_BYTES)  # for a file with a graph
+GRAPH_FILE_LIMIT = SizeLimit(memory=32.0, most=limits.GRAPH_FILE_BYTES)  # for a file with a graph
 _BYTES_PER_PAIR = 48  # of agents, at the peak for a complete graph
 
 _DENSE = 64  # links per agent, from which products of matrices beat a search from each agent
@@ -71,7 +71,7 @@ class Graph(NamedTuple):
             )
 
 
-def unlinked(agents: int) -> Array:
+def empty_adjacency(agents: int) -> Array:
     """The adjacency matrix to fill in, for a number of agents that is within the limits."""
     if not 1 <= agents <= limits.AGENTS:
         raise InputError(f"has {agents} agents, and must have 1 to {limits.AGENTS}")
@@ -81,7 +81,10 @@ def unlinked(agents: int) -> Array:
 
 def adjacency_of(neighbours: Mapping[Any, Iterable[Any]]) -> Array:
     """Of a networkx graph, or of a dict of lists."""
-    adjacent, number = unlinked(len(neighbours)), {node: i for i, node in enumerate(neighbours)}
+    adjacent, number = (
+        empty_adjacency(len(neighbours)),
+        {node: i for i, node in enumerate(neighbours)},
+    )
     for node, row in zip(neighbours, adjacent, strict=True):
         row[[number[other] for other in neighbours[node]]] = True
     return adjacent
@@ -112,13 +115,13 @@ def hops(adjacent: Array) -> Array:
     agents = len(adjacent)
     by_products = agents <= _FEW or np.count_nonzero(adjacent) > _DENSE * agents
     if by_products and (adjacent == adjacent.T).all():
-        return _by_squaring(adjacent)
+        return _seidel(adjacent)
     from scipy.sparse import csgraph, csr_array
 
     return csgraph.shortest_path(csr_array(adjacent), unweighted=True).astype(np.float32)
 
 
-def _by_squaring(adjacent: Array) -> Array:
+def _seidel(adjacent: Array) -> Array:
     """Seidel's recursion on the graph that also links neighbours' neighbours.
 
     A distance is twice that graph's, less one if the neighbours are nearer on average. All sums
@@ -128,5 +131,5 @@ def _by_squaring(adjacent: Array) -> Array:
         return adjacent.astype(np.float32)
     squared = adjacent | (adjacent.astype(np.float32) @ adjacent.astype(np.float32) > 0)
     np.fill_diagonal(squared, False)
-    halved, links = _by_squaring(squared), adjacent.astype(np.float32)
+    halved, links = _seidel(squared), adjacent.astype(np.float32)
     return 2 * halved - (halved @ links < halved * links.sum(axis=0))

@@ -1,6 +1,6 @@
 """What is left of a network without some of its agents, and whose loss it would not survive."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -31,9 +31,9 @@ def remainder(topology: Topology, lost: Collection[int]) -> Topology:
 
 def cut_agents(topology: Topology) -> list[int]:
     """Those whose loss would leave the others in several parts. A leaf of the tree cannot."""
-    everyone, arcs = np.arange(topology.agents), _arcs(topology)
+    everyone, parts = np.arange(topology.agents), _parts_of(topology)
     inner = np.union1d(topology.tree.parents, topology.tree.back.parents).tolist()
-    return [a for a in inner if len(_parts(arcs, np.delete(everyone, a), topology.agents)) > 1]
+    return [agent for agent in inner if len(parts(np.delete(everyone, agent))) > 1]
 
 
 def _among(round_: Round, kept: Array, names: list[str]) -> Weighted:
@@ -47,7 +47,7 @@ def _among(round_: Round, kept: Array, names: list[str]) -> Weighted:
 
 
 def _require_one_part(topology: Topology, kept: Array) -> None:
-    if len(parts := _parts(_arcs(topology), kept, topology.agents)) > 1:
+    if len(parts := _parts_of(topology)(kept)) > 1:
         named = [f"[{listed([topology.label(a) for a in part], 10)}]" for part in parts]
         raise InputError(
             f"the graph falls into {len(parts)} parts that cannot agree: "
@@ -55,13 +55,15 @@ def _require_one_part(topology: Topology, kept: Array) -> None:
         )
 
 
-def _arcs(topology: Topology) -> Array:
-    """Each sender and receiver of any round."""
-    return np.argwhere(adjacent_in(topology.rounds))
+def _parts_of(topology: Topology) -> Callable[[Array], list[list[int]]]:
+    """For some agents, the groups of them within which all reach all."""
+    directed = any(each.directed for each in topology.rounds)  # only then is SciPy needed
+    adjacent, everyone = adjacent_in(topology.rounds), np.arange(topology.agents)
+    links = np.argwhere(adjacent if directed else np.triu(adjacent))
 
+    def parts(kept: Array) -> list[list[int]]:
+        left = links[np.isin(everyone, kept)[links].all(axis=1)]
+        labels = components_of(left, topology.agents, directed)[kept]
+        return sorted(kept[labels == label].tolist() for label in np.unique(labels))
 
-def _parts(arcs: Array, kept: Array, agents: int) -> list[list[int]]:
-    """These agents, in groups within which all reach all."""
-    present = np.isin(np.arange(agents), kept)
-    labels = components_of(arcs[present[arcs].all(axis=1)], agents, directed=True)[kept]
-    return sorted(kept[labels == label].tolist() for label in np.unique(labels))
+    return parts

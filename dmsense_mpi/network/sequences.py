@@ -8,14 +8,14 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.network.graphs import Graph, hops, unlinked
+from dmsense_mpi.network.graphs import Graph, empty_adjacency, hops
 from dmsense_mpi.network.topology import (
     ROUNDING,
     Round,
     Topology,
     Tree,
+    asymptotic_rho,
     gain,
-    lasting_rho,
     mean_square_rho,
     shallowest_tree,
 )
@@ -76,7 +76,7 @@ def in_sequence(topology: Topology, rounds: Sequence[Round]) -> Topology:
     used = Graph(topology.names, adjacent, directed=True)
     used.require_connected(used.links())
     balanced = all(round_.balanced for round_ in rounds)
-    rho = (mean_square_rho if balanced else lasting_rho)(rounds)
+    rho = (mean_square_rho if balanced else asymptotic_rho)(rounds)
     if rho > 1 - ROUNDING:
         raise InputError(
             "a pass through its rounds leaves some disagreement as it is (rho = 1). Leave the "
@@ -84,10 +84,14 @@ def in_sequence(topology: Topology, rounds: Sequence[Round]) -> Topology:
         )
     tree = shallowest_tree(hops(adjacent))
     return replace(
-        topology, sequence=tuple(rounds), rho=rho, eigenvalues=np.zeros(0),
-        diameter=_flood(rounds), tree=replace(tree, delay=_sum(tree, rounds) - tree.rounds),
+        topology,
+        sequence=tuple(rounds),
+        rho=rho,
+        eigenvalues=np.zeros(0),
+        diameter=_broadcast_rounds(rounds),
+        tree=replace(tree, delay=_relay_rounds(tree, rounds) - tree.rounds),
         gain=1.0 if balanced else gain(rounds),
-    )  # fmt: skip
+    )
 
 
 def _require_short(rounds: int) -> None:
@@ -105,14 +109,14 @@ def _require_within(topology: Topology, rounds: Sequence[Round], remedy: str) ->
 
 def adjacent_in(rounds: Sequence[Round]) -> Array:
     """Whether agent a sends to agent b in any of them."""
-    adjacent = unlinked(rounds[0].agents)
+    adjacent = empty_adjacency(rounds[0].agents)
     for round_ in rounds:
         adjacent[*round_.links.T] = True
         adjacent[*round_.links.T[::-1]] |= not round_.directed
     return adjacent
 
 
-def _flood(rounds: Sequence[Round]) -> int:
+def _broadcast_rounds(rounds: Sequence[Round]) -> int:
     """The rounds until every agent has heard of every other."""
     agents = rounds[0].agents
     heard = np.packbits(np.eye(agents, dtype=bool), axis=1)  # by each agent
@@ -127,7 +131,7 @@ def _flood(rounds: Sequence[Round]) -> int:
     return done
 
 
-def _sum(tree: Tree, rounds: Sequence[Round]) -> int:
+def _relay_rounds(tree: Tree, rounds: Sequence[Round]) -> int:
     """The rounds of a relay in which each message waits for a round that has its link."""
     agents, back = np.arange(len(tree.parents)), tree.back
     inward, outward = np.zeros((2, len(agents), len(rounds)), bool)  # when an agent's link is up

@@ -239,7 +239,7 @@ def mean_square_rho(rounds: Sequence[Round], failure: float = 0.0) -> float:
     return _per_round(np.sqrt(np.linalg.eigvalsh(moments)[-1]), rounds)
 
 
-def lasting_rho(rounds: Sequence[Round]) -> float:
+def asymptotic_rho(rounds: Sequence[Round]) -> float:
     """Of any rounds: the second largest magnitude of an eigenvalue of R or C, per round."""
     agents = rounds[0].agents
     deflated = (product(rounds, agents, pushing) - 1 / agents for pushing in (False, True))

@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, suggestion
-from dmsense_mpi.network.graphs import Graph, adjacency_of, hops, unlinked
+from dmsense_mpi.network.graphs import Graph, adjacency_of, empty_adjacency, hops
 from dmsense_mpi.network.topology import (
     ROUNDING,
     Round,
     Topology,
+    asymptotic_rho,
     gain,
-    lasting_rho,
     shallowest_tree,
 )
 from dmsense_mpi.settings import WeightRule
@@ -45,7 +45,7 @@ class Weighted(NamedTuple):
         graph, round_ = self
         graph.require_connected(round_.links)
         if round_.directed:
-            eigenvalues, rho = np.zeros(0), lasting_rho([round_])
+            eigenvalues, rho = np.zeros(0), asymptotic_rho([round_])
         else:
             eigenvalues = np.linalg.eigvalsh(round_.matrix())[:-1]
             eigenvalues[np.abs(eigenvalues) < ROUNDING] = 0
@@ -54,10 +54,15 @@ class Weighted(NamedTuple):
             raise InputError(self._never_agreeing())
         distances = hops(graph.adjacent & ~np.eye(round_.agents, dtype=bool))
         return Topology(
-            **vars(round_), names=tuple(graph.names), doubts=graph.doubts, rho=rho,
-            eigenvalues=eigenvalues, diameter=int(distances.max()), tree=shallowest_tree(distances),
+            **vars(round_),
+            names=tuple(graph.names),
+            doubts=graph.doubts,
+            rho=rho,
+            eigenvalues=eigenvalues,
+            diameter=int(distances.max()),
+            tree=shallowest_tree(distances),
             gain=gain([round_]) if round_.directed else 1.0,
-        )  # fmt: skip
+        )
 
     def with_rule(self, rule: str | None) -> "Weighted":
         return by_rule(self.graph, rule) if rule else self
@@ -116,7 +121,7 @@ def from_matrix(array: ArrayLike, directed: bool) -> Weighted:
         raise InputError("W must hold finite real numbers")
     if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
         raise InputError(f"W has shape {matrix.shape}, but must be square")
-    listed = unlinked(len(matrix))
+    listed = empty_adjacency(len(matrix))
     given = (matrix.T if directed else matrix).astype(np.float64)
     listed[np.abs(given) > ROUNDING] = True
     np.fill_diagonal(listed, True)
