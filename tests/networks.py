@@ -1,11 +1,15 @@
 """Kinds of network among six agents, and naive references for them and for the methods."""
 
+import warnings
 from collections import defaultdict
 from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 
+import dmsense_mpi as dm
+from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.gossip.transport import LocalTransport
 from dmsense_mpi.seeds import stream
 from tests.support import dense_problem, metropolis, naive_gradients
 
@@ -19,6 +23,30 @@ BOUNCING = (np.eye(M, k=1) + np.eye(M, k=-1) + np.diag([1, 0, 0, 0, 0, 1])) / 2
 HEADER = 96  # bytes
 SHARES = dense_problem(range(30, 30 + 3 * M, 3), noise=0.05)[1]
 START = np.random.default_rng(1).normal(size=(M, 6, 2)) / 4
+
+
+def mix_on(graph, agents=None, **keys):
+    """An unused `mix`, like the one that `solve` hands to a method of one's own."""
+    given = []
+
+    class Idle(dm.Method):
+        directed = compressible = True
+
+        def start(self, factor):
+            given.append(self.mix)
+            return dm.State(factor, np.zeros(len(factor)))
+
+        def step(self, state):
+            return state
+
+    data = [dm.measurements("rank_one", a=[[1]], y=[1])] * (agents or len(graph))
+    with warnings.catch_warnings(action="ignore"):  # of the fit, which never begins
+        dm.solve(data, graph, 1, method=Idle, init=np.ones((1, 1)), iterations=0, **keys)
+    return Mix(LocalTransport(given[0].schedule, keys.get("seed", 0)))
+
+
+def topology_of(graph, agents=None, **keys):
+    return mix_on(graph, agents, **keys).schedule.topology
 
 
 class Naive(NamedTuple):

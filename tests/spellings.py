@@ -51,6 +51,11 @@ def random_table(rng):
     return frame[rng.sample(columns, len(columns))]
 
 
+def names_in(measured):
+    """Those of the nodes, unless they are indices."""
+    return measured.ends.names() if measured.ends.named else None
+
+
 def saved(rng, path, text):
     """In some encoding, with some line ends, and perhaps packed."""
     encoding, packed = rng.choice(ENCODINGS), rng.random() < 0.3

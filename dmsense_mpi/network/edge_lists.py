@@ -19,7 +19,6 @@ from dmsense_mpi.formats.rows import (
     SPREADSHEET_ERROR,
     cells_of,
     commented_out,
-    inert,
     numbered_from_1,
 )
 from dmsense_mpi.network.graphs import Graph, empty_adjacency
@@ -119,21 +118,9 @@ def read_adjacency_list(text: Iterable[str]) -> Graph:
     return _graph([*(row[:1] for row in rows), *rows])
 
 
-def write_edge_list(graph: nx.Graph, separator: str) -> str:
-    """Links ordered by their later agent, which keeps the agents' order where a list can."""
-    number = {node: i for i, node in enumerate(graph)}
-    links = sorted(graph.edges, key=lambda link: number[link[1]])
-    header = [("source", "target")] * any(map(_ends_in, links))
-    return _text([*header, *links], separator)
-
-
-def write_adjacency_list(graph: nx.Graph) -> str:
-    return _text(((node, *graph[node]) for node in graph), " ")
-
-
 def has_header(top: list[str]) -> bool:
     """Whether one of these lines names the ends of a link."""
-    return any(map(_ends_in, read_listing(top).rows.values()))
+    return any(map(ends_in, read_listing(top).rows.values()))
 
 
 def read_listing(text: Iterable[str]) -> Listing:
@@ -165,7 +152,7 @@ def _without_remark(line: str) -> str:
     return line[: found.start()] if (found := _SURE_COMMENT.search(_masked(line))) else line
 
 
-def _in_quotes(name: str) -> str:
+def in_quotes(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -212,7 +199,7 @@ def _without_comments(rows: Rows, lines: dict[int, str]) -> Rows:
     for number in marked:
         for place, cell in enumerate(row := rows[number]):
             found = _MARK.search(cell)
-            if not found or not place or cell in firsts or _in_quotes(cell) in lines[number]:
+            if not found or not place or cell in firsts or in_quotes(cell) in lines[number]:
                 continue
             stem, numbered = cell[: found.start()].strip(), re.search(r"[#%]\s*\d\w*$", cell)
             known = stem in names if stem else place > 1
@@ -233,7 +220,7 @@ def _split_header(listing: Listing) -> tuple[Row, Ends | None, Rows]:
         return {n: listing.rows[n] for n in numbers[count:] if listing.rows[n] != repeated}
 
     for index, row in enumerate(rows[: limits.TITLE_ROWS + 1]):
-        if (ends := _ends_in(row)) and _is_no_link(row, ends, rows, counts):
+        if (ends := ends_in(row)) and _is_no_link(row, ends, rows, counts):
             names = {cell for later in rows[index + 1 :] for cell in later}
             for number, title in zip(numbers, rows[:index], strict=False):
                 if max(ends) < len(title) <= len(row) and all(title[end] in names for end in ends):
@@ -284,7 +271,7 @@ def _after_any_index(header: Row, rows: Rows) -> tuple[Ends | None, Rows]:
     return None, {number: row[start:] for number, row in rows.items()}
 
 
-def _ends_in(row: Row) -> Ends | None:
+def ends_in(row: Row) -> Ends | None:
     """The columns that these words name as a link's ends, such as `from` and `to`."""
     words = [_word(cell) for cell in row]
     for first, word in enumerate(words):
@@ -319,7 +306,7 @@ def _is_no_link(row: Row, ends: Ends, rows: list[Row], counts: Counter[str]) -> 
 def _commented_header(comments: list[Row], rows: list[Row]) -> tuple[Row, int]:
     """The last comment that could be the rows' header, and the column of its first end."""
     for row in reversed(comments) if rows else ():
-        if (ends := _ends_in(row)) and len(row) == len(rows[0]) and max(ends) - min(ends) == 1:
+        if (ends := ends_in(row)) and len(row) == len(rows[0]) and max(ends) - min(ends) == 1:
             return row, min(ends)
     return (), 0
 
@@ -501,13 +488,3 @@ def _graph(rows: list[Row]) -> Graph:
         for other in others:
             adjacent[number[first], number[other]] = True
     return Graph(list(names), adjacent | adjacent.T)
-
-
-def _text(rows: Iterable[Iterable[str]], separator: str) -> str:
-    def written(name: str) -> str:
-        if inert(name) != name or not name.isprintable() or name != name.strip() or not name:
-            raise InputError(f"a list of links cannot hold the name '{name}'. Use another format.")
-        plain = re.fullmatch(r"[\w.-]+" if separator == " " else r"[\w. -]+", name)
-        return name if plain else _in_quotes(name)
-
-    return "".join(separator.join(map(written, row)) + "\n" for row in rows)

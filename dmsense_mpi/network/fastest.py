@@ -25,7 +25,7 @@ MOST_AGENTS = 600  # a step takes products and eigenvalues of m×m matrices
 MOST_LINKS = 4000  # and factors one with a row for each link
 AIM = 1e-6  # the share of the best gap that may be missing
 TOLERANCE = 1e-4  # and that may be missing if rounding ends the search first
-_STEPS = 60
+STEPS = 60
 _TO_THE_BOUNDARY = 0.9  # the share of the way that a step may go
 _ROWS = 64  # of the Newton matrix that are formed at once, within the cache
 _REMEDY = "Use the weights metropolis"
@@ -156,7 +156,7 @@ def _search(agents: int, links: Array) -> tuple[Array, float, float]:
     y = np.append(best / 2, -gap)  # well inside every cone
     multipliers = [gap * cone.inverse(cone.root(cone.offset + cone.linear(y))) for cone in cones]
     with suppress(np.linalg.LinAlgError):  # rounding has reached a boundary
-        for _ in range(_STEPS):
+        for _ in range(STEPS):
             missing = 1 - gap / bound
             y, multipliers = _step(cones, y, multipliers)
             if (reached := _gap(agents, links, y[:-1])) > gap:

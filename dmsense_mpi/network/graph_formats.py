@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,6 +13,7 @@ import networkx as nx
 import numpy as np
 
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.rows import inert
 from dmsense_mpi.formats.text import SPREADSHEET, read_lines
 from dmsense_mpi.network import edge_lists
 from dmsense_mpi.network.graphs import GRAPH_FILE_LIMIT, Graph, empty_adjacency
@@ -81,8 +82,30 @@ def _write_matrix_market(graph: nx.Graph) -> str:
     return head + "".join(f"{row[b]} {row[a]}\n" for a, b in graph.edges)
 
 
+def _write_edge_list(graph: nx.Graph, separator: str) -> str:
+    """Links ordered by their later agent, which keeps the agents' order where a list can."""
+    number = {node: i for i, node in enumerate(graph)}
+    links = sorted(graph.edges, key=lambda link: number[link[1]])
+    header = [("source", "target")] * any(map(edge_lists.ends_in, links))
+    return _list_text([*header, *links], separator)
+
+
+def _write_adjacency_list(graph: nx.Graph) -> str:
+    return _list_text(((node, *graph[node]) for node in graph), " ")
+
+
+def _list_text(rows: Iterable[Iterable[str]], separator: str) -> str:
+    def written(name: str) -> str:
+        if inert(name) != name or not name.isprintable() or name != name.strip() or not name:
+            raise InputError(f"a list of links cannot hold the name '{name}'. Use another format.")
+        plain = re.fullmatch(r"[\w.-]+" if separator == " " else r"[\w. -]+", name)
+        return name if plain else edge_lists.in_quotes(name)
+
+    return "".join(separator.join(map(written, row)) + "\n" for row in rows)
+
+
 def _edge_list(separator: str | None) -> GraphFormat:
-    write = partial(edge_lists.write_edge_list, separator=separator) if separator else None
+    write = partial(_write_edge_list, separator=separator) if separator else None
     return GraphFormat("an edge list", _read_text, write)
 
 
@@ -93,7 +116,7 @@ _TEXT = {
     ".adjlist": GraphFormat(
         "an adjacency list",
         lambda path: edge_lists.read_adjacency_list(_lines(path)),
-        edge_lists.write_adjacency_list,
+        _write_adjacency_list,
     ),
     ".mtx": GraphFormat(
         "Matrix Market", lambda path: _matrix_market(_lines(path)), _write_matrix_market

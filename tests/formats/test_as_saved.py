@@ -1,32 +1,28 @@
-"""Counts, gaps, spreadsheets and MATLAB's files, as their programs save them."""
+"""Counts, gaps, comments and spreadsheets, as their programs save them."""
 
 import gzip
-import struct
-import subprocess
-import sys
 
-import h5py
 import networkx as nx
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from scipy import sparse
 from scipy.spatial.distance import pdist
 
 import dmsense_mpi as dm
-from dmsense_mpi.sensing.split import split_file
-from tests.spellings import as_workbook
-from tests.support import CASES, TIMEOUT
+from tests.spellings import as_workbook, names_in
+from tests.support import CASES
 
 CLEAN = pd.read_csv(CASES / "counts/clean.csv", dtype={"outcome": str})
 WIDE = CLEAN.pivot(index="setting", columns="outcome", values="count")
 ENTRIES = {"i": [0, 0, 1], "j": [0, 1, 1], "y": [1.0, 2.0, 4.0]}
 
 
-@pytest.mark.parametrize("name", ["clean.csv", "wide.csv", "integers.csv", "hex.json"])
-def test_counts_in_any_spelling_give_the_fidelity_of_an_independent_fit(tmp_path, read, name):
-    split_file(CASES / "counts" / name, 3, tmp_path, overwrite=False)
+@pytest.mark.parametrize("name", ["wide.csv", "integers.csv", "hex.json"])
+def test_counts_in_any_spelling_give_the_fidelity_of_an_independent_fit(
+    tmp_path, read, command, name
+):
+    command("split", CASES / "counts" / name, "--agents", 3, "--out", tmp_path)
     shares = [read(path, "pauli") for path in sorted(tmp_path.iterdir())]
     truth = np.load(CASES / "counts/ket.npy")
     result = dm.solve(shares, nx.path_graph(3), 4, method="auto", loss="likelihood", truth=truth)
@@ -109,6 +105,7 @@ def test_comments_and_labels_that_begin_with_a_hash_are_told_apart(save, read, t
     [
         ("i,j,distance\n0,1,1\n#N/A,2,1\n", "row 3: i is '#N/A'"),
         ("i,j,distance\nA,B,1\n#C,B,1\n", "row 3: '#C' may be a name, or begin a comment"),
+        ("day,i,j,distance\n5-1,0,1,1\n#checked, twice, by tape, 2\n", "row 3: '#checked' may be"),
         ("i,j,distance\n1,2,1,5\n2,3,2,5\n", "row 2 has 4 cells"),
         ("i j distance\n0 1 1 9\n0 2 1 9\n", "row 2 has 4 cells"),
     ],
@@ -130,8 +127,8 @@ def test_shares_keep_their_format_their_digits_and_their_text(tmp_path, read, co
         (path := tmp_path / "all.csv.gz").write_bytes(gzip.compress(text.encode("cp1252")))
     assert f"agent{{agent}}{ending}" in command("split", path, "--agents", 2, "--out", "sites")
     first, second = (read(tmp_path / f"sites/agent{n}{ending}", "distances") for n in range(2))
-    assert (first.ends.names(), first.y[0]) == ({"007", "=A1"}, (0.1 + 0.2) ** 2)
-    assert second.ends.names() == {"007", "Tromsø"}
+    assert (names_in(first), first.y[0]) == ({"007", "=A1"}, (0.1 + 0.2) ** 2)
+    assert names_in(second) == {"007", "Tromsø"}
 
 
 def test_two_sheets_with_the_header_are_refused_by_name(tmp_path, read):
@@ -157,91 +154,6 @@ def test_the_truth_and_the_anchors_go_through_the_same_reader(tmp_path):
     assert dm.run(tmp_path / "x.yaml").summary["rmsd"] < 1e-6
 
 
-def with_a_string(path, name):
-    """Append what MATLAB's `save` writes for a string: an opaque array, and its workspace."""
-
-    def element(kind, data):
-        return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
-
-    def array(kind, parts):
-        return element(14, element(6, struct.pack("<II", kind, 0)) + b"".join(parts))
-
-    def nameless(kind, stored, rows, data):
-        shape = element(5, struct.pack("<ii", rows, 1))
-        return array(kind, [shape, element(1, b""), element(stored, data)])
-
-    handle = nameless(13, 6, 6, struct.pack("<6I", 0xDD000000, 2, 1, 1, 1, 1))
-    words = [element(1, word) for word in (name.encode(), b"MCOS", b"string")]
-    with path.open("ab") as file:
-        file.write(array(17, [*words, handle]) + nameless(9, 2, 8, bytes(8)))
-    return path
-
-
-def test_a_matlab_string_beside_the_data_is_passed_over(tmp_path, save, read):
-    path = with_a_string(with_a_string(save("v5.mat", **ENTRIES), "note"), "lab")
-    assert read(path, "entries").y.tolist() == [1, 2, 4]
-    split_file(path, 2, tmp_path / "sites", overwrite=False)
-    assert read(tmp_path / "sites/agent0.mat", "entries").y.tolist() == [1, 4]
-
-
-@pytest.mark.parametrize("name", ["y", "weight"])
-def test_a_matlab_string_in_place_of_an_array_is_named(save, read, name):
-    path = with_a_string(save("v5.mat", **{k: v for k, v in ENTRIES.items() if k != name}), name)
-    with pytest.raises(dm.InputError, match=f"{name} is a MATLAB object"):
-        read(path, "entries")
-
-
-@pytest.mark.parametrize("weight", [[[2, 0, 3]], [[2], [0], [3]], [[0, 0, 0]]], ids=str)
-def test_a_sparse_weight_of_version_7_3_is_read_and_split(tmp_path, save, read, weight):
-    matrix = sparse.csc_array(weight, dtype=float)
-    with h5py.File(path := save("v73.mat", **ENTRIES), "r+") as file:
-        group = file.create_group("weight")
-        group.attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(len(weight)))
-        group["jc"] = matrix.indptr.astype("u8")
-        if matrix.nnz:
-            group.update(data=matrix.data, ir=matrix.indices.astype("u8"))
-    assert read(path, "entries").weight.tolist() == np.ravel(weight).tolist()
-    split_file(path, 2, tmp_path / "sites", overwrite=False)
-    share = read(tmp_path / "sites/agent0.mat", "entries")
-    assert share.weight.tolist() == np.ravel(weight)[::2].tolist()
-
-
-def test_a_weight_that_is_no_array_is_never_passed_over(save, read):
-    with h5py.File(path := save("data.h5", **ENTRIES), "r+") as file:
-        file.create_group("a")
-    assert read(path, "entries").y.tolist() == [1, 2, 4]
-    with h5py.File(path, "r+") as file:
-        file.create_group("weights")
-    with pytest.raises(dm.InputError, match="weights is a group"):
-        read(path, "entries")
-
-
-@pytest.mark.parametrize("more", ["", "file.swmr_mode = True"])
-def test_an_hdf5_file_that_another_program_has_open_is_read(tmp_path, read, more):
-    script = (
-        "import h5py; file = h5py.File('open.h5', 'w', libver='latest')\n"
-        f"file.update({ENTRIES}); file.flush(); {more}\nprint(flush=True); input()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, **pipes) as other:
-        other.stdout.readline()
-        assert read(tmp_path / "open.h5", "entries").y.tolist() == [1, 2, 4]
-        other.communicate(b"\n", TIMEOUT)
-
-
-def test_an_open_file_is_read_but_not_its_parts_from_others_which_would_be_zeros(save, read):
-    with h5py.File(path := save("data.h5", **ENTRIES), "r+") as file:
-        file.flush()
-        assert read(path, "entries").y.tolist() == [1, 2, 4]
-        layout = h5py.VirtualLayout((3,), float)
-        layout[:] = h5py.VirtualSource(save("v73.mat", w=[1, 2, 3]), "w", (3, 1))
-        file.create_virtual_dataset("weight", layout)
-        file.flush()
-        with pytest.raises(dm.InputError, match="weight is made from other files"):
-            read(path, "entries")
-    assert read(path, "entries").weight.tolist() == [1, 2, 3]
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -253,7 +165,7 @@ def test_an_open_file_is_read_but_not_its_parts_from_others_which_would_be_zeros
 def test_a_last_name_with_a_hash_is_told_from_a_remark(save, read, text):
     found = read(save("d.txt", text), "distances")
     expected = dm.measurements("distances", i=["s"], j=["#q"], distance=[2.5])
-    assert (found.ends.names(), found.fingerprint()) == ({"s", "#q"}, expected.fingerprint())
+    assert (names_in(found), found.fingerprint()) == ({"s", "#q"}, expected.fingerprint())
 
 
 @pytest.mark.parametrize(

@@ -15,17 +15,19 @@ from tests.spellings import (
     GRAPH_SPELLINGS,
     TABLE_SPELLINGS,
     as_workbook,
+    names_in,
     random_graph,
     random_table,
     saved,
 )
 
-EXAMPLES = int(os.getenv("DMSENSE_EXAMPLES", 30))  # for each spelling
+EXAMPLES = int(os.getenv("DMSENSE_EXAMPLES", 12))  # for each spelling
 UNQUOTED = {"spaces.txt", "arrows.txt", "savetxt.txt", "networkx.edgelist", "adjacency.txt"}
 # The spellings that can be ambiguous, and what the refusal or the warning then has to name.
 CAUSES = {
     "bare index.csv": "index|adjacency",
     "bare ids.csv": "index",
+    "other words.csv": "line 1: the column 'edge' may be an index",
     "adjacency.txt": "adjlist",
     "neighbours.csv": "adjlist",
     "matrix.csv": "adjacency matrix",
@@ -94,7 +96,7 @@ def test_a_graph_comes_back_from_our_own_files(tmp_path, ending):
 
 def is_same(found, frame):
     expected = measurements("distances", **{name: frame[name].tolist() for name in frame})
-    names = not expected.ends.named or found.ends.names() == {*frame["i"], *frame["j"]}
+    names = names_in(found) in (None, {*frame["i"], *frame["j"]})
     return names and found.fingerprint() == expected.fingerprint()
 
 

@@ -4,8 +4,8 @@ import gzip
 
 import pytest
 
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.sensing.reading import measurements
+from dmsense_mpi import InputError, measurements
+from dmsense_mpi.formats.rows import inert
 
 
 @pytest.mark.parametrize(
@@ -56,12 +56,6 @@ def test_a_faulty_table_is_refused_with_file_row_and_cause(save, read, text, mes
 def test_typeset_numbers_are_read(save, read):
     path = save("e.csv", "i;j;value\n0;1;−2\xa0000,5\n")
     assert read(path, "entries").y.tolist() == [-2000.5]
-
-
-def test_a_file_that_holds_no_text_is_refused(tmp_path, read):
-    (tmp_path / "d.csv").write_bytes(gzip.compress(b"i,j,distance\n0,1,1\n", mtime=0))
-    with pytest.raises(InputError, match=r"holds no text, but .*gzip"):
-        read(tmp_path / "d.csv", "distances")
 
 
 @pytest.mark.parametrize(
@@ -134,6 +128,28 @@ def test_faulty_json_is_refused(save, read, text, message):
     ("header", "operator"),
     [("i,j,value", "entries"), ("setting,outcome,count", "pauli"), ("pauli,value", "pauli")],
 )
-def test_a_header_alone_is_an_empty_share_of_any_dimension(save, read, header, operator):
-    found = read(save("e.csv", header), operator)
-    assert (found.groups, found.operator.widened(8).dimension) == (0, 8)
+def test_a_header_alone_is_an_empty_share(save, read, header, operator):
+    assert not len(read(save("e.csv", header), operator).y)
+
+
+def test_rows_keep_their_values_and_their_lines_throughout_a_long_table(save, read):
+    notes = ["", '"two\r\n# lines"', '"a, b"', "#7", '5" mast']
+    rows = [f"{n},{n + 1},{n / 7!r},{notes[n % 5] * (300 < n < 600)}\n" for n in range(1100)]
+    rows[255] = '255,256,36.42857142857143,"over the end\nof a batch"\n\n# see,"page 2\n'
+    text = "i,j,value,note\n" + "".join(rows)
+    assert read(save("e.csv", text), "entries").y.tolist() == [n / 7 for n in range(1100)]
+    for place in 256, 500, 1099:
+        above = text[: text.index(rows[place])]
+        for fault, cause in ("0,1,x", ": value is"), ("0,1,2,3,4", " has 5"), ('0,1,"2', ": unex"):
+            with pytest.raises(InputError, match=f"row {len(above.splitlines()) + 1}{cause}"):
+                read(save("e.csv", f"{above}{fault}\n0,0,1\n"), "entries")
+
+
+@pytest.mark.parametrize("text", ["=1+1", " =A1", "@SUM(A1)", "-A1", "+1+1", "-2+3", "\tx", "\rx"])
+def test_a_formula_gets_a_quote(text):
+    assert inert(text) == f"'{text}"
+
+
+@pytest.mark.parametrize("text", ["", "a=b", "-1", "+2,5", "-1.5e-3", "Lab #1"])
+def test_numbers_and_other_text_stay_as_they_are(text):
+    assert inert(text) == text

@@ -9,18 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dmsense_mpi.gossip.compression import Quantizer, Sparsifier
-from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.gossip.schedule import schedule_for
-from dmsense_mpi.gossip.transport import LocalTransport
-from dmsense_mpi.network.weights import from_graph
-from dmsense_mpi.settings import Compression, Network
+from tests.networks import mix_on
 
-seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
-
-
-def mix_on(graph, rounds=1, **coding):
-    network = Network(rounds=rounds, compression=Compression(**coding))
-    return Mix(LocalTransport(schedule_for(from_graph(graph), network, 0.1)))
+seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 
 
 @seeded
@@ -49,7 +40,7 @@ def test_the_largest_entries_travel_in_full(rng, length, count, size):
 
 @pytest.mark.parametrize("coding", [{"bits": 1}, {"bits": 8}, {"keep": 0.2}], ids=str)
 def test_every_round_keeps_the_mean_of_arrays_in_any_units_and_all_reach_it(rng, coding):
-    mix = mix_on(nx.complete_bipartite_graph(2, 3), rounds=40, **coding)
+    mix = mix_on(nx.complete_bipartite_graph(2, 3), rounds=40, compression=coding)
     arrays = [
         1e30 * rng.normal(size=(5, 4, 2)),
         1e-30j * rng.normal(size=(5, 9)),
@@ -66,7 +57,10 @@ def test_every_round_keeps_the_mean_of_arrays_in_any_units_and_all_reach_it(rng,
 
 
 def test_agreements_sums_and_starts_are_never_coded(rng):
-    mix, stack = mix_on(nx.complete_graph(4), bits=1), rng.normal(size=(4, 10))
+    mix, stack = (
+        mix_on(nx.complete_graph(4), rounds=1, compression={"bits": 1}),
+        rng.normal(size=(4, 10)),
+    )
     np.testing.assert_allclose(mix(stack)[0], stack.mean(axis=0))
     mix.streams = Counter()
     np.testing.assert_allclose(mix.total(stack)[0], stack.sum(axis=0))

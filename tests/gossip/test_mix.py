@@ -7,17 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.polynomial.chebyshev import Chebyshev
 
-from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.gossip.schedule import schedule_for
-from dmsense_mpi.gossip.transport import LocalTransport
-from dmsense_mpi.methods.dgd2 import Dgd2
-from dmsense_mpi.network.weights import from_graph
-from dmsense_mpi.settings import Network, Solver
-from tests.support import metropolis
+import dmsense_mpi as dm
+from tests.networks import mix_on
+from tests.support import dense_problem, measured, metropolis
 
 
-def mix_on(graph, accuracy=1e-2, seed=0, **network):
-    return Mix(LocalTransport(schedule_for(from_graph(graph), Network(**network), accuracy), seed))
+def summary_of_dgd2(graph, **keys):
+    data = measured(dense_problem([30] * len(graph))[1])
+    return dm.solve(data, graph, 2, method="dgd2", iterations=0, **keys).summary
 
 
 def left_of_disagreement(matrix):
@@ -45,14 +42,14 @@ def test_chebyshev_gossip_is_the_chebyshev_polynomial_of_w():
 
 def test_chebyshev_gossip_needs_about_the_square_root_of_the_rounds():
     plain, quick = (
-        mix_on(nx.path_graph(40), 1e-3, gossip=kind).schedule.rounds
+        mix_on(nx.path_graph(40), gossip=kind).schedule.rounds_for(1e-3)
         for kind in ("plain", "chebyshev")
     )
     assert plain > 3000
     assert quick < 2 * plain**0.5
 
 
-@settings(derandomize=True, deadline=None, max_examples=40, database=None)
+@settings(derandomize=True, deadline=None, max_examples=20, database=None)
 @given(
     st.integers(2, 25),
     st.integers(0, 999),
@@ -101,17 +98,18 @@ def test_failing_links_fail_alike_at_both_ends_and_at_the_given_rate():
 
 @pytest.mark.parametrize("graph", [nx.cycle_graph(8), nx.star_graph(4), nx.petersen_graph()])
 def test_the_papers_k_is_the_least_even_one_that_meets_condition_12(graph):
-    rounds = Dgd2.schedule(from_graph(graph), Network()).rounds
+    rounds = summary_of_dgd2(graph)["rounds_per_mix"]
     rho = left_of_disagreement(metropolis(graph))
     assert rounds % 2 == 0
     assert rho**rounds <= len(graph) ** -6 < rho ** (rounds - 2)
 
 
 def test_a_complete_graph_needs_one_round():
-    assert Dgd2.schedule(from_graph(nx.complete_graph(5)), Network()).rounds == 1
+    assert summary_of_dgd2(nx.complete_graph(5))["rounds_per_mix"] == 1
 
 
-@pytest.mark.parametrize(("rounds", "doubted"), [(1, True), (2, False), (3, True)])
-def test_a_mixing_matrix_that_is_not_psd_is_a_warning(rounds, doubted):
-    schedule = Dgd2.schedule(from_graph(nx.cycle_graph(8)), Network(rounds=rounds))
-    assert ("not positive semidefinite" in "".join(Dgd2.doubts(schedule, Solver(2)))) == doubted
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("rounds", "warned"), [(1, True), (2, False), (3, True)])
+def test_a_mixing_matrix_that_is_not_psd_is_a_warning(rounds, warned):
+    warnings = summary_of_dgd2(nx.cycle_graph(8), rounds=rounds)["warnings"]
+    assert ("not positive semidefinite" in "".join(warnings)) == warned

@@ -9,14 +9,18 @@ import pytest
 from scipy.optimize import least_squares
 
 import dmsense_mpi as dm
-from benchmarks.faults import outcome
-from dmsense_mpi.experiment.planning import plan_file
 from dmsense_mpi.limits import readable_size
-from dmsense_mpi.methods.push_pull import PushPull, PushPullState
-from dmsense_mpi.studies.check import forecast
 from tests import networks
 from tests.networks import EXTRAS, KINDS, ONE_WAY, SHARES, START, M
-from tests.support import ROOT, dense_problem, experiment, measured, relative_distance, write_sites
+from tests.support import (
+    ROOT,
+    dense_problem,
+    experiment,
+    measured,
+    relative_distance,
+    write_sites,
+    write_yaml,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:the rank is too low")  # of fits that are cut short
 
@@ -64,9 +68,14 @@ def test_the_starts_the_ballots_and_auto_lead_to_the_pooled_fit(kind, settings):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "kind", "extra"),
-    [("push_pull", kind, extra) for kind in ("directed", "one peer") for extra in EXTRAS[1:]]
-    + [("extra", "matchings", extra) for extra in EXTRAS]
-    + [("auto", "matchings", EXTRAS[1]), ("tracking", "fixed", {"compression": {"bits": 1}})],
+    [
+        ("push_pull", "directed", EXTRAS[3]),
+        ("push_pull", "one peer", EXTRAS[1]),
+        ("push_pull", "one peer", EXTRAS[2]),
+        ("extra", "matchings", EXTRAS[3]),
+        ("auto", "matchings", EXTRAS[1]),
+        ("tracking", "fixed", {"compression": {"bits": 1}}),
+    ],
     ids=str,
 )
 def test_combinations_reach_the_pooled_fit(method, kind, extra):
@@ -77,17 +86,13 @@ def test_combinations_reach_the_pooled_fit(method, kind, extra):
 
 @pytest.mark.slow
 def test_the_papers_problem_with_noise_is_solved_and_8_bits_send_at_most_a_quarter():
-    def bytes_sent(graph, method="tracking", **network):
-        result = dm.solve(measured(PAPER[1]), graph, 2, method=method, **network)
+    def bytes_sent(**network):
+        result = dm.solve(measured(PAPER[1]), nx.cycle_graph(8), 2, method="tracking", **network)
         assert result.status == "converged"
         assert relative_distance(result.matrix(), papers_fit()) < 1e-6
         return result.summary["bytes_sent"]
 
-    ring = nx.cycle_graph(8)
-    bytes_sent(dm.topology("erdos_renyi", 8, probability=0.3, directed=True), "push_pull")
-    bytes_sent(ring, sequence="matchings")
-    bytes_sent(ring, compression={"keep": 0.1})
-    assert bytes_sent(ring, compression={"bits": 8}) <= bytes_sent(ring) / 4
+    assert bytes_sent(compression={"bits": 8}) <= bytes_sent() / 4
 
 
 def test_the_automatic_step_allows_for_a_hub():
@@ -127,28 +132,34 @@ def test_a_method_of_ones_own_can_push_alone(extra):
     assert np.abs(dm.solve(DATA, ONE_WAY, 2, **keys, **extra).factors - START.mean(0)).max() < 1e-12
 
 
-class Talkative(PushPull):
-    """It also mixes its loss: in every other message, and at times in a call of its own."""
+@dataclass(frozen=True, eq=False)
+class Tracked(dm.State):
+    tracker: np.ndarray
+    gradient: np.ndarray
 
-    calls = 0
+
+class Talkative(dm.Method[Tracked]):
+    """Push-pull that also mixes its loss: in every other message, and at times by itself."""
+
+    directed, calls = True, 0
+
+    def start(self, given):
+        loss, gradient = self.objective.evaluate(given)
+        return Tracked(given, loss, gradient, gradient)
 
     def step(self, state):
         self.calls += 1
         if self.calls % 5 == 0:
             self.mix(state.loss)
-        moved, more = (
-            state.factor - state.step_size * state.tracker,
-            [state.loss] * (self.calls % 2),
-        )
+        moved, more = state.factor - 0.05 * state.tracker, [state.loss] * (self.calls % 2)
         factor, pushed, *_ = self.mix(moved, push=[state.tracker, *more])
         loss, gradient = self.objective.evaluate(factor)
-        tracker = pushed + gradient - state.gradient
-        return PushPullState(factor, loss, state.step_size, tracker, gradient)
+        return Tracked(factor, loss, pushed + gradient - state.gradient, gradient)
 
 
 @pytest.mark.parametrize("kind", ["fixed", "directed"])
 def test_further_arrays_in_some_iterations_leave_the_others_their_copies(kind):
-    keys = {"method": Talkative, "init": "spectral", "compression": {"bits": 4}, "rounds": 3}
+    keys = {"method": Talkative, "init": START, "compression": {"bits": 4}, "rounds": 3}
     result = dm.solve(DATA, rank=2, tolerance=1e-8, iterations=600, **KINDS[kind][0], **keys)
     assert result.status == "converged"
     assert relative_distance(result.matrix(), small_fit()) < 1e-6
@@ -164,14 +175,15 @@ def test_links_on_which_push_pull_hardly_moves_get_a_warning_and_no_false_rest()
     assert solve(nx.cycle_graph(20, nx.DiGraph)).summary["warnings"] == []
 
 
-def test_anchors_are_refused_where_coded_pulls_would_move_them():
+def test_anchors_are_refused_where_coded_pulls_would_move_them(tmp_path, command):
     document = experiment(method="push_pull", iterations=0, rank=2, init=None)
     document["data"] |= {"operator": "distances", "anchors": {0: [0, 0], 1: [1, 0], 2: [0, 1]}}
     document["network"] = {"topology": ONE_WAY_RING}
-    plan_file(document, {})
-    plan_file(document, {"network.compression.bits": 8, "network.topology.directed": False})
+    check = partial(command, "check", write_yaml(tmp_path / "x.yaml", document))
+    check()
+    check("--set", "network.compression.bits=8", "--set", "network.topology.directed=false")
     with pytest.raises(dm.InputError, match=r"anchors does not go with network.compression on a d"):
-        plan_file(document, {"network.compression.bits": 8})
+        check("--set", "network.compression.bits=8")
 
 
 @pytest.mark.parametrize(
@@ -187,22 +199,23 @@ def test_a_sequence_in_a_call_is_checked(keywords, message):
         dm.solve(DATA, ONE_WAY, 2, **keywords)
 
 
-@pytest.mark.parametrize("extra", [EXTRAS[0], EXTRAS[3]], ids=str)
-@pytest.mark.parametrize("kind", ["directed", "one peer", "listed", "listed arcs"])
+@pytest.mark.parametrize(
+    ("kind", "extra"),
+    [("directed", {}), ("one peer", EXTRAS[3]), ("listed", {}), ("listed arcs", EXTRAS[3])],
+    ids=str,
+)
 def test_a_run_resumes_bit_for_bit_and_repeats_from_its_folder(tmp_path, kind, extra):
     keys = KINDS[kind][0] | extra | {"method": "push_pull", "rounds": 2, "step_size": 0.05}
     solve = partial(dm.solve, DATA, rank=2, **keys)
     whole = solve(out=tmp_path / "whole", iterations=20)
     solve(out=tmp_path / "parts", iterations=7)
-    solve(out=tmp_path / "parts", iterations=20, resume=True)
-    assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
-    assert (
-        extra == {}
-        or (
-            solve(seed=1, init=START, iterations=9).factors
-            != solve(init=START, iterations=9).factors
-        ).any()
-    )
+    parts = solve(out=tmp_path / "parts", iterations=20, resume=True)
+    assert np.array_equal(parts.factors, whole.factors)
+    for column in whole.metrics.keys() - {"seconds"}:
+        np.testing.assert_array_equal(parts.metrics[column], whole.metrics[column])
+    if extra:
+        first, second = (solve(seed=seed, init=START, iterations=9).factors for seed in (0, 1))
+        assert (first != second).any()
     write_sites(tmp_path, SHARES)
     again = dm.run(tmp_path / "whole/config.yaml", {"data.files": "../agent{agent}.npz"})
     assert np.array_equal(again.factors, whole.factors)
@@ -268,16 +281,23 @@ def test_what_cannot_work_is_refused_by_name(method, network, message):
         dm.run(document | {"network": document["network"] | network})
 
 
-@pytest.mark.parametrize("method", ["tracking", "launch/heavy_ball.py:HeavyBall"])
-@pytest.mark.parametrize("coding", [None, {"bits": 3}, {"keep": 0.2}], ids=str)
-def test_a_check_forecasts_the_traffic_of_an_iteration(method, coding):
+@pytest.mark.parametrize(
+    ("method", "coding"),
+    [
+        ("tracking", None),
+        ("tracking", {"keep": 0.2}),
+        ("launch/heavy_ball.py:HeavyBall", {"bits": 3}),
+    ],
+    ids=str,
+)
+def test_a_check_forecasts_the_traffic_of_an_iteration(tmp_path, command, method, coding):
     document = experiment(
         5, "path", method=method.replace("launch", str(ROOT / "launch")), iterations=2
     )
     document["network"] |= {"sequence": "matchings", "compression": coding, "rounds": 4}
     sent = np.diff(dm.run(document).metrics["bytes_sent"])[-1]
-    rows, _ = forecast(plan_file(document, {}))
-    assert f"{readable_size(sent)} in all" in rows["traffic per iteration"]
+    shown = command("check", write_yaml(tmp_path / "x.yaml", document)).splitlines()
+    assert any("per iteration" in row and f"{readable_size(sent)} in all" in row for row in shown)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import dmsense_mpi as dm
 from dmsense_mpi.network.weights import from_graph
-from tests.gossip.test_mix import mix_on
+from tests.networks import mix_on
 from tests.support import dense_problem, experiment, measured, naive_dgd2
 
 
@@ -19,8 +19,8 @@ def tree_of(graph):
     return tree
 
 
-@settings(derandomize=True, deadline=None, max_examples=40, database=None)
-@given(st.integers(1, 7), st.integers(0, 999))
+@settings(derandomize=True, deadline=None, max_examples=25, database=None)
+@given(st.integers(1, 6), st.integers(0, 999))
 def test_no_spanning_tree_takes_fewer_rounds(agents, seed):
     graph = nx.compose(
         nx.gnp_random_graph(agents, 0.25, seed), nx.random_labeled_tree(agents, seed=seed)

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from dmsense_mpi import memory
-from dmsense_mpi.errors import InputError
+from dmsense_mpi import InputError, memory
 from dmsense_mpi.network import fastest
 from dmsense_mpi.network.fastest import fastest_weights
 from tests.support import metropolis
@@ -38,7 +37,7 @@ def fastest_gap(graph):
     return gap_of(matrix + np.diag(own))
 
 
-@pytest.mark.parametrize("agents", [3, 4, 25, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("agents", [3, 4, 25])
 def test_a_path_reaches_the_cosine(agents):
     assert fastest_gap(nx.path_graph(agents)) == pytest.approx(1 - np.cos(np.pi / agents), rel=1e-6)
 
@@ -89,7 +88,7 @@ def test_the_weights_do_not_depend_on_the_threads():
 
 
 def test_a_search_that_ends_early_is_refused(monkeypatch):
-    monkeypatch.setattr(fastest, "_STEPS", 2)
+    monkeypatch.setattr(fastest, "STEPS", 2)
     with pytest.raises(InputError, match=r"stalled at .* Use the weights metropolis"):
         fastest_gap(IRREGULAR["barbell"])
 

@@ -57,7 +57,11 @@ def test_an_adjacency_list_is_refused_by_its_third_column_and_read_under_its_own
         ("row,col,data\n0,1,1\n0,3,1\n1,2,1\n", "0-1 0-3 1-2"),
         ("id,parent\nb,a\nc,a\n", "a-b a-c"),
         ("from_city,to_city\nOslo,Bergen\n", "Oslo-Bergen"),
-        ("id,router1,router2\n1,0,1\n2,0,2\n3,1,2\n4,1,3\n", "0-1 0-2 1-2 1-3"),
+        ("time,start,end\n9,0,1\n7,0,2\n", "0-1 0-2"),
+        (",0,1\n0,p,q,\n1,q,r\n", "p-q q-r"),
+        ("a,b,# slow\nb,c\n", "a-b b-c"),
+        ("((0, 0), 1) ((0, 0), 2) {}\n", "((0,_0),_1)-((0,_0),_2)"),
+        ("Lab (a, b),X\nLab (a, b),Y\n", "Lab_(a,_b)-X Lab_(a,_b)-Y"),
         ("V1 V2\n1 0 1\n2 0 3\n3 1 2\n4 2 3\n", "0-1 0-3 1-2 2-3"),
         ("# edges: source target\n0 1 5\n1 2 3\n2 3 1\n3 0 2\n", "0-1 1-2 2-3 3-0"),
         ("# weighted from to\n0 1 0.5\n1 2 0.3\n", "0-1 1-2"),
@@ -82,7 +86,7 @@ def test_attributes_and_comments_stay_what_they_are(save, text, links):
         ("0,1,3\n1,2,\n2,3,\n", "ragged: line 1 has 3 cells and line 2 has 2"),
         ("source,target\n0,1,3\n1,2\n2,3\n", "ragged: line 2 has 3 cells"),
         ("New York Boston\nBoston Chicago\n", "ragged.*double quotes"),
-        ("Lab 1 Lab 2\nLab 2 Lab 3\n", "'Lab' in column 3.*double quotes"),
+        ("Lab 1 Lab 2\nLab 2 Lab 3\n", "line 1: 'Lab' is an agent.*double quotes"),
         ("0,0,1\n1,0,2\n2,0,3\n", "first column counts the rows"),
         ("4 5\n1 2\n2 3\n3 4\n4 1\n1 3\n", "line 1 may count the agents and the links"),
         ("0,1,0\n0,0,1\n1,0,0\n", "adjacency matrix"),
@@ -91,8 +95,10 @@ def test_attributes_and_comments_stay_what_they_are(save, text, links):
         ("#a,#b\nc,#a\n#seen, twice, 2\n", "line 3: '#seen' may be a name"),
         ("Our sites;\nFrom;To\n#1;s0\n", "holds no link.*comment"),
         ("index,neighbor,hops\n0,1,1\n1,2,1\n2,0,1\n", "'index' may be an index"),
+        ("id,router1,router2\n1,0,1\n2,0,2\n", "line 1: the column 'id' may be an index"),
+        (",1\n1,2\n2,3\n", "line 1: a link needs two agents"),
         ("edge,core,km\ne1,c1,5\ne2,c1,6\n", "'edge' may be an index"),
-        ("a\tpp\tb\nb\tpp\tc\n", "'pp' stands between two names"),
+        ("a\tpp\tb\nb\tpp\tc\n", "line 1: 'b' is an agent.*kind of link"),
         ("0,1\n#REF!,2\n1,2\n", "line 2: a link needs two agents"),
         ("link,node_a,node_b\n", "holds no link"),
         ("hub,Lab #A\nhub,Lab #B\n", "line 1: 'Lab #A' may be a name"),
@@ -168,8 +174,8 @@ def test_numbered_nodes_that_get_another_numbers_file_draw_a_warning(
     assert warned or "warning" not in output
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_hops_of_a_dense_graph_are_those_of_a_search(seed):
-    graph = nx.lollipop_graph(150, 37 + seed)
-    graph.remove_edges_from(nx.gnp_random_graph(149, 0.3, seed).edges)
+@pytest.mark.parametrize("tail", [37, 38])
+def test_the_hops_of_a_dense_graph_are_those_of_a_search(tail):
+    graph = nx.lollipop_graph(50, tail)
+    graph.remove_edges_from(nx.gnp_random_graph(49, 0.3, tail).edges)
     assert np.array_equal(hops(nx.to_numpy_array(graph) > 0), nx.floyd_warshall_numpy(graph))

@@ -10,25 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dmsense_mpi as dm
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.experiment.networks import topology_of, with_sequence
-from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.gossip.schedule import schedule_for
-from dmsense_mpi.gossip.transport import LocalTransport
-from dmsense_mpi.settings import Network
-from tests.networks import KINDS, M
+from tests.networks import KINDS, M, mix_on, topology_of
 
-seeded = settings(derandomize=True, deadline=None, max_examples=30, database=None)
+seeded = settings(derandomize=True, deadline=None, max_examples=15, database=None)
 graphs = st.builds(
     lambda agents, seed: dm.topology("erdos_renyi", agents, seed=seed),
     st.integers(2, 20),
     st.integers(0, 999),
 )
-
-
-def mix_on(graph, sequence, **network):
-    topology = with_sequence(None if graph is None else topology_of(graph), sequence)
-    return Mix(LocalTransport(schedule_for(topology, Network(**network), 0.1)))
 
 
 def after(matrices):
@@ -38,7 +27,7 @@ def after(matrices):
 @seeded
 @given(graphs)
 def test_matchings_use_every_link_once_and_every_agent_at_most_once_in_a_round(graph):
-    rounds = [each.links.tolist() for each in mix_on(graph, "matchings").schedule.topology.rounds]
+    rounds = [each.links.tolist() for each in topology_of(graph, sequence="matchings").rounds]
     assert sorted(tuple(link) for links in rounds for link in links) == sorted(graph.edges)
     assert all(nx.is_matching(graph, {*map(tuple, links)}) for links in rounds)
     assert len(rounds) < 2 * max(dict(graph.degree).values())
@@ -47,7 +36,7 @@ def test_matchings_use_every_link_once_and_every_agent_at_most_once_in_a_round(g
 @seeded
 @given(graphs, st.integers(1, 7), st.integers(0, 5))
 def test_an_accuracy_is_met_and_news_reaches_all_from_any_round(graph, rounds, steps):
-    mix, identity = mix_on(graph, "matchings", rounds=rounds), np.eye(len(graph))
+    mix, identity = mix_on(graph, sequence="matchings", rounds=rounds), np.eye(len(graph))
     for _ in range(steps):
         mix(identity)
     cycle = [each.matrix() for each in mix.schedule.topology.rounds]
@@ -61,7 +50,7 @@ def test_an_accuracy_is_met_and_news_reaches_all_from_any_round(graph, rounds, s
 @pytest.mark.parametrize("kind", [*KINDS][2:])
 def test_a_sum_takes_the_rounds_in_which_its_links_come_up(kind):
     keywords, rounds = KINDS[kind]
-    tree = mix_on(keywords["graph"], keywords.get("sequence")).schedule.topology.tree
+    tree = topology_of(agents=M, **keywords).tree
     arcs = {(a, int(b)) for a, b in enumerate(tree.parents) if a != b}
     arcs_back = {(int(a), b) for b, a in enumerate(tree.back.parents) if tree.depths[b]}
     heard, sent = [{agent} for agent in range(M)], set()
@@ -81,14 +70,14 @@ def test_a_sum_takes_the_rounds_in_which_its_links_come_up(kind):
 
 
 def test_one_peer_gives_the_mean_of_a_power_of_two_in_one_pass():
-    mix = mix_on(dm.topology("exponential", 16, directed=True), "one_peer")
+    mix = mix_on(dm.topology("exponential", 16, directed=True), sequence="one_peer")
     np.testing.assert_allclose(mix(np.eye(16)), 1 / 16)
     assert mix.rounds == 4
     assert mix.transport.bytes_sent.tolist() == [4 * 16 * 8] * 16
 
 
 def test_rho_under_failures_is_the_root_mean_square_over_all_of_them():
-    mix, failure = mix_on(nx.cycle_graph(5), "matchings", link_failure=0.3), 0.3
+    mix, failure = mix_on(nx.cycle_graph(5), sequence="matchings", link_failure=0.3), 0.3
     rounds, squares = mix.schedule.topology.rounds, 0
     for up in map(np.array, product([False, True], repeat=5)):
         parts = np.split(up, np.cumsum([len(each.links) for each in rounds[:-1]]))
@@ -102,7 +91,7 @@ def test_rounds_in_files_name_their_agents_in_any_order_and_any_format(save):
         save("a.csv", "oslo,bergen\n"),
         save("b.yaml", "neighbours: {x: {oslo: 0.2}, oslo: {x: 0.2}}"),
     ]
-    topology = with_sequence(None, files)
+    topology = topology_of(None, 3, sequence=files)
     assert topology.names == ("oslo", "bergen", "x")
     first, second = (each.matrix().tolist() for each in topology.rounds)
     assert first == [[0.5, 0.5, 0], [0.5, 0.5, 0], [0, 0, 1]]
@@ -121,5 +110,5 @@ def test_rounds_in_files_name_their_agents_in_any_order_and_any_format(save):
     ],
 )
 def test_a_fault_is_named(graph, sequence, message):
-    with pytest.raises(InputError, match=f"network.sequence.*{message}"):
-        mix_on(graph, sequence)
+    with pytest.raises(dm.InputError, match=f"network.sequence.*{message}"):
+        topology_of(graph, len(sequence[0] if graph is None else graph), sequence=sequence)

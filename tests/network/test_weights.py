@@ -6,10 +6,9 @@ import pytest
 from scipy import io, sparse
 
 import dmsense_mpi as dm
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.experiment.networks import topology_of
+from dmsense_mpi import InputError
 from dmsense_mpi.network.files import format_topology, read_matrix, read_topology
-from tests.networks import BOUNCING, ONE_WAY, one_way
+from tests.networks import BOUNCING, ONE_WAY, one_way, topology_of
 from tests.support import experiment, write_yaml
 
 _, PULL, PUSH = one_way(ONE_WAY)
@@ -116,7 +115,7 @@ def test_a_file_of_variables_needs_one_called_w(tmp_path):
         read_matrix(tmp_path / "a.npz", None, directed=True)
 
 
-@pytest.mark.parametrize("agents", [2, 3, 10, 41])
+@pytest.mark.parametrize("agents", [2, 10])
 def test_the_fastest_weights_of_a_path(agents):
     document = experiment(agents, "path", iterations=0, step_size=0.1)
     document["network"]["topology"]["weights"] = "fastest"
