@@ -32,7 +32,8 @@ _ADJACENCY_LIST = (
     "If a line lists an agent and all its neighbours, end the file's name in .adjlist."
 )
 
-_QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*"')
+_QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*"(?![^\s,;|#%])')
+_STRAY_QUOTE = re.compile(r'([^#%]*[\s,;|])?"')  # at the start of a cell, before any comment
 # networkx names a grid's nodes (0, 1). While a line is cut, characters that Unicode keeps for a
 # program's own use stand in for a tuple's punctuation.
 _TUPLE = re.compile(r'[(\[][^()\[\],"]*,[^()\[\]"]*[)\]]')
@@ -135,6 +136,8 @@ def read_listing(text: Iterable[str]) -> Listing:
         if line.strip('\t;,| "') and not line.lower().startswith("sep="):
             indented |= raw.startswith(" ") and not lines
             lines[number] = line
+            if '"' in line and _STRAY_QUOTE.match(_masked(line)):
+                raise InputError(f"line {number}: a quotation must end where its cell ends.")
     unmarked = [line for line in lines.values() if not _MARK.match(line)] or [*lines.values()]
     candidates = "\t;," if all(map(_BARRED.match, unmarked)) else "\t;,|"
     common = next((d for d in candidates if all(d in _masked(line) for line in unmarked)), "")

@@ -96,6 +96,7 @@ def test_attributes_and_comments_stay_what_they_are(save, text, links):
         ("Our sites;\nFrom;To\n#1;s0\n", "holds no link.*comment"),
         ("index,neighbor,hops\n0,1,1\n1,2,1\n2,0,1\n", "'index' may be an index"),
         ("id,router1,router2\n1,0,1\n2,0,2\n", "line 1: the column 'id' may be an index"),
+        ('a,b\nb,"c\nc,a\n', "line 2: a quotation must end"),
         (",1\n1,2\n2,3\n", "line 1: a link needs two agents"),
         ("edge,core,km\ne1,c1,5\ne2,c1,6\n", "'edge' may be an index"),
         ("a\tpp\tb\nb\tpp\tc\n", "line 1: 'b' is an agent.*kind of link"),
