@@ -31,7 +31,7 @@ def sweep(file: Path, out: Path | None, backend: str, jobs: int | None, overwrit
     """
     from tqdm import tqdm
 
-    from dmsense_mpi.formats.locking import locked
+    from dmsense_mpi.formats.writing import locked
     from dmsense_mpi.results.observers import Lines
     from dmsense_mpi.studies.sweep import run_points
     from dmsense_mpi.studies.sweep_file import read_sweep

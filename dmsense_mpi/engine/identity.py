@@ -12,7 +12,7 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.problem import Problem
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.network.rounds import Round
+from dmsense_mpi.network.topology import Round
 from dmsense_mpi.settings import flattened
 
 _OWNER = re.compile(r"the data of agent (\d+)")  # a key of the identity

@@ -13,13 +13,11 @@ from dmsense_mpi.errors import InputError, located, refuse_first
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.network import sequences
-from dmsense_mpi.network.files import read_weighted
+from dmsense_mpi.network.files import read_matrix, read_weighted
 from dmsense_mpi.network.generators import generate
 from dmsense_mpi.network.graphs import Graph
-from dmsense_mpi.network.matrix_files import read_matrix
-from dmsense_mpi.network.spelled import from_matrix
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.weights import Weighted, by_rule, from_graph
+from dmsense_mpi.network.weights import Weighted, by_rule, from_graph, from_matrix
 from dmsense_mpi.settings import Experiment, Generated, GossipName, Matrix, Network
 
 _generate = lru_cache(maxsize=4)(generate)  # a sweep asks for the same graph again and again

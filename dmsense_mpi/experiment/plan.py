@@ -17,9 +17,7 @@ from dmsense_mpi.experiment.truth import in_order_of, name_of
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.method import Method
-from dmsense_mpi.network.rounds import Round
-from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.tree import Tree
+from dmsense_mpi.network.topology import Round, Topology, Tree
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.kinds import shipped
 from dmsense_mpi.sensing.kinds.own import own_kind

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.errors import InputError, located, refuse_first
-from dmsense_mpi.formats.files import read_table
-from dmsense_mpi.formats.table import Table, Wanted, in_range, labels_of, plain
+from dmsense_mpi.formats.table import Table, Wanted, in_range, labels_of, plain, read_table
 from dmsense_mpi.methods.starts import STARTS
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.kinds import shipped

@@ -7,7 +7,7 @@ from mpi4py import MPI
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.mpi.waiting import Tag, Waiter
-from dmsense_mpi.network.tree import Tree
+from dmsense_mpi.network.topology import Tree
 
 
 class _Route(NamedTuple):

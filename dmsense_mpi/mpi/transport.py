@@ -8,12 +8,11 @@ import numpy as np
 from mpi4py import MPI
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.gossip.polynomials import Polynomial
-from dmsense_mpi.gossip.schedule import Schedule
+from dmsense_mpi.gossip.schedule import Polynomial, Schedule
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.mpi.relay import Branch
 from dmsense_mpi.mpi.waiting import Tag, Waiter
-from dmsense_mpi.network.rounds import Round
+from dmsense_mpi.network.topology import Round
 
 
 class _Links(NamedTuple):

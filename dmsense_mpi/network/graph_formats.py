@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,9 +13,10 @@ import networkx as nx
 import numpy as np
 
 from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.rows import inert
 from dmsense_mpi.formats.text import SPREADSHEET, read_lines
-from dmsense_mpi.network.graphs import ROOM, Graph, unlinked
-from dmsense_mpi.network.lists import reading as lists
+from dmsense_mpi.network import edge_lists
+from dmsense_mpi.network.graphs import GRAPH_FILE_LIMIT, Graph, empty_adjacency
 
 _MATRIX_MARKET = "%%MatrixMarket"
 
@@ -29,7 +30,7 @@ class GraphFormat(NamedTuple):
 
 
 def _lines(path: Path) -> Iterator[str]:
-    return read_lines(path, ROOM, lists.has_header)
+    return read_lines(path, GRAPH_FILE_LIMIT, edge_lists.has_header)
 
 
 def _read_graphml(path: Path) -> Graph:
@@ -55,7 +56,7 @@ def _read_text(path: Path) -> Graph:
     lines = _lines(path)
     first = next(lines, "")
     banner = first.lstrip("% ").lower().startswith(_MATRIX_MARKET[2:].lower())
-    return (_matrix_market if banner else lists.read_edge_list)(chain([first], lines))
+    return (_matrix_market if banner else edge_lists.read_edge_list)(chain([first], lines))
 
 
 def _matrix_market(lines: Iterator[str]) -> Graph:
@@ -67,7 +68,7 @@ def _matrix_market(lines: Iterator[str]) -> Graph:
     rows, columns, entries, *_ = mminfo(io.BytesIO(data))
     if rows != columns or entries > rows**2:
         raise InputError(f"a {rows}×{columns} matrix of {entries} entries is no adjacency matrix.")
-    adjacent, matrix = unlinked(rows), sparse.coo_array(mmread(io.BytesIO(data)))
+    adjacent, matrix = empty_adjacency(rows), sparse.coo_array(mmread(io.BytesIO(data)))
     adjacent[matrix.nonzero()] = True
     if not (np.triu(adjacent, 1).any() and np.tril(adjacent, -1).any()):
         adjacent = adjacent | adjacent.T
@@ -81,8 +82,30 @@ def _write_matrix_market(graph: nx.Graph) -> str:
     return head + "".join(f"{row[b]} {row[a]}\n" for a, b in graph.edges)
 
 
+def _write_edge_list(graph: nx.Graph, separator: str) -> str:
+    """Links ordered by their later agent, which keeps the agents' order where a list can."""
+    number = {node: i for i, node in enumerate(graph)}
+    links = sorted(graph.edges, key=lambda link: number[link[1]])
+    header = [("source", "target")] * any(map(edge_lists.ends_in, links))
+    return _list_text([*header, *links], separator)
+
+
+def _write_adjacency_list(graph: nx.Graph) -> str:
+    return _list_text(((node, *graph[node]) for node in graph), " ")
+
+
+def _list_text(rows: Iterable[Iterable[str]], separator: str) -> str:
+    def written(name: str) -> str:
+        if inert(name) != name or not name.isprintable() or name != name.strip() or not name:
+            raise InputError(f"a list of links cannot hold the name '{name}'. Use another format.")
+        plain = re.fullmatch(r"[\w.-]+" if separator == " " else r"[\w. -]+", name)
+        return name if plain else edge_lists.in_quotes(name)
+
+    return "".join(separator.join(map(written, row)) + "\n" for row in rows)
+
+
 def _edge_list(separator: str | None) -> GraphFormat:
-    write = partial(lists.write_edge_list, separator=separator) if separator else None
+    write = partial(_write_edge_list, separator=separator) if separator else None
     return GraphFormat("an edge list", _read_text, write)
 
 
@@ -92,8 +115,8 @@ _TEXT = {
     **dict.fromkeys((".edges", ".edgelist", ".txt"), _edge_list(" ")),
     ".adjlist": GraphFormat(
         "an adjacency list",
-        lambda path: lists.read_adjacency_list(_lines(path)),
-        lists.write_adjacency_list,
+        lambda path: edge_lists.read_adjacency_list(_lines(path)),
+        _write_adjacency_list,
     ),
     ".mtx": GraphFormat(
         "Matrix Market", lambda path: _matrix_market(_lines(path)), _write_matrix_market

@@ -1,4 +1,4 @@
-"""Agents and links as a file or a caller gives them, and whether they hang together."""
+"""Agents and links as a file or a caller gives them, their components and their hop counts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,13 +8,16 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, components
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.text import Room
+from dmsense_mpi.formats.text import SizeLimit
 
 if TYPE_CHECKING:
     import networkx as nx
 
-ROOM = Room(memory=32.0, most=limits.GRAPH_FILE_BYTES)  # for a file with a graph
+GRAPH_FILE_LIMIT = SizeLimit(memory=32.0, most=limits.GRAPH_FILE_BYTES)  # for a file with a graph
 _BYTES_PER_PAIR = 48  # of agents, at the peak for a complete graph
+
+_DENSE = 64  # links per agent, from which products of matrices beat a search from each agent
+_FEW = 512  # agents, up to which they take less time than importing SciPy
 
 
 class Graph(NamedTuple):
@@ -68,7 +71,7 @@ class Graph(NamedTuple):
             )
 
 
-def unlinked(agents: int) -> Array:
+def empty_adjacency(agents: int) -> Array:
     """The adjacency matrix to fill in, for a number of agents that is within the limits."""
     if not 1 <= agents <= limits.AGENTS:
         raise InputError(f"has {agents} agents, and must have 1 to {limits.AGENTS}")
@@ -78,7 +81,10 @@ def unlinked(agents: int) -> Array:
 
 def adjacency_of(neighbours: Mapping[Any, Iterable[Any]]) -> Array:
     """Of a networkx graph, or of a dict of lists."""
-    adjacent, number = unlinked(len(neighbours)), {node: i for i, node in enumerate(neighbours)}
+    adjacent, number = (
+        empty_adjacency(len(neighbours)),
+        {node: i for i, node in enumerate(neighbours)},
+    )
     for node, row in zip(neighbours, adjacent, strict=True):
         row[[number[other] for other in neighbours[node]]] = True
     return adjacent
@@ -102,3 +108,28 @@ def _names(graph: "nx.Graph") -> list[str]:
         if len(set(names)) == len(graph):
             return names
     return [str(node) for node in graph]
+
+
+def hops(adjacent: Array) -> Array:
+    """From each agent to each other, given who sends to whom, with a false diagonal."""
+    agents = len(adjacent)
+    by_products = agents <= _FEW or np.count_nonzero(adjacent) > _DENSE * agents
+    if by_products and (adjacent == adjacent.T).all():
+        return _seidel(adjacent)
+    from scipy.sparse import csgraph, csr_array
+
+    return csgraph.shortest_path(csr_array(adjacent), unweighted=True).astype(np.float32)
+
+
+def _seidel(adjacent: Array) -> Array:
+    """Seidel's recursion on the graph that also links neighbours' neighbours.
+
+    A distance is twice that graph's, less one if the neighbours are nearer on average. All sums
+    are whole numbers below 2^24, and so exact in single precision.
+    """
+    if np.count_nonzero(adjacent) == len(adjacent) * (len(adjacent) - 1):
+        return adjacent.astype(np.float32)
+    squared = adjacent | (adjacent.astype(np.float32) @ adjacent.astype(np.float32) > 0)
+    np.fill_diagonal(squared, False)
+    halved, links = _seidel(squared), adjacent.astype(np.float32)
+    return 2 * halved - (halved @ links < halved * links.sum(axis=0))

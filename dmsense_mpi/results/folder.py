@@ -14,9 +14,8 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.truth import name_of
-from dmsense_mpi.formats.locking import LOCK, locked
-from dmsense_mpi.formats.writing import make_folder, sync_folder, write_text, writing
-from dmsense_mpi.network.rounds import Round
+from dmsense_mpi.formats.writing import LOCK, locked, make_folder, sync_folder, write_text, writing
+from dmsense_mpi.network.topology import Round
 from dmsense_mpi.results import log_file, result
 from dmsense_mpi.results.census import Census
 from dmsense_mpi.results.lost import flags_without

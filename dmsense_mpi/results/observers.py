@@ -10,7 +10,7 @@ from typing import Self
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.formats.console import Forgiving
+from dmsense_mpi.formats.writing import Forgiving
 from dmsense_mpi.results.census import Census
 from dmsense_mpi.results.result import Outcome, parse_columns
 

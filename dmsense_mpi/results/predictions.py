@@ -7,8 +7,7 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array, gathered
 from dmsense_mpi.errors import Diagnostic, InputError, listed, located
-from dmsense_mpi.formats.files import read_table
-from dmsense_mpi.formats.table import Table, Wanted, cells_naming
+from dmsense_mpi.formats.table import Table, Wanted, cells_naming, read_table
 from dmsense_mpi.sensing.kinds.pairs import indices_in
 from dmsense_mpi.sensing.nodes import SIDES, Nodes
 from dmsense_mpi.settings import Data

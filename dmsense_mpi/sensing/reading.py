@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.errors import InputError, located, suggestion
-from dmsense_mpi.formats.files import read_table
-from dmsense_mpi.formats.table import Table, Wanted, is_numeric, plain, unit_of
+from dmsense_mpi.formats.table import Table, Wanted, is_numeric, plain, read_table, unit_of
 from dmsense_mpi.sensing.counts import Counts
 from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.kinds import KINDS, kind_named, shipped

@@ -14,8 +14,7 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.errors import InputError, located
-from dmsense_mpi.formats.files import read_table, write_table
-from dmsense_mpi.formats.table import Table
+from dmsense_mpi.formats.table import Table, read_table, write_table
 from dmsense_mpi.formats.text import ending
 from dmsense_mpi.formats.writing import make_folder, rename, writing
 from dmsense_mpi.seeds import stream

@@ -17,7 +17,7 @@ from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.compression import coder_for
 from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.gossip.polynomials import Polynomial
+from dmsense_mpi.gossip.schedule import Polynomial
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.limits import readable_size
 from dmsense_mpi.methods.dgd2 import Dgd2

@@ -14,8 +14,7 @@ from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import DmsenseError, InputError, located
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.planning import plan_experiment
-from dmsense_mpi.formats.locking import locked
-from dmsense_mpi.formats.writing import make_folder, writing
+from dmsense_mpi.formats.writing import locked, make_folder, writing
 from dmsense_mpi.mpi import cores
 from dmsense_mpi.mpi.library import mpiexec
 from dmsense_mpi.mpi.supervisor import supervise

@@ -11,7 +11,6 @@ from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.formats.table import Format
 from dmsense_mpi.sensing.kind import Answers, Ensemble, Kind, random_axes
 from dmsense_mpi.sensing.kinds import states
-from dmsense_mpi.sensing.kinds.pauli import review
 from dmsense_mpi.sensing.kinds.pauli.columns import COUNTS, EXPECTATIONS
 from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
 from dmsense_mpi.sensing.kinds.pauli.expectations import LETTERS, PauliExpectations

@@ -10,8 +10,7 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, listed, located
-from dmsense_mpi.formats.files import read_table
-from dmsense_mpi.formats.table import Table, Wanted, cells_naming, unit_of
+from dmsense_mpi.formats.table import Table, Wanted, cells_naming, read_table, unit_of
 from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.measurements import Readout
