@@ -3,8 +3,10 @@ PYTHON ?= python3
 MPI ?= mpich
 VENV := .venv$(if $(filter mpich,$(MPI)),,-$(MPI))
 BIN := $(VENV)/bin
+# Many container images set this. Every rank of every launch would then compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint figures bench
+.PHONY: demo test test-slow test-open-mpi lint figures bench
 
 demo: $(VENV)/with-$(MPI)
 	$(BIN)/dmsense run launch/demo.yaml
@@ -14,6 +16,10 @@ test: $(VENV)/with-test
 
 test-slow: $(VENV)/with-test
 	$(BIN)/pytest -m slow $(PYTEST_FLAGS)
+
+# Only what depends on the MPI library, and so with few of the tests' packages.
+test-open-mpi: .venv-openmpi/with-pytest
+	.venv-openmpi/bin/pytest -m open_mpi tests/cli tests/launching tests/test_on_ranks.py $(PYTEST_FLAGS)
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check
@@ -30,6 +36,11 @@ bench: .venv-bench/with-peers
 $(VENV)/with-%: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[$(MPI),$*]'
+	touch $@
+
+.venv-openmpi/with-pytest: pyproject.toml
+	$(PYTHON) -m venv .venv-openmpi
+	.venv-openmpi/bin/pip install --quiet --editable '.[openmpi]' pytest pytest-mpi
 	touch $@
 
 .venv-bench/with-peers: pyproject.toml benchmarks/requirements.txt

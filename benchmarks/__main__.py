@@ -10,17 +10,16 @@ from benchmarks.processes import ROOT
 from benchmarks.tables import machine
 
 DEFAULT = ("command", "solve", "uses", "iteration", "gossip", "gradient", "tomography", "scaling")
-ON_REQUEST = (
-    "rounds", "honesty", "applications", "low_rank", "localization", "uncertainty", "faults",
-    "endurance",
-)  # fmt: skip
+ACCURACY = ("rounds", "honesty", "applications", "low_rank", "localization", "uncertainty")
+ON_REQUEST = (*ACCURACY, "faults", "survival", "endurance", "protection")
+ONLY_MEASURED = ("protection",)  # times alone, which depend on the machine
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Time dmsense-mpi and its peers in turn. The exit status is 1 if a run fails "
-        "or two answers differ; a missed target is only printed.",
+        "or an answer misses its threshold; a missed target of speed or size is only printed.",
         epilog=f"By default: {', '.join(DEFAULT)}. Only by name: {', '.join(ON_REQUEST)}.",
     )
     parser.add_argument("names", nargs="*", metavar="NAME")
@@ -37,8 +36,14 @@ def main() -> int:
         program = f"from benchmarks.{name} import main; raise SystemExit(main())"
         if subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode:
             failed.append(name)
-    outcome = f"Failed: {', '.join(failed)}." if failed else "Every check passed."
-    print(f"\n{outcome} That took {time.perf_counter() - began:.0f} s.")
+    ran = [name for name in names if name not in failed]
+    outcomes = {
+        "Failed": failed,
+        "Answers checked, and right": [name for name in ran if name not in ONLY_MEASURED],
+        "Only measured": [name for name in ran if name in ONLY_MEASURED],
+    }
+    print(f"\nThat took {time.perf_counter() - began:.0f} s. No time is checked, only measured.")
+    print(*(f"{outcome}: {', '.join(own)}." for outcome, own in outcomes.items() if own))
     return 1 if failed else 0
 
 

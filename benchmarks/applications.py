@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.processes import ROOT, Finished, dmsense
-from benchmarks.tables import Rows, measured, megabytes, print_chosen
+from benchmarks.processes import ROOT, Finished, dmsense, execute
+from benchmarks.tables import Rows, check, measured, megabytes, print_chosen
 from dmsense_mpi import Result
-from dmsense_mpi.arrays import Array, adjoint
-from dmsense_mpi.network.files import read_topology
-from dmsense_mpi.sensing.split import split_file
 
 TOPOLOGIES = ROOT / "topologies"
 ABILENE, PAIR = TOPOLOGIES / "abilene.yaml", TOPOLOGIES / "pair.yaml"
+SITES = 11  # of Abilene
+AGREEMENT = 1e-3  # of two fits of one state, which 200 shots leave some 1e-2 from the truth
+EXACT = 1e-8  # the relative error on data with no noise
 LARGE = {
     "10 qubits, 20,000 Pauli expectations": ("pauli", 2**10, 1, 20_000),
     "d = 20,000, rank 5, 2,000,000 entries": ("entries", 20_000, 5, 2_000_000),
@@ -39,17 +39,18 @@ def on_ranks(
     return dmsense({"seed": seed, "data": data, "network": network, "solver": solver})
 
 
-def from_pooled_file(file: Path, operator: str, topology: Path, **settings: Any) -> Result:
-    """Deal a file out as `dmsense split` does, and fit the shares."""
+def over_abilene(file: Path, operator: str, **settings: Any) -> Result:
+    """Deal a file out with `dmsense split`, and fit the shares."""
     with tempfile.TemporaryDirectory() as folder:
-        split_file(file, read_topology(topology).agents, Path(folder), overwrite=False)
+        split = ["split", str(file.absolute()), "--agents", str(SITES), "--out", folder]
+        execute([sys.executable, "-m", "dmsense_mpi", *split], 1)
         data = {"operator": operator, "files": f"{folder}/agent{{agent}}{file.suffix}"}
-        return on_ranks(data, topology, **settings).value
+        return on_ranks(data, ABILENE, **settings).value
 
 
-def fidelity(state: Array, target: Array) -> float:
+def fidelity(state: np.ndarray, target: np.ndarray) -> float:
     """Of the states U U^H and X X^H, given their factors."""
-    return float(np.linalg.norm(adjoint(target) @ state, "nuc") ** 2)
+    return float(np.linalg.norm(target.conj().mT @ state, "nuc") ** 2)
 
 
 def ions() -> Rows:
@@ -60,9 +61,10 @@ def ions() -> Rows:
     states = []
     for number, published in enumerate(reference["authors_rho"]):
         file = measured(f"ion3/counts/state{number}.csv")
-        result = from_pooled_file(file, "pauli", ABILENE, rank=8, loss="likelihood")
+        result = over_abilene(file, "pauli", rank=8, loss="likelihood")
         states.append(roots[number] * result.state)
-        distance = np.linalg.norm(result.state @ adjoint(result.state) - published)
+        distance = np.linalg.norm(result.state @ result.state.conj().mT - published)
+        check(f"state {number} is within {AGREEMENT:g} of the authors' fit", distance < AGREEMENT)
         cost = (f"{result.summary[key]:,}" for key in ("iterations", "gossip_rounds"))
         overlap = fidelity(result.state, kets[:, [number]])
         yield str(number), result.status, *cost, f"{distance:.1e}", f"{overlap:.4f}"
@@ -85,6 +87,8 @@ def large() -> Rows:
         synthetic = {"dimension": dimension, "rank": rank, "measurements": count}
         run = on_ranks({"operator": operator, "synthetic": synthetic}, PAIR, rank=rank)
         summary = run.value.summary
+        solved = summary["status"] == "converged" and summary["relative_error"] < EXACT
+        check(f"{label}: converges to within {EXACT:g}", solved)
         yield (
             label,
             summary["status"],
@@ -97,9 +101,9 @@ def large() -> Rows:
         )
 
 
-def main(arguments: Sequence[str] = ()) -> None:
-    print_chosen((ions, large), arguments, "Run the applications on MPI ranks.")
+def main(arguments: Sequence[str] = ()) -> int:
+    return print_chosen((ions, large), arguments, "Run the applications on MPI ranks.")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

@@ -9,18 +9,18 @@ from functools import partial
 from importlib.resources import files
 from typing import Any
 
+import yaml
+
 from benchmarks.processes import ROOT, Finished, dmsense, execute
 from benchmarks.tables import Comparison, print_comparisons
 from benchmarks.timing import in_turn, require_close
 from dmsense_mpi import Result
-from dmsense_mpi.formats.yaml_files import parse_yaml
-from dmsense_mpi.mpi import cores
+from dmsense_mpi.mpi.environment import available_cores, end_with_parent
 from dmsense_mpi.mpi.library import mpiexec
-from dmsense_mpi.mpi.processes import end_with_parent
 
 
 def _experiment(file: Any, folder: Any) -> dict[str, Any]:
-    experiment = parse_yaml((folder / file).read_bytes())
+    experiment = yaml.safe_load((folder / file).read_bytes())
     experiment["network"]["topology"] = str(folder / experiment["network"]["topology"])
     return dict(experiment)
 
@@ -49,7 +49,7 @@ def crowded() -> Iterator[Comparison]:
 
     def beside_others() -> Finished[Result]:
         with ExitStack() as stack:
-            for _ in cores.available():
+            for _ in available_cores():
                 spinning = [sys.executable, "-c", "while True: pass"]
                 process = subprocess.Popen(spinning, preexec_fn=end_with_parent)
                 stack.callback(stack.enter_context(process).kill)
@@ -59,7 +59,7 @@ def crowded() -> Iterator[Comparison]:
     require_close("the run on busy cores", busy[0].value.estimate, idle[0].value.estimate, 0)
     parts = {"solve": lambda r: r.value.summary["seconds"], "whole process": lambda r: r.seconds}
     for part, seconds in parts.items():
-        work = f"9 ranks on {len(cores.available())} busy cores: the {part}"
+        work = f"9 ranks on {len(available_cores())} busy cores: the {part}"
         ours, theirs = (statistics.median(map(seconds, each)) for each in (busy, idle))
         yield Comparison(work, ours, "the same on idle cores", theirs, slowdown=4)
 

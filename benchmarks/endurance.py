@@ -10,10 +10,12 @@ import yaml
 
 import dmsense_mpi
 from benchmarks.faults import rank_processes, rows_in
+from benchmarks.tables import check, exit_status
 from dmsense_mpi.mpi.library import launcher_name, mpiexec
 
 _ITERATIONS = 100_000
 _MARKS = (0.1, 0.5, 0.9)  # of the run, at which memory is read
+_LEVEL = 2.5  # MB between the first and the last mark: one Python float kept in each iteration
 _TIMEOUT = 900
 
 
@@ -47,6 +49,7 @@ def memory(method: str) -> None:
     for rank, sizes in enumerate(zip(*readings, strict=True)):
         role = f"agent {rank - 1}" if rank else "logger"
         print(f"  {method:<9}{role:<8}", *(f"{size:7.1f}" for size in sizes), flush=True)
+        check(f"{method}: the memory of {role} stays level", sizes[-1] - sizes[0] < _LEVEL)
 
 
 def crowd(agents: int) -> None:
@@ -55,19 +58,21 @@ def crowd(agents: int) -> None:
         with _start(folder, agents, {"method": "auto", "rank": 2}) as job:
             job.wait(_TIMEOUT)
         summary = dmsense_mpi.load(folder).summary
+    check(f"{agents + 1} ranks converge", summary["status"] == "converged")
     print(
         f"{agents + 1} ranks: {summary['status']} after {summary['gossip_rounds']:,} rounds, in "
         f"{summary['seconds']:.1f} s, or {time.perf_counter() - began:.1f} s with start-up"
     )
 
 
-def main() -> None:
+def main() -> int:
     marks = ", ".join(f"{mark * _ITERATIONS:,.0f}" for mark in _MARKS)
     print(f"{launcher_name(mpiexec(1)[0])}: resident MB at iterations {marks} of {_ITERATIONS:,}")
     for method in ("dgd2", "auto"):
         memory(method)
     crowd(32)
+    return exit_status()
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

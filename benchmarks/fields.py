@@ -8,8 +8,6 @@ from scipy.optimize import least_squares
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from dmsense_mpi.arrays import Array
-
 DENSITY = 0.02  # nodes to the square metre
 REACH = 18.0  # of a radio, in metres: about 20 neighbours
 NOISE, BLOCKED = 0.2, 0.1  # in metres; and the share of ranges that are 1 to 10 m too long
@@ -17,12 +15,12 @@ ANCHORS = 10
 
 
 class Survey(NamedTuple):
-    points: Array
-    pairs: Array
-    ranges: Array
-    anchors: Array  # their indices
+    points: np.ndarray
+    pairs: np.ndarray
+    ranges: np.ndarray
+    anchors: np.ndarray  # their indices
 
-    def error(self, found: Array) -> float:
+    def error(self, found: np.ndarray) -> float:
         """The RMS distance from the true points: with no anchors, after the best alignment."""
         points = self.points
         if not len(self.anchors):
@@ -54,24 +52,24 @@ def chain(nodes: int, seed: int, reach: float) -> Survey:
     return Survey(points, *_near(points, reach), np.zeros(0, int))
 
 
-def from_the_truth(survey: Survey) -> Array:
+def from_the_truth(survey: Survey) -> np.ndarray:
     return fitted(survey, NOISE)
 
 
-def fitted(survey: Survey, scale: float, **options: Any) -> Array:
+def fitted(survey: Survey, scale: float, **options: Any) -> np.ndarray:
     """SciPy's soft-L1 fit of the lengths with the anchors held, started at the survey's points."""
     points, (i, j), space = survey.points, survey.pairs.T, survey.points.shape[1]
     free = np.repeat(~np.isin(np.arange(len(points)), survey.anchors), space)
 
-    def placed(x: Array) -> Array:
+    def placed(x: np.ndarray) -> np.ndarray:
         flat = points.flatten()
         flat[free] = x
         return flat.reshape(points.shape)
 
-    def residuals(x: Array) -> Array:
+    def residuals(x: np.ndarray) -> np.ndarray:
         return np.linalg.norm(placed(x)[i] - placed(x)[j], axis=1) - survey.ranges
 
-    def jacobian(x: Array) -> csr_array:
+    def jacobian(x: np.ndarray) -> csr_array:
         spans = placed(x)[i] - placed(x)[j]
         spans /= np.linalg.norm(spans, axis=1)[:, None]
         columns = (space * survey.pairs[:, :, None] + np.arange(space)).ravel()
@@ -85,12 +83,12 @@ def fitted(survey: Survey, scale: float, **options: Any) -> Array:
     return placed(fit.x)
 
 
-def _near(points: Array, reach: float) -> tuple[Array, Array]:
+def _near(points: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
     pairs = np.unique(KDTree(points).query_pairs(reach, output_type="ndarray"), axis=0)
     return pairs, np.linalg.norm(points[pairs[:, 0]] - points[pairs[:, 1]], axis=1)
 
 
-def _ranged(points: Array, rng: np.random.Generator, anchors: int, reach: float) -> Survey:
+def _ranged(points: np.ndarray, rng: np.random.Generator, anchors: int, reach: float) -> Survey:
     pairs, lengths = _near(points, reach)
     detours = (rng.random(len(pairs)) < BLOCKED) * rng.uniform(1, 10, len(pairs))
     ranges = np.abs(lengths + NOISE * rng.standard_normal(len(pairs)) + detours)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from benchmarks.problems import Problem
+from benchmarks.problems import Problem, Synthetic
 from benchmarks.processes import work
 from benchmarks.tables import Comparison, print_comparisons
-from dmsense_mpi.settings import Synthetic
 
 REPEATS = 41
 

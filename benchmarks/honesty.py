@@ -21,7 +21,6 @@ import numpy as np
 import dmsense_mpi
 from benchmarks.random_problems import KINDS, Problem, draw_problem
 from benchmarks.tables import print_table
-from dmsense_mpi.arrays import Array
 
 CLEARLY = 0.99
 ROUNDING = 1e-12  # of the faintest agent's loss at Z = 0, and so a misfit of 1e-6
@@ -43,7 +42,7 @@ class Trial(NamedTuple):
 
     @property
     def rank_warning(self) -> bool:
-        return any("rank is too low" in warning for warning in self.summary["warnings"])
+        return "rank_too_low" in self.summary["warning_codes"]
 
 
 def trial(seed: int) -> Trial:
@@ -67,10 +66,16 @@ def trial(seed: int) -> Trial:
     problem = draw_problem(rng, kind, **drawn)
     rank = max(1, drawn["rank"] + pick(-1, 0, 0, 0, 1, 2))
     result = dmsense_mpi.solve(
-        problem.shares, nx.path_graph(drawn["agents"]), rank, method="auto", seed=seed,
-        gossip=pick(None, None, None, "chebyshev"), iterations=ITERATIONS, log_every=ITERATIONS,
+        problem.shares,
+        nx.path_graph(drawn["agents"]),
+        rank,
+        method="auto",
+        seed=seed,
+        gossip=pick(None, None, None, "chebyshev"),
+        iterations=ITERATIONS,
+        log_every=ITERATIONS,
         **problem.keys,
-    )  # fmt: skip
+    )
 
     start = 1e-3 * np.abs(problem.truth).mean() * rng.standard_normal((len(problem.truth), rank))
     start = start.astype(problem.truth.dtype)
@@ -80,7 +85,7 @@ def trial(seed: int) -> Trial:
     return Trial(kind, drawn, result.summary, worse, rank - drawn["rank"], ours / (best or 1e-300))
 
 
-def _met(problem: Problem, factor: Array) -> bool:
+def _met(problem: Problem, factor: np.ndarray) -> bool:
     """Whether every agent's data are met to rounding, in its own units."""
     misses = problem.weight * (problem.predict(factor) - problem.y) ** 2
     sizes = problem.weight * problem.y**2
@@ -95,9 +100,14 @@ def chosen_rank(seed: int, noise: float) -> tuple[int, dict[str, Any]]:
     rank, loss = int(rng.integers(1, 5)), "likelihood" if kind == "counts" else "squared"
     problem = draw_problem(rng, kind, rank, loss=loss, kappa=2, noise=noise, oversampling=6)
     result = dmsense_mpi.solve(
-        problem.shares, nx.cycle_graph(4), "auto", method="auto", seed=seed, log_every=ITERATIONS,
+        problem.shares,
+        nx.cycle_graph(4),
+        "auto",
+        method="auto",
+        seed=seed,
+        log_every=ITERATIONS,
         **problem.keys,
-    )  # fmt: skip
+    )
     return rank, result.summary
 
 

@@ -2,7 +2,9 @@
 
     python -m benchmarks.localization [TABLE ...]
 
-The table `protein` reads measured data from the folder that DMSENSE_DATA names.
+The table `protein` reads measured data from the folder that DMSENSE_DATA names. The benchmark
+fails if a field is wrong, if a chain is wrong with no warning, or if exact distances do not give
+the protein.
 """
 
 import statistics
@@ -15,9 +17,8 @@ import numpy as np
 from benchmarks.fields import NOISE, Survey, c_shaped, chain, from_the_truth, square
 from benchmarks.processes import Finished, dmsense
 from benchmarks.races import site_files
-from benchmarks.tables import Rows, measured, megabytes, print_chosen
+from benchmarks.tables import Rows, check, measured, megabytes, print_chosen
 from dmsense_mpi import Result
-from dmsense_mpi.arrays import Array
 
 AGENTS = 4
 FIRST_SEED = 1000
@@ -26,7 +27,7 @@ EXACT = 0.01  # and a chain, whose links are 3.8 long, within this RMSD
 ROBUST = {"loss": "soft_l1", "loss_scale": NOISE}
 
 
-def in_strips(survey: Survey, sites: int) -> Iterator[dict[str, Array]]:
+def in_strips(survey: Survey, sites: int) -> Iterator[dict[str, np.ndarray]]:
     """Each site has the ranges of one strip of the map."""
     order = np.argsort(survey.points[survey.pairs[:, 0], 0], kind="stable")
     for own in np.array_split(order, sites):
@@ -57,10 +58,13 @@ def _tally(label: str, surveys: Iterable[Survey]) -> tuple[str, ...]:
         noisy = len(survey.anchors) > 0
         result = on_ranks(survey, **ROBUST if noisy else {}).value
         bound = AS_GOOD * survey.error(from_the_truth(survey)) if noisy else EXACT
-        error, warnings = survey.error(result.coordinates), result.summary["warnings"]
+        error, warnings = survey.error(result.coordinates), result.summary["warning_codes"]
         scarce = np.bincount(survey.pairs.ravel()).min() <= survey.points.shape[1]
-        true = scarce and len(warnings) == 1 and warnings[0].startswith("too few ranges")
+        true = scarce and warnings == ["loose_nodes"]
         verdicts.append((error <= bound, "true" if true else "warned" if warnings else "silent"))
+        name = f"{label}: the one of {len(survey.points)} nodes"
+        excused = bool(warnings) and not noisy  # a chain need not be rigid
+        check(f"{name} is right{'' if noisy else ', or warned of'}", error <= bound or excused)
         iterations.append(result.summary["iterations"])
         print(
             f"{label}: {len(survey.points)} nodes, error {error:.3g} of {bound:.3g} allowed, "
@@ -81,9 +85,14 @@ def _sized(least: int, most: int, count: int) -> list[tuple[int, int]]:
 def maps() -> Rows:
     """Fields with 0.2 m of noise, a tenth of the paths blocked and 10 anchors; exact chains."""
     yield (
-        "maps", "right", "right, with a node of too few ranges", "right, and otherwise warned",
-        "wrong, and not warned", "iterations: median", "most",
-    )  # fmt: skip
+        "maps",
+        "right",
+        "right, with a node of too few ranges",
+        "right, and otherwise warned",
+        "wrong, and not warned",
+        "iterations: median",
+        "most",
+    )
     yield _tally("squares of 200 to 2,000", (square(*each) for each in _sized(200, 2000, 20)))
     yield _tally("C-shapes of 200 to 1,000", (c_shaped(*each) for each in _sized(200, 1000, 20)))
     for reach in 15, 10:
@@ -106,11 +115,13 @@ def protein() -> Rows:
             result = on_ranks(survey, seed, **solver).value
             summaries.append(result.summary)
             errors.append(survey.error(result.coordinates))
+        if not doubled:
+            check(f"exact distances give the protein to {EXACT} Å", np.max(errors) <= EXACT)
         iterations = np.quantile([summary["iterations"] for summary in summaries], [0.5, 1])
         yield (
             f"{doubled:.0%}",
             solver.get("loss", "squared"),
-            str(sum(bool(summary["warnings"]) for summary in summaries)),
+            str(sum(bool(summary["warning_codes"]) for summary in summaries)),
             *(f"{value:,.0f}" for value in iterations),
             *(f"{value:.2g}" for value in np.quantile(errors, [0.5, 1])),
         )
@@ -122,7 +133,8 @@ def sizes() -> Rows:
     for nodes in 1_000, 10_000:
         survey = square(nodes, FIRST_SEED)
         result, seconds, peak = on_ranks(survey, **ROBUST)
-        errors = (survey.error(each) for each in (result.coordinates, from_the_truth(survey)))
+        errors = [survey.error(each) for each in (result.coordinates, from_the_truth(survey))]
+        check(f"the field of {nodes:,} nodes is right", errors[0] <= AS_GOOD * errors[1])
         yield (
             f"{nodes:,}",
             f"{len(survey.ranges):,}",
@@ -134,10 +146,10 @@ def sizes() -> Rows:
         )
 
 
-def main(arguments: Sequence[str] = ()) -> None:
+def main(arguments: Sequence[str] = ()) -> int:
     # A child's peak memory counts that of this process when it forked, so `sizes` comes first.
-    print_chosen((sizes, maps, protein), arguments, "Find maps from ranges on MPI ranks.")
+    return print_chosen((sizes, maps, protein), arguments, "Find maps from ranges on MPI ranks.")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

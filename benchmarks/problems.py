@@ -5,14 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
-from dmsense_mpi.sensing.kinds import shipped
-from dmsense_mpi.sensing.kinds.dense.operator import Dense
-from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.synthetic import generate, true_factor
-from dmsense_mpi.settings import Synthetic
+import dmsense_mpi as dm
 
 SEED = 0
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    """Keys of `data.synthetic`."""
+
+    dimension: int
+    rank: int
+    measurements: int
+    condition_number: float = 1.0
+    shots: int | None = None
 
 
 @dataclass(frozen=True)
@@ -32,21 +38,22 @@ class Problem:
             "solver": {"rank": self.rank, **solver},
         }
 
-    def true_factor(self) -> Array:
-        return true_factor(shipped()[self.operator], self.synthetic, SEED)
+    def true_factor(self) -> np.ndarray:
+        few = asdict(self.synthetic) | {"measurements": 1}  # the truth does not depend on them
+        return dm.synthetic(self.operator, seed=SEED, **few)[1]
 
-    def truth(self) -> Array:
+    def truth(self) -> np.ndarray:
         """The d×d matrix Z*."""
         factor = self.true_factor()
         return factor @ factor.conj().T
 
-    def share(self, agent: int = 0, agents: int = 1) -> Measurements:
+    def share(self, agent: int = 0, agents: int = 1) -> dm.Measurements:
         """One agent's measurements; by default, all of them."""
-        return generate(shipped()[self.operator], self.synthetic, SEED, [agent], agents)[0]
+        shares, _ = dm.synthetic(self.operator, agents=agents, seed=SEED, **asdict(self.synthetic))
+        return shares[agent]
 
     def in_full(self, agent: int = 0, agents: int = 1) -> "FullMatrices":
         share = self.share(agent, agents)
-        assert isinstance(share.operator, Dense)
         return FullMatrices(share.operator.packed.take(share.operator.packing.source, 1), share.y)
 
 
@@ -54,18 +61,18 @@ class Problem:
 class FullMatrices:
     """Real measurements as one holds them with NumPy alone: each pass is one BLAS call."""
 
-    rows: Array  # (n, d^2)
-    y: Array
+    rows: np.ndarray  # (n, d^2)
+    y: np.ndarray
 
-    def measure(self, matrix: Array) -> Array:
+    def measure(self, matrix: np.ndarray) -> np.ndarray:
         return self.rows @ matrix.ravel()
 
-    def average(self, weights: Array) -> Array:
+    def average(self, weights: np.ndarray) -> np.ndarray:
         """(1/n) sum_j w_j A_j."""
         total = weights @ self.rows / len(weights)
         return total.reshape(int(np.sqrt(len(total))), -1)
 
-    def loss_and_gradient(self, factor: Array) -> tuple[float, Array]:
+    def loss_and_gradient(self, factor: np.ndarray) -> tuple[float, np.ndarray]:
         residual = self.measure(factor @ factor.T) - self.y
         return float(residual @ residual) / (4 * len(residual)), self.average(residual) @ factor
 

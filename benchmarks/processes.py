@@ -17,13 +17,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import psutil
+import yaml
 
-from benchmarks.problems import Problem
+from benchmarks.problems import Problem, Synthetic
 from dmsense_mpi import Result, load
-from dmsense_mpi.formats.yaml_files import format_yaml
 from dmsense_mpi.mpi.environment import launched_as
 from dmsense_mpi.mpi.library import mpiexec
-from dmsense_mpi.settings import Synthetic
 
 ROOT = Path(__file__).parents[1]
 TIMEOUT = 600.0  # seconds, for any one command
@@ -51,7 +50,7 @@ def dmsense(
     """`dmsense run`, as a user types it. By default each agent gets a rank, as does a logger."""
     with tempfile.TemporaryDirectory() as folder:
         config, out = Path(folder, "experiment.yaml"), Path(folder, "out")
-        config.write_text(format_yaml(dict(experiment)))
+        config.write_text(yaml.safe_dump(dict(experiment), sort_keys=False))
         arguments = ["run", str(config), "--out", str(out), "--backend", backend]
         python = [*(mpiexec(ranks) if ranks else []), *flags, sys.executable]
         finished = execute([*python, "-m", "dmsense_mpi", *arguments], threads)

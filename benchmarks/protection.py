@@ -1,4 +1,4 @@
-"""What `on_failure` costs an iteration when nothing fails.
+"""What `on_failure` costs an iteration when nothing fails. It measures, and checks nothing.
 
 It uses the MPI of the environment that it runs in: `python -m benchmarks.protection [TURNS]`.
 """

@@ -16,7 +16,6 @@ from benchmarks.scripts import ANSWER
 from benchmarks.tables import Ratio, duration, print_table
 from benchmarks.timing import Timed, in_turn
 from dmsense_mpi import Result
-from dmsense_mpi.arrays import Array
 
 CORES = 2  # the product's agents, and a peer's BLAS threads
 
@@ -50,7 +49,7 @@ def print_races(races: Iterable[Race]) -> None:
 
 
 @contextmanager
-def site_files(sites: Iterable[Mapping[str, Any]], **others: Array) -> Iterator[Path]:
+def site_files(sites: Iterable[Mapping[str, Any]], **others: np.ndarray) -> Iterator[Path]:
     """A folder with an .npz file for each site, and an .npy file for each other array."""
     with tempfile.TemporaryDirectory() as name:
         for number, arrays in enumerate(sites):
@@ -61,7 +60,7 @@ def site_files(sites: Iterable[Mapping[str, Any]], **others: Array) -> Iterator[
 
 
 def ours(
-    folder: Path, data: Mapping[str, Any], answer: Callable[[Result], Array], **solver: Any
+    folder: Path, data: Mapping[str, Any], answer: Callable[[Result], np.ndarray], **solver: Any
 ) -> Contender:
     """`method: auto` on MPI ranks, with a logger, and at its defaults but for these keys."""
     experiment = {
@@ -90,9 +89,12 @@ def script(name: str, folder: Path, *arguments: object) -> Contender:
 
 
 def race(
-    work: str, product: Contender, peers: Mapping[str, Contender],
-    check: Callable[[str, Array], object], repeats: int = 5,
-) -> list[Race]:  # fmt: skip
+    work: str,
+    product: Contender,
+    peers: Mapping[str, Contender],
+    check: Callable[[str, np.ndarray], object],
+    repeats: int = 5,
+) -> list[Race]:
     """The medians beside each peer, if every answer passes the `check`."""
     product()  # which compiles its kernels, if this machine has never run them
     runs = in_turn({"dmsense": product, **peers}, repeats)

@@ -11,12 +11,17 @@ from scipy.optimize import least_squares, minimize
 from scipy.special import xlogy
 
 import dmsense_mpi
-from dmsense_mpi.arrays import Array
 
 KINDS = (
-    "dense", "complex dense", "rank_one", "complex rank_one",
-    "entries", "distances", "expectations", "counts",
-)  # fmt: skip
+    "dense",
+    "complex dense",
+    "rank_one",
+    "complex rank_one",
+    "entries",
+    "distances",
+    "expectations",
+    "counts",
+)
 PAULI = {
     "I": np.eye(2),
     "X": np.array([[0, 1], [1, 0]]),
@@ -29,18 +34,18 @@ PAULI = {
 class Problem:
     """Pooled measurements y_j = <A_j, X X^H> + noise, and the agents' shares of them."""
 
-    truth: Array
-    matrices: Array
-    y: Array
-    weight: Array
-    owners: Array  # the agent of each measurement
+    truth: np.ndarray
+    matrices: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    owners: np.ndarray  # the agent of each measurement
     shares: list[dmsense_mpi.Measurements]
     keys: dict[str, Any]  # of `solve`: the loss and its scale
 
-    def predict(self, factor: Array) -> Array:
+    def predict(self, factor: np.ndarray) -> np.ndarray:
         return np.einsum("jab,ba->j", self.matrices, factor @ factor.conj().T).real
 
-    def terms(self, predicted: Array) -> tuple[Array, Array]:
+    def terms(self, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each measurement's part of the loss, and its derivative."""
         y, residual = self.y, predicted - self.y
         if self.keys["loss"] == "likelihood":
@@ -49,24 +54,24 @@ class Problem:
         root = np.hypot(1, residual / self.keys.get("loss_scale", np.inf))
         return self.weight * residual**2 / (1 + root), self.weight * residual / root
 
-    def loss(self, factor: Array) -> float:
+    def loss(self, factor: np.ndarray) -> float:
         return float(self.terms(self.predict(factor))[0].sum())
 
-    def fit(self, start: Array) -> Array:
+    def fit(self, start: np.ndarray) -> np.ndarray:
         """The minimum that SciPy reaches from `start`."""
         size = np.linalg.norm(start)
 
-        def factor(numbers: Array) -> Array:
+        def factor(numbers: np.ndarray) -> np.ndarray:
             return size * np.ascontiguousarray(numbers).view(start.dtype).reshape(start.shape)
 
-        def slopes(numbers: Array) -> Array:
+        def slopes(numbers: np.ndarray) -> np.ndarray:
             return 2 * size * (self.matrices @ factor(numbers)).reshape(len(self.y), -1).view(float)
 
-        def loss_and_gradient(numbers: Array) -> tuple[float, Array]:
+        def loss_and_gradient(numbers: np.ndarray) -> tuple[float, np.ndarray]:
             terms, derivatives = self.terms(self.predict(factor(numbers)))
             return terms.sum(), derivatives @ slopes(numbers)
 
-        def residuals(numbers: Array) -> tuple[Array, Array]:
+        def residuals(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             """Their squares are the terms, so that least squares minimizes the loss itself."""
             residual = self.predict(factor(numbers)) - self.y
             root = np.hypot(1, residual / self.keys.get("loss_scale", np.inf))
@@ -80,17 +85,31 @@ class Problem:
                 minimize(loss_and_gradient, first, jac=True, method="L-BFGS-B", options=options).x
             )
         fit = least_squares(
-            lambda x: residuals(x)[0], first, lambda x: residuals(x)[1][:, None] * slopes(x),
-            ftol=1e-12, xtol=1e-15, gtol=None, max_nfev=150,
-        )  # fmt: skip
+            lambda x: residuals(x)[0],
+            first,
+            lambda x: residuals(x)[1][:, None] * slopes(x),
+            ftol=1e-12,
+            xtol=1e-15,
+            gtol=None,
+            max_nfev=150,
+        )
         return factor(fit.x)
 
 
 def draw_problem(
-    rng: Generator, kind: str, rank: int, *, loss: str = "squared", kappa: float = 1,
-    noise: float = 0, oversampling: float = 4, agents: int = 4, scale: float = 1, loud: float = 1,
+    rng: Generator,
+    kind: str,
+    rank: int,
+    *,
+    loss: str = "squared",
+    kappa: float = 1,
+    noise: float = 0,
+    oversampling: float = 4,
+    agents: int = 4,
+    scale: float = 1,
+    loud: float = 1,
     rows: float = 1,
-) -> Problem:  # fmt: skip
+) -> Problem:
     """A problem with `oversampling` times as many measurements as unknowns, in unequal shares.
 
     `noise` is relative to y. `scale` multiplies X. Agent 0's values are `loud` times the others',
@@ -153,13 +172,13 @@ def draw_problem(
     return Problem(truth, matrices, y, weight, owners, shares, keys)
 
 
-def _normal(rng: Generator, parts: int, *shape: int) -> Array:
+def _normal(rng: Generator, parts: int, *shape: int) -> np.ndarray:
     return rng.standard_normal(shape) + (1j * rng.standard_normal(shape) if parts == 2 else 0)
 
 
 def _design(
-    rng: Generator, kind: str, parts: int, gains: Array, count: int
-) -> tuple[str, dict[str, Array], Array]:
+    rng: Generator, kind: str, parts: int, gains: np.ndarray, count: int
+) -> tuple[str, dict[str, np.ndarray], np.ndarray]:
     """The operator's name, its columns, and the matrices A_j in full."""
     size = len(gains)
     if kind.endswith("dense"):

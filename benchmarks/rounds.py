@@ -4,7 +4,7 @@
 
 Only `method` and `rank` are set, and every round of starting and stopping is counted. The agents
 run in one process, since rounds do not depend on the backend. The rows on measured data need
-DMSENSE_DATA.
+DMSENSE_DATA. It fails unless every run converges, to within `CLOSE` of its reference.
 """
 
 import argparse
@@ -21,12 +21,12 @@ import numpy as np
 from scipy.optimize import minimize
 
 import dmsense_mpi
-from benchmarks.tables import print_table
+from benchmarks.tables import check, exit_status, print_table
 from benchmarks.timing import relative_distance
 from dmsense_mpi import Result
-from dmsense_mpi.arrays import Array
 
 DIMENSION, TRUE_RANK, MEASUREMENTS = 50, 2, 1000  # the problem of Maros and Scutari
+CLOSE = 1e-7  # the default tolerance of 1e-10, with room for the conditioning and for SciPy's error
 RING = {"generator": "ring", "agents": 8}
 RANDOM = {"generator": "erdos_renyi", "agents": 100, "probability": 0.05}  # drawn anew per seed
 NETWORKS = {
@@ -48,18 +48,20 @@ def synthetic(
     **network: Any,
 ) -> tuple[Result, float]:
     problem = {"dimension": DIMENSION, "rank": TRUE_RANK, "measurements": measurements}
-    result = dmsense_mpi.run({
-        "seed": seed,
-        "data": {"synthetic": problem | {"condition_number": kappa}},
-        "network": {"topology": topology, **network},
-        "solver": {"method": "auto", "rank": 4},
-        "log": {"every": 10**6},
-    })  # fmt: skip
+    result = dmsense_mpi.run(
+        {
+            "seed": seed,
+            "data": {"synthetic": problem | {"condition_number": kappa}},
+            "network": {"topology": topology, **network},
+            "solver": {"method": "auto", "rank": 4},
+            "log": {"every": 10**6},
+        }
+    )
     return result, result.summary["relative_error"]
 
 
 @lru_cache(maxsize=10)
-def gaussian_problem(seed: int) -> tuple[Array, Array, Array]:
+def gaussian_problem(seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The truth X, the matrices A and the exact values y."""
     rng = np.random.default_rng(seed)
     truth = np.linalg.qr(rng.normal(size=(DIMENSION, TRUE_RANK))).Q
@@ -68,10 +70,10 @@ def gaussian_problem(seed: int) -> tuple[Array, Array, Array]:
     return truth, matrices, np.tensordot(matrices, truth @ truth.T)
 
 
-def pooled_fit(matrices: Array, y: Array, start: Array) -> Array:
+def pooled_fit(matrices: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:
     """The least-squares fit Z that SciPy's L-BFGS reaches from the factor `start`."""
 
-    def loss_and_gradient(numbers: Array) -> tuple[float, Array]:
+    def loss_and_gradient(numbers: np.ndarray) -> tuple[float, np.ndarray]:
         factor = numbers.reshape(start.shape)
         residual = np.tensordot(matrices, factor @ factor.T) - y
         gradient = np.tensordot(residual, matrices, 1) @ factor
@@ -100,12 +102,14 @@ def sorted_shares(seed: int, rank: int) -> tuple[Result, float]:
 
 def ion_sites(seed: int) -> tuple[Result, float]:
     sites = Path(os.environ["DMSENSE_DATA"], "ion3", "sites").absolute()
-    result = dmsense_mpi.run({
-        "seed": seed,
-        "data": {"files": str(sites / "agent{agent}.npz")},
-        "network": {"topology": str(ABILENE)},
-        "solver": {"method": "auto", "rank": 4},
-    })  # fmt: skip
+    result = dmsense_mpi.run(
+        {
+            "seed": seed,
+            "data": {"files": str(sites / "agent{agent}.npz")},
+            "network": {"topology": str(ABILENE)},
+            "solver": {"method": "auto", "rank": 4},
+        }
+    )
     return result, relative_distance(result.matrix(), np.load(sites / "pooled_fit.npy"))
 
 
@@ -162,10 +166,12 @@ def measured_row(label: str, case: Case, seeds: int) -> list[str]:
     counts = statistics.median(iterations), statistics.median(rounds), max(rounds)
     sent = max(result.summary["bytes_sent"] for result in results)
     cells = *(f"{n:,.0f}" for n in counts), f"{sent / 1e6:,.2f}", f"{max(errors):.0e}"
+    check(f"{label}: every run converges", converged == seeds)
+    check(f"{label}: every error is below {CLOSE:g}", all(error < CLOSE for error in errors))
     return [label, f"{converged} of {seeds}", *cells]
 
 
-def main(arguments: Sequence[str] = ()) -> None:
+def main(arguments: Sequence[str] = ()) -> int:
     parser = argparse.ArgumentParser(description="Count the rounds and bytes of method: auto.")
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(TABLES)}")
     parser.add_argument("--seeds", type=int, default=10)
@@ -175,7 +181,8 @@ def main(arguments: Sequence[str] = ()) -> None:
     header = "converged", "iterations, median", "rounds, median", "most", "MB, most", "worst error"
     for name in chosen.tables or TABLES:
         print_table((name, *header), (measured_row(*row, chosen.seeds) for row in TABLES[name]()))
+    return exit_status()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from benchmarks.problems import PAPER, Problem, large
+from benchmarks.problems import PAPER, Problem, Synthetic, large
 from benchmarks.processes import dmsense, work
 from benchmarks.tables import duration, megabytes, print_table, verdict
 from benchmarks.timing import in_turn, require_close
-from dmsense_mpi.settings import Synthetic
 
 DEGREE = 4
 MODEL_RANKS = 1000
@@ -102,16 +101,28 @@ def main() -> None:
     )
     summaries = [on_a_regular_graph(agents) for agents in (10, 100, MODEL_RANKS)]
     print_table(
-        (f"m, at degree {DEGREE}", "a message", "rounds in an iteration",
-         "iterations", "an agent sends in all"),
+        (
+            f"m, at degree {DEGREE}",
+            "a message",
+            "rounds in an iteration",
+            "iterations",
+            "an agent sends in all",
+        ),
         map(traffic, summaries),
-    )  # fmt: skip
+    )
     print_table(
         ("local backend", "whole process", "peak memory", "target"),
         [thousand_agents_in_one_process()],
     )
     print_table(
-        (f"a model of {MODEL_RANKS:,} ranks", "latency", "bandwidth", "message", "gradient",
-         "gossip", "iteration"),
+        (
+            f"a model of {MODEL_RANKS:,} ranks",
+            "latency",
+            "bandwidth",
+            "message",
+            "gradient",
+            "gossip",
+            "iteration",
+        ),
         model(summaries[-1]),
-    )  # fmt: skip
+    )

@@ -22,9 +22,13 @@ def files_of(problem: Problem) -> AbstractContextManager[Path]:
 
 
 def _race(
-    work: str, problem: Problem, folder: Path, peers: dict[str, Contender], accuracy: float,
+    work: str,
+    problem: Problem,
+    folder: Path,
+    peers: dict[str, Contender],
+    accuracy: float,
     repeats: int,
-) -> list[Race]:  # fmt: skip
+) -> list[Race]:
     check = partial(require_close, reference=problem.truth(), tolerance=accuracy)
     return race(work, ours(folder, {}, Result.matrix, rank=problem.rank), peers, check, repeats)
 

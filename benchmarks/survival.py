@@ -36,19 +36,13 @@ _ROUGH = {"tolerance": 1e-5}  # for dgd2, whose agents agree no better than that
 _EVERY = {"dgd2": 10, "tracking": 10, "auto": 3}  # iterations, for several checkpoints in any run
 _SILENCE, _TIMEOUT, _START_UP = 2, 120, 2.5  # seconds
 _DMSENSE = [sys.executable, "-m", "dmsense_mpi"]
-_ENGINE, _RESULTS = "dmsense_mpi.engine", "dmsense_mpi.results"
+_TEAM, _TRANSPORT = "dmsense_mpi.mpi.team", "dmsense_mpi.mpi.transport:MpiTransport"
+_EXCHANGES = [f"{_TEAM}:MpiTeam collect", f"{_TEAM}:MpiTeam share"]
 # Functions that the logger calls at a moment, and those that an agent does.
 _PLACES = {
-    "iteration": ([f"{_RESULTS}.logger:Logger log"], [f"{_ENGINE}.states stepped"]),
-    "checkpoint": ([f"{_RESULTS}.folder:Folder sync"], ["dmsense_mpi.formats.writing rename"]),
-    "collection": (
-        [
-            f"{_ENGINE}.job final_factors",
-            f"{_ENGINE}.job conclude",
-            f"{_RESULTS}.folder write_answer",
-        ],
-        [f"{_ENGINE}.loop:Loop _ending", f"{_ENGINE}.problem:Problem fit"],
-    ),
+    "iteration": ([f"{_TEAM}:ReportChannel receive"], [f"{_TRANSPORT} {{mixing}}"]),
+    "checkpoint": (["os fsync"], ["os fsync"]),
+    "collection": ([*_EXCHANGES, "numpy save"], _EXCHANGES),
 }
 _LEAVING = "dmsense_mpi.cli joined"  # just before MPI ends
 
@@ -85,8 +79,11 @@ def pooled_fit(parts: Sequence[tuple[np.ndarray, np.ndarray]], rank: int = _RANK
         lambda u: _values(matrices, u.reshape(-1, rank)) - y,
         start.ravel(),
         lambda u: 2 * (matrices @ u.reshape(-1, rank)).reshape(len(y), -1),
-        method="lm", ftol=1e-15, xtol=1e-15, gtol=1e-15,
-    ).x.reshape(-1, rank)  # fmt: skip
+        method="lm",
+        ftol=1e-15,
+        xtol=1e-15,
+        gtol=1e-15,
+    ).x.reshape(-1, rank)
     return found @ found.T
 
 
@@ -194,7 +191,9 @@ class _Run:
         calls = self.rng.randint(
             1, most if moment == "iteration" and rank else max(most // _EVERY[self.case.method], 1)
         )
-        self._order.write_text(f"{rank} {self.case.number:d} {calls} {self.rng.choice(places)}")
+        mixing = "relay" if self.case.method == "auto" else "gossip"
+        place = self.rng.choice(places).format(mixing=mixing)
+        self._order.write_text(f"{rank} {self.case.number:d} {calls} {place}")
 
     def _strike_again(self, process: subprocess.Popen[bytes], rank: int) -> None:
         """Among the ranks that go on in place, or else among those that are started next."""
@@ -212,9 +211,13 @@ class _Run:
         self._roles = roles
 
     def _strike(
-        self, process: subprocess.Popen[bytes], old: dict[int, psutil.Process | None],
-        within: float, over: Callable[[], bool], in_place: bool = False,
-    ) -> None:  # fmt: skip
+        self,
+        process: subprocess.Popen[bytes],
+        old: dict[int, psutil.Process | None],
+        within: float,
+        over: Callable[[], bool],
+        in_place: bool = False,
+    ) -> None:
         """A random rank, at most so many seconds after it has appeared, or once that is `over`."""
         rank = self.rng.choice([r for r in range(len(self._roles)) if not (in_place and r in old)])
         delay, due = self.rng.uniform(0, within), np.inf

@@ -1,21 +1,21 @@
-"""The printed results, as Markdown."""
+"""The printed results, as Markdown, and the claims that they are checked against."""
 
 import argparse
 import os
 import platform
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import NamedTuple
 
-from dmsense_mpi.mpi import cores
+from dmsense_mpi.mpi.environment import available_cores
 
-_PACKAGES = (
-    "numpy", "numba", "mpi4py", "mpich", "openmpi",
-    "disropt", "scipy", "pymanopt", "cvxpy", "scs", "qiskit-experiments",
-)  # fmt: skip
+_OURS = ("numpy", "numba", "mpi4py", "mpich", "openmpi")
+_PEERS = ("disropt", "scipy", "pymanopt", "cvxpy", "scs", "qiskit-experiments")
+FAILED: list[str] = []  # the claims that did not hold in this process
 
 Rows = Iterator[tuple[str, ...]]  # the first holds the headings
 
@@ -59,6 +59,19 @@ class Comparison(NamedTuple):
         return [self.work, ours, self.peer, theirs, ratio.found, ratio.verdict]
 
 
+def check(claim: str, holds: bool) -> None:
+    """A claim that does not hold fails the benchmark, once that has printed all its figures."""
+    if not holds:
+        FAILED.append(claim)
+
+
+def exit_status() -> int:
+    """1 if a claim did not hold. Each of those is named."""
+    for claim in FAILED:
+        print(f"FAILED: {claim}", file=sys.stderr)
+    return int(bool(FAILED))
+
+
 def print_comparisons(comparisons: Iterable[Comparison]) -> None:
     header = ("work", "dmsense", "beside", "its time", "ratio", "target")
     print_table(header, (comparison.cells() for comparison in comparisons))
@@ -71,8 +84,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         print(f"| {' | '.join(row)} |", flush=True)
 
 
-def print_chosen(tables: Sequence[Callable[[], Rows]], arguments: Sequence[str], what: str) -> None:
-    """Print the tables that the command line names, or all, each under its docstring."""
+def print_chosen(tables: Sequence[Callable[[], Rows]], arguments: Sequence[str], what: str) -> int:
+    """Print the tables that the command line names, or all, and give the exit status."""
     named, parser = {table.__name__: table for table in tables}, argparse.ArgumentParser()
     parser.description = what
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(named)}")
@@ -86,6 +99,7 @@ def print_chosen(tables: Sequence[Callable[[], Rows]], arguments: Sequence[str],
             print_table(next(rows), rows)
         except _NoDataError:
             print("Skipped: DMSENSE_DATA is not set.")
+    return exit_status()
 
 
 class _NoDataError(Exception):
@@ -117,7 +131,7 @@ def machine() -> str:
     processor, versions = platform.machine(), [f"Python {platform.python_version()}"]
     with suppress(OSError, IndexError):
         processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    for name in _PACKAGES:
+    for name in (*_OURS, *_PEERS):
         with suppress(PackageNotFoundError):
             versions.append(f"{name} {version(name)}")
-    return f"{processor}, {len(cores.available())} cores. {', '.join(versions)}."
+    return f"{processor}, {len(available_cores())} cores. {', '.join(versions)}."

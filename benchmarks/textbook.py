@@ -4,18 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
-
 
 class Cells(NamedTuple):
-    i: Array
-    j: Array
-    value: Array
+    i: np.ndarray
+    j: np.ndarray
+    value: np.ndarray
 
-    def only(self, chosen: Array | slice) -> "Cells":
+    def only(self, chosen: np.ndarray | slice) -> "Cells":
         return Cells(*(column[chosen] for column in self))
 
-    def error_of(self, left: Array, right: Array) -> float:
+    def error_of(self, left: np.ndarray, right: np.ndarray) -> float:
         """The root mean square."""
         predicted = np.einsum("kr,kr->k", left[self.i], right[self.j].conj())
         return float(np.sqrt(np.mean(np.abs(predicted - self.value) ** 2)))
@@ -41,7 +39,7 @@ def uneven_table(
 
 def alternating_least_squares(
     cells: Cells, shape: tuple[int, int], rank: int, ridge: float, sweeps: int = 1000
-) -> tuple[Array, Array]:
+) -> tuple[np.ndarray, np.ndarray]:
     """L and R that minimize sum |(L R^H)[i, j] − value|^2 + ridge (‖L‖_F^2 + ‖R‖_F^2)."""
     from scipy.sparse import csr_array
 
@@ -58,14 +56,14 @@ def alternating_least_squares(
     return left, right
 
 
-def best_factor(seen: Any, values: Any, other: Array, ridge: float) -> Array:
+def best_factor(seen: Any, values: Any, other: np.ndarray, ridge: float) -> np.ndarray:
     """One side's, given the other's and the sparse tables of ones and of values."""
     rank, outer = other.shape[1], other[:, :, None] * other[:, None, :].conj()
     grams = (seen @ outer.reshape(len(other), -1)).reshape(-1, rank, rank) + ridge * np.eye(rank)
     return np.linalg.solve(grams, (values @ other)[..., None])[..., 0]
 
 
-def broken_correlations(size: int, seed: int) -> Array:
+def broken_correlations(size: int, seed: int) -> np.ndarray:
     """Those of five factors, each with an error of its own, as from different samples."""
     rng = np.random.default_rng(seed)
     loadings = rng.standard_normal((size, 5))
@@ -74,7 +72,7 @@ def broken_correlations(size: int, seed: int) -> Array:
     return np.clip(upper + upper.T, -1, 1) + np.eye(size)
 
 
-def alternating_projections(matrix: Array) -> Array:
+def alternating_projections(matrix: np.ndarray) -> np.ndarray:
     """The nearest correlation matrix, with Dykstra's correction (Higham, 2002)."""
     unit, correction = matrix, np.zeros_like(matrix)
     while True:

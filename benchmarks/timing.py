@@ -6,8 +6,6 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
-
 T = TypeVar("T")
 
 
@@ -15,10 +13,10 @@ class Timed(NamedTuple):
     """An answer, and the time that it took."""
 
     seconds: float
-    answer: Array
+    answer: np.ndarray
 
 
-def timed(action: Callable[[], Array]) -> Timed:
+def timed(action: Callable[[], np.ndarray]) -> Timed:
     began = time.perf_counter()
     answer = action()
     return Timed(time.perf_counter() - began, answer)
@@ -30,11 +28,11 @@ def in_turn(contenders: Mapping[str, Callable[[], T]], repeats: int) -> dict[str
     return {name: [turn[name] for turn in turns] for name in contenders}
 
 
-def relative_distance(answer: Array, reference: Array) -> float:
+def relative_distance(answer: np.ndarray, reference: np.ndarray) -> float:
     return float(np.linalg.norm(answer - reference) / np.linalg.norm(reference))
 
 
-def require_close(who: str, answer: Array, reference: Array, tolerance: float) -> float:
+def require_close(who: str, answer: np.ndarray, reference: np.ndarray, tolerance: float) -> float:
     """The relative distance of two answers. Beyond `tolerance` the benchmark ends."""
     distance = relative_distance(answer, reference)
     if not distance <= tolerance:

@@ -1,23 +1,14 @@
 """Tomography: the time and the memory for 7 qubits, and for few shots of 12."""
 
-from collections.abc import Callable
-from statistics import median
-
-from benchmarks.problems import Problem
+from benchmarks.problems import Problem, Synthetic
 from benchmarks.processes import dmsense
 from benchmarks.races import CORES
-from benchmarks.tables import (
-    Comparison,
-    duration,
-    megabytes,
-    print_comparisons,
-    print_table,
-    verdict,
-)
-from benchmarks.timing import Timed, in_turn, require_close, timed
-from dmsense_mpi.sensing.losses import Likelihood
-from dmsense_mpi.sensing.measurements import Measurements, single_threaded
-from dmsense_mpi.settings import Synthetic
+from benchmarks.tables import check, duration, exit_status, megabytes, print_table, verdict
+from benchmarks.timing import require_close
+
+# N shots leave a pure state of dimension d an infidelity of d / N at best, here 0.04.
+# Twice that fails.
+FIDELITY = 0.92
 
 
 def seven_qubits() -> None:
@@ -40,20 +31,11 @@ def seven_qubits() -> None:
 
 
 def few_shots() -> None:
-    """20,000 random settings of 5 shots, and one gradient beside that over all their outcomes."""
+    """20,000 random settings of 5 shots."""
     problem = Problem(Synthetic(2**12, 1, 20_000, shots=5), 1, "pauli")
     result, seconds, peak = dmsense(problem.experiment(CORES, method="auto", loss="likelihood"))
-    summary, share = result.summary, problem.share(0, CORES)
-
-    def gradient(form: Measurements) -> Callable[[], Timed]:
-        loss, factor = Likelihood(form.y, form.weight), problem.true_factor()
-        return lambda: timed(lambda: form.operator.loss_and_gradient(factor, loss)[1])
-
-    with single_threaded():
-        runs = in_turn({"seen": gradient(share), "all": gradient(share.in_full())}, 3)
-    require_close("the seen outcomes", runs["seen"][0].answer, runs["all"][0].answer, 1e-6)
-    seen, every = (median(run.seconds for run in each) for each in runs.values())
-    print_comparisons([Comparison("a gradient of 12 qubits", seen, "all outcomes", every, 20)])
+    summary = result.summary
+    check(f"12 qubits reach a fidelity of {FIDELITY}", summary["fidelity"] >= FIDELITY)
     row = (
         f"12 qubits, {summary['status']} in {summary['iterations']} iterations",
         *map(duration, (summary["seconds"], seconds)),
@@ -64,6 +46,7 @@ def few_shots() -> None:
     print_table(("work", "solve", "whole process", "fidelity", "largest rank", "target"), [row])
 
 
-def main() -> None:
+def main() -> int:
     seven_qubits()
     few_shots()
+    return exit_status()

@@ -20,13 +20,16 @@ import dmsense_mpi as dm
 from benchmarks import states
 from benchmarks.fields import NOISE, square
 from benchmarks.processes import dmsense
-from benchmarks.tables import Rows, duration, print_chosen, verdict
-from dmsense_mpi.arrays import Array, adjoint
-from dmsense_mpi.mpi import cores
+from benchmarks.tables import Rows, check, duration, print_chosen, verdict
+from dmsense_mpi.mpi.environment import available_cores
 
 EXPERIMENTS, SHOTS = 200, 500
 STATES = (2, 0.8), (3, 0.8), (2, 0.99), (3, 0.99)  # qubits, and the true fidelity
 REPEATS = 40  # experiments, whose scatter a bootstrap is to tell
+# A 95% interval, less three standard errors of a count over these experiments.
+LEAST_COVERAGE = 0.95 - 3 * np.sqrt(0.95 * 0.05 / EXPERIMENTS)
+NEARLY_PURE = 0.99  # where the fit is biased, and the intervals are known to cover less
+FACTOR = 1.5  # by which an error bar may miss the actual scatter, and still tell its size
 
 
 def _solve(data: dm.Measurements, rank: int | None, resamples: int, **keys: Any) -> dm.Result:
@@ -36,8 +39,8 @@ def _solve(data: dm.Measurements, rank: int | None, resamples: int, **keys: Any)
         return dm.solve(data, nx.path_graph(1), rank, method="auto", uncertainty=wanted, **keys)
 
 
-def _each(experiment: Callable[[int], Any], count: int) -> Array:
-    with ProcessPoolExecutor(len(cores.available())) as pool:
+def _each(experiment: Callable[[int], Any], count: int) -> np.ndarray:
+    with ProcessPoolExecutor(len(available_cores())) as pool:
         return np.array(list(pool.map(experiment, range(count))))
 
 
@@ -55,6 +58,8 @@ def coverage() -> Rows:
         found, std, low, high = _each(partial(_fidelity, qubits, truth), EXPERIMENTS).T
         figures = (f"{n:.4f}" for n in (found.mean() - truth, found.std(ddof=1), std.mean()))
         hits = np.abs(found - truth) <= 1.96 * std, (low <= truth) & (truth <= high)
+        if truth < NEARLY_PURE:
+            check(f"{qubits} qubits: the 95% interval covers", hits[1].mean() >= LEAST_COVERAGE)
         yield str(qubits), str(truth), *figures, *(f"{each.mean():.1%}" for each in hits)
 
 
@@ -92,12 +97,12 @@ def _ranges(wrong: float, seed: int, resamples: int) -> dm.Result:
     )
 
 
-def _estimate_and_variance(experiment: Callable[[int, int], dm.Result], seed: int) -> Array:
+def _estimate_and_variance(experiment: Callable[[int, int], dm.Result], seed: int) -> np.ndarray:
     """Of each entry of Z, or of each coordinate of a map."""
     result = experiment(seed, 50)
     if result.coordinates is not None:
         return np.stack([result.coordinates, result.resamples.var(axis=0, ddof=1)])
-    refits = result.resamples @ adjoint(result.resamples)
+    refits = result.resamples @ result.resamples.conj().mT
     return np.stack([result.matrix(), refits.var(axis=0, ddof=1)])
 
 
@@ -115,6 +120,7 @@ def scatter() -> Rows:
         found, told = _each(partial(_estimate_and_variance, experiment), REPEATS).swapaxes(0, 1)
         actual, told = found.var(axis=0, ddof=1), np.median(told.real, axis=0)
         ratios = np.sqrt(told[actual > 1e-20] / actual[actual > 1e-20])
+        check(f"{label}: within a factor of {FACTOR}", 1 / FACTOR <= np.median(ratios) <= FACTOR)
         yield label, *(f"{n:.2f}" for n in np.quantile(ratios, [0.1, 0.5, 0.9]))
 
 
@@ -143,9 +149,9 @@ def cost() -> Rows:
         yield str(rank), *times, f"{rounds:.1f}", ratio
 
 
-def main(arguments: Sequence[str] = ()) -> None:
-    print_chosen((cost, scatter, coverage), arguments, "Try the bootstrap's error bars.")
+def main(arguments: Sequence[str] = ()) -> int:
+    return print_chosen((cost, scatter, coverage), arguments, "Try the bootstrap's error bars.")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]))

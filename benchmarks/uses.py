@@ -7,13 +7,10 @@ import numpy as np
 
 from benchmarks import fields, low_rank, textbook
 from benchmarks.localization import AS_GOOD, FIRST_SEED, ROBUST, in_strips, keys_of
-from benchmarks.problems import Problem
+from benchmarks.problems import Problem, Synthetic
 from benchmarks.races import CORES, Race, ours, print_races, race, script, site_files
 from benchmarks.timing import require_close
 from dmsense_mpi import Result
-from dmsense_mpi.arrays import Array
-from dmsense_mpi.sensing.kinds.pauli.counts import PauliCounts
-from dmsense_mpi.settings import Synthetic
 
 NODES = 2000
 RIDGE, NEARLY = 1.0, 1 + 1e-6  # of the table, and the multiple of the least objective to reach
@@ -26,7 +23,7 @@ def field() -> Race:
     survey, errors = fields.square(NODES, FIRST_SEED), {}
     bound = AS_GOOD * survey.error(fields.from_the_truth(survey))
 
-    def check(name: str, points: Array) -> None:
+    def check(name: str, points: np.ndarray) -> None:
         errors[name] = survey.error(points)
         if not errors[name] <= bound:
             raise SystemExit(f"error: the map of {name} is {errors[name]:.2g} m off")
@@ -48,11 +45,11 @@ def table() -> Race:
     shape, rank = low_rank.SHAPE, low_rank.RANK
     cells = textbook.uneven_table(shape, low_rank.ENTRIES, rank, low_rank.NOISE, 0)[0]
 
-    def objective(factor: Array) -> float:
+    def objective(factor: np.ndarray) -> float:
         error = cells.error_of(*np.split(factor, [len(factor) - shape[1]]))
         return len(cells.i) * error**2 + RIDGE * float(np.sum(factor**2))
 
-    def check(name: str, factor: Array) -> None:
+    def check(name: str, factor: np.ndarray) -> None:
         require_close(name, np.array(objective(factor)), np.array(least), 2 * (NEARLY - 1))
 
     least = objective(np.vstack(textbook.alternating_least_squares(cells, shape, rank, RIDGE)))
@@ -73,9 +70,8 @@ def state() -> Race:
         return race("5-qubit tomography", product, peers, check, 3)[0]
 
 
-def _counts(problem: Problem, site: int) -> dict[str, Array]:
+def _counts(problem: Problem, site: int) -> dict[str, np.ndarray]:
     share = problem.share(site, CORES)
-    assert isinstance(share.operator, PauliCounts)
     words = ["".join("XYZ"[letter] for letter in row) for row in share.operator.letters]
     outcomes = [f"{number:0{len(words[0])}b}" for number in range(share.operator.dimension)]
     return {

@@ -1,12 +1,17 @@
-"""Runs that go on until something is done to them."""
+"""Runs that go on until something is done to them, and the MPI that runs them."""
 
 import time
 from contextlib import contextmanager
 
 import psutil
+import pytest
 
 from benchmarks.faults import rank_processes, rows_in
+from dmsense_mpi.mpi.library import launcher_name, mpiexec
 from tests.support import TIMEOUT, experiment, finished, started, write_yaml
+
+OPEN_MPI = launcher_name(mpiexec(1)[0]).startswith("Open MPI")
+only_open_mpi = pytest.mark.skipif(not OPEN_MPI, reason="needs Open MPI")
 
 
 def endless(tmp_path, agents=2, **keys):
@@ -34,7 +39,7 @@ def under_way(config, out, *flags, **options):
 
 
 def goes_on(process, out):
-    """Wait for a second's worth of further rows."""
+    """Wait for further rows, beyond any that were already on their way."""
     time.sleep(1)
     rows = rows_in(out)
     wait_until(lambda: rows_in(out) > rows, process)

@@ -1,20 +1,20 @@
-"""The benchmarks' own machinery: it must end what it starts, and its peers must be right."""
+"""The benchmarks' machinery: it ends what it starts, its peers are right, its checks can fail."""
 
 import sys
 
 import psutil
 import pytest
 
-from benchmarks import processes, solve
-from benchmarks.problems import Problem
+import dmsense_mpi as dm
+from benchmarks import processes, rounds, solve, tables
+from benchmarks.problems import Problem, Synthetic
 from benchmarks.races import script
-from dmsense_mpi.settings import Synthetic
-from tests.support import relative_distance
+from tests.support import experiment, relative_distance
 
 
 @pytest.mark.slow
 def test_a_command_out_of_time_ends_with_all_that_it_started(tmp_path, monkeypatch):
-    monkeypatch.setattr(processes, "TIMEOUT", 3)
+    monkeypatch.setattr(processes, "TIMEOUT", 1.5)
     program = (
         "import pathlib, subprocess, time\n"
         "child = subprocess.Popen(['sleep', '60'], start_new_session=True)\n"
@@ -33,3 +33,15 @@ def test_the_scipy_script_finds_the_truth_from_the_sites_files():
     with solve.files_of(problem) as folder:
         answer = script("lbfgs", folder, 1e-8)().value.answer
     assert relative_distance(answer, problem.truth()) <= 1e-8
+
+
+@pytest.mark.parametrize(("iterations", "status"), [(1000, 0), (3, 1)])
+def test_a_benchmark_fails_when_the_product_misses_a_claim(monkeypatch, capsys, iterations, status):
+    def case(seed):
+        result = dm.run(experiment(method="auto", iterations=iterations))
+        return result, result.summary["relative_error"]
+
+    monkeypatch.setitem(rounds.TABLES, "exact", lambda: [("a small one", case)])
+    monkeypatch.setattr(tables, "FAILED", [])
+    assert rounds.main(["exact", "--seeds", "1"]) == status
+    assert ("FAILED: a small one" in capsys.readouterr().err) == bool(status)

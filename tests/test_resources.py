@@ -22,9 +22,9 @@ def test_a_blas_that_loads_during_a_run_is_capped_and_then_set_free():
     script = """
 import os, numpy
 from threadpoolctl import threadpool_info, threadpool_limits
-from dmsense_mpi.mpi.cores import limited_to
+from dmsense_mpi.mpi.environment import limited_threads
 threadpool_limits(2)
-with limited_to(1):
+with limited_threads(1):
     import scipy.linalg
     print({pool["num_threads"] for pool in threadpool_info()})
 print({pool["num_threads"] for pool in threadpool_info()}, os.getenv("OMP_NUM_THREADS"))
@@ -65,14 +65,14 @@ def test_the_limit_of_the_process_counts(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_complete_graph_of_the_most_agents_runs_in_2_5_gb(tmp_path):
-    document = experiment(4096, "complete", iterations=1, step_size=0.01)
+def test_a_complete_graph_of_two_million_links_runs_in_1_gb(tmp_path):
+    document = experiment(2048, "complete", iterations=1, step_size=0.01)
     config = write_yaml(tmp_path / "x.yaml", document)
-    dmsense("run", config, "--backend", "local", "--out", tmp_path, **within(25 * 10**8))
+    dmsense("run", config, "--backend", "local", "--out", tmp_path, **within(10**9))
     assert dm.load(tmp_path).summary["rho"] == 0
 
 
 @pytest.mark.slow
 def test_a_graph_too_large_to_write_is_refused_beforehand(tmp_path):
-    command = "topology", "generate", "complete", "--agents", 4096, "--out", tmp_path / "g.edges"
-    assert "8,386,560 links would take" in dmsense(*command, status=2, **within(25 * 10**8))
+    command = "topology", "generate", "complete", "--agents", 1400, "--out", tmp_path / "g.graphml"
+    assert "979,300 links would take" in dmsense(*command, status=2, **within(10**9))

@@ -12,14 +12,13 @@ from scipy.sparse.linalg import svds
 
 from benchmarks.scripts import pooled, save
 from benchmarks.textbook import best_factor
-from dmsense_mpi.arrays import Array
 
 _MOST_SWEEPS = 10_000
 rank, ridge, enough = int(sys.argv[2]), float(sys.argv[3]), float(sys.argv[4])
 i, j, y = pooled("i", "j", "value")
 
 
-def solve() -> Array:
+def solve() -> np.ndarray:
     values, seen = (csr_array((each, (i, j))) for each in (y, np.ones(len(y))))
     turned = seen.T.tocsr(), values.T.tocsr()
     _, sizes, axes = svds(values, rank, tol=1e-2, rng=0)

@@ -10,7 +10,6 @@ import numpy as np
 
 from benchmarks.scripts import folder, save
 from benchmarks.scripts.packed import Packed
-from dmsense_mpi.arrays import Array
 
 size = len(np.load(folder() / "truth.npy"))
 data, matrix = Packed(size), cp.Variable((size, size), PSD=True)
@@ -18,7 +17,7 @@ met = (data.rows * data.twice) @ matrix[data.upper] == data.y
 program = cp.Problem(cp.Minimize(cp.trace(matrix)), [met])
 
 
-def solve() -> Array:
+def solve() -> np.ndarray:
     """With SCS's dense factorization, which is its fastest here."""
     program.solve(solver=cp.SCS, eps=float(sys.argv[2]), linear_solver="cpu_dense")
     return np.asarray(matrix.value)

@@ -2,14 +2,14 @@
 
 import sys
 
+import numpy as np
 from scipy.optimize import minimize
 
 from benchmarks.scripts.packed import MOST_ITERATIONS, Cost, from_a_spectral_start
-from dmsense_mpi.arrays import Array
 
 
-def solve(cost: Cost, start: Array) -> None:
-    def both(numbers: Array) -> tuple[float, Array]:
+def solve(cost: Cost, start: np.ndarray) -> None:
+    def both(numbers: np.ndarray) -> tuple[float, np.ndarray]:
         factor = numbers.reshape(start.shape)
         return cost.value(factor), cost.gradient(factor).ravel()
 

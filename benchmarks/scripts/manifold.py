@@ -6,10 +6,9 @@ import numpy as np
 import pymanopt
 
 from benchmarks.scripts.packed import MOST_ITERATIONS, Cost, from_a_spectral_start
-from dmsense_mpi.arrays import Array
 
 
-def solve(cost: Cost, start: Array) -> None:
+def solve(cost: Cost, start: np.ndarray) -> None:
     """On the PSD matrices of fixed rank, with exact derivatives and the preconditioner U^T U."""
     manifold = pymanopt.manifolds.PSDFixedRank(*start.shape)
     on_manifold = pymanopt.function.numpy(manifold)

@@ -11,7 +11,6 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from benchmarks.scripts import folder, pooled, save, sites
-from dmsense_mpi.arrays import Array
 
 MOST_ITERATIONS = 10_000
 
@@ -29,10 +28,10 @@ class Packed:
             full = site["A"].reshape(-1, dimension**2)
             full.take(places, 1, self.rows[done : (done := done + len(full))], "clip")
 
-    def measure(self, matrix: Array) -> Array:
+    def measure(self, matrix: np.ndarray) -> np.ndarray:
         return self.rows @ (self.twice * matrix[self.upper])
 
-    def average(self, weights: Array) -> Array:
+    def average(self, weights: np.ndarray) -> np.ndarray:
         """(1/N) sum_j w_j A_j."""
         return (weights @ self.rows / len(weights))[self._source]
 
@@ -44,13 +43,13 @@ class _Reached(Exception):
 class Cost:
     """The loss and its derivatives, which share the passes over the data at one point."""
 
-    def __init__(self, data: Packed, truth: Array, accuracy: float) -> None:
+    def __init__(self, data: Packed, truth: np.ndarray, accuracy: float) -> None:
         self._data, self._truth, self._near = data, truth, accuracy * np.linalg.norm(truth)
         self.matrix = np.zeros_like(truth)  # the last Z that was proposed
         self._residual = -data.y
-        self._slope: Array | None = None
+        self._slope: np.ndarray | None = None
 
-    def value(self, factor: Array) -> float:
+    def value(self, factor: np.ndarray) -> float:
         matrix = factor @ factor.T
         if not np.array_equal(matrix, self.matrix):
             self.matrix = matrix
@@ -59,29 +58,29 @@ class Cost:
             self._residual, self._slope = self._data.measure(matrix) - self._data.y, None
         return float(np.mean(self._residual**2)) / 4
 
-    def slope(self, factor: Array) -> Array:
+    def slope(self, factor: np.ndarray) -> np.ndarray:
         """(1/N) sum_j (<A_j, U U^T> − y_j) A_j."""
         self.value(factor)
         if self._slope is None:
             self._slope = self._data.average(self._residual)
         return self._slope
 
-    def gradient(self, factor: Array) -> Array:
+    def gradient(self, factor: np.ndarray) -> np.ndarray:
         return self.slope(factor) @ factor
 
-    def hessian(self, factor: Array, direction: Array) -> Array:
+    def hessian(self, factor: np.ndarray, direction: np.ndarray) -> np.ndarray:
         change = self._data.measure(direction @ factor.T + factor @ direction.T)
         return self.slope(factor) @ direction + self._data.average(change) @ factor
 
 
-def from_a_spectral_start(solve: Callable[[Cost, Array], None], accuracy: float) -> None:
+def from_a_spectral_start(solve: Callable[[Cost, np.ndarray], None], accuracy: float) -> None:
     """At the true rank."""
     truth = np.load(folder() / "truth.npy")
     dimension, rank = truth.shape
     data = Packed(dimension)
     cost = Cost(data, truth @ truth.T, accuracy)
 
-    def run() -> Array:
+    def run() -> np.ndarray:
         eigenvalues, vectors = np.linalg.eigh(data.average(data.y))
         with suppress(_Reached):
             solve(cost, vectors[:, -rank:] * np.sqrt(eigenvalues[-rank:]))

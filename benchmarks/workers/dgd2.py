@@ -16,9 +16,6 @@ from mpi4py import MPI
 import dmsense_mpi
 from benchmarks.problems import FullMatrices, Problem
 from benchmarks.timing import Timed, in_turn, require_close, timed
-from dmsense_mpi.arrays import Array
-from dmsense_mpi.sensing.kinds.dense.operator import Dense
-from dmsense_mpi.sensing.measurements import Measurements
 
 _STEP_SIZE = 0.25
 _COMM = MPI.COMM_WORLD
@@ -78,11 +75,11 @@ class _Descent:
         """Full matrices through BLAS, buffers on the wire, and no log."""
         data, inbox, other = self._in_full, np.empty_like(self._start), 1 - _AGENT
 
-        def mix(block: Array) -> Array:
+        def mix(block: np.ndarray) -> np.ndarray:
             _COMM.Sendrecv(block, other, recvbuf=inbox, source=other)
             return (block + inbox) / 2
 
-        def run() -> Array:
+        def run() -> np.ndarray:
             factor = self._start
             for _ in range(self.iterations):
                 mixed = mix(factor)
@@ -97,7 +94,7 @@ class _Descent:
         data, others = self._in_full, [1 - _AGENT]
 
         class Dgd2(Consensus):  # type: ignore[misc]
-            x: Array
+            x: np.ndarray
 
             def iterate_run(self, **_: Any) -> None:
                 super().iterate_run()
@@ -111,22 +108,22 @@ class _Descent:
     def read(self, pooled: bool = False) -> Timed:
         """One bare pass over the packed data for each iteration: the bound that memory sets."""
         share = self._pooled if pooled else self._share
-        assert share and isinstance(share.operator, Dense)
+        assert share
         packed, vector = share.operator.packed, np.ones(share.operator.packing.width)
         (MPI.COMM_SELF if pooled else _COMM).Barrier()
         return timed(lambda: [packed.dot(vector) for _ in range(self.iterations)][-1])
 
     @cached_property
-    def _start(self) -> Array:
+    def _start(self) -> np.ndarray:
         dimension = self.problem.synthetic.dimension
         return np.random.default_rng(0).normal(0, dimension**-3, (dimension, self.problem.rank))
 
     @cached_property
-    def _share(self) -> Measurements | None:
+    def _share(self) -> dmsense_mpi.Measurements | None:
         return self.problem.share(_AGENT, 2) if _AGENT >= 0 else None
 
     @cached_property
-    def _pooled(self) -> Measurements:
+    def _pooled(self) -> dmsense_mpi.Measurements:
         return self.problem.share()
 
     @cached_property

@@ -12,7 +12,6 @@ from disropt.algorithms import Consensus
 from mpi4py import MPI
 
 from benchmarks.timing import in_turn, require_close
-from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Schedule
@@ -28,7 +27,7 @@ _RING = generate(Generated("ring", _COMM.size, "lazy_metropolis"))
 _NEIGHBOURS = _RING.neighbours(_COMM.rank).tolist()
 _WEIGHTS = _RING.matrix()[_COMM.rank]
 
-Step = Callable[[Array], Array]
+Step = Callable[[np.ndarray], np.ndarray]
 
 
 def seconds_per_round(shape: tuple[int, int], rounds: int, repeats: int) -> dict[str, float]:
@@ -68,7 +67,7 @@ def _mix(rounds: int) -> Iterator[Mix]:
         yield mix
 
 
-def _seconds_per_step(step: Step, block: Array, count: int) -> float:
+def _seconds_per_step(step: Step, block: np.ndarray, count: int) -> float:
     _COMM.Barrier()
     began = time.perf_counter()
     for _ in range(count):
@@ -79,7 +78,7 @@ def _seconds_per_step(step: Step, block: Array, count: int) -> float:
 def _disropt(rounds: int) -> Step:
     agent = Agent(_NEIGHBOURS, _NEIGHBOURS, in_weights=_WEIGHTS.tolist())
 
-    def step(block: Array) -> Array:
+    def step(block: np.ndarray) -> np.ndarray:
         consensus = Consensus(agent, block)
         consensus.run(rounds)
         return consensus.get_result()
@@ -93,7 +92,7 @@ def _bare(shape: tuple[int, int], rounds: int) -> Step:
     rows = np.empty((len(weights), shape[0] * shape[1]))
     own, inboxes = rows[0], list(zip(rows[1:], _NEIGHBOURS, strict=True))
 
-    def step(block: Array) -> Array:
+    def step(block: np.ndarray) -> np.ndarray:
         mixed = block.ravel()
         for _ in range(rounds):
             own[:] = mixed

@@ -1,34 +1,55 @@
 """The dense gradient on one thread."""
 
 import statistics
+import warnings
+from typing import Any
 
 import numpy as np
 
+import dmsense_mpi as dm
 from benchmarks.problems import Problem
 from benchmarks.timing import Timed, in_turn, require_close, timed
-from dmsense_mpi.sensing.kinds.dense.operator import Dense
-from dmsense_mpi.sensing.losses import Squared
-from dmsense_mpi.sensing.objective import Objective
 
 
 def seconds_per_pass(problem: Problem, repeats: int) -> dict[str, float]:
     """The medians of the gradient, of a bare pass (one BLAS product), and of two BLAS passes."""
     share = problem.share()
-    dense, loss = share.operator, Squared(share.y, share.weight / len(share.y))
-    assert isinstance(dense, Dense)
-    objective = Objective([dense], [loss], complex_valued=False)
+    dense, objective = share.operator, _objective_of(share, problem.rank)
     factors = np.random.default_rng(0).standard_normal((1, dense.dimension, problem.rank))
     vector = dense.packing.gram(factors[0])
+
+    def two_passes() -> np.ndarray:
+        residual = dense.measure(factors[0]) - share.y
+        return dense.product(residual / len(residual), factors[0])
+
     runs = in_turn(
         {
             "dmsense": lambda: timed(lambda: objective.evaluate(factors)[1][0]),
             "bare": lambda: timed(lambda: dense.packed.dot(vector)),
-            "BLAS": lambda: timed(lambda: dense.loss_and_gradient(factors[0], loss)[1]),
+            "BLAS": lambda: timed(two_passes),
         },
         repeats,
     )
     require_close("the gradient", runs["dmsense"][-1].answer, runs["BLAS"][-1].answer, 1e-12)
     return {name: _median(timings) for name, timings in runs.items()}
+
+
+def _objective_of(share: dm.Measurements, rank: int) -> Any:
+    """What a method is given as its `objective`, in a run of one agent with these measurements."""
+    objectives = []
+
+    class Keeping(dm.Method[dm.State]):
+        def start(self, given: np.ndarray | None) -> dm.State:
+            objectives.append(self.objective)
+            factor = self.start_and_step(given)[0]
+            return dm.State(factor, self.objective.value(factor))
+
+        def step(self, state: dm.State) -> dm.State:
+            return state
+
+    with warnings.catch_warnings(action="ignore"):  # of a fit that was never made
+        dm.solve(share, dm.topology("path", 1), rank, method=Keeping, iterations=0, step_size=1)
+    return objectives[0]
 
 
 def _median(timings: list[Timed]) -> float:

@@ -11,10 +11,14 @@ from dmsense_mpi.errors import DmsenseError, LaunchError, explained
 from dmsense_mpi.formats.writing import forgive_standard_streams
 from dmsense_mpi.mpi.environment import launched_as
 from dmsense_mpi.mpi.library import joined, leads
-from dmsense_mpi.mpi.news import tell_status
+from dmsense_mpi.mpi.status_lines import tell_status
 from dmsense_mpi.version import __version__
 
-COMMANDS = ("run", "init", "check", "topology", "split", "sweep", "plot", "compare", "doctor")
+COMMANDS = {  # and the module of each
+    "run": "run",
+    **dict.fromkeys(("init", "check", "topology", "split", "doctor"), "preparing"),
+    **dict.fromkeys(("sweep", "plot", "compare"), "studies"),
+}
 
 
 class _Commands(click.Group):
@@ -24,7 +28,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        return getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return getattr(importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}"), cmd_name)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

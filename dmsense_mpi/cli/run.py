@@ -1,10 +1,11 @@
 """`dmsense run`."""
 
 import gc
+import os
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,10 +13,10 @@ import click
 
 from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import EXIT_STATUS, describe
-from dmsense_mpi.cli.signals import Interruption
 from dmsense_mpi.errors import LaunchError
-from dmsense_mpi.mpi import library, news
-from dmsense_mpi.mpi.environment import launched_as
+from dmsense_mpi.mpi import library
+from dmsense_mpi.mpi.environment import PLAN_FILE, Interruption, launched_as
+from dmsense_mpi.mpi.status_lines import tell_running
 
 
 @click.command()
@@ -54,8 +55,7 @@ def run(
     """
     interrupted = Interruption()  # before the slow imports, so that an early signal does not kill
     with _uncollected():
-        from dmsense_mpi.mpi.launcher import launchers_plan
-        from dmsense_mpi.mpi.supervisor import supervise
+        from dmsense_mpi.experiment.plan import Plan
         from dmsense_mpi.results.folder import Folder
         from dmsense_mpi.results.observers import Bar, Lines
 
@@ -65,6 +65,8 @@ def run(
     experiment = [str(config), *(word for each in assignments for word in ("--set", each))]
     if backend == "mpi" and not launched:
         with _uncollected():
+            from dmsense_mpi.mpi.supervisor import supervise
+
             plan = options.plan(config, assignments)
         return supervise(plan, experiment, folder, progress, interrupted)
     if backend == "local" and launched and launched.ranks > 1:
@@ -78,8 +80,10 @@ def run(
         with attempt as team:
             own = None
             if team.leads:
-                news.tell_running()
-                own = team.plan or launchers_plan() or options.plan(config, assignments)
+                tell_running()
+                with suppress(KeyError, FileNotFoundError):  # no supervisor, or on another host
+                    own = Plan.load(Path(os.environ[PLAN_FILE]))
+                own = team.plan or own or options.plan(config, assignments)
             shown = {"bar": Bar(), "lines": Lines()}.get(progress)
             with closing(record := team.record_for(own, replace(folder))):
                 outcome = job.run(team, own, record, shown, interrupted=interrupted)

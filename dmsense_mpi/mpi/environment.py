@@ -1,8 +1,24 @@
-"""Whether this process is a rank, going by the variables that launchers set."""
+"""What surrounds a rank on its host: the launcher's variables, signals, processes and cores."""
 
+import ctypes
 import os
-from contextlib import suppress
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
+
+SUPERVISED = "DMSENSE_SUPERVISED"  # set if a supervisor reads the status lines
+RECOVERS = "DMSENSE_RECOVERS"  # set if it will start the ranks again after a loss
+PLAN_FILE = "DMSENSE_PLAN"  # where it has left its plan for rank 0
+
+STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)  # in good order
+LONGEST_TICK = 1.0  # seconds: after a longer gap in a loop it was we who were suspended
+_PR_SET_PDEATHSIG = 1
+
+Place = tuple[str, frozenset[int]]  # a host, and the cores that a rank may use there
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class Launch(NamedTuple):
@@ -72,3 +88,92 @@ def _in_a_slurm_shell() -> bool:
         task = psutil.Process(int(os.environ["SLURM_TASK_PID"]))
         return task.pid != os.getpid() and task.terminal() is not None
     return True
+
+
+def on_stopping_signals(handler: Callable[[int, object], object]) -> None:
+    """Handle all signals that ask for a stop, but for a hangup under nohup."""
+    for number in STOPPING:
+        if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):
+            signal.signal(number, handler)
+
+
+class Interruption:
+    """Notes a stopping signal in place of dying from it. Ctrl-C a second time stops at once."""
+
+    def __init__(self) -> None:
+        self._received: set[int] = set()
+        on_stopping_signals(self._note)
+
+    def __call__(self) -> bool:
+        """Whether a stop has been asked for."""
+        return bool(self._received)
+
+    def _note(self, number: int, _: object) -> None:
+        if number == signal.SIGINT and number in self._received:
+            raise KeyboardInterrupt
+        self._received.add(number)
+
+
+@contextmanager
+def message_if_killed(text: str) -> Iterator[None]:
+    """Print `text` if this process is killed inside. A launcher kills only its process group."""
+    command = ["/bin/sh", "-c", 'read -r _ || printf "%s\\n" "$0" >&2', text]
+    # With no variables, nothing takes it for a rank.
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, start_new_session=True, env={}
+    ) as speaker:
+        try:
+            yield
+        finally:
+            speaker.kill()
+
+
+def end_with_parent() -> None:
+    """Leave nothing behind even if the parent of this process is killed outright."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def available_cores() -> frozenset[int]:
+    """The cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset(range(os.cpu_count() or 1))
+
+
+def cores_per_agent(own: Place, agents: Sequence[Place]) -> int:
+    """One agent's whole cores, once divided among the agents that may use them. It may be 0."""
+    rivals = sum(host == own[0] and bool(cores & own[1]) for host, cores in agents)
+    return len(own[1]) // rivals
+
+
+def thread_variables() -> str:
+    """The variables with which the user has set a number of threads, if any."""
+    return " ".join(f"{name}={os.environ[name]}" for name in _THREAD_VARIABLES if os.getenv(name))
+
+
+@contextmanager
+def limited_threads(threads: int) -> Iterator[None]:
+    """Cap BLAS inside, unless the user has set a number. Uncapped, it can slow a run twentyfold.
+
+    A library that loads later, as SciPy's own OpenBLAS does, reads the variables. Afterwards it
+    gets the threads that the others had.
+    """
+    from threadpoolctl import ThreadpoolController
+
+    if thread_variables():
+        yield
+        return
+    before = ThreadpoolController()
+    usual = max((pool.num_threads for pool in before.lib_controllers), default=threads)
+    known = {pool.filepath for pool in before.lib_controllers}
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
+    try:
+        with before.limit(limits=threads):
+            yield
+    finally:
+        for name in _THREAD_VARIABLES:
+            os.environ.pop(name, None)
+        for pool in ThreadpoolController().lib_controllers:
+            if pool.filepath not in known:
+                pool.set_num_threads(usual)

@@ -1,20 +1,54 @@
-"""`on_failure`, for ranks that we start: after a loss they are started again, or all but that."""
+"""Starting the ranks ourselves, when no launcher has, and starting them again after a loss.
 
+Launchers give ranks no time after SIGTERM or Ctrl-C, end them when the terminal goes, and have an
+unreliable exit status after any signal. So the launcher runs in a session of its own, writes to our
+pipes, and is only ever sent SIGUSR1. The ranks answer with status lines in their output.
+"""
+
+import codecs
+import math
+import os
+import selectors
 import shlex
+import shutil
+import signal
+import subprocess
 import sys
-from collections.abc import Callable, Sequence
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NoReturn
 
 from dmsense_mpi.errors import DmsenseError, InputError, listed
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.mpi.launcher import launch
+from dmsense_mpi.mpi.environment import (
+    LONGEST_TICK,
+    PLAN_FILE,
+    RECOVERS,
+    SUPERVISED,
+    end_with_parent,
+    for_a_launcher,
+)
+from dmsense_mpi.mpi.library import mpiexec
+from dmsense_mpi.mpi.status_lines import LaunchStatus
 from dmsense_mpi.results.folder import Folder
+
+_RANK = [sys.executable, "-m", "dmsense_mpi"]
+_WATCHDOG = [sys.executable, "-m", "dmsense_mpi.mpi.watchdog"]
+PATIENCE = 30.0  # seconds, for ranks that have yet to start when they should stop, or to leave
+_LAST_OUTPUT = 2.0  # seconds, for what the launcher has yet to pass on
 
 
 def supervise(
-    plan: Plan, experiment: Sequence[str], folder: Folder, progress: str,
-    interrupted: Callable[[], bool], quiet: bool = False,
-) -> int:  # fmt: skip
+    plan: Plan,
+    experiment: Sequence[str],
+    folder: Folder,
+    progress: str,
+    interrupted: Callable[[], bool],
+    quiet: bool = False,
+) -> int:
     """Run `dmsense run EXPERIMENT` in this folder to its end, and give its exit status."""
     mode, allowed, restarts = plan.experiment.on_failure, plan.experiment.restarts, 0
     members, last_fate = folder.planned(plan).topology, ""
@@ -25,19 +59,19 @@ def supervise(
 
     while True:
         arguments = ["run", *experiment, *folder.flags(), "--progress", progress]
-        news = launch(plan, members.agents + 1, arguments, interrupted, quiet)
-        if news.status is not None:
-            return news.status
-        folder = folder.again(news.out)
+        told = _launch(plan, members.agents + 1, arguments, interrupted, quiet)
+        if told.status is not None:
+            return told.status
+        folder = folder.again(told.out)
         roles = ["the logger", *map(members.label, range(members.agents))]
-        fault = listed([f"{roles[rank]} {how}" for rank, how in sorted(news.ranks.items())])
+        fault = listed([f"{roles[rank]} {how}" for rank, how in sorted(told.ranks.items())])
         fault = fault or "a rank was lost"
-        lost = [members.names[rank - 1] for rank in news.ranks if rank and mode == "continue"]
+        lost = [members.names[rank - 1] for rank in told.ranks if rank and mode == "continue"]
         if mode == "stop":
             stop(f"{fault}. With on_failure: restart or continue, a run outlives that.")
-        if news.fate == "crashed":
+        if told.fate == "crashed":
             stop(f"{fault}, which would only happen again.")
-        if news.fate == last_fate == "silent" and not news.saved:
+        if told.fate == last_fate == "silent" and not told.saved:
             stop(f"{fault}, the second in a row. Raise `timeout` above the time of an iteration.")
         if interrupted():
             stop(f"{fault} while the run was stopping.")
@@ -54,5 +88,122 @@ def supervise(
             stop(f"{fault}, and `restarts: {allowed}` allows no more.")
         else:
             remedy = f"Restart {restarts} of {allowed},"
-        hint = " If it was only slow, raise `timeout`." * ((last_fate := news.fate) == "silent")
+        hint = " If it was only slow, raise `timeout`." * ((last_fate := told.fate) == "silent")
         print(f"warning: {fault}. {remedy} from the last checkpoint.{hint}", file=sys.stderr)
+
+
+def _launch(
+    plan: Plan, ranks: int, arguments: Sequence[str], interrupted: Callable[[], bool], quiet: bool
+) -> LaunchStatus:
+    """Run `dmsense ARGUMENTS` on these ranks. They tell an exit status, unless one was lost."""
+    launcher, experiment = mpiexec(ranks), plan.experiment
+    recovers = experiment.on_failure != "stop"
+    with tempfile.TemporaryDirectory(prefix="dmsense-") as folder:
+        plan.save(saved := Path(folder, "plan.npz"))
+        # Not every launcher takes our environment to other hosts.
+        variables = {SUPERVISED: 1, PLAN_FILE: saved, "COLUMNS": shutil.get_terminal_size().columns}
+        env = ["env", *(f"{name}={value}" for name, value in variables.items())]
+        watchdog = [f"{RECOVERS}=1", *_WATCHDOG, str(experiment.timeout)] * recovers
+        with subprocess.Popen(
+            [*launcher, *env, *watchdog, *_RANK, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=for_a_launcher(),
+            start_new_session=True,
+            preexec_fn=end_with_parent,
+        ) as process:
+            try:
+                with _suspending(process):
+                    start_up = PATIENCE + ranks + experiment.timeout if recovers else math.inf
+                    told = _listen(process, interrupted, quiet, start_up)
+            finally:
+                process.kill()  # its ranks then die too; SIGTERM would only ask them
+    if not (told.ended or told.running or told.watched):  # the launch itself has failed
+        told.status = process.returncode if process.returncode in (0, 2, 3, 4) else 1
+    return told
+
+
+def _listen(
+    process: subprocess.Popen[bytes], interrupted: Callable[[], bool], quiet: bool, start_up: float
+) -> LaunchStatus:
+    """Pass the ranks' output on until they end, or have not run after `start_up` seconds."""
+    told, asked, unfinished, last = LaunchStatus(), False, "", "\n"
+    clock, before, undisturbed, going = 0.0, time.monotonic(), 0.0, 0.0
+    for errors, output in _output_of(process):
+        lost = told.fate not in ("", "crashed")  # the launcher's account of that may be wrong
+        if errors and not lost:
+            print(last := errors, end="", file=sys.stderr, flush=True)
+        *lines, unfinished = (unfinished + output).split("\n")
+        text = told.take("".join(f"{line}\n" for line in lines))
+        if text and not (quiet or lost):
+            print(text, end="", flush=True)
+
+        now = time.monotonic()
+        clock, before = clock + min(now - before, LONGEST_TICK), now
+        going = going if told.ended else clock
+        if not interrupted():
+            undisturbed = clock
+        elif told.running and not asked:
+            process.send_signal(signal.SIGUSR1)
+            asked = True
+        elif not told.running and clock > undisturbed + PATIENCE:
+            raise DmsenseError("stopped before the ranks had started. Try `dmsense doctor`.")
+        # MPICH's launcher misses a rank that is lost before MPI starts, and the others wait for it.
+        leaving = _LAST_OUTPUT if told.fate and not told.running else PATIENCE
+        if clock > going + leaving or (not told.running and clock > start_up):
+            break
+    print("" if quiet else unfinished, end="")
+    print("\n" * (told.status is None and last[-1] != "\n"), end="", file=sys.stderr)  # after a bar
+    return told
+
+
+def _output_of(process: subprocess.Popen[bytes]) -> Iterator[list[str]]:
+    """What is new on stderr and stdout, if anything. A stray child may keep those open for ever."""
+    decoder = codecs.getincrementaldecoder(sys.getfilesystemencoding())
+    with selectors.DefaultSelector() as selector:
+        for place, pipe in enumerate((process.stderr, process.stdout)):
+            assert pipe
+            selector.register(pipe, selectors.EVENT_READ, (place, decoder("replace")))
+        while True:
+            ended, texts = process.poll() is not None, ["", ""]
+            ready = selector.select(0 if ended else 0.02 if selector.get_map() else 0.001)
+            if ended and not ready:
+                return
+            for key, _ in ready:
+                place, decoding = key.data
+                texts[place] = decoding.decode(data := os.read(key.fd, 2**16))
+                if not data:
+                    selector.unregister(key.fd)
+            yield texts
+
+
+@contextmanager
+def _suspending(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Ctrl-Z stops the ranks on this host along with us. MPICH would not pass it on."""
+
+    def suspend(*_: object) -> None:
+        import psutil
+
+        family, stopped = [], []
+        with suppress(psutil.Error):
+            launcher = psutil.Process(process.pid)
+            family = [launcher, *launcher.children(recursive=True)]
+        for each in family:
+            with suppress(psutil.Error):  # a proxy stays awake, to end its ranks if we die
+                if _RANK[-1] in each.cmdline():
+                    each.suspend()
+                    stopped.append(each)
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)  # which returns at `fg` or `bg`
+        signal.signal(signal.SIGTSTP, suspend)
+        for each in stopped:
+            with suppress(psutil.Error):
+                each.resume()
+
+    before = signal.getsignal(signal.SIGTSTP)
+    signal.signal(signal.SIGTSTP, suspend if before == signal.SIG_DFL else before)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTSTP, before)

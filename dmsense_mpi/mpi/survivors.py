@@ -18,8 +18,7 @@ from mpi4py import MPI
 
 from dmsense_mpi.errors import DmsenseError, InputError, listed
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.mpi.aborting import end_job
-from dmsense_mpi.mpi.team import MpiTeam, ranks_of
+from dmsense_mpi.mpi.team import MpiTeam, end_job, ranks_of
 from dmsense_mpi.mpi.waiting import PATIENCE_WITH_LOGGER
 from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.results.lost import flags_without
@@ -116,25 +115,25 @@ class Survivors(MpiTeam):
             except BaseException as error:
                 failure = error
                 if error is not self._shared_failure and self._size > 1:
-                    if not self._bereaved():
+                    if not self._peer_lost():
                         self._abort(error)
                     self._comm.Revoke()
             living = _shrunk(self._comm, min(self._waiter.timeout, Experiment.timeout))
         if living.size < self._size:
-            heir = self.successor = Survivors(living, self._founders)
-            heir.plan, heir._record, heir._seats = self.plan, self._record, self._seats
+            team = self.successor = Survivors(living, self._founders)
+            team.plan, team._record, team._seats = self.plan, self._record, self._seats
             return
         living.Free()
         if failure:
             raise failure
 
-    def _bereaved(self) -> bool:
+    def _peer_lost(self) -> bool:
         deadline = time.monotonic() + _NOTICE_TIME
         while not (self._comm.Is_revoked() or self._comm.Get_failed().size):
             if time.monotonic() > deadline:
                 return False
             with suppress(MPI.Exception):
-                self._comm.Iprobe()  # so that MPI hears its news
+                self._comm.Iprobe()  # so that MPI learns of failures
             time.sleep(_NOTICE_TIME / 100)
         return True
 

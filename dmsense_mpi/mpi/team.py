@@ -1,10 +1,14 @@
-"""A run on the ranks of a communicator."""
+"""A run on the ranks of a communicator: its set-up, its reports, and its end after a failure."""
 
 import os
+import pickle
 import shlex
 import socket
+import sys
+import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -12,16 +16,22 @@ import mpi4py
 import numpy as np
 from mpi4py import MPI
 
-from dmsense_mpi.engine.reports import Channel, Receiver
+from dmsense_mpi.arrays import Array, slices
+from dmsense_mpi.engine.reports import Channel, Receiver, Signal
 from dmsense_mpi.engine.team import Team
-from dmsense_mpi.errors import DmsenseError, InputError
+from dmsense_mpi.errors import DmsenseError, InputError, explained
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.transport import Transport
-from dmsense_mpi.mpi import cores, news, parcels
-from dmsense_mpi.mpi.aborting import end_job, wait_to_speak
+from dmsense_mpi.mpi import ulfm
+from dmsense_mpi.mpi.environment import (
+    RECOVERS,
+    available_cores,
+    cores_per_agent,
+    limited_threads,
+    message_if_killed,
+)
 from dmsense_mpi.mpi.library import library_name
-from dmsense_mpi.mpi.processes import last_words
-from dmsense_mpi.mpi.reports import ReportLine
+from dmsense_mpi.mpi.status_lines import tell_begun, tell_fate, tell_saving, tell_status
 from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import (
     BACKGROUND,
@@ -48,6 +58,8 @@ _UNPROTECTED = {
         "go on with --resume, or with --resume --without NAME.",
     ),
 }
+PIECE_BYTES = 2**30
+_NOTICE_TIME, _SPEAKING_TIME = 0.4, 10.0  # in seconds
 
 
 class MpiTeam(Team):
@@ -127,30 +139,30 @@ class MpiTeam(Team):
     def _warn_if_unprotected(self, plan: Plan, record: Record) -> None:
         """These ranks outlive none, unless a supervisor starts them again."""
         mode = plan.experiment.on_failure
-        if mode != "stop" and not os.getenv(news.RECOVERS):
+        if mode != "stop" and not os.getenv(RECOVERS):
             needs, remedy = _UNPROTECTED[mode]
             notice = f"on_failure: {mode} needs {needs}. Here a lost rank ends the job. Then"
             record.notices = [*record.notices, f"{notice} {remedy}"]
-            farewell = last_words(f"The job has ended. If a rank was lost, {remedy}")
-            self._cleanup.enter_context(farewell)
+            message = message_if_killed(f"The job has ended. If a rank was lost, {remedy}")
+            self._cleanup.enter_context(message)
 
     def begun(self, record: Record, out: Path | None) -> None:
         self.meet()
         if self.leads and out:
-            news.tell_begun(out)
+            tell_begun(out)
 
     def assign(self, plan: Plan) -> None:
         topology, rank = plan.topology, self._comm.rank
         ranks = self._ranks = self.share(self._ranks)
         self.agents = [ranks.index(rank)] if rank in ranks else []
-        places = self.share(self.collect([(socket.gethostname(), cores.available())]))
+        places = self.share(self.collect([(socket.gethostname(), available_cores())]))
         roles = ["the logger", *(f"the idle rank {each}" for each in range(1, self._size))]
         for agent, each in enumerate(ranks):
             roles[each], self._names[each] = topology.label(agent), topology.names[agent]
         self._labels = [f"{role} on {host}" for role, (host, _) in zip(roles, places, strict=True)]
-        share = cores.fair_share(places[rank], [places[r] for r in ranks]) if self.agents else 0
+        share = cores_per_agent(places[rank], [places[r] for r in ranks]) if self.agents else 0
         self._waiter.pace = OWN_CORE if share else SHARED_CORE if self.agents else BACKGROUND
-        self._cleanup.enter_context(cores.limited_to(max(share, 1)))
+        self._cleanup.enter_context(limited_threads(max(share, 1)))
         self._watch_the_set_up(plan.experiment.timeout)
 
     def start(self, plan: Plan, receiver: Receiver | None) -> Channel:
@@ -163,7 +175,7 @@ class MpiTeam(Team):
             listeners |= {*range(self._size)} - {*ranks}
         listeners.discard(self._comm.rank)
         self._waiter.watch(plan.experiment.timeout, self._labels, sorted(listeners))
-        self._reports = ReportLine(self._waiter, ranks, receiver)
+        self._reports = ReportChannel(self._waiter, ranks, receiver)
         return self._reports
 
     def transport(self, plan: Plan) -> Transport:
@@ -191,14 +203,16 @@ class MpiTeam(Team):
         return {"mpi4py": mpi4py.__version__, "mpi": library_name()}
 
     def _abort(self, error: BaseException) -> NoReturn:
-        wait_to_speak(self._waiter)
-        if isinstance(error, SilenceError) and os.getenv(news.RECOVERS):
-            news.tell_fate(error.rank, "silent", error.how)
+        """Ranks often fail for one cause, and only the first should say so and end the job."""
+        with suppress(MPI.Exception):
+            if not _first_to_fail(self._waiter):
+                time.sleep(_SPEAKING_TIME)  # and go on only if that rank has died
+        if isinstance(error, SilenceError) and os.getenv(RECOVERS):
+            tell_fate(error.rank, "silent", error.how)
             end_job(None)
         if isinstance(error, SilenceError) and (name := self._names[error.rank]) is not None:
-            error = DmsenseError(
-                f"{error} Add {shlex.join(flags_without([name]))} to leave it out."
-            )
+            flags = shlex.join(flags_without([name]))
+            error = DmsenseError(f"{error} Add {flags} to leave it out.")
         end_job(error)
 
     def _exchange(
@@ -211,13 +225,13 @@ class MpiTeam(Team):
         self._between_exchanges, collected = False, []
         waiter, others, patience = self._waiter, self._others, self._waiter.patience_from_afar
         if self.leads:
-            sent = [(values, failure), *parcels.receive(waiter, others, patience)]
+            sent = [(values, failure), *_receive_objects(waiter, others, patience)]
             collected = [value for own, _ in sent for value in own]
             failure = next((each for _, each in sent if each), None)
-            parcels.send(waiter, (None if failure else shared, failure), others, patience)
+            _send_object(waiter, (None if failure else shared, failure), others, patience)
         else:
-            parcels.send(waiter, (values, failure), others, patience * self._patience)
-            ((shared, failure),) = parcels.receive(waiter, others, patience * self._patience)
+            _send_object(waiter, (values, failure), others, patience * self._patience)
+            ((shared, failure),) = _receive_objects(waiter, others, patience * self._patience)
         if failure:
             self._shared_failure = failure
             raise failure
@@ -258,3 +272,96 @@ def ranks_of(plan: Plan, ranks: int, holding: bool) -> list[int]:
         f"the topology has {agents} agents{' left' * bool(plan.lost)}, so the run needs "
         f"{agents + 1} ranks (one only logs) or {agents}, but it was started with {ranks}."
     )
+
+
+class ReportChannel(Channel):
+    """Batches for the logger. A send does not block, and at most one is ever under way."""
+
+    def __init__(self, waiter: Waiter, senders: list[int], receiver: Receiver | None) -> None:
+        self._waiter, self._senders, self._receiver = waiter, senders, receiver
+        self._outgoing, self._incoming = np.empty(0), np.empty((0, 0))
+        self._under_way: list[MPI.Request] = []
+
+    def send(self, batch: Array) -> None:
+        self.wait()
+        self._waiter.batches += 1
+        if len(self._outgoing) < batch.shape[1]:
+            self._outgoing = np.empty(batch.shape[1])
+        message = self._outgoing[: batch.shape[1]]
+        message[:] = batch[0]
+        self._under_way = [self._waiter.comm.Issend(message, 0, Tag.REPORT)]
+        if self._receiver:
+            self.receive()
+
+    def wait(self) -> None:
+        self._waiter.wait(self._under_way, [0] * len(self._under_way), PATIENCE_WITH_LOGGER)
+        self._under_way = []
+
+    def receive(self) -> bool:
+        """Deliver the agents' next batch. False if that was the last."""
+        assert self._receiver
+        if self._incoming.shape[1] != (length := self._receiver.shape.length):
+            self._incoming = np.empty((len(self._senders), length))
+        pairs = zip(self._incoming, self._senders, strict=True)
+        requests = [self._waiter.comm.Irecv(row, rank, Tag.REPORT) for row, rank in pairs]
+        self._waiter.wait(requests, self._senders, self._waiter.patience_from_afar)
+        self._receiver.send(self._incoming)
+        if self._incoming[0, 0] == Signal.SYNC:
+            tell_saving()
+        return not self._receiver.ended
+
+
+def _send_object(waiter: Waiter, value: object, ranks: Sequence[int], patience: float) -> None:
+    """The same value to each of these ranks: its size, and then its pieces.
+
+    MPI's own collectives would have no deadline, and in many libraries stop at 2 GiB.
+    """
+    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if ranks else b""
+    pieces = [memoryview(len(data).to_bytes(8)), *_pieces(data)]
+    pairs = [(rank, piece) for rank in ranks for piece in pieces]
+    requests = [waiter.comm.Isend((piece, MPI.BYTE), rank, Tag.OBJECT) for rank, piece in pairs]
+    waiter.wait(requests, [rank for rank, _ in pairs], patience)
+
+
+def _receive_objects(waiter: Waiter, ranks: Sequence[int], patience: float) -> list[Any]:
+    """A value from each of these ranks."""
+
+    def filled(sizes: Sequence[int]) -> list[bytearray]:
+        buffers = [bytearray(size) for size in sizes]
+        pairs = [(r, piece) for r, b in zip(ranks, buffers, strict=True) for piece in _pieces(b)]
+        requests = [waiter.comm.Irecv((piece, MPI.BYTE), rank, Tag.OBJECT) for rank, piece in pairs]
+        waiter.wait(requests, [rank for rank, _ in pairs], patience)
+        return buffers
+
+    sizes = [int.from_bytes(size) for size in filled([8] * len(ranks))]
+    return [pickle.loads(data) for data in filled(sizes)]
+
+
+def _pieces(data: bytes | bytearray) -> list[memoryview]:
+    return [memoryview(data)[piece] for piece in slices(len(data), PIECE_BYTES)]
+
+
+def end_job(error: BaseException | None) -> NoReturn:
+    """End all ranks, after a failure that the others know nothing of."""
+    if isinstance(error, DmsenseError | MemoryError):
+        print(f"error: {explained(error)}", file=sys.stderr, flush=True)
+    elif error:
+        trace = "".join(traceback.format_exception(error))
+        print(f"{trace}error: rank {MPI.COMM_WORLD.rank} failed", file=sys.stderr, flush=True)
+    status = getattr(error, "exit_status", 1)
+    tell_status(status)
+    time.sleep(0.1)  # for the launcher to pass the message on
+    if ulfm.enabled():
+        ulfm.terminate_daemon()
+    MPI.COMM_WORLD.Abort(status)
+    os._exit(status)  # MPICH's Abort can return before the launcher has ended this rank
+
+
+def _first_to_fail(waiter: Waiter) -> bool:
+    """The lowest rank wins a tie."""
+    comm = waiter.comm
+    if waiter.heard_from(Tag.FAILED, _NOTICE_TIME / 4):
+        return False
+    notices = [comm.Isend(NOTHING, rank, Tag.FAILED) for rank in range(comm.size)]
+    MPI.Request.Testall(notices)  # a frozen rank never takes its own
+    return min(waiter.heard_from(Tag.FAILED, _NOTICE_TIME), default=comm.rank) >= comm.rank

@@ -1,7 +1,8 @@
-"""Gossip between MPI ranks: nonblocking sends and receives with the graph's neighbours."""
+"""Gossip and exact sums between MPI ranks, by nonblocking messages along the graph's links."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from mpi4py import MPI
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.schedule import Polynomial, Schedule
 from dmsense_mpi.gossip.transport import Transport
-from dmsense_mpi.mpi.relay import Branch
 from dmsense_mpi.mpi.waiting import Tag, Waiter
 from dmsense_mpi.network.topology import Round
 
@@ -57,6 +57,15 @@ class _Post(NamedTuple):
     requests: list[MPI.Prequest]
 
 
+class _Route(NamedTuple):
+    """The memory of one sum, and the persistent requests of its three phases."""
+
+    rows: Array  # this agent's message, the parent's, and each child's in order
+    from_children: list[MPI.Prequest]
+    with_parent: list[MPI.Prequest]
+    to_children: list[MPI.Prequest]
+
+
 class MpiTransport(Transport):
     """One agent's side of the gossip. Agent i is rank i + `offsets`, one for all or for each."""
 
@@ -74,7 +83,15 @@ class MpiTransport(Transport):
         self._buffers: dict[tuple[int, int], list[_Buffer]] = {}
         self._posts: dict[tuple[int, int], _Post] = {}
         self._requests: list[MPI.Prequest] = []
-        self._branch = Branch(schedule.topology.tree, waiter, agent, ranks)
+        self._routes: dict[int, _Route] = {}
+
+        tree = schedule.topology.tree
+        has_parent, self._central = int(tree.parents[agent]) != agent, not tree.depths[agent]
+        self._parents = [int(ranks[tree.parents[agent]])] * has_parent
+        self._children: list[int] = ranks[tree.children(agent)].tolist()
+        # A total comes from the parent and goes to the children, unless links are one-way.
+        self._sources = [int(ranks[tree.back.parents[agent]])] * has_parent
+        self._targets: list[int] = ranks[tree.back.children(agent)].tolist()
 
     def close(self) -> None:
         """Give the persistent requests back to MPI."""
@@ -82,14 +99,29 @@ class MpiTransport(Transport):
             self._requests.pop().Free()
         self._buffers.clear()
         self._posts.clear()
-        self._branch.close()
+        self._routes.clear()
 
     def relay(self, header: Array, rows: Array) -> Array:
-        waited = self._waiter.seconds
-        total = self._branch.total(header, rows)
-        self.bytes_sent += (8 * len(header) + total.nbytes) * self._branch.degree
+        width, waited = len(header), self._waiter.seconds
+        if not (route := self._routes.get(length := width + rows.shape[1])):
+            route = self._routes[length] = self._route(length)
+        own, reply = route.rows[:2]
+        own[:width], own[width:] = header, rows[0]
+
+        self._complete(route.from_children, self._children)
+        for message in route.rows[2:]:
+            _merge(own, message, width)
+        self._complete(route.with_parent, self._sources + self._parents)
+        if not self._central:
+            own[:] = reply
+        elif self._parents:  # the two halves meet, and a + b has the bits of b + a
+            _merge(own, reply, width)
+        self._complete(route.to_children, self._targets)
+
+        header[:] = own[:width]
+        self.bytes_sent += own.nbytes * (len(self._parents) + len(self._targets))
         self.waiting_seconds += self._waiter.seconds - waited
-        return total
+        return own[None, width:].copy()
 
     def gossip(
         self, header: Array, rows: Array, polynomial: Polynomial, first: int, pulled: int
@@ -103,7 +135,7 @@ class MpiTransport(Transport):
         chebyshev = self.schedule.gossip == "chebyshev"
         if chebyshev:
             current.rows[-1] = 0  # its weight in the first round is 0, but it may hold NaN
-        wait, waited, news = self._waiter.wait, self._waiter.seconds, False
+        wait, waited, merged = self._waiter.wait, self._waiter.seconds, False
         if not polynomial.rounds:
             wait([], [])  # a lone agent must still show that it is alive
 
@@ -127,12 +159,12 @@ class MpiTransport(Transport):
             for received in current.received_headers:
                 if received != current.header:
                     current.rows[:-1, :width].max(axis=0, out=following.head)
-                    news = True
+                    merged = True
                     break
             current = following
 
         self.waiting_seconds += self._waiter.seconds - waited
-        if news:
+        if merged:
             header[:] = current.head
         return current.payload.copy()
 
@@ -142,11 +174,11 @@ class MpiTransport(Transport):
         if not (post := self._posts.get((place, size))):
             outgoing = np.zeros((len(links.receivers), size), np.uint8)
             incoming = np.zeros((len(links.senders), size), np.uint8)
-            requests = self._persistent(links, incoming, outgoing)
+            requests = self._receives(incoming, links.senders)
+            requests += self._sends(outgoing, links.receivers)
             post = self._posts[place, size] = _Post(outgoing, incoming, requests)
         post.outgoing[:, :cut], post.outgoing[:, cut:] = header.view(np.uint8), messages
-        MPI.Prequest.Startall(post.requests)
-        self._waiter.wait(post.requests, links.senders + links.receivers, gossip=True)
+        self._complete(post.requests, links.senders + links.receivers)
         for received in post.incoming[:, :cut].copy():
             np.maximum(header, received.view(np.float64), out=header)
         self.bytes_sent += post.outgoing.nbytes
@@ -156,24 +188,50 @@ class MpiTransport(Transport):
     def _buffer(self, turn: int, width: int, length: int) -> _Buffer:
         place = turn % len(self._links)
         links, round_ = self._links[place], self.schedule.topology.rounds[place]
-        rows, copies = np.zeros((len(links.senders) + 2, width + length)), len(links.receivers)
+        rows = np.zeros((len(links.senders) + 2, width + length))
         headers = [row[:width].data.cast("B").cast("Q") for row in rows[:-1]]
+        receives = self._receives(rows[1:-1], links.senders)
         return _Buffer(
-            rows, rows[0], rows[0, :width], rows[:1, width:], headers[0], headers[1:],
-            self._persistent(links, rows[1:-1], [rows[0]] * copies),
-            links.senders + links.receivers, links, links.rows(round_), copies * rows[0].nbytes,
-        )  # fmt: skip
+            rows=rows,
+            own=rows[0],
+            head=rows[0, :width],
+            payload=rows[:1, width:],
+            header=headers[0],
+            received_headers=headers[1:],
+            requests=receives + self._sends(repeat(rows[0]), links.receivers),
+            peers=links.senders + links.receivers,
+            links=links,
+            weights=links.rows(round_),
+            size=len(links.receivers) * rows[0].nbytes,
+        )
+
+    def _route(self, length: int) -> _Route:
+        rows = np.zeros((2 + len(self._children), length))
+        return _Route(
+            rows,
+            self._receives(rows[2:], self._children),
+            self._receives(rows[1:2], self._sources) + self._sends(rows[:1], self._parents),
+            self._sends(repeat(rows[0]), self._targets),
+        )
+
+    def _receives(self, rows: Iterable[Array], ranks: list[int]) -> list[MPI.Prequest]:
+        return self._persistent(self._waiter.comm.Recv_init, rows, ranks)
+
+    def _sends(self, rows: Iterable[Array], ranks: list[int]) -> list[MPI.Prequest]:
+        return self._persistent(self._waiter.comm.Send_init, rows, ranks)
 
     def _persistent(
-        self, links: _Links, incoming: Array, outgoing: Array | Sequence[Array]
+        self, make: Callable[..., MPI.Prequest], rows: Iterable[Array], ranks: list[int]
     ) -> list[MPI.Prequest]:
-        comm = self._waiter.comm
-        requests = [
-            *(comm.Recv_init(*to, Tag.GOSSIP) for to in zip(incoming, links.senders, strict=True)),
-            *(
-                comm.Send_init(*to, Tag.GOSSIP)
-                for to in zip(outgoing, links.receivers, strict=True)
-            ),
-        ]
+        requests = [make(row, rank, Tag.GOSSIP) for row, rank in zip(rows, ranks, strict=False)]
         self._requests += requests
         return requests
+
+    def _complete(self, requests: list[MPI.Prequest], peers: list[int]) -> None:
+        MPI.Prequest.Startall(requests)
+        self._waiter.wait(requests, peers, gossip=True)
+
+
+def _merge(own: Array, message: Array, width: int) -> None:
+    np.maximum(own[:width], message[:width], out=own[:width])
+    own[width:] += message[width:]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
-from dmsense_mpi.mpi.processes import end_with_parent, last_words
+from dmsense_mpi.mpi.environment import end_with_parent, message_if_killed
 
 _SETTINGS = {
     "async_mpi_finalize": "1",  # or MPI's end may wait for the dead
@@ -28,7 +28,7 @@ def enabled() -> bool:
     return os.getenv("OMPI_MCA_mpi_ft_enable", "").lower() in ("1", "true")  # noqa: SIM112
 
 
-def end_job() -> None:
+def terminate_daemon() -> None:
     """This rank lives until the job ends, or the others would go on without it."""
     if daemon := _daemon():
         daemon.terminate()
@@ -46,7 +46,7 @@ def watching_the_start() -> Iterator[None]:
     watcher.start()
     first = os.getenv("OMPI_COMM_WORLD_RANK") == "0"
     try:  # or MPI finds the loss by itself, and ends this rank with a message of its own
-        with last_words(_TOO_EARLY) if first else nullcontext():
+        with message_if_killed(_TOO_EARLY) if first else nullcontext():
             yield
     finally:
         watcher.kill()

@@ -13,14 +13,14 @@ from mpi4py import MPI
 
 from dmsense_mpi.errors import DmsenseError, InputError
 from dmsense_mpi.gossip.mix import OUT_OF_STEP
-from dmsense_mpi.mpi.processes import LONGEST_TICK
+from dmsense_mpi.mpi.environment import LONGEST_TICK
 
 
 class Tag(IntEnum):
     GOSSIP = 1
     REPORT = 2
     ALIVE = 3
-    PARCEL = 4
+    OBJECT = 4
     FAILED = 5
     STOP = 6
 

@@ -1,17 +1,51 @@
-"""What each method pays to reach an accuracy, at the best of its swept settings."""
+"""What each method pays to reach an accuracy, at the best of its swept settings.
 
+Each swept key names a problem, a method, a setting that is tuned, or a seed.
+"""
+
+import csv
+import io
+import json
+import math
+import re
+import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.studies.contest import Contestant, Labels, described
-from dmsense_mpi.studies.runs import COLUMNS, Run, short
-from dmsense_mpi.studies.sweep import SHARED
-from dmsense_mpi.studies.sweep_table import UNFINISHED
+from dmsense_mpi.errors import InputError, suggestion
+from dmsense_mpi.formats.rows import inert
+from dmsense_mpi.limits import readable_size
+from dmsense_mpi.results import result
+from dmsense_mpi.settings import flattened
+from dmsense_mpi.studies import figure, panels
+from dmsense_mpi.studies.labels import literal
+from dmsense_mpi.studies.runs import (
+    COLUMNS,
+    SHARED,
+    UNFINISHED,
+    Labels,
+    Run,
+    described,
+    distinct,
+    keys_of,
+    seeds_joined,
+    short,
+    swept_key,
+)
+
+_METHOD, _FOLDER = "solver.method", "run"
+# The rank, the loss and the ridge change what is solved, and the limits how far.
+_TUNING = re.compile(
+    r"solver\.(step_size|init|init_scale|init_iterations|options(\..+)?)"
+    r"|network\.(rounds|gossip|target_rho)",
+    re.IGNORECASE,
+)
 
 COSTS = ("rounds", "bytes", "gradients", "seconds")
 IN_ONE_PROCESS = "Seconds are those of all agents in one process, with no network."
@@ -20,6 +54,124 @@ INCOMPLETE = "The sweep is unfinished, so methods, settings or seeds are missing
 
 CUT_SHORT = "solver.iterations cut short runs that were still falling, and might do better."
 _LATE = 0.9  # a run whose least value comes after this share of its log is still falling
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")  # but not the _ in step_size
+_NUMBERS = slice(-len(COSTS) - 3, -1)  # the columns that are set flush right
+_TITLE_LETTERS = 44
+
+
+class Contestant(NamedTuple):
+    """One method on one problem."""
+
+    problem: Labels
+    method: str
+    settings: dict[Labels, list[Run]]  # the seeds of each
+    unlike: str = ""  # the problem's first method, if its data or its network are not these
+
+
+def contestants(
+    runs: Sequence[Run], tune: Sequence[str] = (), methods: str | None = None
+) -> list[Contestant]:
+    """Problem by problem, in the order of the runs.
+
+    `tune` names the tuned keys in place of the usual ones, and `methods` the key whose values
+    are the methods.
+    """
+    runs = [replace(run, labels=_spelled_out(run.labels)) for run in seeds_joined(runs)]
+    naming = _naming_keys(runs, methods)
+    tuned = _tuned_keys(runs, tune, {"seed", _FOLDER, _METHOD, *naming.values()})
+    found: dict[Labels, dict[tuple[str, str], dict[Labels, list[Run]]]] = {}
+    for run in runs:
+        labels = dict(run.labels)
+        folder = labels.pop(_FOLDER)
+        method = labels.pop(naming[folder], None) or _method_of(run)
+        labels.pop("seed", None)
+        setting = tuple((key, labels.pop(key)) for key in tuned if key in labels)
+        entered = found.setdefault(tuple(labels.items()), {})
+        entered.setdefault((method, folder), {}).setdefault(setting, []).append(run)
+
+    entries = []
+    for problem, entered in found.items():
+        apart = _folders_differ(entered)
+        entrants = Counter(method for method, _ in entered)
+        firsts: dict[str, tuple[str, Run]] = {}  # of each folder
+        for (method, folder), settings in entered.items():
+            first, theirs = firsts.setdefault(folder, (method, own := _sample(settings)))
+            by_case = naming[folder] == "case" and not methods
+            entries.append(
+                Contestant(
+                    ((_FOLDER, folder), *problem) if apart else problem,
+                    f"{method} ({folder})" if entrants[method] > 1 and not apart else method,
+                    {setting: distinct(seeds) for setting, seeds in settings.items()},
+                    first if by_case and _problem_of(own) != _problem_of(theirs) else "",
+                )
+            )
+    return entries
+
+
+def _spelled_out(labels: dict[str, str]) -> dict[str, str]:
+    """A section that is one value of the grid, such as {rounds: 2}, as the keys in it."""
+    keys: dict[str, str] = {}
+    for key, text in labels.items():
+        section = None
+        if text.startswith("{") and key not in ("case", _FOLDER):
+            with suppress(ValueError):  # a pattern of files may begin so too
+                section = flattened(json.loads(text), f"{key}.")
+        keys |= {key: text} if section is None else {k: str(v) for k, v in section.items()}
+    return {_METHOD if key.lower() == _METHOD else key: text for key, text in keys.items()}
+
+
+def _naming_keys(runs: Sequence[Run], asked: str | None) -> dict[str, str]:
+    """For each folder, the key that names its methods. Cases do if they differ in the method."""
+    key = asked and swept_key(runs, asked)
+    if asked and key in (None, "seed", _FOLDER):
+        known = keys_of(runs, "seed", _FOLDER)
+        raise InputError(f"--methods: '{asked}' cannot name them. {suggestion(asked, known)}")
+    folders: dict[str, list[Run]] = {}
+    for run in runs:
+        folders.setdefault(run.labels[_FOLDER], []).append(run)
+    naming = {}
+    for folder, own in folders.items():
+        swept = keys_of(own)
+        by_case = "case" in swept and _METHOD not in swept and len({*map(_method_of, own)}) > 1
+        naming[folder] = key if key and key in swept else "case" if by_case else _METHOD
+    return naming
+
+
+def _tuned_keys(runs: Sequence[Run], asked: Sequence[str], never: set[str]) -> list[str]:
+    """A name stands for a key, for its last part, or for all keys of a section."""
+    keys = keys_of(runs, *never)
+    if not asked:
+        return [key for key in keys if _TUNING.fullmatch(key)]
+    tuned = set()
+    for name in (name for name in asked if name != "none"):
+        full = swept_key(runs, name)
+        if not (named := {key for key in keys if key == full or key.startswith(f"{name}.")}):
+            raise InputError(
+                f"--tune: '{name}' is not swept, or is the method or the seed. "
+                + suggestion(name, [*keys, "none"])
+            )
+        tuned |= named
+    return [key for key in keys if key in tuned]
+
+
+def _method_of(run: Run) -> str:
+    return run.summary.get("method", "")
+
+
+def _folders_differ(entered: dict[tuple[str, str], dict[Labels, list[Run]]]) -> bool:
+    """Whether folders with the same labels hold different data or networks."""
+    samples = {folder: _sample(own) for (_, folder), own in entered.items()}
+    return len(samples) > 1 and len({*map(_problem_of, samples.values())}) > 1
+
+
+def _sample(settings: dict[Labels, list[Run]]) -> Run:
+    return next(iter(settings.values()))[0]
+
+
+def _problem_of(run: Run) -> tuple[str, bytes]:
+    network = replace(run.experiment.network, rounds="auto", gossip=None, target_rho=None)
+    return repr((run.experiment.data, network)), run.copy_of(result.TOPOLOGY)
 
 
 class Goal(NamedTuple):
@@ -89,7 +241,7 @@ def compare(contestants: Sequence[Contestant], goal: Goal) -> list[Entry]:
         least = min(score.merit(goal.cost) for score in scores)
         tied = [score for score in scores if score.merit(goal.cost) == least]
         notes = [*_edges(tied, scores), *_safer(tied[0], scores, goal.cost)]
-        notes += [*_cut_short(tied[0], scores, goal.cost), *_doubts(tied[0], scores)]
+        notes += [*_cut_short(tied[0], scores, goal.cost), *_caveats(tied[0], scores)]
         notes += [f"Its data or its network are not those of '{unlike}'."] * bool(unlike)
         entries.append(Entry(problem, method, tied[0], notes))
     return entries
@@ -144,7 +296,7 @@ def _cut_short(best: Score, scores: Sequence[Score], cost: str) -> Iterator[str]
         yield CUT_SHORT
 
 
-def _doubts(best: Score, scores: Sequence[Score]) -> Iterator[str]:
+def _caveats(best: Score, scores: Sequence[Score]) -> Iterator[str]:
     if lost := sum(run.diverged for run in best.runs):
         yield f"{lost} of {len(best.runs)} seeds diverged."
     if short := sum(bool(run.summary.get("lost_agents")) for s in scores for run in s.runs):
@@ -166,3 +318,122 @@ def _number(setting: Labels, key: str) -> float | None:
     with suppress(KeyError, ValueError):
         return float(dict(setting)[key])
     return None
+
+
+def as_csv(entries: Sequence[Entry], goal: Goal) -> str:
+    """Plain numbers, with `inf` for never, and a column for each key."""
+    problems = _keys([entry.problem for entry in entries])
+    tuned = _keys([entry.best.setting for entry in entries])
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    results = ["accuracy", "reached", "seeds", *COSTS, f"final_{goal.metric}", "notes"]
+    writer.writerow(map(inert, [*problems, "method", *tuned, *results]))
+    for problem, method, best, notes in entries:
+        names = [*_values(problem, problems), method, *_values(best.setting, tuned)]
+        numbers = [goal.accuracy, best.reached, len(best.runs), *best.costs.values(), best.final]
+        writer.writerow(
+            [*map(inert, names), *(f"{n:.15g}" for n in numbers), inert(" ".join(notes))]
+        )
+    return text.getvalue()
+
+
+def as_markdown(entries: Sequence[Entry], goal: Goal) -> str:
+    """The table between its heading and its notes."""
+    rows, notes = _table(entries, goal)
+    header, *body = ([*map(_escaped, row)] for row in rows)
+    rule = ["---"] * len(header)
+    rule[_NUMBERS] = ["---:"] * len(rule[_NUMBERS])
+    lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
+    paragraphs = [_escaped(_heading(goal)), "\n".join(lines), *map(_escaped, notes)]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def as_text(entries: Sequence[Entry], goal: Goal) -> str:
+    """The same in aligned columns."""
+    rows, notes = _table(entries, goal)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    flush = [str.ljust] * len(widths)
+    flush[_NUMBERS] = [str.rjust] * len(flush[_NUMBERS])
+    lines = [
+        "  ".join(pad(cell, width) for pad, cell, width in zip(flush, row, widths, strict=True))
+        for row in rows
+    ]
+    heading = textwrap.fill(_heading(goal), 100)
+    return "\n".join([heading, "", *map(str.rstrip, lines), "", *notes])
+
+
+def draw(entries: Sequence[Entry], goal: Goal, x: str) -> Figure:
+    """A panel for each problem, and in it a curve for each method."""
+    methods = [*dict.fromkeys(entry.method for entry in entries)]
+    problems: dict[Labels, list[panels.Curve]] = {}
+    for problem, method, best, _ in entries:
+        curve = panels.Curve(method, methods.index(method), best.runs)
+        problems.setdefault(problem, []).append(curve)
+    drawing, row = figure.layout(len(problems))
+    for axes, (problem, curves) in zip(row, problems.items(), strict=True):
+        axes.axhline(goal.accuracy, color="0.4", linewidth=0.7)
+        panels.curves(axes, curves, COLUMNS.get(x, x), goal.metric)
+        axes.set_title(literal(textwrap.fill(described(problem), _TITLE_LETTERS)), fontsize=10)
+    if any(axes.get_xscale() == "log" for axes in row):  # or the shapes could not be compared
+        for axes in row:
+            axes.set_xscale("log", nonpositive="mask")
+            axes.autoscale(axis="x")
+    tuned = any(entry.best.setting for entry in entries)
+    timing = (IN_ONE_PROCESS, BESIDE_OTHERS) if "seconds" in (x, goal.cost) else ()
+    sentences = [
+        f"Each method at its best setting for {goal.cost} to {goal.accuracy:g}." * tuned,
+        panels.caption([curve for curves in problems.values() for curve in curves]),
+        *(note for note in (*timing, INCOMPLETE) if any(note in entry.notes for entry in entries)),
+    ]
+    figure.explain(drawing, row, " ".join(filter(None, sentences)))
+    return drawing
+
+
+def _heading(goal: Goal) -> str:
+    return (
+        f"The cost until {goal.metric} stays at or below {goal.accuracy:g}, at the setting with "
+        f"the fewest {goal.cost}. Medians over seeds, in which one that never gets there counts as "
+        "infinite."
+    )
+
+
+def _table(entries: Sequence[Entry], goal: Goal) -> tuple[list[list[str]], list[str]]:
+    """The header and the rows, and the notes. Those that hold for only some rows have a number."""
+    notes = [*dict.fromkeys(note for entry in entries for note in entry.notes)]
+    general = [note for note in notes if all(note in entry.notes for entry in entries)]
+    numbers = {note: n for n, note in enumerate((n for n in notes if n not in general), 1)}
+    keys = _keys([entry.problem for entry in entries])
+    names = [short(key, [*keys, "method", *COSTS]) for key in keys]
+    rows = [[*names, "method", "best setting", "reached", *COSTS, f"final {goal.metric}", "notes"]]
+    for entry in entries:
+        marks = ", ".join(
+            map(str, sorted(numbers[note] for note in entry.notes if note in numbers))
+        )
+        rows.append([*_values(entry.problem, keys), *_cells(entry), marks])
+    lines = [*(f"({number}) {note}" for note, number in numbers.items()), *general]
+    return [[" ".join(cell.splitlines()) for cell in row] for row in rows], lines
+
+
+def _cells(entry: Entry) -> Iterator[str]:
+    best = entry.best
+    yield from (entry.method, described(best.setting), f"{best.reached}/{len(best.runs)}")
+    for name, cost in best.costs.items():
+        if math.isinf(cost):
+            yield "never"
+        elif name == "bytes":
+            yield readable_size(cost)
+        else:
+            yield f"{cost:.3g}" if name == "seconds" and cost < 100 else f"{math.ceil(cost):,}"
+    yield "diverged" if math.isinf(best.final) else f"{best.final:.1e}"
+
+
+def _keys(labelled: Sequence[Labels]) -> list[str]:
+    return [*{key: None for labels in labelled for key, value in labels if value}]
+
+
+def _values(labels: Labels, keys: Sequence[str]) -> list[str]:
+    return [dict(labels).get(key, "") for key in keys]
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", text)

@@ -12,9 +12,17 @@ from matplotlib.ticker import MaxNLocator
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.network.files import as_graph
-from dmsense_mpi.studies.bands import Band, band_of, visible
 from dmsense_mpi.studies.labels import in_legend, literal
-from dmsense_mpi.studies.runs import Run, distinct, grouped, seeds_joined, short
+from dmsense_mpi.studies.runs import (
+    Band,
+    Run,
+    band_of,
+    distinct,
+    grouped,
+    seeds_joined,
+    short,
+    visible,
+)
 
 _LINEAR = ("singular_ratio", "misalignment", "fidelity", "purity", "effective_rank")
 _STYLES = ("-", "--", "-.", ":")  # so that curves which coincide can all be seen

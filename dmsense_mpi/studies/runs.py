@@ -1,21 +1,29 @@
-"""The runs that a plot draws: results folders, and the rows of sweeps."""
+"""Stored runs as plots and comparisons see them: found, labelled, and joined over their seeds."""
 
+import csv
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, listed, suggestion
+from dmsense_mpi.errors import InputError, listed, reading, suggestion
 from dmsense_mpi.experiment.networks import load_topology
 from dmsense_mpi.experiment.validation import read_experiment
+from dmsense_mpi.formats.rows import restored
+from dmsense_mpi.formats.text import read_lines
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results import result
 from dmsense_mpi.settings import Experiment
-from dmsense_mpi.studies import sweep_table
 
+TABLE = "sweep.csv"
+UNFINISHED = "unfinished"  # an empty file beside a table that lacks rows
+SHARED = "shared_machine"  # an empty file in the folder of a run that had others beside it
+Labels = tuple[tuple[str, str], ...]  # keys and their values
 COLUMNS = {  # short names for those of metrics.csv
     "iterations": "iteration",
     "rounds": "gossip_rounds",
@@ -24,6 +32,9 @@ COLUMNS = {  # short names for those of metrics.csv
     "error": "relative_error",
     "consensus": "consensus_error",
 }
+
+_HIGHEST = 1e3  # times a curve's start: what a diverging run may show before it leaves the panel
+_MOST_POINTS = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +96,8 @@ def find_runs(folders: Sequence[Path], where: Mapping[str, Sequence[str]]) -> li
     names_differ = len({folder.resolve().name for folder in folders}) == len(folders)
     for folder in folders:
         name = folder.resolve().name if names_differ else str(folder)
-        if (folder / sweep_table.TABLE).exists():
-            keys, rows = sweep_table.read_table(folder)
+        if (folder / TABLE).exists():
+            keys, rows = read_table(folder)
             runs += [
                 Run(folder / row["run"], {"run": name} | {k: row[k] for k in keys}) for row in rows
             ]
@@ -102,6 +113,16 @@ def find_runs(folders: Sequence[Path], where: Mapping[str, Sequence[str]]) -> li
         if not runs:
             raise InputError(f"--where: no run has {key} = {' or '.join(values)}")
     return runs
+
+
+def read_table(out: Path) -> tuple[list[str], list[dict[str, str]]]:
+    """The swept keys and the rows of a sweep's table."""
+    with reading(out / TABLE, "a sweep's table"):
+        table = csv.reader(read_lines(out / TABLE))
+        names, *rows = ([*map(restored, row)] for row in table if any(row))
+        if not rows:
+            raise InputError("has no finished run yet")
+        return names[: names.index("run")], [dict(zip(names, row, strict=False)) for row in rows]
 
 
 def keys_of(runs: Sequence[Run], *apart_from: str) -> list[str]:
@@ -123,13 +144,18 @@ def grouped(runs: Sequence[Run], *apart_from: str) -> dict[str, list[Run]]:
     shown = [key for key in keys if len({run.labels.get(key) for run in runs}) > 1]
     groups: dict[str, list[Run]] = {}
     for run in runs:
-        parts = [
-            value if key in ("run", "case") else f"{short(key, shown)} = {value}"
-            for key in shown
-            if (value := run.labels.get(key)) is not None
-        ]
-        groups.setdefault(", ".join(parts), []).append(run)
+        labels = tuple((key, run.labels[key]) for key in shown if key in run.labels)
+        groups.setdefault(described(labels, shown), []).append(run)
     return groups
+
+
+def described(labels: Labels, among: Sequence[str] = ()) -> str:
+    """In a line, with keys just long enough to differ from each other, or from those `among`."""
+    keys = among or [key for key, _ in labels]
+    return ", ".join(
+        value if key in ("run", "case") else f"{short(key, keys)} = {value or 'default'}"
+        for key, value in labels
+    )
 
 
 def seeds_joined(runs: Sequence[Run]) -> list[Run]:
@@ -165,3 +191,57 @@ def _same(label: str, value: str) -> bool:
         return float(label) == float(value)
     except ValueError:
         return label == value
+
+
+class Band(NamedTuple):
+    """Every seed counts at every x. One that has diverged counts as infinite."""
+
+    x: Array
+    median: Array
+    low: Array
+    high: Array
+    lost: list[float]  # the x at which each seed that diverged did so
+
+
+def visible(run: Run, x: str, y: str) -> tuple[Array, Array]:
+    """A run's curve; if it diverged, up to where it leaves the panel."""
+    xs, ys = run.column(x), run.column(y)
+    if run.diverged and len(ys):
+        end = np.flatnonzero(ys <= _HIGHEST * max(ys[0], 1)).max(initial=-1) + 1
+        return xs[:end], ys[:end]
+    return xs, ys
+
+
+def band_of(runs: Sequence[Run], x: str, y: str) -> Band:
+    """At each x, a seed has the value that it logged last.
+
+    So one that came to rest keeps its final value. Nobody knows how one would have gone on that
+    a limit or an interruption cut short, and the band ends there.
+    """
+    curves = [visible(run, x, y) for run in runs]
+    first = max((xs[0] for xs, _ in curves if len(xs)), default=0)
+    last = min(_known_until(run, xs) for run, (xs, _) in zip(runs, curves, strict=True))
+    grid = np.unique(np.concatenate([run.column(x) for run in runs]))
+    grid = _thinned(grid[(first <= grid) & (grid <= last)])
+    values, lost = np.full((len(runs), len(grid)), np.inf), []
+    for row, run, (xs, ys) in zip(values, runs, curves, strict=True):
+        if len(xs):
+            row[:] = ys[np.searchsorted(xs, grid, side="right") - 1]
+        if run.diverged:
+            lost.append(float(xs[-1] if len(xs) else first))
+            row[grid > lost[-1]] = np.inf
+    return Band(grid, np.median(values, axis=0), values.min(axis=0), values.max(axis=0), lost)
+
+
+def _known_until(run: Run, xs: Array) -> float:
+    if run.diverged or (len(xs) and run.at_rest):
+        return np.inf
+    return xs[-1] if len(xs) else -np.inf
+
+
+def _thinned(grid: Array) -> Array:
+    """Evenly on a linear axis and on a logarithmic one."""
+    if len(grid) <= _MOST_POINTS:
+        return grid
+    places = [space(1, len(grid), _MOST_POINTS // 2) for space in (np.linspace, np.geomspace)]
+    return grid[np.unique(np.rint(places).astype(int)) - 1]

@@ -1,5 +1,7 @@
-"""Running a sweep: an ordinary results folder for each point."""
+"""Running a sweep: an ordinary results folder for each point, and a table with a row for each."""
 
+import csv
+import io
 import json
 import re
 from collections import Counter
@@ -8,6 +10,7 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dmsense_mpi.engine import job
 from dmsense_mpi.engine.team import Team
@@ -20,12 +23,12 @@ from dmsense_mpi.mpi.library import mpiexec
 from dmsense_mpi.mpi.supervisor import supervise
 from dmsense_mpi.results import result
 from dmsense_mpi.results.folder import Folder, clear
+from dmsense_mpi.studies.runs import SHARED, TABLE, UNFINISHED
 from dmsense_mpi.studies.sweep_file import Point, describe
-from dmsense_mpi.studies.sweep_table import TABLE, Row, row_of
 from dmsense_mpi.studies.workers import Task, run_tasks
 
-SHARED = "shared_machine"  # an empty file in the folder of a run that had others beside it
 _SMALL = 2**23  # numbers in all the matrices of a problem that takes less memory than Python does
+Row = dict[str, Any]
 
 
 def run_points(
@@ -52,14 +55,14 @@ def run_points(
         progress(earlier)
 
     # The threads follow from the sweep and not from `jobs`, since they affect the rounding.
-    available = len(cores.available())
+    available = len(available_cores())
     threads = max(1, available // max(1, sum(p.backend == "local" for p in distinct.values())))
     local = [point for point in due if point.backend == "local"]
     jobs = min(jobs or available // (_users_threads() or threads), len(local))
     if jobs > 1:
         tasks = [_task(point, out / point.name) for point in local]
         try:
-            with cores.limited_to(threads):  # which the workers inherit
+            with limited_threads(threads):  # which the workers inherit
                 for place in run_tasks(tasks, jobs, interrupted):
                     if _finished(out / local[place].name):
                         progress(copies[local[place].name])
@@ -74,12 +77,12 @@ def run_points(
         if not _finished(folder):
             if interrupted():
                 return
-            with cores.limited_to(threads) if point.backend == "local" else nullcontext():
+            with limited_threads(threads) if point.backend == "local" else nullcontext():
                 _run(point, folder, interrupted)
             if not _finished(folder):
                 return
             progress(copies[point.name])
-        yield row_of(point, folder)
+        yield _row_of(point, folder)
 
 
 def _finished(folder: Path) -> bool:
@@ -92,7 +95,7 @@ def _finished_rows(points: Sequence[Point], out: Path) -> Iterator[Row]:
     for point in points:
         if not _finished(out / point.name):
             return
-        yield row_of(point, out / point.name)
+        yield _row_of(point, out / point.name)
 
 
 def _require_possible(points: Sequence[Point], interrupted: Callable[[], bool]) -> None:
@@ -101,7 +104,7 @@ def _require_possible(points: Sequence[Point], interrupted: Callable[[], bool]) 
     for point in points:
         settings.setdefault(repr(replace(point.experiment, seed=0)), point)
     refusals = []
-    with cores.limited_to(1):  # OpenMP's threads, once started, do not survive a fork
+    with limited_threads(1):  # OpenMP's threads, once started, do not survive a fork
         for point in settings.values():
             if interrupted():
                 return
@@ -132,7 +135,7 @@ def _clear(out: Path, names: Sequence[str]) -> None:
 
 
 def _users_threads() -> int:
-    return max(map(int, re.findall(r"=(\d+)", cores.users_choice())), default=0)
+    return max(map(int, re.findall(r"=(\d+)", thread_variables())), default=0)
 
 
 def _task(point: Point, folder: Path) -> Task:
@@ -174,3 +177,36 @@ def _run(point: Point, path: Path, interrupted: Callable[[], bool]) -> None:
         if status in (1, 2):
             failure = InputError if status == 2 else DmsenseError
             raise failure("the sweep stops at the failure above. Run it again to continue.")
+
+
+def _row_of(point: Point, folder: Path) -> Row:
+    """That of a finished run."""
+    summary = result.read_summary(folder)
+    scalars = {key: v for key, v in summary.items() if not isinstance(v, list | dict)}
+    del scalars["format"]
+    scalars |= {"lost_agents": lost} if (lost := summary.get("lost_agents")) else {}
+    for name, bar in summary.get("uncertainty", {}).items():
+        scalars |= {f"{name}_{key}": v for key, v in bar.items() if not isinstance(v, list)}
+    return {**point.labels, "run": point.name, **scalars}
+
+
+def write_table(out: Path, rows: Sequence[Row], whole: bool = True) -> None:
+    """The tidy table: the swept keys, then `run`, then each run's summary."""
+    text = io.StringIO()
+    writer = csv.DictWriter(
+        text, list({key: None for row in rows for key in row}), lineterminator="\n"
+    )
+    writer.writerow({key: inert(key) for key in writer.fieldnames})
+    writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
+    write_text(out / UNFINISHED, "")
+    write_text(out / TABLE, text.getvalue())
+    if whole:
+        with writing(out):
+            (out / UNFINISHED).unlink()
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet must not take the user's text for a formula."""
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    return inert(value) if isinstance(value, str) else value

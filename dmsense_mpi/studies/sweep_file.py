@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,15 +16,19 @@ from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.validation import validate
 from dmsense_mpi.formats.yaml_files import read_yaml
 from dmsense_mpi.settings import Experiment
-from dmsense_mpi.studies.exclusions import excluded
 
 _SECTIONS = ("experiment", "set", "cases", "grid", "exclude")
-# Runs that were stored without these keys are found. Each has its default, unless that is empty.
-_LATER_KEYS = dict.fromkeys((
-    "solver.options", "data.balance", "data.space", "data.anchors", "data.readout", "uncertainty",
-    "data.shape", "data.predict", "solver.ridge", "solver.floor", "network.sequence",
-    "network.compression", "network.topology.directed", "data.synthetic.shares", "solver.coarse",
-)) | {"on_failure": Experiment.on_failure, "restarts": Experiment.restarts}  # fmt: skip
+# These keys count in a folder's name only once they are set, so that a new key renames no stored
+# run. Each has its default, unless that is empty.
+_OPTIONAL_IN_NAME = {
+    "solver": dict.fromkeys(("options", "ridge", "floor", "coarse")),
+    "data": dict.fromkeys(("balance", "space", "anchors", "readout", "shape", "predict"))
+    | {"synthetic": {"shares": None}},
+    "network": {"sequence": None, "compression": None, "topology": {"directed": None}},
+    "uncertainty": None,
+    "on_failure": Experiment.on_failure,
+    "restarts": Experiment.restarts,
+}
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own
 
 
@@ -42,9 +47,7 @@ class Point:
     def name(self) -> str:
         """Its folder's name. That follows from what is run, so a grid can be extended later."""
         folder = str(self.file.resolve().parent)  # which the experiment's paths are relative to
-        experiment = asdict(self.experiment)
-        for key, default in _LATER_KEYS.items():
-            _drop_if_unset(experiment, key, default)
+        _drop_unset(experiment := asdict(self.experiment), _OPTIONAL_IN_NAME)
         text = json.dumps([experiment, folder, self.backend, *self.digests], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -72,7 +75,7 @@ def read_sweep(path: Path, backend: str) -> list[Point]:
             (case, {key: value for keys, value in zip(axes, values, strict=True) for key in keys})
             for case, *values in itertools.product(cases, *grid.values())
         ]
-        dropped = excluded(
+        dropped = _excluded(
             sweep.get("exclude"),
             [({"case": case} if case else {}) | swept for case, swept in combinations],
         )
@@ -102,18 +105,47 @@ def describe(labels: dict[str, Any]) -> str:
     return ", ".join(f"{key} = {value}" for key, value in labels.items())
 
 
-def _drop_if_unset(section: Any, key: str, default: Any = None) -> None:
-    """A section on the way may be absent, or a file's name."""
-    name, dot, rest = key.partition(".")
-    if not isinstance(section, dict):
-        return
-    if dot:
-        _drop_if_unset(section.get(name), rest, default)
-    elif (section.get(name) or None) == default:
-        section.pop(name, None)
+def _drop_unset(section: Any, defaults: dict[str, Any]) -> None:
+    """A section may be absent, or a file's name."""
+    for key, default in defaults.items() if isinstance(section, dict) else ():
+        if isinstance(default, dict):
+            _drop_unset(section.get(key), default)
+        elif (section.get(key) or None) == default:
+            section.pop(key, None)
 
 
 def _mapping(value: Any, name: str) -> dict[str, Any]:
     if not isinstance(value, dict | None):
         raise InputError(f"{name} must hold lines of the form 'key: value'")
     return {str(key): item for key, item in (value or {}).items()}
+
+
+def _excluded(entries: Any, points: Sequence[dict[str, Any]]) -> set[int]:
+    """The places of the points that have all the labels of some entry."""
+    if entries is None:
+        return set()
+    if not (isinstance(entries, list) and all(isinstance(e, dict) and e for e in entries)):
+        raise InputError("exclude needs a list of entries, such as - {case: ring, seed: [0, 1]}")
+    dropped: set[int] = set()
+    for number, entry in enumerate(entries, 1):
+        with located(f"exclude, entry {number}"):
+            dropped |= set.intersection(*(_having(str(k), v, points) for k, v in entry.items()))
+    if len(dropped) == len(points):
+        raise InputError("exclude leaves no run")
+    return dropped
+
+
+def _having(key: str, wanted: Any, points: Sequence[dict[str, Any]]) -> set[int]:
+    """Every value must occur, or a misspelt one in a list would pass unseen."""
+    if key not in points[0]:
+        hint = suggestion(key, points[0]) if points[0] else "This sweep has neither."
+        raise InputError(f"'{key}' is not `case` or a key of the grid. {hint}")
+    swept = [point[key] for point in points]
+    several = isinstance(wanted, list) and wanted and wanted not in swept  # a value may be a list
+    values = wanted if several else [wanted]
+    values = [*map(str, values)] if key == "case" else values
+    for value in values:
+        if value not in swept:
+            hint = suggestion(str(value), dict.fromkeys(map(str, swept)))
+            raise InputError(f"matches nothing, since no run has {key} = {value}. {hint}")
+    return {place for place, value in enumerate(swept) if value in values}

@@ -3,7 +3,6 @@
 import ctypes
 import multiprocessing
 import os
-import signal
 import sys
 import threading
 from collections import deque
@@ -17,7 +16,7 @@ import psutil
 
 from dmsense_mpi import memory
 from dmsense_mpi.errors import DmsenseError
-from dmsense_mpi.mpi.processes import STOPPING
+from dmsense_mpi.mpi.environment import on_stopping_signals
 
 # A fork starts at once, where a new interpreter takes seconds. macOS's BLAS does not survive one.
 _CONTEXT = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
@@ -113,7 +112,7 @@ class _Room:
 
 @contextmanager
 def _pool(jobs: int, orders: _Orders, loaded: Any) -> Iterator[ProcessPoolExecutor]:
-    pool = ProcessPoolExecutor(jobs, _CONTEXT, _enlist, (orders, loaded))
+    pool = ProcessPoolExecutor(jobs, _CONTEXT, _set_up_worker, (orders, loaded))
     try:
         yield pool
     except BaseException as error:
@@ -136,13 +135,11 @@ def _submit(pool: ProcessPoolExecutor, task: Task, place: int) -> Future[None]:
         return failed
 
 
-def _enlist(orders: _Orders, loaded: Any) -> None:
+def _set_up_worker(orders: _Orders, loaded: Any) -> None:
     """A terminal or a scheduler signals the workers too. Their runs then stop with all others."""
     global _orders, _loaded
     _orders, _loaded = orders, loaded
-    for number in STOPPING:
-        if signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, lambda *_: setattr(orders, "stop", True))
+    on_stopping_signals(lambda *_: setattr(orders, "stop", True))
     threading.Thread(target=_watch, daemon=True).start()
 
 

@@ -12,8 +12,7 @@ from matplotlib.figure import Figure
 
 from dmsense_mpi.network.files import as_graph
 from dmsense_mpi.studies import panels
-from dmsense_mpi.studies.comparison import Entry, Goal, compare
-from dmsense_mpi.studies.contest import contestants
+from dmsense_mpi.studies.comparison import Entry, Goal, compare, contestants
 from dmsense_mpi.studies.runs import COLUMNS, Run, find_runs
 
 GOAL = 1e-5

@@ -62,21 +62,13 @@ def test_a_topology_is_generated_converted_and_shown(command):
 
 
 def test_converting_warns_where_weights_are_lost(command):
-    command(
-        "topology",
-        "generate",
-        "path",
-        "--agents",
-        3,
-        "--weights",
-        "lazy_metropolis",
-        "--out",
-        "a.yaml",
-    )
+    flags = "--agents", 3, "--weights", "lazy_metropolis", "--out", "a.yaml"
+    command("topology", "generate", "path", *flags)
     assert "only YAML keeps the weights" in command("topology", "convert", "a.yaml", "a.gml")
 
 
 @pytest.mark.launches
+@pytest.mark.open_mpi
 def test_doctor_tries_two_ranks():
     output = dmsense("doctor", env=os.environ | {"OMP_NUM_THREADS": "1"})
     assert re.search(r"2 ranks on \S+ exchange a 50×4 block in \d+ µs", output)

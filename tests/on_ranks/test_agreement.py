@@ -1,90 +1,86 @@
-"""Maxima and votes, as they travel from rank to rank along a path."""
+"""Maxima and votes, as they travel from rank to rank."""
 
-from collections import Counter
-from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 
 import networkx as nx
 import numpy as np
 import pytest
+from mpi4py import MPI
 
-from dmsense_mpi.engine.ballot import Ballot, Event
-from dmsense_mpi.experiment.networks import with_sequence
-from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.gossip.schedule import schedule_for
-from dmsense_mpi.mpi.transport import MpiTransport
-from dmsense_mpi.mpi.waiting import Waiter
-from dmsense_mpi.network.weights import from_graph
-from dmsense_mpi.settings import Compression, Network
-from tests.support import at_rest, method_on
+import dmsense_mpi as dm
+from tests.support import dense_problem, measured
 
-AGENTS = 6
+AGENTS, RANK = 6, MPI.COMM_WORLD.rank
 
 
-@contextmanager
-def mix_on(comm):
-    schedule = schedule_for(from_graph(nx.path_graph(AGENTS)), Network(rounds=1), accuracy=0.1)
-    with closing(MpiTransport(schedule, 0, Waiter(comm), comm.rank, 0)) as transport:
-        yield Mix(transport)
+DATA = measured(dense_problem([30] * AGENTS)[1])
+pytestmark = [pytest.mark.mpi(min_size=AGENTS), pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
-def test_maxima_cross_the_whole_path_in_a_diameter_of_rounds(first_ranks):
-    if not (comm := first_ranks(AGENTS)):
-        return
-    with mix_on(comm) as mix:
-        (maxima,) = mix.agree(np.array([[comm.rank, -comm.rank, np.sqrt(comm.rank % 4)]]))
-    assert maxima.tolist() == [[AGENTS - 1, 0, np.sqrt(3)]]
-    assert mix.rounds == AGENTS - 1
+class Resting(dm.Method):
+    """It mixes, but stays where it started."""
+
+    def start(self, given):
+        return dm.State(self.start_and_step(given)[0], np.ones(1))
+
+    def step(self, state):
+        self.mix(state.factor)
+        return state
 
 
-def test_a_vote_moves_one_link_in_a_round_and_the_ballot_closes_once_all_have_it(first_ranks):
-    if not (comm := first_ranks(AGENTS)):
-        return
-    with mix_on(comm) as mix:
-        ballot, state = Ballot(method_on(mix)), at_rest(1)
-        ballot.open(state, state, [Event.CHECKPOINT] if comm.rank == 0 else [])
-        for rounds in range(1, AGENTS):
-            assert not ballot.closed()
-            mix(state.factor)
-            assert (Event.CHECKPOINT in ballot.result()[0]) == (comm.rank <= rounds)
-        assert ballot.closed()
+class Agreeing(Resting):
+    def step(self, state):
+        (Agreeing.maxima,) = self.mix.agree(np.array([[RANK, -RANK, np.sqrt(RANK % 4)]]))
+        return state
+
+
+class Diverging(Resting):
+    """Each voter diverges in another round. Its messages stay finite, so only its vote tells."""
+
+    directed, steps = True, 0
+
+    @dataclass
+    class Options:
+        voter: int = 0
+
+    def step(self, state):
+        self.mix(np.ones_like(state.factor))
+        Diverging.steps += 1
+        diverged = self.options.voter == RANK < Diverging.steps
+        return replace(state, factor=np.nan * state.factor) if diverged else state
+
+
+def solve(comm, graph, method, last_factor=1, **keys):
+    init = np.stack([np.eye(6, 2)] * AGENTS)
+    init[-1] *= last_factor
+    keys = {"init": init, "step_size": 0.1, "rounds": 1, "iterations": 60} | keys
+    return dm.solve(DATA[comm.rank], graph, 2, method=method, comm=comm, **keys)
+
+
+def test_maxima_cross_the_whole_path_in_a_diameter_of_rounds(comm):
+    result = solve(comm, nx.path_graph(AGENTS), Agreeing, iterations=1)
+    assert comm.allgather(Agreeing.maxima.tolist()) == [[[AGENTS - 1, 0, np.sqrt(3)]]] * AGENTS
+    assert np.diff(result.metrics["gossip_rounds"]).tolist() == [AGENTS - 1]
 
 
 @pytest.mark.parametrize(("last_factor", "converged"), [(1, True), (1 + 1e-6, False)])
-def test_one_agent_far_away_that_rests_elsewhere_holds_all_back(
-    first_ranks, last_factor, converged
-):
-    if not (comm := first_ranks(AGENTS)):
-        return
-    with mix_on(comm) as mix:
-        ballot = Ballot(method_on(mix))
-        state = at_rest(1, last_factor if comm.rank == AGENTS - 1 else 1)
-        ballot.open(state, state, [])
-        while not ballot.closed():
-            mix(state.factor)
-    assert ballot.result() == (set(), converged)
+def test_one_agent_far_away_that_rests_elsewhere_holds_all_back(comm, last_factor, converged):
+    result = solve(comm, nx.path_graph(AGENTS), Resting, last_factor)
+    assert (result.status == "converged") == converged
 
 
-@pytest.mark.parametrize("coding", [None, Compression(bits=2)])
 @pytest.mark.parametrize(
-    ("graph", "sequence"),
+    ("graph", "sequence", "compression"),
     [
-        (nx.cycle_graph(AGENTS, nx.DiGraph), None),
-        (nx.lollipop_graph(3, AGENTS - 3), "matchings"),
-        (nx.complete_graph(AGENTS), "one_peer"),
+        (nx.path_graph(AGENTS), None, None),
+        (nx.cycle_graph(AGENTS, nx.DiGraph), None, {"bits": 2}),
+        (nx.lollipop_graph(3, AGENTS - 3), "matchings", None),
+        (nx.complete_graph(AGENTS), "one_peer", {"bits": 2}),
     ],
 )
-def test_any_agents_vote_reaches_all_in_time_from_any_round(first_ranks, graph, sequence, coding):
-    if not (comm := first_ranks(AGENTS)):
-        return
-    topology = with_sequence(from_graph(graph), sequence)
-    schedule = schedule_for(topology, Network(rounds=1, compression=coding), accuracy=0.1)
-    with closing(MpiTransport(schedule, 0, Waiter(comm), comm.rank, 0)) as transport:
-        mix, state = Mix(transport), at_rest(1)
-        ballot = Ballot(method_on(mix))
-        for voter in np.repeat(range(AGENTS), len(topology.rounds)):
-            ballot.open(state, state, [Event.CHECKPOINT] if comm.rank == voter else [])
-            while not ballot.closed():
-                mix.streams = Counter()
-                mix(state.factor)
-            assert Event.CHECKPOINT in ballot.result()[0]
-            mix(state.factor)  # so that the next ballot opens at another round
+def test_any_agents_vote_stops_all_at_one_iteration(comm, graph, sequence, compression):
+    keys = {"sequence": sequence, "compression": compression, "tolerance": 0}
+    for voter in range(AGENTS):
+        Diverging.steps = 0
+        assert solve(comm, graph, Diverging, options={"voter": voter}, **keys).status == "diverged"
+        assert voter < min(steps := comm.allgather(Diverging.steps)) == max(steps) < 60

@@ -8,25 +8,23 @@ import dmsense_mpi as dm
 from benchmarks.states import as_measurements, drawn_counts, noisy_state
 from dmsense_mpi.methods.auto.quasi_newton import Memory
 from dmsense_mpi.methods.auto.refits import Refits
-from tests.on_ranks.test_iterates import own_share
-from tests.quantum import density
+from tests.on_ranks.sizes import own_share
 
 DATA = [as_measurements(drawn_counts(noisy_state(2, 0.8)[1], 200, site)) for site in range(4)]
 KEYS = {"loss": "likelihood", "uncertainty": {"resamples": 70, "level": 0.9}}
 
 
-@pytest.mark.parametrize("loggers", [0, 1])
-def test_both_backends_give_the_same_refits(first_ranks, loggers):
-    if comm := first_ranks(4 + loggers):
-        on_ranks = dm.solve(own_share(DATA, comm), nx.path_graph(4), 4, comm=comm, **KEYS)
-        if comm.rank == 0:
-            local = dm.solve(DATA, nx.path_graph(4), 4, **KEYS)
-            assert density(on_ranks.resamples) == pytest.approx(density(local.resamples), abs=1e-5)
+@pytest.mark.mpi(min_size=5)
+def test_both_backends_give_the_same_refits(comm):
+    on_ranks = dm.solve(own_share(DATA, comm), nx.path_graph(4), 4, comm=comm, **KEYS)
+    if comm.rank == 0:
+        local = dm.solve(DATA, nx.path_graph(4), 4, **KEYS)
+        ours, theirs = (run.resamples @ run.resamples.conj().mT for run in (on_ranks, local))
+        assert ours == pytest.approx(theirs, abs=1e-5)
 
 
-def test_a_rank_that_rounds_otherwise_is_drawn_back(first_ranks, monkeypatch):
-    if not (comm := first_ranks(4)):
-        return
+@pytest.mark.mpi(min_size=4)
+def test_a_rank_that_rounds_otherwise_is_drawn_back(comm, monkeypatch):
     exact, step, gaps = Memory.step, Refits.step, []
 
     def watched(self, state):

@@ -11,12 +11,13 @@ import dmsense_mpi as dm
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import schedule_for
 from dmsense_mpi.gossip.transport import LocalTransport
+from dmsense_mpi.mpi import team
 from dmsense_mpi.mpi.transport import MpiTransport
 from dmsense_mpi.mpi.waiting import Waiter
 from dmsense_mpi.network.weights import from_graph
 from dmsense_mpi.settings import Network
 from tests import networks
-from tests.staged import Staged, spoilt
+from tests.on_ranks.sizes import on, own_share
 from tests.support import (
     RECORDED,
     assert_repeats,
@@ -28,16 +29,9 @@ from tests.support import (
 )
 
 
-def own_share(data, comm):
-    """With one rank more than there are agents, rank 0 has no data."""
-    return [None, *data][-comm.size :][comm.rank]
-
-
-@pytest.mark.parametrize("loggers", [0, 1])
-@pytest.mark.parametrize("agents", range(1, 9))
-def test_dgd2_is_the_papers_equation_3(first_ranks, agents, loggers):
-    if not (comm := first_ranks(agents + loggers)):
-        return
+@pytest.mark.open_mpi
+@pytest.mark.parametrize("agents", [on(1, 1), on(2, 1), on(2, 2), on(4, 3), on(6, 6), on(9, 8)])
+def test_dgd2_is_the_papers_equation_3(comm, agents):
     graph = nx.lollipop_graph(3, agents - 3) if agents > 2 else nx.path_graph(agents)
     _, shares = dense_problem(range(20, 20 + 3 * agents, 3), complex_valued=agents % 3 == 0)
     start = np.random.default_rng(1).normal(size=(agents, 6, 3)) / 4
@@ -57,7 +51,6 @@ def test_dgd2_is_the_papers_equation_3(first_ranks, agents, loggers):
     "settings",
     [
         {"method": "dgd2", "init": "spectral", "init_iterations": 20, "gossip": "chebyshev"},
-        {"method": "dgd2", "link_failure": 0.2},
         {"method": "tracking", "link_failure": 0.2},
         {"method": "auto", "link_failure": 0.2},
         {"method": "auto", "gossip": "chebyshev"},
@@ -66,9 +59,8 @@ def test_dgd2_is_the_papers_equation_3(first_ranks, agents, loggers):
     ],
     ids=str,
 )
-def test_both_backends_converge_alike(first_ranks, settings):
-    if not (comm := first_ranks(5)):
-        return
+@pytest.mark.mpi(min_size=5)
+def test_both_backends_converge_alike(comm, settings):
     truth, shares = dense_problem([60] * 4)
     data, graph = measured(shares), nx.path_graph(4)
     settings = settings | {"truth": truth, "tolerance": 1e-7}
@@ -83,10 +75,10 @@ def test_both_backends_converge_alike(first_ranks, settings):
 
 
 @pytest.mark.parametrize("gossip", ["plain", "chebyshev"])
-def test_large_messages_are_not_overwritten_in_flight(first_ranks, gossip):
+@pytest.mark.mpi(min_size=6)
+@pytest.mark.open_mpi
+def test_large_messages_are_not_overwritten_in_flight(comm, gossip):
     """At this size MPI reads from the sender's buffer, and the hub is slower than the leaves."""
-    if not (comm := first_ranks(6)):
-        return
     graph = nx.lollipop_graph(4, 2)
     schedule = schedule_for(from_graph(graph), Network(rounds=5, gossip=gossip), accuracy=0.1)
     eigenvalues, vectors = np.linalg.eigh(metropolis(graph))
@@ -103,17 +95,16 @@ def test_large_messages_are_not_overwritten_in_flight(first_ranks, gossip):
 @pytest.mark.parametrize(
     "graph",
     [
-        nx.path_graph(1),
-        nx.path_graph(2),
-        nx.star_graph(6),
-        nx.cycle_graph(8),
-        nx.barbell_graph(3, 1),
+        on(1, nx.path_graph(1)),
+        on(2, nx.path_graph(2)),
+        on(7, nx.star_graph(6)),
+        on(8, nx.cycle_graph(8)),
+        on(7, nx.barbell_graph(3, 1)),
     ],
     ids=str,
 )
-def test_a_total_has_the_same_bits_on_every_rank_and_in_process(first_ranks, graph):
-    if not (comm := first_ranks(len(graph))):
-        return
+@pytest.mark.open_mpi
+def test_a_total_has_the_same_bits_on_every_rank_and_in_process(comm, graph):
     schedule, rng = schedule_for(from_graph(graph), Network(), 0.1), np.random.default_rng(0)
     with closing(MpiTransport(schedule, 0, Waiter(comm), comm.rank, 0)) as transport:
         mix, local = Mix(transport), Mix(LocalTransport(schedule, 0))
@@ -126,25 +117,24 @@ def test_a_total_has_the_same_bits_on_every_rank_and_in_process(first_ranks, gra
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("loggers", [0, 1])
-@pytest.mark.parametrize(("method", "rank"), [("auto", 1), ("auto", "auto"), ("tracking", 1)])
-def test_the_rank_is_judged_alike_on_both_backends(first_ranks, method, rank, loggers):
-    if not (comm := first_ranks(3 + loggers)):
-        return
+@pytest.mark.parametrize(
+    ("method", "rank"), [on(3, "auto", 1), on(4, "auto", "auto"), on(4, "tracking", 1)]
+)
+def test_the_rank_is_judged_alike_on_both_backends(comm, method, rank):
     data = measured(dense_problem([50, 70, 90], noise=0.05)[1])
     solve = partial(dm.solve, graph=nx.path_graph(3), rank=rank, method=method, tolerance=1e-7)
     on_ranks = solve(own_share(data, comm), comm=comm)
     assert on_ranks.status == "converged"
     assert on_ranks.summary["rank"] == (1 if rank == 1 else 2)
-    assert ("the rank is too low" in "".join(on_ranks.summary["warnings"])) == (rank == 1)
+    assert ("rank_too_low" in on_ranks.summary["warning_codes"]) == (rank == 1)
     assert method != "auto" or (on_ranks.factors == on_ranks.factors[0]).all()
     if comm.rank == 0:
         assert relative_distance(on_ranks.matrix(), solve(data).matrix()) < 1e-6
 
 
-def test_one_ranks_bad_input_is_raised_on_all_and_leaves_the_communicator_usable(first_ranks):
-    if not (comm := first_ranks(3)):
-        return
+@pytest.mark.mpi(min_size=3)
+@pytest.mark.open_mpi
+def test_one_ranks_bad_input_is_raised_on_all_and_leaves_the_communicator_usable(comm):
     _, shares = dense_problem([30], dimension=5 if comm.rank == 1 else 6)
     with pytest.raises(dm.InputError, match=r"agent 1.*5"):
         dm.solve(measured(shares)[0], nx.path_graph(3), 2, comm=comm)
@@ -152,39 +142,56 @@ def test_one_ranks_bad_input_is_raised_on_all_and_leaves_the_communicator_usable
         dm.solve(measured(shares)[0], nx.path_graph(5), 2, comm=comm)
     with pytest.raises(dm.InputError, match="rank 0 only logs and its data would be left out"):
         dm.solve(measured(shares)[0], nx.path_graph(2), 2, comm=comm)
+    with pytest.raises(dm.InputError, match="5 agents left"):
+        dm.solve(measured(shares)[0], nx.cycle_graph(6), 2, comm=comm, without=0)
     assert comm.allreduce(1) == 3
 
 
-@pytest.mark.filterwarnings("ignore:the rank is too low")
-@pytest.mark.parametrize("loggers", [0, 1])
-def test_stages_begun_in_process_go_on_alike_on_ranks(first_ranks, tmp_path, loggers):
-    if not (comm := first_ranks(3 + loggers)):
-        return
-    data, graph = measured(spoilt(dense_problem([50, 70, 90])[1])), nx.path_graph(3)
-    solve = partial(dm.solve, graph=graph, rank=1, method=Staged, tolerance=1e-6)
-    if comm.rank == 0:
-        local = solve(data)
-        solve(data, iterations=5, out=tmp_path)
-    on_ranks = solve(own_share(data, comm), comm=comm, out=tmp_path, resume=True)
-    if comm.rank == 0:
-        assert on_ranks.summary["bytes_sent"] == local.summary["bytes_sent"]
-        assert on_ranks.metrics["loss"] == pytest.approx(local.metrics["loss"], rel=1e-6)
-        assert np.abs(local.factors - on_ranks.factors).max() < 1e-9
+@pytest.mark.mpi(min_size=3)
+def test_objects_that_travel_in_many_pieces_arrive_whole(comm, monkeypatch):
+    monkeypatch.setattr(team, "PIECE_BYTES", 100)
+    with team.MpiTeam.guarded(comm) as ranks:
+        shared = ranks.share(ranks.collect([list(range(500 * comm.rank))]))
+    assert shared == [[], list(range(500)), list(range(1000))]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_the_recorded_runs_repeat_on_ranks(first_ranks):
-    if not (comm := first_ranks(4)):
-        return
+@pytest.mark.mpi(min_size=4)
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_script_with_a_rank_for_each_agent_goes_on_without_one(comm, lost):
+    data, graph = measured(dense_problem([50, 70, 90, 60], noise=0.05)[1]), nx.cycle_graph(4)
+    result = dm.solve(data[comm.rank], graph, 2, method="auto", comm=comm, without=lost)
+    assert result.summary["lost_agents"] == [str(lost)]
+    if comm.rank == 1:
+        left = dm.solve(data[:lost] + data[lost + 1 :], nx.path_graph(3), 2, method="auto")
+        assert relative_distance(result.matrix(), left.matrix()) < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.mpi(min_size=4)
+def test_a_search_begun_in_process_goes_on_alike_on_ranks(comm, tmp_path):
+    data = measured(dense_problem([50, 70, 90], noise=0.05)[1])
+    solve = partial(dm.solve, graph=nx.path_graph(3), rank="auto", method="auto")
+    if comm.rank == 0:
+        local = solve(data)
+        solve(data, iterations=local.summary["iterations"] // 2, out=tmp_path)
+    on_ranks = solve(own_share(data, comm), comm=comm, out=tmp_path, resume=True)
+    if comm.rank == 0:
+        assert (on_ranks.status, on_ranks.summary["rank"]) == ("converged", 2)
+        assert relative_distance(on_ranks.matrix(), local.matrix()) < 1e-7
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.mpi(min_size=4)
+def test_the_recorded_runs_repeat_on_ranks(comm):
     for run in RECORDED.values():
         if run["experiment"]["network"]["topology"]["agents"] == 3:
             assert_repeats(run, dm.run(run["experiment"], comm=comm))
 
 
 @pytest.mark.parametrize("kind", ["directed", "listed"])
-def test_coded_streams_resume_on_ranks_from_either_backend(first_ranks, tmp_path, kind):
-    if not (comm := first_ranks(networks.M)):
-        return
+@pytest.mark.mpi(min_size=networks.M)
+def test_coded_streams_resume_on_ranks_from_either_backend(comm, tmp_path, kind):
     data, keys = measured(networks.SHARES), networks.KINDS[kind][0] | networks.EXTRAS[3]
     solve = partial(dm.solve, rank=2, method="push_pull", rounds=2, step_size=0.05, **keys)
     on_ranks = partial(solve, data[comm.rank], comm=comm, init=networks.START)

@@ -5,18 +5,15 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from benchmarks.fields import square
-from tests.on_ranks.test_iterates import own_share
-from tests.surveys import ROBUST
+from benchmarks.fields import NOISE, square
+from tests.on_ranks.sizes import on, own_share
 
 SURVEY = square(40, 0, anchors=5, reach=28)
 NAMES = np.array([f"n{k}" for k in range(40)])
 
 
-@pytest.mark.parametrize(("loggers", "gossip"), [(0, "relay"), (1, "relay"), (1, "chebyshev")])
-def test_both_backends_find_one_map(first_ranks, loggers, gossip):
-    if not (comm := first_ranks(4 + loggers)):
-        return
+@pytest.mark.parametrize("gossip", [on(4, "relay"), on(5, "chebyshev")])
+def test_both_backends_find_one_map(comm, gossip):
     order = np.argsort(SURVEY.points[SURVEY.pairs[:, 0], 0])
     (i, j), ranges = NAMES[SURVEY.pairs].T, SURVEY.ranges
     data = [
@@ -24,7 +21,8 @@ def test_both_backends_find_one_map(first_ranks, loggers, gossip):
         for own in [*np.array_split(order, 3), order[:0]]  # the last agent has none
     ]
     anchors = {NAMES[row]: SURVEY.points[row] for row in SURVEY.anchors}
-    keys = {"anchors": anchors, "gossip": gossip, "log_every": 100, **ROBUST}
+    keys = {"anchors": anchors, "gossip": gossip, "log_every": 100}
+    keys |= {"loss": "soft_l1", "loss_scale": NOISE}
     on_ranks = dm.solve(own_share(data, comm), nx.path_graph(4), comm=comm, **keys)
     assert (on_ranks.names, on_ranks.status) == (NAMES.tolist(), "converged")
     assert SURVEY.error(on_ranks.coordinates) < 0.3

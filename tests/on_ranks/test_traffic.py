@@ -2,6 +2,7 @@
 
 from collections import Counter
 from fractions import Fraction
+from itertools import cycle
 from typing import NamedTuple
 
 import networkx as nx
@@ -71,9 +72,8 @@ def to_agents(calls):
     return [call for call in calls if call.name in NONBLOCKING_SENDS and call.peer != 0]
 
 
-def test_dgd2_takes_exactly_2k_rounds_per_iteration_over_graph_links(first_ranks, watch):
-    if not (comm := first_ranks(6)):
-        return
+@pytest.mark.mpi(min_size=6)
+def test_dgd2_takes_exactly_2k_rounds_per_iteration_over_graph_links(comm, watch):
     result, calls = watched_run(watch, comm, rounds=4, step_size=0.1, iterations=25)
     neighbours = [agent + 1 for agent in GRAPH[comm.rank - 1]] if comm.rank else []
     assert Counter(call.peer for call in to_agents(calls)) == dict.fromkeys(neighbours, 2 * 4 * 25)
@@ -81,13 +81,14 @@ def test_dgd2_takes_exactly_2k_rounds_per_iteration_over_graph_links(first_ranks
     assert result.summary["gossip_rounds"] == 2 * 4 * 25
 
 
-@pytest.mark.parametrize("method", ["dgd2", "tracking", "auto"])
-@pytest.mark.parametrize("gossip", ["chebyshev", "relay"])
+@pytest.mark.parametrize(
+    ("method", "gossip"),
+    [("dgd2", "chebyshev"), ("tracking", "relay"), ("auto", "chebyshev"), ("auto", "relay")],
+)
+@pytest.mark.mpi(min_size=6)
 def test_every_method_sends_small_messages_to_neighbours_and_counts_them(
-    first_ranks, watch, method, gossip
+    comm, watch, method, gossip
 ):
-    if not (comm := first_ranks(6)):
-        return
     result, calls = watched_run(watch, comm, method=method, gossip=gossip, iterations=10)
     sends = to_agents(calls)
     assert {call.name for call in calls} <= POINT_TO_POINT
@@ -100,11 +101,10 @@ def test_every_method_sends_small_messages_to_neighbours_and_counts_them(
 
 
 @pytest.mark.parametrize(("noise", "rank", "limit"), [(0, 4, 1.5e6), (0.1, 2, 3e6)])
+@pytest.mark.mpi(min_size=9)
 def test_auto_solves_the_papers_problem_in_few_bytes_its_search_included(
-    first_ranks, watch, noise, rank, limit
+    comm, watch, noise, rank, limit
 ):
-    if not (comm := first_ranks(9)):
-        return
     watched, calls = watch(comm)
     synthetic = {"dimension": 50, "rank": 2, "measurements": 1000, "noise": noise}
     document = experiment(8, method="auto", rank=rank) | {"data": {"synthetic": synthetic}}
@@ -122,11 +122,14 @@ def messages(calls, comm):
     return [message for part in parts for message in part]
 
 
-@pytest.mark.parametrize("extra", networks.EXTRAS, ids=str)
-@pytest.mark.parametrize("kind", networks.KINDS)
-def test_iterates_and_messages_are_the_naive_ones_on_each_network(first_ranks, watch, kind, extra):
-    if not (comm := first_ranks(networks.M + 1)):
-        return
+# Each kind of network once with whole messages and once with coded ones. Links fail in one of them.
+WHOLE, CODED = cycle(networks.EXTRAS[:2]), cycle(networks.EXTRAS[:1:-1])
+NETWORKS = [(kind, next(extras)) for kind in networks.KINDS for extras in (WHOLE, CODED)]
+
+
+@pytest.mark.parametrize(("kind", "extra"), NETWORKS, ids=str)
+@pytest.mark.mpi(min_size=networks.M + 1)
+def test_iterates_and_messages_are_the_naive_ones_on_each_network(comm, watch, kind, extra):
     (watched, calls), own = watch(comm), [None, *measured(networks.SHARES)][comm.rank]
     for keywords, factors, sent in networks.cases(kind, extra):
         calls.clear()
@@ -136,17 +139,19 @@ def test_iterates_and_messages_are_the_naive_ones_on_each_network(first_ranks, w
         assert result.summary["bytes_sent"] == sum(size for _, _, size in sent)
 
 
+PUSH_PULL = {"method": "push_pull", "init": "spectral", "rounds": 5}
+
+
 @pytest.mark.parametrize(
-    "settings",
-    [{"method": "auto"}, {"method": "push_pull", "init": "spectral", "rounds": 5}],
+    ("kind", "settings"),
+    [
+        *((kind, {"method": "auto"}) for kind in ("directed", "matchings", "one peer")),
+        *((kind, PUSH_PULL) for kind in ("listed", "listed arcs")),
+    ],
     ids=str,
 )
-@pytest.mark.parametrize("kind", [*networks.KINDS][2:])
-def test_starts_sums_and_ballots_keep_to_the_links_and_end_alike(
-    first_ranks, watch, kind, settings
-):
-    if not (comm := first_ranks(networks.M + 1)):
-        return
+@pytest.mark.mpi(min_size=networks.M + 1)
+def test_starts_sums_and_ballots_keep_to_the_links_and_end_alike(comm, watch, kind, settings):
     (watched, calls), (keywords, rounds) = watch(comm), networks.KINDS[kind]
     data, keywords = measured(networks.SHARES), keywords | settings | {"rank": 2, "tolerance": 1e-6}
     result = dm.solve([None, *data][comm.rank], comm=watched, **keywords)

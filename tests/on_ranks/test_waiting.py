@@ -7,6 +7,8 @@ from mpi4py import MPI
 
 from dmsense_mpi.mpi import waiting
 
+pytestmark = pytest.mark.mpi(min_size=1)
+
 
 @pytest.fixture
 def yields_in(monkeypatch):

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from dmsense_mpi.studies import report
-from dmsense_mpi.studies.bands import band_of
+from dmsense_mpi.studies import comparison
 from dmsense_mpi.studies.comparison import (
     BESIDE_OTHERS,
     CUT_SHORT,
@@ -19,12 +18,11 @@ from dmsense_mpi.studies.comparison import (
     Goal,
     arrival,
     compare,
+    contestants,
 )
-from dmsense_mpi.studies.contest import contestants
 from dmsense_mpi.studies.figure import draw
-from dmsense_mpi.studies.runs import Run, find_runs
-from dmsense_mpi.studies.sweep import SHARED
-from dmsense_mpi.studies.sweep_table import write_table
+from dmsense_mpi.studies.runs import SHARED, Run, band_of, find_runs
+from dmsense_mpi.studies.sweep import write_table
 from tests.support import ROOT, experiment, write_yaml
 
 INF, GOAL = np.inf, Goal(1e-3)
@@ -163,8 +161,8 @@ def test_a_method_that_never_arrives_shows_its_least_error(logged):
     logs = [([1, 0.3], "iteration_limit"), ([1, 0.02], "stalled"), ([1, 1e-9], "diverged")]
     entries = rows_of([logged(*log, **{STEP: step}) for step, log in enumerate(logs, 1)])
     row = "| a | step_size = 2 | 0/1 | never | never | never | never | 2.0e-02 |  |"
-    assert row in report.as_markdown(entries, GOAL).splitlines()
-    line = report.as_csv(entries, GOAL).splitlines()[1]
+    assert row in comparison.as_markdown(entries, GOAL).splitlines()
+    line = comparison.as_csv(entries, GOAL).splitlines()[1]
     assert line == f'a,2,0.001,0,1,inf,inf,inf,inf,0.02,"{CUT_SHORT}"'
 
 
@@ -192,7 +190,7 @@ def test_cases_that_compete_on_different_problems_are_noted(logged):
 
 def test_a_section_that_is_swept_leaves_no_empty_column(logged):
     runs = [logged([1], **{"network.compression": text}) for text in ("", '{"bits": 8}')]
-    assert report.as_csv(rows_of(runs), GOAL).startswith("network.compression.bits,method,")
+    assert comparison.as_csv(rows_of(runs), GOAL).startswith("network.compression.bits,method,")
 
 
 def test_an_unfinished_sweep_is_noted_until_it_is_whole(command, tmp_path):
@@ -204,7 +202,7 @@ def test_an_unfinished_sweep_is_noted_until_it_is_whole(command, tmp_path):
         command("sweep", "sweep.yaml", "--out", "out", "--jobs", 1)
     assert INCOMPLETE in command("compare", "out")
     entries = rows_of(find_runs([Path("out")], {}))
-    assert "unfinished" in report.draw(entries, GOAL, "rounds").get_suptitle()
+    assert "unfinished" in comparison.draw(entries, GOAL, "rounds").get_suptitle()
     np.save("start.npy", dm.run("x.yaml").estimate)
     command("sweep", "sweep.yaml", "--out", "out", "--jobs", 1)
     assert INCOMPLETE not in command("compare", "out")
@@ -216,8 +214,8 @@ def test_coarse_logs_and_doubtful_seconds_are_noted(logged):
     (entry,) = rows_of([run])
     assert "log.every = 10" in entry.notes[0]
     assert entry.notes[1:] == [IN_ONE_PROCESS, BESIDE_OTHERS]
-    assert "one process" in report.draw([entry], GOAL, "seconds").get_suptitle()
-    assert "one process" not in report.draw([entry], GOAL, "rounds").get_suptitle()
+    assert "one process" in comparison.draw([entry], GOAL, "seconds").get_suptitle()
+    assert "one process" not in comparison.draw([entry], GOAL, "rounds").get_suptitle()
 
 
 def test_each_key_tells_a_problem_a_method_or_a_setting(logged):
@@ -245,7 +243,7 @@ def test_folders_share_a_panel_only_if_they_hold_one_problem(logged):
 def test_a_method_has_one_colour_in_all_panels(logged):
     pairs = ("ring", "a"), ("ring", "b"), ("star", "b")
     runs = [logged(after(2), case=case, **{"solver.method": name}) for case, name in pairs]
-    panels = report.draw(rows_of(runs), GOAL, "rounds").axes
+    panels = comparison.draw(rows_of(runs), GOAL, "rounds").axes
     drawn = {p.get_title(): [(k.get_label(), k.get_color()) for k in p.lines[1:]] for p in panels}
     assert drawn == {"ring": [("a", "C0"), ("b", "C1")], "star": [("b", "C1")]}
 

@@ -53,14 +53,6 @@ def test_a_combination_that_cannot_run_is_found_before_any_run(command, written,
     assert not list(tmp_path.glob("out/*"))
 
 
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ({"a": {"b": {"c": None, "d": None}}}, {"a": {"b": {"d": None}}}),
-        ({"a": {"b": {"c": False}}}, {"a": {"b": {}}}),
-        *((same, same) for same in ({"a": {"b": {"c": 1}}}, {"a": {"b": "c"}}, {"a": None}, {})),
-    ],
-)
-def test_a_later_key_is_left_out_of_a_name_only_while_it_is_unset(before, after):
-    sweep_file._drop_if_unset(before, "a.b.c")
-    assert before == after
+def test_a_key_that_names_leave_out_while_it_is_unset_counts_once_it_is_set(written):
+    grid = {"restarts": [0, 3], "network.topology.directed": [False, True], "solver.ridge": [0, 1]}
+    assert len({point.name for point in sweep_file.read_sweep(written(grid=grid), "local")}) == 8

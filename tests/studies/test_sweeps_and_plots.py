@@ -3,16 +3,16 @@
 import csv
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import dmsense_mpi as dm
-from dmsense_mpi.experiment.validation import validate
 from dmsense_mpi.studies.figure import draw
 from dmsense_mpi.studies.runs import Run
 from dmsense_mpi.studies.sweep import run_points
-from dmsense_mpi.studies.sweep_file import Point, read_sweep
+from dmsense_mpi.studies.sweep_file import read_sweep
 from tests.support import (
     ROOT,
     TIMEOUT,
@@ -91,12 +91,14 @@ def test_an_interrupted_overwrite_leaves_no_old_result_to_continue_from(tmp_path
 
 
 @pytest.mark.launches
-def test_a_sweep_runs_on_either_backend_and_keeps_text_as_text(tmp_path):
+def test_a_sweep_of_ones_own_method_runs_on_either_backend_and_keeps_text_as_text(tmp_path):
     cases = {"=local": {}, "on ranks": {"backend": "mpi"}}
-    dmsense("sweep", sweep_file(tmp_path, cases=cases, set={"solver.iterations": 20}), cwd=tmp_path)
+    keys = {"solver.method": f"{ROOT}/launch/heavy_ball.py:HeavyBall", "solver.iterations": 20}
+    keys |= {"solver.options.momentum": 0.9, "solver.init_scale": 0.1}
+    dmsense("sweep", sweep_file(tmp_path, cases=cases, set=keys), cwd=tmp_path)
     local, ranks = table(tmp_path / "runs/study")
     assert (local["case"], local["backend"], ranks["backend"]) == ("'=local", "local", "mpi")
-    assert float(ranks["loss"]) == pytest.approx(float(local["loss"]), rel=1e-10)
+    assert float(ranks["loss"]) == pytest.approx(float(local["loss"]), rel=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -180,20 +182,10 @@ def test_the_sweep_over_the_heavy_balls_momentum_shows_its_gain(command):
     assert "momentum = 0.8" in Path("figure.svg").read_text()
 
 
-def test_a_point_keeps_the_name_that_its_released_folder_has():
-    experiment = validate({"SOLVER": {"rank": 2, "method": "Auto"}}, {})
-    assert Point({}, Path("/study/base.yaml"), {}, experiment, "local", []).name == "9f1acccd1ddb"
-
-
-@pytest.mark.launches
-@pytest.mark.slow
-def test_a_sweep_of_ones_own_method_runs_on_ranks_with_its_options(tmp_path):
-    keys = {"solver.method": f"{ROOT}/launch/heavy_ball.py:HeavyBall", "solver.iterations": 20}
-    keys |= {"solver.options.momentum": 0.9, "solver.init_scale": 0.1}
-    dmsense("sweep", sweep_file(tmp_path, set=keys, grid={"backend": ["mpi"]}), cwd=tmp_path)
-    (row,) = table(tmp_path / "runs/study")
-    local = dm.run(experiment(step_size=0.2), keys).summary
-    assert (row["backend"], float(row["loss"])) == ("mpi", pytest.approx(local["loss"], rel=1e-9))
+def test_a_point_keeps_the_name_that_its_released_folder_has(tmp_path):
+    write_yaml(tmp_path / "base.yaml", {"SOLVER": {"rank": 2, "method": "Auto"}})
+    (point,) = read_sweep(write_yaml(tmp_path / "s.yaml", {"experiment": "base.yaml"}), "local")
+    assert replace(point, file=Path("/study/base.yaml")).name == "9f1acccd1ddb"
 
 
 def test_the_legend_fits_and_negative_values_are_not_hidden(tmp_path):

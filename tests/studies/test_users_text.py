@@ -27,9 +27,16 @@ def drawn(command, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    ["", "--y singular_values", "--x seed", "--x case", "--x case --y seed", "--x seed --y case",
-     "--x seed --y rank"],
-)  # fmt: skip
+    [
+        "",
+        "--y singular_values",
+        "--x seed",
+        "--x case",
+        "--x case --y seed",
+        "--x seed --y case",
+        "--x seed --y rank",
+    ],
+)
 def test_the_names_of_cases_are_drawn_as_they_are(command, drawn, tmp_path, options):
     write_yaml(tmp_path / "x.yaml", experiment(iterations=2))
     cases = {name: {"solver.iterations": 2 + n} for n, name in enumerate(NAMES)}

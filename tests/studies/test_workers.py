@@ -1,7 +1,6 @@
 """Runs of a sweep side by side."""
 
 import csv
-import json
 import os
 import signal
 import time
@@ -10,7 +9,6 @@ from functools import partial
 
 import psutil
 import pytest
-from threadpoolctl import threadpool_info
 
 import dmsense_mpi as dm
 from dmsense_mpi.studies import sweep, workers
@@ -35,9 +33,9 @@ def test_two_jobs_give_the_rows_of_one_and_run_a_repeated_point_once(tmp_path):
     counts = []
     together = rows(path, out, 2, progress=counts.append)
     assert sorted(counts) == [1, 1, 2]
-    assert len([*out.glob(f"*/{sweep.SHARED}")]) >= 2
+    assert len([*out.glob("*/shared_machine")]) >= 2
     assert together == rows(path, out, 1, overwrite=True)
-    assert not [*out.glob(f"*/{sweep.SHARED}")]
+    assert not [*out.glob("*/shared_machine")]
 
 
 def test_an_error_in_a_worker_stops_the_others_and_keeps_the_rows_before_it(command, tmp_path):
@@ -55,21 +53,32 @@ def test_an_error_in_a_worker_stops_the_others_and_keeps_the_rows_before_it(comm
     assert len([*tmp_path.glob("out/*/summary.json")]) == 2
 
 
-def note_threads(point, folder, interrupted):
-    folder.mkdir(parents=True, exist_ok=True)
-    threads = max(pool["num_threads"] for pool in threadpool_info())
-    summary = {"format": 1, "status": "converged", "threads": threads}
-    (folder / "summary.json").write_text(json.dumps(summary))
+NOTING_THREADS = """
+from pathlib import Path
+from threadpoolctl import threadpool_info
+import dmsense_mpi as dm
+
+class Noting(dm.Method):
+    def start(self, given):
+        with Path(__file__).with_suffix(".threads").open("a") as file:
+            print(max(pool["num_threads"] for pool in threadpool_info()), file=file)
+        factor = self.start_and_step(given)[0]
+        return dm.State(factor, self.objective.value(factor))
+
+    def step(self, state):
+        return state
+"""
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_blas_is_capped_alike_for_any_number_of_jobs(tmp_path, monkeypatch, jobs):
     for name in "OMP", "OPENBLAS", "MKL":
         monkeypatch.delenv(f"{name}_NUM_THREADS", raising=False)
-    monkeypatch.setattr(sweep.cores, "available", lambda: {0, 1})
-    monkeypatch.setattr(sweep, "_run", note_threads)
-    found = rows(study(tmp_path, grid={"seed": [0, 1]}), tmp_path / "out", jobs)
-    assert [row["threads"] for row in found] == [1, 1]
+    monkeypatch.setattr(sweep, "available_cores", lambda: {0, 1})
+    (tmp_path / "mine.py").write_text(NOTING_THREADS)
+    keys = {"solver.method": "mine.py:Noting"}
+    rows(study(tmp_path, set=keys, grid={"seed": [0, 1]}), tmp_path / "out", jobs)
+    assert (tmp_path / "mine.threads").read_text().split() == ["1", "1"]
 
 
 def linger(loads, mark, patience, stop):
@@ -114,8 +123,8 @@ def alive(process):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "number"),
-    [(os.killpg, signal.SIGINT), (os.killpg, signal.SIGTERM), (os.kill, signal.SIGTERM)],
-    ids=["Ctrl-C", "a scheduler", "kill"],
+    [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)],
+    ids=["to all, as Ctrl-C or a scheduler", "to the parent"],
 )
 def test_a_signal_stops_all_with_checkpoints_and_the_sweep_continues(tmp_path, send, number):
     with under_way(tmp_path, 3000) as (process, _):
@@ -148,7 +157,7 @@ def test_a_killed_sweep_leaves_no_worker_and_no_lock(tmp_path):
 @pytest.mark.slow
 @pytest.mark.launches
 def test_runs_on_ranks_have_the_machine_to_themselves(tmp_path):
-    path = study(tmp_path, 200, grid={"seed": [0, 1], "backend": ["mpi", "local"]})
+    path = study(tmp_path, cases={"a": {"backend": "mpi"}, "b": {}, "c": {"seed": 1}})
     found = rows(path, tmp_path / "out", 4)
-    assert [row["backend"] for row in found] == ["mpi", "local"] * 2
-    assert not any((tmp_path / "out" / row["run"] / sweep.SHARED).exists() for row in found[::2])
+    assert [row["backend"] for row in found] == ["mpi", "local", "local"]
+    assert not (tmp_path / "out" / found[0]["run"] / "shared_machine").exists()

@@ -1,4 +1,4 @@
-"""What ranks tell the process that started them: lines in their output, which come from any host.
+"""Status lines: what ranks tell their supervisor, in their output, which comes from any host.
 
 launch/slurm.sbatch reads the exit status too.
 """
@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-SUPERVISED = "DMSENSE_SUPERVISED"
-RECOVERS = "DMSENSE_RECOVERS"  # set if the supervisor will start the ranks again after a loss
+from dmsense_mpi.mpi.environment import RECOVERS, SUPERVISED
 
 Fate = Literal["watched", "killed", "frozen", "silent", "crashed"]
 _LINE = re.compile(
@@ -56,10 +55,10 @@ def tell_fate(rank: int, fate: Fate, how: str = "") -> None:
 
 
 @dataclass
-class News:
+class LaunchStatus:
     """All that one launch has told. Its first ending counts, since others may follow from that."""
 
-    watched: bool = False  # whether any rank has a warden
+    watched: bool = False  # whether any rank has a watchdog
     running: bool = False
     out: Path | None = None
     saved: bool = False

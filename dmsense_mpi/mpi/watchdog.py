@@ -1,8 +1,8 @@
-"""A small process around a rank, which tells how it ends: `warden TIMEOUT COMMAND...`.
+"""A small process around a rank, which tells how it ends: `watchdog TIMEOUT COMMAND...`.
 
-A launcher ends all ranks when one dies, and may then name the wrong one. It ends their wardens with
-them, so only the first death is told. A warden also sees a rank that is stopped while MPI starts or
-ends, when no other rank can.
+A launcher ends all ranks when one dies, and may then name the wrong one. It ends their watchdogs
+with them, so only the first death is told. A watchdog also sees a rank that is stopped while MPI
+starts or ends, when no other rank can.
 """
 
 import os
@@ -12,9 +12,8 @@ import sys
 import time
 from contextlib import suppress
 
-from dmsense_mpi.mpi.environment import launched_as
-from dmsense_mpi.mpi.news import Fate, tell_fate
-from dmsense_mpi.mpi.processes import STOPPING, end_with_parent
+from dmsense_mpi.mpi.environment import STOPPING, end_with_parent, launched_as, on_stopping_signals
+from dmsense_mpi.mpi.status_lines import Fate, tell_fate
 
 _TICK = 0.1  # seconds. They are counted, so that those of our own suspension are not.
 _CRASHES = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT}
@@ -31,10 +30,7 @@ def watch(timeout: float, command: list[str]) -> int:
         with suppress(ProcessLookupError):
             os.kill(child.pid, signal.SIGUSR1)  # Ctrl-C may reach it too, and must not count twice
 
-    for number in STOPPING:
-        if signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, pass_on)
-
+    on_stopping_signals(pass_on)
     status = _end_of(child.pid, timeout)
     if status is None:
         tell_fate(rank, "frozen", f"was frozen for {timeout:g} s")

@@ -1,24 +1,117 @@
-"""`dmsense topology`."""
+"""The commands that come before a run: `doctor`, `init`, `split`, `topology` and `check`."""
 
+import shlex
+from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import click
 
 from dmsense_mpi import limits
 from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import table
-from dmsense_mpi.errors import listed
+from dmsense_mpi.errors import blaming, listed
+from dmsense_mpi.formats.text import ending
 from dmsense_mpi.formats.writing import require_new, write_text
+from dmsense_mpi.mpi import library
+from dmsense_mpi.mpi.environment import launched_as
 from dmsense_mpi.settings import Generated, GeneratorName, GossipName, Network, WeightRule
 
 if TYPE_CHECKING:
     from dmsense_mpi.network.topology import Topology
 
+_STARTER = ("experiment.yaml", "topology.yaml")
 _RULE = click.Choice(get_args(WeightRule), case_sensitive=False)
 _WEIGHTS = click.option("--weights", type=_RULE, help="Replace the weights by this rule's.")
 _DIRECTED = click.option("--directed", is_flag=True, help="Take a matrix's links to be one-way.")
 _MOST_LISTED = 40  # agents
+
+
+@click.command()
+def doctor() -> None:
+    """Check the MPI library, its launcher, BLAS and shared memory, and try two ranks.
+
+    Under mpirun or srun, it times an exchange among the ranks that were started.
+    """
+    if launched_as():
+        click.echo(library.time_an_exchange(), nl=False)
+        return
+    rows: dict[str, str] = {}
+    try:
+        rows.update(library.installation_checks())
+    finally:
+        click.echo(table("dmsense doctor", rows))
+
+
+@click.command()
+@click.argument("folder", type=options.PATH)
+@options.overwrite
+def init(folder: Path, overwrite: bool) -> None:
+    """Write a starter experiment and its topology into FOLDER."""
+    require_new([folder / name for name in _STARTER], overwrite)
+    for name in _STARTER:
+        text = resources.files("dmsense_mpi").joinpath("starter", name).read_text("utf-8")
+        write_text(folder / name, text)
+    click.echo(f"Wrote {' and '.join(_STARTER)}. Run them with:")
+    click.echo(f"  dmsense run {shlex.quote(str(folder / _STARTER[0]))}")
+
+
+@click.command()
+@click.argument("config", type=options.PATH)
+@options.assignments
+def check(config: Path, assignments: tuple[str, ...]) -> None:
+    """Validate the experiment in CONFIG and all its data, and show what a run would cost."""
+    from dmsense_mpi.studies.check import forecast
+
+    plan = options.plan(config, assignments)
+    with plan.loaded():
+        rows, warnings = forecast(plan)
+    click.echo(table(f"{config} is valid", rows))
+    for warning in warnings:
+        click.echo(f"warning: {warning}", err=True)
+
+
+@click.command()
+@click.argument("file", type=options.PATH)
+@click.option("--agents", type=int, required=True, metavar="M", help="The number of agents.")
+@click.option("--out", type=options.PATH, required=True, help="The folder for agent0, agent1, ...")
+@click.option("--operator", metavar="NAME", help="Where the file cannot tell, as mine.py:Class.")
+@click.option("--dimension", type=click.IntRange(1), help="For such a class, if it needs one.")
+@click.option(
+    "--shape", type=click.IntRange(1), nargs=2, metavar="ROWS COLUMNS", help="data.shape."
+)
+@click.option("--index-base", type=click.IntRange(0, 1), default=0, help="data.index_base.")
+@options.overwrite
+def split(
+    file: Path,
+    agents: int,
+    out: Path,
+    operator: str | None,
+    dimension: int | None,
+    shape: tuple[int, int] | None,
+    index_base: Literal[0, 1],
+    overwrite: bool,
+) -> None:
+    """Cut a file of pooled measurements into one file per agent, in the same format."""
+    from dmsense_mpi.experiment.classes import find_operator
+    from dmsense_mpi.experiment.plan import kind_of
+    from dmsense_mpi.sensing.split import split_file
+    from dmsense_mpi.settings import Data
+
+    code = find_operator(operator, Path.cwd()) if operator else None
+    named = kind_of(code) if code else None
+    data = Data(dimension=dimension, index_base=index_base, shape=list(shape) if shape else None)
+    with blaming(code.file if code else ""):
+        kind, layout, total = split_file(file, agents, out, overwrite, named, data)
+    fewest, left_over = divmod(total, agents)
+    each = f"{fewest} or {fewest + 1}" if left_over else fewest
+    dealt = f"Dealt {total} {layout.dealt} to {agents} agents, {each} each."
+    click.echo(f"{dealt} In the experiment file:")
+    click.echo(f"  data.files: {out / f'agent{{agent}}{ending(file)}'}")
+    click.echo(f"  data.operator: {operator or kind.name}")
+    for key in "shape", "index_base":
+        if value := getattr(data, key):
+            click.echo(f"  data.{key}: {value}")
 
 
 @click.group(context_settings={"token_normalize_func": lambda word: word.replace("-", "_")})

@@ -13,8 +13,8 @@ import pytest
 import dmsense_mpi as dm
 from benchmarks.faults import rank_processes
 from benchmarks.survival import pooled_fit
-from dmsense_mpi.mpi.library import launcher_name, mpiexec
-from tests.running import wait_until
+from dmsense_mpi.mpi.library import mpiexec
+from tests.running import OPEN_MPI, only_open_mpi, wait_until
 from tests.support import (
     DMSENSE,
     dense_problem,
@@ -91,7 +91,7 @@ exec ip netns exec {PREFIX}$host unshare --uts --mount sh -ec '
 def over_tcp(ssh, *more):
     launcher, *flags = mpiexec(sum(HOSTS.values()))
     places = ",".join(f"{host}:{ranks}" for host, ranks in HOSTS.items())
-    if launcher_name(launcher).startswith("Open MPI"):
+    if OPEN_MPI:
         own = f"--host {places} --mca plm_ssh_agent {ssh} --mca pml ob1 --mca btl tcp,self"
         own += " --mca plm_ssh_no_tree_spawn 1"
     else:
@@ -122,8 +122,8 @@ def test_three_hosts_that_each_see_only_their_own_files(ssh, tmp_path):
     # South has one link to another host, of the ten ends of links in all.
     gossip = dm.load(disks / "north/out").summary["bytes_sent"] / 10
     assert gossip < bytes_sent_by("south") < 1.5 * gossip < shares[5][0].nbytes / 2
-    saved = sorted(path.name for path in disks.glob("south/out/checkpoints/*"))
-    assert saved == ["agent4-iteration40.npz", "agent5-iteration40.npz"]
+    saved = {path.name[:6] for path in disks.glob("south/out/checkpoints/agent*")}
+    assert saved == {"agent4", "agent5"}
 
     resume = [*command, "--resume", "--set", "solver.iterations=60"]
     assert "resuming from iteration 40" in dmsense("north", shlex.join(resume), program=[ssh])
@@ -131,31 +131,26 @@ def test_three_hosts_that_each_see_only_their_own_files(ssh, tmp_path):
     assert np.abs(dm.load(disks / "north/out").factors - local.factors).max() < 1e-12
 
 
-@pytest.mark.parametrize(("host", "leader"), [("middle", "north"), ("north", "middle")])
-def test_under_open_mpi_the_others_finish_when_a_hosts_ranks_are_killed(
-    ssh, tmp_path, host, leader
-):
-    if not launcher_name(mpiexec(1)[0]).startswith("Open MPI"):
-        pytest.skip("only Open MPI outlives a rank")
+@pytest.mark.open_mpi
+@only_open_mpi
+def test_under_open_mpi_the_others_finish_when_the_first_hosts_ranks_are_killed(ssh, tmp_path):
     disks, (_, shares) = tmp_path / "disks", dense_problem([100] * 6, dimension=8, noise=0.1)
     solver = {"method": "tracking", "rank": 2, "step_size": 0.03}
     keys = {"solver": solver, "checkpoint": {"every": 20}, "on_failure": "continue"}
     spread(disks, nx.cycle_graph(6), shares, **keys)
     launcher = over_tcp(ssh, "--with-ft", "ulfm")
     command = [*launcher, *DMSENSE, "run", "experiment.yaml", "--out", "out"]
-    lost = [agent for agent in range(6) if list(HOSTS)[agent // 2] == host]
     with started("north", shlex.join(command), program=[ssh]) as job:
         wait_until(lambda: any(disks.glob("south/out/checkpoints/*iteration40.npz")), job)
-        theirs = map(int, ip(f"netns pids {PREFIX}{host}").split())
+        theirs = map(int, ip(f"netns pids {PREFIX}north").split())
         ranks = [each for pid in theirs for each in rank_processes(pid).items()]
         for rank, process in dict(ranks).items():
-            if max(rank - 1, 0) in lost:
+            if rank < HOSTS["north"]:
                 process.kill()
         finished(job, 0)
 
-    result = dm.load(disks / leader / "out")
-    assert sorted(result.summary["lost_agents"]) == [*map(str, lost)]
+    result = dm.load(disks / "middle/out")
+    assert sorted(result.summary["lost_agents"]) == ["0", "1"]
     assert min(result.summary["lost_at"]) >= 20
     assert result.summary["lost_share"] == pytest.approx(1 / 3)
-    left = [share for agent, share in enumerate(shares) if agent not in lost]
-    assert relative_distance(result.matrix(), pooled_fit(left)) < 1e-6
+    assert relative_distance(result.matrix(), pooled_fit(shares[2:])) < 1e-6

@@ -6,16 +6,16 @@ import signal
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import dmsense_mpi as dm
 from benchmarks.faults import rank_processes, rows_in
 from dmsense_mpi.mpi.environment import launched_as
-from dmsense_mpi.mpi.library import launcher_name, mpiexec
-from tests.running import endless, wait_until
+from dmsense_mpi.mpi.library import mpiexec
+from tests.running import OPEN_MPI, endless, only_open_mpi, wait_until
 from tests.support import ROOT, dmsense, experiment, finished, started, write_yaml
 
-MPICH = launcher_name(mpiexec(1)[0]).startswith("MPICH")
 TASK = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "2", "SLURM_LOCALID": "2"}
 SHELL = TASK | {"SLURM_STEP_ID": "0", "SLURM_PTY_PORT": "40000"}
 SHELL |= {"PMI_RANK": "2", "PMI_SIZE": "4", "PMI_FD": "99"}
@@ -26,25 +26,21 @@ def config(tmp_path):
     return write_yaml(tmp_path / "x.yaml", experiment(2, iterations=5))
 
 
-@pytest.mark.parametrize(
-    ("variables", "place"),
-    [
-        ({"PMI_PORT": "a:1", "PMI_ID": "2", "MPI_LOCALNRANKS": "4"}, (2, 4)),
-        ({"MV2_COMM_WORLD_RANK": "2", "MV2_COMM_WORLD_SIZE": "4"}, (2, 4)),
-        ({"MPIRUN_RANK": "0", "MPIRUN_NPROCS": "4"}, (0, 4)),
-        ({"PALS_RANKID": "2"}, (2, 3)),
-        ({"ALPS_APP_PE": "0"}, (0, 1)),
-        (TASK, (2, 4)),
-        (SHELL, None),
-        (SHELL | {"MPI_LOCALRANKID": "2"}, (2, 4)),
-        (SHELL | {"SLURM_TASK_PID": "this one"}, (2, 4)),
-        ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, None),
-    ],
-    ids=[
-        "pmi-port", "MVAPICH", "mpirun_rsh", "PALS", "ALPS", "srun", "a shell",
-        "mpiexec in a shell", "srun in a shell", "a batch script",
-    ],
-)  # fmt: skip
+LAUNCHERS = {  # their variables, and the rank and the least number of ranks that those tell
+    "pmi-port": ({"PMI_PORT": "a:1", "PMI_ID": "2", "MPI_LOCALNRANKS": "4"}, (2, 4)),
+    "MVAPICH": ({"MV2_COMM_WORLD_RANK": "2", "MV2_COMM_WORLD_SIZE": "4"}, (2, 4)),
+    "mpirun_rsh": ({"MPIRUN_RANK": "0", "MPIRUN_NPROCS": "4"}, (0, 4)),
+    "PALS": ({"PALS_RANKID": "2"}, (2, 3)),
+    "ALPS": ({"ALPS_APP_PE": "0"}, (0, 1)),
+    "srun": (TASK, (2, 4)),
+    "a shell": (SHELL, None),
+    "mpiexec in a shell": (SHELL | {"MPI_LOCALRANKID": "2"}, (2, 4)),
+    "srun in a shell": (SHELL | {"SLURM_TASK_PID": "this one"}, (2, 4)),
+    "a batch script": ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, None),
+}
+
+
+@pytest.mark.parametrize(("variables", "place"), LAUNCHERS.values(), ids=LAUNCHERS)
 def test_a_rank_is_known_by_its_launchers_variables(monkeypatch, variables, place):
     for name, value in variables.items():
         monkeypatch.setenv(name, value.replace("this one", str(os.getpid())))
@@ -53,7 +49,7 @@ def test_a_rank_is_known_by_its_launchers_variables(monkeypatch, variables, plac
 
 
 @pytest.mark.launches
-@pytest.mark.skipif(not MPICH, reason="an option of MPICH's launcher")
+@pytest.mark.skipif(OPEN_MPI, reason="an option of MPICH's launcher")
 def test_ranks_launched_by_a_port_make_one_run(tmp_path, config):
     program = [mpiexec(1)[0], "-pmi-port", "-n", "3", sys.executable, "-m", "dmsense_mpi"]
     assert dmsense("run", config, program=program, cwd=tmp_path).count("Reached the limit") == 1
@@ -61,7 +57,7 @@ def test_ranks_launched_by_a_port_make_one_run(tmp_path, config):
 
 
 @pytest.mark.launches
-@pytest.mark.skipif(not MPICH, reason="Open MPI takes PMIx")
+@pytest.mark.skipif(OPEN_MPI, reason="Open MPI takes PMIx")
 def test_mpich_under_the_launcher_of_open_mpi_names_the_cause(tmp_path, config):
     variables = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "3", "PMIX_RANK": "0"}
     variables["PMIX_NAMESPACE"] = "prterun"
@@ -78,7 +74,7 @@ def test_an_interactive_slurm_shell_starts_the_ranks_itself(tmp_path, config):
 
 
 def test_a_stop_ends_a_launcher_whose_ranks_never_start(tmp_path, config):
-    options = launched_through(tmp_path, "kill $PPID; exec sleep 1000", "launcher._PATIENCE = 0.1")
+    options = launched_through(tmp_path, "kill $PPID; exec sleep 1000", "supervisor.PATIENCE = 0.1")
     assert "before the ranks had started" in dmsense("run", config, status=1, **options)
 
 
@@ -95,6 +91,7 @@ def test_an_error_that_rank_0_may_not_have_is_never_hidden(tmp_path, words, vari
 
 
 @pytest.mark.launches
+@pytest.mark.open_mpi
 def test_an_error_that_all_ranks_have_is_told_once(tmp_path):
     assert dmsense("run", "--no-such-option", ranks=3, status=2).count("No such option") == 1
 
@@ -112,11 +109,24 @@ def launched_through(folder, wrapper, setting=""):
     """A `dmsense` whose launcher is given to this shell script."""
     programs(folder, wrapper=wrapper)
     script = (
-        "from dmsense_mpi.mpi import launcher, library; from dmsense_mpi.cli import main\n"
-        f"launcher.mpiexec = lambda n: [{str(folder / 'wrapper')!r}, *library.mpiexec(n)]\n"
+        "from dmsense_mpi.mpi import library, supervisor; from dmsense_mpi.cli import main\n"
+        f"supervisor.mpiexec = lambda n: [{str(folder / 'wrapper')!r}, *library.mpiexec(n)]\n"
         f"{setting}\nmain()"
     )
     return {"program": [sys.executable, "-c", script]}
+
+
+@pytest.mark.launches
+def test_rank_0_takes_the_whole_plan_from_the_supervisor_and_does_not_plan_again(tmp_path):
+    """The start is gone by the time that the ranks run, so only the plan can have brought it."""
+    np.save(start := tmp_path / "start.npy", np.random.default_rng(0).normal(size=(8, 2)) / 4)
+    method = f"{ROOT}/launch/heavy_ball.py:HeavyBall"
+    keys = {"method": method, "options": {"momentum": 0.9}, "init": str(start), "iterations": 20}
+    config = write_yaml(tmp_path / "x.yaml", experiment(2, step_size=0.1, **keys))
+    local = dm.run(config)
+    options = launched_through(tmp_path, f'rm "{start}"; exec "$@"')
+    dmsense("run", config, "--out", tmp_path / "out", **options)
+    assert np.abs(dm.load(tmp_path / "out").factors - local.factors).max() < 1e-12
 
 
 @pytest.mark.launches
@@ -157,13 +167,18 @@ def test_the_slurm_script_requeues_at_the_time_limit_and_ends_at_a_failure(tmp_p
 
 @pytest.mark.launches
 @pytest.mark.slow
+@pytest.mark.open_mpi
+@only_open_mpi
 def test_more_than_2_gib_pass_between_ranks():
+    """MPICH has the large counts of MPI 4, and so would pass even with no pieces."""
     script = """
+import numpy as np
 from mpi4py import MPI
-from dmsense_mpi.api import team_on
-with team_on(MPI.COMM_WORLD) as team:
-    shared = team.share(bytes(2**31) + b"end" if team.leads else None)
-    collected = team.collect([] if team.leads else [shared])
-    print(*(f"{len(each)} {each[-3:]}" for each in collected), end="")
+from dmsense_mpi.mpi.team import MpiTeam
+large = np.zeros(2**31 + 1, np.uint8)
+large[-1] = 7
+with MpiTeam.guarded(MPI.COMM_WORLD) as team:
+    for each in team.collect([] if team.leads else [large]):
+        print(len(each), each[-1])
 """
-    assert dmsense(program=[sys.executable, "-c", script], ranks=2) == f"{2**31 + 3} b'end'"
+    assert dmsense(program=[sys.executable, "-c", script], ranks=2) == f"{2**31 + 1} 7\n"

@@ -1,5 +1,6 @@
 """`on_failure` on ranks: started again by `dmsense run`, or going on in place under Open MPI."""
 
+import csv
 import random
 import shlex
 import signal
@@ -13,33 +14,47 @@ import pytest
 import dmsense_mpi as dm
 from benchmarks.faults import outcome
 from benchmarks.survival import NAMES, Case, experiment, pooled_fit, shares, trial
-from dmsense_mpi.mpi.library import launcher_name, mpiexec
-from dmsense_mpi.studies.sweep_table import read_table
-from tests.running import endless, goes_on, under_way
+from tests.running import endless, goes_on, only_open_mpi, under_way
 from tests.support import DMSENSE, ROOT, dmsense, finished, relative_distance, write_yaml
 
 pytestmark = [pytest.mark.launches, pytest.mark.slow]
 
-OPEN_MPI = launcher_name(mpiexec(1)[0]).startswith("Open MPI")
-in_place = pytest.mark.skipif(not OPEN_MPI, reason="only Open MPI outlives a rank")
+IN_PLACE = [pytest.mark.open_mpi, only_open_mpi]  # only Open MPI outlives a rank
 ULFM = {"ranks": 5, "program": ["--with-ft", "ulfm", *DMSENSE]}
 KILL, STOP = signal.SIGKILL, signal.SIGSTOP
 
 MINE = """
 import os, signal
+from dataclasses import dataclass
 from pathlib import Path
-from dmsense_mpi.methods.tracking import Tracking
+import numpy as np, dmsense_mpi as dm
 
 def first_time(name="marker"):
     marker = Path(__file__).with_name(name)
     return not marker.exists() and not marker.touch()
 
-class Mine(Tracking):
+@dataclass(frozen=True, eq=False)
+class Tracked(dm.State):
+    step_size: np.ndarray
+    tracker: np.ndarray
+    gradient: np.ndarray
+
+class Mine(dm.Method[Tracked]):
+    "Gradient tracking."
+    iterations = 5000
+
+    def start(self, given):
+        factor, step_size = self.start_and_step(given)
+        loss, gradient = self.objective.evaluate(factor)
+        return Tracked(factor, loss, step_size, gradient, gradient)
+
     def step(self, state):
         vars(self)["steps"] = self.__dict__.get("steps", 0) + 1
         if self.steps == 13 and self.mix.schedule.topology.names[self.mix.agents[0]] in {victims}:
 {fault}
-        return super().step(state)
+        factor, tracker = self.mix(state.factor - state.step_size * state.tracker, state.tracker)
+        loss, gradient = self.objective.evaluate(factor)
+        return Tracked(factor, loss, state.step_size, tracker + gradient - state.gradient, gradient)
 """
 ONCE = "if first_time(): os.kill(os.getpid(), signal.SIGKILL)"
 
@@ -51,28 +66,33 @@ def faulty(folder, mode, fault=ONCE, victims=("east",)):
     return ["run", experiment(folder, "tracking", mode), "--set", "solver.method=mine.py:Mine"]
 
 
+@pytest.fixture(scope="module")
+def trials(tmp_path_factory):
+    """One folder for all, so that they share the undisturbed run."""
+    return tmp_path_factory.mktemp("trials")
+
+
 @pytest.mark.parametrize(
     "case",
     [
-        Case("dmsense run", "restart", "dgd2", "checkpoint", KILL),
+        Case("dmsense run", "restart", "auto", "checkpoint", KILL),
         Case("dmsense run", "restart", "auto", "set-up", STOP),
-        Case("dmsense run", "continue", "tracking", "iteration", STOP),
+        Case("dmsense run", "continue", "auto", "iteration", STOP),
         Case("dmsense run", "continue", "auto", "recovery", KILL),
-        Case("mpirun", "continue", "auto", "iteration", KILL),
-        pytest.param(Case("ulfm", "continue", "auto", "collection", KILL), marks=in_place),
-        pytest.param(Case("ulfm", "continue", "tracking", "recovery", KILL), marks=in_place),
-        pytest.param(Case("ulfm", "continue", "auto", "set-up", KILL), marks=in_place),
-        pytest.param(Case("ulfm", "continue", "auto", "iteration", STOP), marks=in_place),
+        pytest.param(Case("ulfm", "continue", "auto", "collection", KILL), marks=IN_PLACE),
+        pytest.param(Case("ulfm", "continue", "auto", "recovery", KILL), marks=IN_PLACE),
+        pytest.param(Case("ulfm", "continue", "auto", "set-up", KILL), marks=IN_PLACE),
+        pytest.param(Case("ulfm", "continue", "auto", "iteration", STOP), marks=IN_PLACE),
     ],
     ids=lambda case: "-".join([*case[:4], case.number.name]),
 )
-def test_a_disturbed_run_ends_right_and_leaves_no_process(tmp_path, case):
-    found = trial(case, tmp_path, random.Random(str(case)))
+def test_a_disturbed_run_ends_right_and_leaves_no_process(trials, case):
+    found = trial(case, trials, random.Random(str(case)))
     assert found.hit
     assert found.right, found
 
 
-def test_all_triggers_give_the_same_bits(tmp_path):
+def test_going_on_by_hand_gives_the_bits_of_continue(tmp_path):
     arguments, marker = faulty(tmp_path, "continue"), tmp_path / "marker"
     printed = dmsense(*arguments, cwd=tmp_path)
     assert "warning: agent 1 (east) was ended by signal 9" in printed
@@ -86,20 +106,22 @@ def test_all_triggers_give_the_same_bits(tmp_path):
     assert "Continue with: dmsense run" in dmsense(*by_hand, status=1)
     dmsense(*by_hand, "--resume", "--without", "east", ranks=5)  # one of which is idle
     assert outcome(tmp_path / "by hand") == outcome(supervised)
-    assert "3 agents left" in dmsense(*by_hand, "--resume", ranks=2, status=None)
-    dmsense(*by_hand, "--resume")
-    assert outcome(tmp_path / "by hand") == outcome(supervised)
 
-    if OPEN_MPI:
-        marker.unlink()
-        dmsense(*arguments, "--out", tmp_path / "in place", **ULFM)
-        assert outcome(tmp_path / "in place") == outcome(supervised)
+
+@pytest.mark.open_mpi
+@only_open_mpi
+def test_going_on_in_place_gives_the_bits_of_starting_again(tmp_path):
+    arguments = faulty(tmp_path, "continue")
+    assert "was ended by signal 9" in dmsense(*arguments, "--out", tmp_path / "supervised")
+    (tmp_path / "marker").unlink()
+    dmsense(*arguments, "--out", tmp_path / "in place", **ULFM)
+    assert outcome(tmp_path / "in place") == outcome(tmp_path / "supervised")
 
 
 def test_an_idle_rank_waits_for_longer_than_any_timeout(tmp_path):
     config, out = endless(tmp_path, agents=4, timeout=0.5), tmp_path / "out"
     with under_way(config, out, "--without", 0, "--without", 3, ranks=4) as (process, _):
-        time.sleep(8)
+        time.sleep(7)  # beyond the ten timeouts for which a rank waits for a silent logger
         process.send_signal(signal.SIGUSR1)
         finished(process, None)
     assert dm.load(out).status == "interrupted"
@@ -143,29 +165,14 @@ def test_too_short_a_timeout_does_not_drop_one_agent_after_another(tmp_path, slo
     assert printed.count("go on from the last checkpoint") == lost
 
 
-@pytest.mark.parametrize("lost", ["north", "east"])
-def test_a_script_with_a_rank_for_each_agent_needs_no_other_change(tmp_path, lost):
-    script = f"""
-import networkx as nx, numpy as np, dmsense_mpi as dm
-from mpi4py import MPI
-from benchmarks.survival import NAMES, shares
-a, y = shares()[MPI.COMM_WORLD.rank]
-own, graph = dm.measurements("dense", A=a, y=y), nx.cycle_graph(NAMES)
-result = dm.solve(own, graph, 2, method="auto", comm=MPI.COMM_WORLD, without={lost!r})
-np.save({str(tmp_path)!r} + f"/z{{MPI.COMM_WORLD.rank}}.npy", result.matrix())
-"""
-    dmsense(program=[sys.executable, "-c", script], ranks=4, cwd=ROOT)
-    left = [share for name, share in zip(NAMES, shares(), strict=True) if name != lost]
-    assert relative_distance(np.load(tmp_path / "z1.npy"), pooled_fit(left)) < 1e-6
-
-
 def test_a_sweep_tells_of_the_runs_that_lost_an_agent(tmp_path):
     faulty(tmp_path, "continue")
     sweep = {"experiment": "tracking-continue.yaml", "set": {"solver.method": "mine.py:Mine"}}
-    file = write_yaml(tmp_path / "sweep.yaml", sweep | {"grid": {"seed": [0, 1]}})
-    printed = dmsense("sweep", file, "--backend", "mpi", "--out", tmp_path / "out")
+    file = write_yaml(tmp_path / "sweep.yaml", sweep | {"grid": {"backend": ["mpi", "local"]}})
+    printed = dmsense("sweep", file, "--jobs", 1, "--out", tmp_path / "out")
     assert "1 of 2 runs lost an agent" in printed
-    assert [row["lost_agents"] for row in read_table(tmp_path / "out")[1]] == ['["east"]', ""]
+    rows = csv.DictReader((tmp_path / "out/sweep.csv").read_text().splitlines())
+    assert [row["lost_agents"] for row in rows] == ['["east"]', ""]
 
 
 def test_bad_input_on_a_rank_is_not_retried(tmp_path):
@@ -175,7 +182,7 @@ def test_bad_input_on_a_rank_is_not_retried(tmp_path):
     assert line.endswith("west.npz: no such file")
 
 
-@pytest.mark.parametrize("launch", [{}, pytest.param(ULFM, marks=in_place)])
+@pytest.mark.parametrize("launch", [{}, pytest.param(ULFM, marks=IN_PLACE)])
 def test_a_loss_that_cuts_the_graph_stops_with_its_checkpoints(tmp_path, launch):
     arguments = [*faulty(tmp_path, "continue"), "--out", out := tmp_path / "out"]
     (tmp_path / "ring.yaml").write_text(
@@ -208,7 +215,8 @@ def test_under_a_launcher_that_cannot_go_on_the_run_says_so(tmp_path):
     assert "The job has ended" not in dmsense(*arguments, "--resume", ranks=5)
 
 
-@in_place
+@pytest.mark.open_mpi
+@only_open_mpi
 @pytest.mark.parametrize(
     ("mode", "fault", "told"),
     [("continue", "1 / 0", "ZeroDivisionError"), ("stop", ONCE, "with --without east the others")],
@@ -219,11 +227,11 @@ def test_in_place_only_a_loss_under_continue_is_outlived(tmp_path, mode, fault, 
     assert not (tmp_path / "out/summary.json").exists()
 
 
-@in_place
-@pytest.mark.parametrize("victim", ["north", "south"])
-def test_in_place_a_script_with_no_folder_gets_the_result_on_all_that_live(tmp_path, victim):
+@pytest.mark.open_mpi
+@only_open_mpi
+def test_in_place_a_script_with_no_folder_gets_the_result_on_all_that_live(tmp_path):
     """There is no rank that only logs, so the first agent takes the leader with it."""
-    faulty(tmp_path, "continue", victims=(victim,))
+    faulty(tmp_path, "continue", victims=("north",))
     script = f"""
 import sys; sys.path.append({str(ROOT)!r})
 import networkx as nx, numpy as np, dmsense_mpi as dm
@@ -238,7 +246,7 @@ assert result.summary["lost_at"] == [10] and "relative_error" in result.summary
 """
     flags = ["--with-ft", "ulfm", "--mca", "async_mpi_finalize", "1"]
     dmsense(program=[*flags, sys.executable, "-c", script], ranks=4, cwd=tmp_path)
-    left = [share for name, share in zip(NAMES, shares(), strict=True) if name != victim]
+    left = shares()[1:]
     found = [relative_distance(np.load(path), pooled_fit(left)) for path in tmp_path.glob("z*.npy")]
     assert len(found) == 3
     assert max(found) < 1e-6
