@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from dmsense_mpi.api import solve as solve
     from dmsense_mpi.errors import DmsenseError as DmsenseError
     from dmsense_mpi.errors import InputError as InputError
-    from dmsense_mpi.experiment.generated import synthetic as synthetic
-    from dmsense_mpi.experiment.generated import topology as topology
+    from dmsense_mpi.experiment.planning import synthetic as synthetic
+    from dmsense_mpi.experiment.planning import topology as topology
     from dmsense_mpi.methods.method import Method as Method
     from dmsense_mpi.methods.method import State as State
     from dmsense_mpi.results.result import Result as Result
@@ -23,8 +23,8 @@ _HOMES = {
     "solve": "api",
     "run": "api",
     "measurements": "sensing.reading",
-    "synthetic": "experiment.generated",
-    "topology": "experiment.generated",
+    "synthetic": "experiment.planning",
+    "topology": "experiment.planning",
     "load": "results.result",
     "Measurements": "sensing.measurements",
     "Result": "results.result",

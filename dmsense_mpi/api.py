@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.catalog import OPERATORS
 from dmsense_mpi.engine import job
-from dmsense_mpi.engine.problem import Data
+from dmsense_mpi.engine.setup import InMemory
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
@@ -20,9 +21,9 @@ from dmsense_mpi.mpi import ulfm
 from dmsense_mpi.results.folder import Folder
 from dmsense_mpi.results.observers import Bar, Record
 from dmsense_mpi.results.result import Result
-from dmsense_mpi.sensing.blocks import Block
-from dmsense_mpi.sensing.kinds import KINDS, kind_named
+from dmsense_mpi.sensing.kind import kind_named
 from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.operator import Block
 from dmsense_mpi.settings import WeightRule
 
 if TYPE_CHECKING:  # only the leader plans, and so only it imports networkx and pydantic
@@ -156,7 +157,7 @@ def _names(agents: Any) -> list[str]:
 
 
 def _result(
-    team: Team, plan: Plan | None, record: Record, progress: bool, data: Data = None
+    team: Team, plan: Plan | None, record: Record, progress: bool, data: InMemory = None
 ) -> Result:
     plan = plan if team.leads else None
     record = team.record_for(plan, record)
@@ -184,12 +185,12 @@ def _listed(data: Shares, graph: Any, gaps: bool) -> list[Measurements | None]:
     shares = list(data) if isinstance(data, Sequence) else [] if data is None else [data]
     if not all(isinstance(share, Measurements) or (gaps and share is None) for share in shares):
         raise InputError("data must be Measurements, as dmsense_mpi.measurements(...) makes them")
-    return [None if share is None else share.for_a_run() for share in shares]
+    return [*shares]
 
 
 def _one_kind(kinds: set[str]) -> str:
     for name in kinds if len(kinds) > 1 else ():
-        if name in KINDS and kind_named(name).alone:
+        if name in OPERATORS and kind_named(name).alone:
             raise InputError(
                 f"{name} have an intensity of their own, and cannot be fitted together "
                 f"with {' or '.join(sorted(kinds - {name}))}."
@@ -199,4 +200,4 @@ def _one_kind(kinds: set[str]) -> str:
 
 def _name_of(operator: type) -> str:
     """A user's class must not pass for the shipped kind of its name."""
-    return operator.__name__ + " (own)" * (operator.__name__.lower() in KINDS)
+    return operator.__name__ + " (own)" * (operator.__name__.lower() in OPERATORS)

@@ -1,12 +1,14 @@
 """The array type, the linear algebra of stacks, and work in pieces that stay in the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
+TINY = float(np.finfo(float).tiny)
 CHUNK = 2**12  # pairs whose rows of the factors are taken at once, and stay in the cache
 
 
@@ -31,8 +33,17 @@ def adjoint(matrices: Array) -> Array:
 
 def inner(left: Array, right: Array) -> Array:
     """The real Frobenius inner product of two matrices, or of each pair in two stacks."""
-    flat = (*left.shape[:-2], -1)
-    return np.vecdot(left.reshape(flat), right.reshape(flat)).real
+    return np.vecdot(left.reshape(*left.shape[:-2], -1), right.reshape(*right.shape[:-2], -1)).real
+
+
+def norm(blocks: Array) -> Array:
+    """The Frobenius norm of each block in a stack."""
+    return np.sqrt(inner(blocks, blocks))
+
+
+def copies(array: Array, count: int) -> Array:
+    """A stack of so many, which share its memory."""
+    return array[None] if count == 1 else np.broadcast_to(array, (count, *array.shape))
 
 
 def gaussian(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -40,6 +51,21 @@ def gaussian(rng: np.random.Generator, shape: tuple[int, ...], dtype: DTypeLike)
     if np.issubdtype(dtype, np.complexfloating):
         return rng.standard_normal((*shape, 2)).view(np.complex128)[..., 0] / np.sqrt(2)
     return rng.standard_normal(shape)
+
+
+def in_joint_basis(factors: Array, truth: Array) -> tuple[Array, Array]:
+    """U and X in an orthonormal basis of their joint span, from a thin QR of [U X].
+
+    Distances between them are unchanged by this, and then need no d×d matrix.
+    """
+    truths = np.broadcast_to(truth, (*factors.shape[:-1], truth.shape[-1]))
+    joint = np.asarray(np.linalg.qr(np.concatenate([factors, truths], axis=-1), mode="r"))
+    return joint[..., : factors.shape[-1]], joint[..., factors.shape[-1] :]
+
+
+def relative_difference(matrices: Array, target: Array) -> Array:
+    """‖A − B‖_F / ‖B‖_F."""
+    return norm(matrices - target) / norm(target)
 
 
 def distance(factors: Array, truth: Array) -> Array:
@@ -88,8 +114,17 @@ def components(pairs: Array, count: int) -> Array:
     return (np.cumsum(roots == np.arange(count)) - 1)[roots]
 
 
-def on_principal_axes(points: Array) -> Array:
-    """Centred, with the farthest on the positive side of each axis, which fixes the signs."""
-    axes, lengths, _ = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
-    farthest = np.abs(axes).argmax(axis=0)
-    return axes * lengths * np.sign(axes[farthest, np.arange(len(lengths))])
+@cache
+def compiled(loop: Callable[..., None]) -> Callable[..., None]:
+    """A loop over arrays in machine code, from Numba's cache. Its sums may vectorize.
+
+    Nothing checks its indices. Numba takes a rank half a second to load, so only large problems
+    ask for this. They call it once in the set-up, where a rank may take its time to compile.
+    """
+    import numba
+
+    options: Any = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+    try:
+        return numba.njit(loop, cache=True, **options)
+    except RuntimeError:  # there is no folder that the cache could be written to
+        return numba.njit(loop, **options)

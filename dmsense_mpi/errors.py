@@ -34,11 +34,6 @@ class Diagnostic(NamedTuple):
     def __str__(self) -> str:
         return self.message
 
-    @classmethod
-    def all_in(cls, saved: Iterable[Any]) -> list["Diagnostic"]:
-        """From a checkpoint."""
-        return [cls("unknown", each) if isinstance(each, str) else cls(*each) for each in saved]
-
 
 def explained(error: DmsenseError | MemoryError) -> str:
     """What to tell of a failure that needs no traceback."""

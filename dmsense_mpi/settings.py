@@ -38,6 +38,16 @@ GeneratorName = Literal[
 ]  # fmt: skip
 
 
+FILE_KEYS = "files", "readout", "predict"  # of `data`: paths, relative to the experiment's file
+# The keys that a resumed run may change, or that are compared by the content that they stand for.
+FREE_ON_RESUME = (
+    "solver.iterations", "solver.options", "solver.coarse", "solver.init",
+    "data.files", "data.truth", "data.anchors", "data.readout", "data.predict",
+    "network.topology", "network.sequence", "network.compression",
+    "log", "checkpoint", "timeout", "uncertainty", "on_failure", "restarts",
+)  # fmt: skip
+
+
 @dataclass(frozen=True)
 class Shares:
     """How the agents' synthetic shares differ: by a list, or by the ratio of last to first."""
@@ -158,7 +168,7 @@ class Solver:
 
     @property
     def columns(self) -> int:
-        """Those of U. `rank: auto` starts with one, and each of its stages names a number."""
+        """Those of U. `rank: auto` starts with one, and each of its descents names a number."""
         return 1 if self.rank == "auto" else self.rank
 
 

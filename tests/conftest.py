@@ -70,13 +70,13 @@ def archive(request):
 @pytest.fixture
 def read():
     """An agent's `Measurements` from a file, for which the package exports no function."""
-    from dmsense_mpi.sensing import source
-    from dmsense_mpi.sensing.kinds import shipped
+    from dmsense_mpi.sensing.kind import shipped
+    from dmsense_mpi.sensing.reading import load_shares
     from dmsense_mpi.settings import Data
 
     def read(path, operator, **keys):
         data = Data(files=path.name, operator=operator, **keys)
-        return source.load(shipped()[operator], data, 0, [0], ["only"], path.parent)[0]
+        return load_shares(shipped()[operator], data, 0, [0], ["only"], path.parent)[0]
 
     return read
 

@@ -72,7 +72,7 @@ def real_data(name):
     """A file of the real data sets."""
     if "DMSENSE_DATA" not in os.environ:
         pytest.skip("DMSENSE_DATA is not set")
-    return Path(os.environ["DMSENSE_DATA"]).absolute() / name
+    return ROOT / os.environ["DMSENSE_DATA"] / name
 
 
 def codes(result):
@@ -181,23 +181,6 @@ def naive_dgd2(shares, mixing, factors, step_size, iterations):
 
 def relative_distance(matrix, reference):
     return np.linalg.norm(matrix - reference) / np.linalg.norm(reference)
-
-
-def method_on(mix, **settings):
-    """A method for the agents of `mix`, as a ballot needs one."""
-    from dmsense_mpi.methods.dgd2 import Dgd2
-    from dmsense_mpi.sensing.losses import Squared
-    from dmsense_mpi.sensing.objective import Objective
-    from dmsense_mpi.settings import Solver
-
-    (share,), agents = measured(dense_problem([30])[1]), len(mix.agents)
-    losses = [Squared(share.y, share.weight / 30)] * agents
-    return Dgd2(Objective([share.operator] * agents, losses, False), mix, Solver(2, **settings), 0)
-
-
-def at_rest(agents, size=1.0):
-    """A state of such a method, far from U = 0, that is the same on all these agents."""
-    return dm.State(size * np.stack([np.eye(6, 2)] * agents), np.zeros(agents))
 
 
 def assert_repeats(recorded, result):

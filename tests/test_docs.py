@@ -8,7 +8,7 @@ import pytest
 
 import dmsense_mpi as dm
 from dmsense_mpi.cli import COMMANDS
-from dmsense_mpi.experiment.validation import KEYS, KEYWORDS
+from dmsense_mpi.experiment.schema import KEYS, KEYWORDS
 from tests.support import ROOT, dmsense
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -72,6 +72,13 @@ def test_the_tables_of_keys_list_every_key_and_no_other():
     listed = re.findall(r"(?m)^\| `([\w.]+)` \|", "".join(tables))
     sections = {key.rpartition(".")[0] for key in KEYS}
     assert set(listed) - sections == set(KEYS) - sections
+
+
+def test_the_list_of_warnings_has_every_code_and_no_other():
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("dmsense_mpi/**/*.py"))
+    codes = {*re.findall(r'Diagnostic\(\s*"(\w+)"', source), "unknown"}
+    cells = re.findall(r"(?m)^\| (`.*?) \|", page("warnings.md"))
+    assert {*re.findall(r"\w+", " ".join(cells))} == codes
 
 
 def test_every_command_export_and_keyword_is_documented():

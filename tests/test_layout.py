@@ -1,41 +1,43 @@
-"""A thing that varies owns all that varies with it. `make lint` checks the imports."""
+"""Each idea stays in its own folder. `make lint` checks the imports, and this checks the words."""
 
-import ast
+import re
 
 import pytest
 
-from dmsense_mpi.methods import METHODS
-from dmsense_mpi.sensing.kinds import KINDS, shipped
 from tests.support import ROOT
 
 PACKAGE = ROOT / "dmsense_mpi"
-DEFAULTS = {"settings.py", "api.py", "experiment/generated.py"}  # which name `dense` and `dgd2`
-PAPER = {"cli/topology.py", "studies/check.py"}  # which show the K of `dgd2`
-
-
-def words_in(path):
-    """The strings in a file's code, and the parts of the modules that it imports from."""
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Constant):
-            yield node.value
-        if isinstance(node, ast.ImportFrom):
-            yield from [*node.module.split("."), *(each.name for each in node.names)]
-
-
-WORDS = {path.relative_to(PACKAGE).as_posix(): {*words_in(path)} for path in PACKAGE.rglob("*.py")}
+SOURCES = {
+    path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in PACKAGE.rglob("*.py")
+}
+MOST_ELSEWHERE = 10  # the schema, the catalog and the like must name a key
 
 
 @pytest.mark.parametrize(
-    ("folder", "name"),
-    [("sensing/kinds", name) for name in KINDS]
-    + [("methods", name) for name in METHODS if name != "auto"],  # which is a value of other keys
+    ("word", "home"),
+    [
+        ("anchor", "applications/maps/"),
+        ("readout", "applications/tomography/"),
+        ("bootstrap", "bootstrap/"),
+    ],
 )
-def test_a_name_stands_in_its_own_module_and_in_its_table(folder, name):
-    files = {file for file, words in WORDS.items() if name in words}
-    others = {file for file in files if not file.startswith(f"{folder}/{name}")}
-    allowed = {"dense": DEFAULTS, "dgd2": DEFAULTS | PAPER}.get(name, set())
-    assert others - allowed == {f"{folder}/__init__.py"}
+def test_few_files_speak_of_an_idea_outside_its_folder(word, home):
+    speaking = {name for name, text in SOURCES.items() if word in text.lower()}
+    elsewhere = {name for name in speaking if not name.startswith(home)}
+    assert speaking - elsewhere
+    assert len(elsewhere) <= MOST_ELSEWHERE, sorted(elsewhere)
 
 
-def test_each_kind_has_the_name_of_its_line():
-    assert [kind.name for kind in shipped().values()] == list(KINDS)
+def test_the_engine_the_results_and_the_methods_ask_for_no_application():
+    """The upgrade of old checkpoints has to know the words of their warnings."""
+    particular = re.compile(
+        r"data\.(space|shape|anchors|readout)|anchor|readout|pauli|projector|rank_one|\bRanges\b",
+        re.IGNORECASE,
+    )
+    general = [name for name in SOURCES if name.startswith(("engine/", "results/", "methods/"))]
+    assert [name for name in general if particular.search(SOURCES[name])] == ["results/format1.py"]
+
+
+def test_only_the_upgrade_knows_format_1():
+    old = re.compile(r"numbers_sent|first release|format 1\b", re.IGNORECASE)
+    assert [name for name, text in SOURCES.items() if old.search(text)] == ["results/format1.py"]

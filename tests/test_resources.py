@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 import dmsense_mpi as dm
-from dmsense_mpi import memory
+from dmsense_mpi import limits
 from tests.support import dmsense, experiment, write_yaml
 
 LARGE = {"dimension": 100, "rank": 1, "measurements": 100_000}  # 4 GB
@@ -48,7 +48,7 @@ def test_the_limit_of_a_cgroup_counts(tmp_path, monkeypatch, groups, mount, file
     (tmp_path / file).write_text("1000000000\n")
     (tmp_path / "cgroup").write_text(f"{groups}\n")
     (tmp_path / "mountinfo").write_text(f"36 27 0:32 {mount.format(tmp_path)}\n")
-    monkeypatch.setattr(memory, "PROCESS", tmp_path)
+    monkeypatch.setattr(limits, "PROCESS", tmp_path)
     with pytest.raises(dm.InputError, match="this job's cgroup allows 1 GB"):
         dm.synthetic(**LARGE)
     assert len(dm.synthetic(**LARGE | {"measurements": 1000})[0][0].y) == 1000

@@ -31,6 +31,6 @@ backend = partial(
 def plan(config: Path, assignments: tuple[str, ...]) -> "Plan":
     """The plan for CONFIG with its `--set` options."""
     from dmsense_mpi.experiment.planning import plan_file
-    from dmsense_mpi.experiment.validation import parse_settings
+    from dmsense_mpi.experiment.schema import parse_settings
 
     return plan_file(config, parse_settings(assignments))

@@ -74,10 +74,10 @@ def _remedy(summary: dict[str, Any]) -> str:
 
 
 def _findings(summary: dict[str, Any]) -> dict[str, str]:
-    from dmsense_mpi.results.uncertainty import quoted
-    from dmsense_mpi.sensing.kinds import shipped
+    from dmsense_mpi.bootstrap.bars import quoted
+    from dmsense_mpi.experiment.application import all_applications
 
-    figures = _FIGURES | {k: v for kind in shipped().values() for k, v in kind.figures.items()}
+    figures = _FIGURES | {k: v for each in all_applications() for k, v in each.figures.items()}
     rows = {
         label: quoted(summary, key, style)
         for key, (label, style) in figures.items()

@@ -37,8 +37,7 @@ def sweep(file: Path, out: Path | None, backend: str, jobs: int | None, overwrit
     from dmsense_mpi.formats.writing import locked
     from dmsense_mpi.results.observers import Lines
     from dmsense_mpi.studies.runs import TABLE
-    from dmsense_mpi.studies.sweep import run_points, write_table
-    from dmsense_mpi.studies.sweep_file import read_sweep
+    from dmsense_mpi.studies.sweep import read_sweep, run_points, write_table
 
     if launched_as():
         raise LaunchError("a sweep starts its own ranks. Run it without mpirun.")

@@ -80,7 +80,7 @@ class Ballot:
             flat = after.factor.reshape(len(after.factor), -1)
             departed = np.abs(after.loss - self._loss_at_zero) > _DEPARTURE * self._loss_at_zero
             projections = (flat @ self._probes.T).real
-            if departed.any() or self._method.examines_fit:
+            if departed.any() or self._method.searches:
                 header[_SIZE] = max(np.linalg.norm(flat, axis=1).max(), np.finfo(float).tiny)
             header[_LARGEST] = projections.max(axis=0)
             header[_SMALLEST_NEGATED] = -projections.min(axis=0)

@@ -1,31 +1,44 @@
-"""Checkpoints: one .npz file for each agent and generation, written by that agent alone."""
+"""Checkpoints: one .npz file for each agent and generation, written by that agent alone.
 
+A file holds `facts` as JSON, and that agent's row of each array. The descents that have finished
+since the last save go into a file of the journal, which later checkpoints only name. Among the
+facts is the run's identity, so that a checkpoint is never taken up by another run.
+"""
+
+import hashlib
 import json
 import re
 import shlex
 import zipfile
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, builtin
-from dmsense_mpi.engine.identity import identities, owners, require_unchanged
-from dmsense_mpi.engine.problem import Problem
+from dmsense_mpi.arrays import Array, builtin, copies
+from dmsense_mpi.engine.journal import Entry, Origin, Position
+from dmsense_mpi.engine.setup import Holding
 from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.formats.writing import replacing, writing
-from dmsense_mpi.methods.method import Conclusion, Stage
-from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.methods.strategies import Choices, Verdict
+from dmsense_mpi.network.topology import Round, Topology
+from dmsense_mpi.results import format1
 from dmsense_mpi.results.facts import Counters
-from dmsense_mpi.results.lost import flags_without
+from dmsense_mpi.results.membership import flags_without
 from dmsense_mpi.results.result import CHECKPOINTS, MEMBERS
+from dmsense_mpi.settings import FREE_ON_RESUME, flattened
 
-FORMAT = 1
+FORMAT = 2
 _NAME = re.compile(r"agent(\d+)(?:-without(\d+))?-iteration(\d+)\.npz(\.partial)?")
+_JOURNAL = re.compile(r"journal-agent(\d+)-\w+\.npz(\.partial)?")
 _KEPT = 2  # whole generations, so that a damaged one can fall back to the one before
+
+File = dict[str, Any]  # its arrays, and its "facts"
+
+_OWNER = re.compile(r"the data of agent (\d+)")  # a key of the identity
 
 
 class Generation(NamedTuple):
@@ -38,71 +51,69 @@ class Generation(NamedTuple):
 class Newest(NamedTuple):
     """What the leader needs to know of the generation that a process will go back to."""
 
-    iteration: int  # at which the log ends. A bootstrap logs nothing.
+    iteration: int  # at which the log ends
     lost: dict[str, int]  # each agent that was out by then, and from which iteration
     bytes_sent: int  # by the agents of that process
     edited: list[Diagnostic]  # warnings of the user's code that has changed since the run began
 
 
 class Snapshot(NamedTuple):
-    """All that is needed to continue bit for bit."""
+    """With the journal, all that is needed to continue bit for bit."""
 
-    state: dict[str, Array]  # the method's, each with the k agents on its first axis
     counters: Counters
-    header: Array  # the ballot under way
+    origin: Origin  # of the strategy that is being followed
+    choices: Choices
+    verdict: Verdict | None  # once the fit has ended
+    fitted: Counters | None  # as they were then, if a sequel has begun since
+
+    # The descent that is under way, or else the last one.
+    signature: Array | None
+    best: Array | None  # as `Descent.best`
+    patience: int | None  # what is left of it
+    state: dict[str, Array]  # the method's, each with the k agents on its first axis
+    streams: Array | None  # as in a `Position`
+    header: Array  # the open ballot
     opened: int  # the round at which that opened
-    converged: bool
-    conclusion: Conclusion | None  # the first release wrote none
-    fitted: Counters | None  # as they were when the fit ended, if a bootstrap has begun since
-    stage: Stage  # with the patience that is left
-    terms: Stage  # of the objective, which outlast a stage
-    streams: list[Any]  # the states of the method's shared random stream, and of each agent's
     copies: dict[str, list[Array]]  # on each agent's links, under compression
-    inherited: bool = False  # whether agents have been lost since, so that only factors carry over
+
+    # These are only read.
+    journal: Sequence[Entry] | None = ()  # None if it is damaged
+    after_a_loss: bool = False  # whether agents have been lost since it was written
 
 
 class Checkpoints:
     """The checkpoint files of the agents in this process."""
 
-    def __init__(
-        self, out: Path, plan: Plan, agents: Sequence[int], problem: Problem | None
-    ) -> None:
-        self._folder = out / CHECKPOINTS
-        # Files count the numbers sent over one link. This is a number's bytes on all of them.
-        self._numbers = [*map(plan.topology.number, agents)]
-        self._link_bytes = 8 * plan.founding.degrees[self._numbers].clip(1)
-        self._problem, self._left_out = problem, plan.lost
-        self._identities = identities(problem)
+    def __init__(self, out: Path, plan: Plan, holding: Holding | None) -> None:
+        self._folder, self._plan, self._holding = out / CHECKPOINTS, plan, holding
+        self._identities = identities(holding) if holding else {}
         self._digests = plan.digests  # as the run first began
+        self._lost: dict[str, int] = {}
         self._pending: list[Counters] = []  # written here, but perhaps not yet by all agents
         self._whole: list[Generation] = []
-        self._lost: dict[str, int] = {}
-        self.damaged: list[str] = []  # the files that `readable` passed over
+        self._unwritten: list[Entry] = []
+        self._journal: dict[int, list[str]] = {agent: [] for agent in self._identities}
+        self._named: dict[Generation, set[str]] = {}  # the journal's files that each one needs
+        self.damaged: list[str] = []  # the files that have been passed over
+
+    def record(self, entry: Entry) -> None:
+        """Add to the journal. It reaches the disk with the next checkpoint."""
+        self._unwritten.append(entry)
+
+    def begin_journal(self) -> None:
+        """For a strategy that begins at a new origin."""
+        self._unwritten, self._journal = [], {agent: [] for agent in self._identities}
 
     def save(self, snapshot: Snapshot) -> None:
-        counters = snapshot.counters._asdict()
-        numbers = counters.pop("bytes_sent") / self._link_bytes
+        generation, (facts, stacks) = self._generation(snapshot.counters), _packed(snapshot)
+        facts |= {"format": FORMAT, "code": self._digests, "lost": self._lost}
         for row, (agent, identity) in enumerate(self._identities.items()):
-            facts = {
-                "format": FORMAT,
-                "identity": identity,
-                "counters": counters | {"numbers_sent": numbers[row]},
-                "stage": _without_arrays(snapshot.stage),
-                "terms": _without_arrays(snapshot.terms),
-                "conclusion": snapshot.conclusion,
-                "fitted": _of_agent(snapshot.fitted, row, len(self._numbers)),
-                "streams": [snapshot.streams[0], snapshot.streams[1 + row]],
-                "code": self._digests,
-                "opened": snapshot.opened,
-                "converged": snapshot.converged,
-                "lost": self._lost,
-            }
-            arrays: dict[str, Any] = {f"state.{k}": v[row] for k, v in snapshot.state.items()}
-            arrays |= {f"stage.{k}": v[row] for k, v in snapshot.stage.arrays.items()}
-            arrays |= {f"terms.{k}": v[row] for k, v in snapshot.terms.arrays.items()}
-            arrays |= {f"copies.{k}": v[row] for k, v in snapshot.copies.items()}
-            with replacing(self._path(agent, self._generation(snapshot.counters))) as file:
-                np.savez(file, facts=json.dumps(builtin(facts)), header=snapshot.header, **arrays)
+            if self._unwritten:
+                self._journal[agent].append(self._write_entries(agent, row))
+            own = facts | {"identity": identity, "journal": self._journal[agent]}
+            _write(self._path(agent, generation), own, {k: v[row] for k, v in stacks.items()})
+        self._unwritten = []
+        self._named[generation] = {name for names in self._journal.values() for name in names}
         self._pending.append(snapshot.counters)
 
     def ballot_closed(self, whole_up_to: int) -> None:
@@ -111,8 +122,11 @@ class Checkpoints:
             self._whole.append(self._generation(self._pending.pop(0)))
         while len(self._whole) > _KEPT:
             oldest = self._whole.pop(0)
+            unneeded = self._named.pop(oldest, set()).difference(*self._named.values())
             for agent in self._identities:
-                self._remove(self._path(agent, oldest))
+                _remove(self._path(agent, oldest))
+            for name in unneeded:
+                _remove(self._folder / name)
 
     def readable(self) -> list[set[Generation]]:
         """For each agent here, its undamaged generations. A changed run is refused."""
@@ -121,7 +135,7 @@ class Checkpoints:
         others = (self._path(a, each) for a in sound for each in sorted(found - sound[a]))
         self.damaged = [path.name for path in others if path.exists()]
         for agent, generations in sound.items():
-            if generations and max(generations).lost > len(self._left_out):
+            if generations and max(generations).lost > len(self._plan.lost):
                 lost = self._read(agent, max(generations))["facts"]["lost"]
                 raise InputError(
                     f"cannot resume: the run had lost agents, and {MEMBERS} is not there to say "
@@ -131,64 +145,75 @@ class Checkpoints:
 
     def newest(self, whole: Sequence[Generation]) -> list[Newest]:
         """Nothing, in a process with no agents."""
-        files = [self._read(agent, whole[-1]) for agent in self._identities if whole]
-        if not files:
+        if not (whole and self._holding):
             return []
+        files = [self._read(agent, whole[-1]) for agent in self._identities]
         facts, rows = files[0]["facts"], len(files[0]["state.factor"])
-        if self._problem and rows != self._problem.totals.model.rows:
+        if rows != self._holding.totals.model.rows:
             raise InputError(
                 f"cannot resume: the checkpoints have {rows:,} rows, but the data that remain have "
-                f"{self._problem.totals.model.rows:,}, and {MEMBERS} is not there to match them. "
+                f"{self._holding.totals.model.rows:,}, and {MEMBERS} is not there to match them. "
                 "Start anew with --overwrite."
             )
-        fitted = facts.get("fitted") and Counters(*facts["fitted"])
-        iteration, sent = (fitted or whole[-1]).iteration, int(self._bytes_sent(files).sum())
-        now = self._digests
-        self._digests = facts.get("code", now) if now else now
-        return [Newest(iteration, facts.get("lost", {}), sent, _edited(self._digests, now))]
+        names = (name for file in files for name in file["facts"]["journal"])
+        self.damaged += [name for name in names if not _load(self._folder / name)]
+        iteration = (facts["fitted"] or facts["counters"])["iteration"]
+        sent, now = int(sum(file["counters.bytes_sent"] for file in files)), self._digests
+        self._digests = facts["code"] or now if now else now
+        return [Newest(iteration, facts["lost"], sent, _edited(self._digests, now))]
 
     def go_back(self, whole: Sequence[Generation], lost: dict[str, int]) -> Snapshot | None:
         """The newest of these generations. All others go, so that none mixes with new ones."""
+        self._whole, self._lost, files = list(whole), lost, []
+        for generation in whole:
+            files = [self._read(agent, generation) for agent in self._identities]
+            self._named[generation] = {name for file in files for name in file["facts"]["journal"]}
         for path, generation in self._files():
             if generation not in whole:
-                self._remove(path)
-        self._whole, self._lost = list(whole), lost
+                _remove(path)
+        needed = set[str]().union(*self._named.values())
+        for path in self._folder.glob("journal-*"):
+            own = (found := _JOURNAL.fullmatch(path.name)) and int(found[1]) in self._identities
+            if own and path.name not in needed:
+                _remove(path)
         if not whole:
             return None
-        files = [self._read(agent, whole[-1]) for agent in self._identities]
-        first, facts = files[0], files[0]["facts"]
-        state, arrays, terms, copies = (
-            {k.removeprefix(part): [file[k] for file in files] for k in first if k.startswith(part)}
-            for part in ("state.", "stage.", "terms.", "copies.")
-        )
-        counters = {k: v for k, v in facts["counters"].items() if k != "numbers_sent"}
-        streams = [file["facts"]["streams"] for file in files if "streams" in facts]
-        return Snapshot(
-            state={name: _stacked(rows) for name, rows in state.items()},
-            counters=Counters(**counters, bytes_sent=self._bytes_sent(files)),
-            header=first["header"],
-            opened=facts["opened"],
-            converged=facts["converged"],
-            conclusion=_conclusion(*facts["conclusion"]) if facts.get("conclusion") else None,
-            fitted=_of_all([file["facts"].get("fitted") for file in files]),
-            stage=Stage(**facts.get("stage", {}), arrays=arrays),
-            terms=Stage(**facts.get("terms", {}), arrays=terms),
-            streams=[pair[0] for pair in streams[:1]] + [pair[1] for pair in streams],
-            copies=copies,
-            inherited=whole[-1].lost < len(lost),
-        )
+        pairs = zip(self._identities, files, strict=True)
+        self._journal = {agent: file["facts"]["journal"] for agent, file in pairs}
+        snapshot = _unpacked(files[0]["facts"], _stacks_in(files))
+        return snapshot._replace(journal=self._entries(), after_a_loss=whole[-1].lost < len(lost))
 
-    def _bytes_sent(self, files: list[dict[str, Any]]) -> Array:
-        numbers = [file["facts"]["counters"]["numbers_sent"] for file in files]
-        return np.rint(numbers * self._link_bytes).astype(np.int64)
+    def _write_entries(self, agent: int, row: int) -> str:
+        """The file is named after its content, so it never replaces one that is still needed."""
+        facts = [(each.at_rest, each.step_size, each.position.rounds) for each in self._unwritten]
+        arrays, digest = {}, hashlib.sha256(repr(facts).encode())
+        for n, entry in enumerate(self._unwritten):
+            stacks: dict[str, Any] = {
+                "signature": entry.signature,
+                "factors": entry.factors,
+                "streams": entry.position.streams,
+            }
+            for key, stack in stacks.items():
+                arrays[f"{n}.{key}"] = stack[row]
+                digest.update(stack[row].tobytes())
+        name = f"journal-agent{agent}-{digest.hexdigest()[:16]}.npz"
+        _write(self._folder / name, facts, arrays)
+        return name
+
+    def _entries(self) -> list[Entry] | None:
+        entries = []
+        for names in zip(*self._journal.values(), strict=True):
+            if not all(files := [_load(self._folder / name) for name in names]):
+                return None
+            stacks = _stacks_in(files)
+            for n, (at_rest, step_size, rounds) in enumerate(files[0]["facts"]):
+                position = Position(rounds, stacks[f"{n}.streams"])
+                signature, factors = stacks[f"{n}.signature"], stacks[f"{n}.factors"]
+                entries.append(Entry(signature, factors, at_rest, step_size, position))
+        return entries
 
     def _generation(self, counters: Counters) -> Generation:
         return Generation(len(self._lost), counters.iteration)
-
-    @cached_property
-    def _first_identities(self) -> dict[int, dict[str, Any]]:
-        """The first release, which wrote no stage, held all counts in full."""
-        return identities(self._problem, in_full=True)
 
     def _files(self) -> list[tuple[Path, Generation]]:
         matches = [(path, _NAME.fullmatch(path.name)) for path in self._folder.glob("agent*")]
@@ -199,28 +224,109 @@ class Checkpoints:
         without = f"-without{generation.lost}" * bool(generation.lost)
         return self._folder / f"agent{agent}{without}-iteration{generation.iteration}.npz"
 
-    def _remove(self, path: Path) -> None:
-        with writing(path):
-            path.unlink(missing_ok=True)
-
-    def _read(self, agent: int, generation: Generation) -> dict[str, Any]:
-        """A file's arrays and facts. Nothing, if it is missing, damaged or misnamed."""
-        path = self._path(agent, generation)
-        try:
-            with path.open("rb") as file, np.load(file) as archive:
-                if archive.zip.testzip() or "header" not in archive:
-                    return {}
-                facts, arrays = json.loads(archive["facts"].item()), dict(archive)
-        except (OSError, EOFError, KeyError, ValueError, NotImplementedError, zipfile.BadZipFile):
+    def _read(self, agent: int, generation: Generation) -> File:
+        """Nothing, if the file is missing, damaged or misnamed."""
+        file = _load(path := self._path(agent, generation))
+        if "header" not in file or not self._holding:
             return {}
-        if facts["format"] > FORMAT:
+        if file["facts"]["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer version of dmsense-mpi. Upgrade.")
-        written = len(facts.get("lost", ())), facts["counters"]["iteration"]
+        if file["facts"]["format"] < FORMAT:
+            site = self._holding.sites[[*self._identities].index(agent)]
+            file = format1.checkpoint(file, self._plan, site, self._holding.problem.constrained)
+        facts = file["facts"]
+        written = len(facts["lost"]), facts["counters"]["iteration"]
         if (owners(facts["identity"]), written) != ([agent], generation):
             return {}
-        now = self._identities if "stage" in facts else self._first_identities
-        require_unchanged(facts["identity"], now[agent])
-        return arrays | {"facts": facts}
+        require_unchanged(facts["identity"], self._identities[agent])
+        return file
+
+
+def _packed(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The facts that all agents have in common, and arrays with a row for each agent."""
+    origin, verdict, agents = snapshot.origin, snapshot.verdict, len(snapshot.state["factor"])
+    facts: dict[str, Any] = {
+        "origin": origin.position.rounds,
+        "verdict": verdict and verdict[1:],
+        "patience": snapshot.patience,
+        "opened": snapshot.opened,
+    }
+    stacks = {
+        "origin.streams": origin.position.streams,
+        "origin.inherited": origin.inherited,
+        "verdict.factors": verdict and verdict.factors,
+        "signature": snapshot.signature,
+        "best": snapshot.best,
+        "streams": snapshot.streams,
+        "header": copies(snapshot.header, agents),
+        **{f"state.{name}": stack for name, stack in snapshot.state.items()},
+        **{f"copies.{name}": stack for name, stack in snapshot.copies.items()},
+    }
+    for key, counters in ("counters", snapshot.counters), ("fitted", snapshot.fitted):
+        facts[key] = counters and counters._replace(bytes_sent=0)._asdict()
+        stacks[f"{key}.bytes_sent"] = counters and np.broadcast_to(counters.bytes_sent, agents)
+    for key, choices in ("choices", snapshot.choices), ("origin.choices", origin.choices):
+        facts[key] = vars(choices) | {"violation_scales": None}
+        stacks[f"{key}.violation_scales"] = choices.violation_scales
+    return facts, {name: stack for name, stack in stacks.items() if stack is not None}
+
+
+def _unpacked(facts: dict[str, Any], stacks: dict[str, Any]) -> Snapshot:
+    def counters(key: str) -> Any:
+        return facts[key] and Counters(**facts[key] | {"bytes_sent": stacks[f"{key}.bytes_sent"]})
+
+    def choices(key: str) -> Choices:
+        scales = stacks.get(f"{key}.violation_scales")
+        return Choices(**facts[key] | {"violation_scales": None if scales is None else [*scales]})
+
+    def under(prefix: str) -> dict[str, Any]:
+        return {k.removeprefix(prefix): v for k, v in stacks.items() if k.startswith(prefix)}
+
+    position, verdict = Position(facts["origin"], stacks.get("origin.streams")), None
+    if facts["verdict"]:
+        status, optimality, warnings = facts["verdict"]
+        warnings = [Diagnostic(*each) for each in warnings]
+        verdict = Verdict(stacks["verdict.factors"], status, optimality, warnings)
+    return Snapshot(
+        counters=counters("counters"),
+        origin=Origin(position, choices("origin.choices"), stacks.get("origin.inherited")),
+        choices=choices("choices"),
+        verdict=verdict,
+        fitted=counters("fitted"),
+        signature=stacks.get("signature"),
+        best=stacks.get("best"),
+        patience=facts["patience"],
+        state=under("state."),
+        streams=stacks.get("streams"),
+        header=stacks["header"][0],
+        opened=facts["opened"],
+        copies=under("copies."),
+    )
+
+
+def _stacks_in(files: list[File]) -> dict[str, Any]:
+    return {key: _stacked([file[key] for file in files]) for key in files[0] if key != "facts"}
+
+
+def _write(path: Path, facts: Any, arrays: dict[str, Any]) -> None:
+    with replacing(path) as file:
+        np.savez(file, facts=json.dumps(builtin(facts)), **arrays)
+
+
+def _load(path: Path) -> File:
+    """Nothing, if the file is missing or damaged."""
+    try:
+        with path.open("rb") as file, np.load(file) as archive:
+            if archive.zip.testzip():
+                return {}
+            return dict(archive) | {"facts": json.loads(archive["facts"].item())}
+    except (OSError, EOFError, KeyError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return {}
+
+
+def _remove(path: Path) -> None:
+    with writing(path):
+        path.unlink(missing_ok=True)
 
 
 def whole_generations(readable: list[set[Generation]], topology: Topology) -> list[Generation]:
@@ -250,25 +356,73 @@ def _edited(before: dict[str, str], now: dict[str, str]) -> list[Diagnostic]:
     ]
 
 
-def _conclusion(status: Any, optimality: Any, warnings: list[Any]) -> Conclusion:
-    return Conclusion(status, optimality, Diagnostic.all_in(warnings))
-
-
-def _without_arrays(stage: Stage) -> dict[str, Any]:
-    return {name: value for name, value in vars(stage).items() if name != "arrays"}
-
-
-def _of_agent(counters: Counters | None, row: int, agents: int) -> list[Any] | None:
-    if counters is None:
-        return None
-    return [*counters._replace(bytes_sent=np.broadcast_to(counters.bytes_sent, agents)[row])]
-
-
-def _of_all(saved: list[Any]) -> Counters | None:
-    sent = np.array([Counters(*each).bytes_sent for each in saved if each])
-    return Counters(*saved[0])._replace(bytes_sent=sent) if saved[0] else None
-
-
 def _stacked(rows: list[Array]) -> Any:
     """One array, unless the agents' parts differ in shape."""
     return np.stack(rows) if len({row.shape for row in rows}) == 1 else rows
+
+
+def identities(holding: Holding) -> dict[int, dict[str, Any]]:
+    """That of each agent held here, by its number."""
+    plan, settings, found = holding.plan, _settings(holding.plan), {}
+    for agent, (number, share, _) in zip(holding.agents, holding.sites, strict=True):
+        # Synthetic values follow from the settings, but each processor rounds them its own way.
+        synthetic, label = plan.experiment.data.synthetic, plan.topology.label(agent)
+        data = f"{np.linalg.norm(share.y):.6g}" if synthetic else share.fingerprint()
+        marks = _digest(np.flatnonzero(share.binding))
+        found[number] = settings | {
+            f"the data of {label}": data,
+            f"the exact marks of {label}": marks,
+        }
+    return found
+
+
+def owners(identity: dict[str, Any]) -> list[int]:
+    """The number of the agent whose identity this is."""
+    return [int(found[1]) for key in identity if (found := _OWNER.match(key))]
+
+
+def require_unchanged(before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Refuse to resume another run. Keys that only a later version knows are not compared."""
+    changes = [
+        f"{key} changed" if key.startswith("the ") else f"{key} was {old} and is now {now[key]}"
+        for key, old in before.items()
+        if key in now and now[key] != old
+    ]
+    if changes:
+        raise InputError(
+            f"cannot resume: {'; '.join(changes)}. Undo that, or start anew with another --out."
+        )
+
+
+def _settings(plan: Plan) -> dict[str, Any]:
+    """All that decides the iterates, but the data."""
+    experiment, topology = plan.experiment, plan.founding
+    settings, coding = flattened(asdict(experiment)), experiment.network.compression
+    kept = {key: value for key, value in settings.items() if not _is_free(key)}
+    for field in fields(options) if is_dataclass(options := plan.method.Options) else ():
+        kept[f"solver.options.{field.name}"] = experiment.solver.options.get(field.name, "unset")
+    if "operator" not in plan.code:  # data in memory are known by their fingerprints alone
+        del kept["data.operator"]
+    for name, value in plan.application.identity().items():
+        kept[name] = _digest(np.array(json.dumps(value, sort_keys=True)))
+    return kept | {
+        "the start": experiment.solver.init if plan.given is None else _digest(plan.given),
+        "the topology": _digest(*(array for each in topology.rounds for array in _numbers(each))),
+        "network.compression": coding and {k: v for k, v in asdict(coding).items() if v},
+    }
+
+
+def _numbers(round_: Round) -> list[Array]:
+    """The fastest weights follow from the links, but each processor rounds them its own way."""
+    links = round_.links.astype("<i8")
+    if round_.rule == "fastest":
+        return [links]
+    return [links, round_.weights, *([] if round_.shares is None else [round_.shares])]
+
+
+def _digest(*arrays: Array) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+
+
+def _is_free(key: str) -> bool:
+    return any(f"{key}.".startswith(f"{free}.") for free in FREE_ON_RESUME)

@@ -9,82 +9,125 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.determinacy import can_move, in_pieces
-from dmsense_mpi.engine.problem import Problem
+from dmsense_mpi.arrays import Array, copies, gaussian
+from dmsense_mpi.engine.setup import Holding
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.errors import Diagnostic
-from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.methods.pooled import Pooled, rank_too_low
-from dmsense_mpi.methods.survey.findings import Findings
-from dmsense_mpi.methods.survey.mesh import Mesh
-from dmsense_mpi.methods.survey.misfit import Misfit
-from dmsense_mpi.results import maps
-from dmsense_mpi.results.facts import Totals
-from dmsense_mpi.results.lost import UNDETERMINED
-from dmsense_mpi.results.residuals import write_residuals
+from dmsense_mpi.experiment.application import Answers
+from dmsense_mpi.methods.certificate import Pooled, rank_too_low
+from dmsense_mpi.methods.strategies import Choices
+from dmsense_mpi.methods.strategies.multipliers import TELLING, tolerated
+from dmsense_mpi.results.summary import Due
 from dmsense_mpi.seeds import stream
-from dmsense_mpi.sensing.kind import Answers
-from dmsense_mpi.sensing.objective import Objective
 
 T = TypeVar("T")
 
-
-@np.errstate(all="ignore")
-def examine_rank(
-    team: Team, plan: Plan, objective: Objective | None, estimate: Array
-) -> list[Diagnostic]:
-    """On the leader, a warning if one more column would fit far better."""
-    pool = _Pool(team)
-    if not objective:
-        return pool.serve()
-    pooled = pool.pooled(objective, plan)
-    column = pooled.best_column(estimate, stream(plan.experiment.seed, "examination"))
-    clear = pooled.evidence(estimate, column.added_to(estimate)).beyond_noise
-    rank = estimate.shape[1]
-    return pool.close([rank_too_low(rank, rank + 1, column.gain)] if clear else [])
+_ITERATIONS = 500
+_UNSEEN = 1e-6  # what the data show of a free direction, beside what they show of a random one
+_LEAST = 1e-5  # a smaller part of a random direction may be rounding; one in 10^8 is 10 times it
+_STEP = 1e-2  # along a direction, to see how far it moves the answer
 
 
-@np.errstate(all="ignore")
-def examine_remains(
-    team: Team, plan: Plan, problem: Problem | None, axes: Array
-) -> list[Diagnostic]:
-    """On the leader, a warning if the data that remain do not determine a fit with these axes."""
-    pool = _Pool(team)
-    if not problem:
-        return pool.serve()
-    pooled = pool.pooled(problem.objective, plan)
-    rng = stream(plan.experiment.seed, "remains")
-    free = in_pieces(pooled, axes, rng) | can_move(pooled, axes, plan.kind.comparable, rng)
-    return pool.close([UNDETERMINED] * free)
+_MOST_NAMED = 3
+_AT_REST = (
+    "They may contradict each other, or hold for no positive semidefinite matrix, or for none of "
+    "this rank. Correct them, take off their mark `exact`, or raise solver.rank."
+)
+_CUT = "This method's cut to the rank breaks them. Use solver.method: auto."
+_ON_THE_WAY = "Unless they cannot all hold, raise solver.iterations, or use solver.method: auto."
+_UNDETERMINED = Diagnostic(
+    "undetermined",
+    "the measurements that remain do not determine the answer: other matrices fit them as "
+    "well. Where they are silent, the fit is arbitrary, or left over from before the loss.",
+)
+
+
+class Findings(NamedTuple):
+    """What all agents have found alike."""
+
+    warnings: list[Diagnostic]
+    application: Any  # what its `examine` gave
 
 
 @np.errstate(all="ignore")
-def examine_map(
-    team: Team, plan: Plan, totals: Totals, problem: Problem | None, estimate: Array,
+def examine(
+    team: Team,
+    holding: Holding | None,
+    choices: Choices,
+    estimate: Array,
+    due: Due,
     out: Path | None,
-) -> Answers | None:  # fmt: skip
-    """On the leader, the map with its warnings. Each agent writes its own residuals into `out`."""
-    pool, solver, anchors = _Pool(team), plan.experiment.solver, totals.anchors
-    assert anchors is not None
-    points = team.share(maps.coordinates_of(estimate, anchors) if team.leads else None)
-    if problem:
-        mesh = Mesh(problem.objective, pool.total, pool.largest)
-        found = Findings.of(
-            Misfit(mesh, points, solver), stream(plan.experiment.seed, "examination")
-        )
-        unit = mesh.mean_weight / problem.weight_scale  # the mean of the weights as they were given
-        for agent, parts in zip(map(plan.topology.number, team.agents), problem.parts, strict=True):
-            if out:
-                write_residuals(
-                    out, agent, parts, totals.nodes, points, found.tolerated * unit**0.5
-                )
-        pool.close(found)
-    else:
-        found = pool.serve()
-    if not team.leads:
-        return None
-    return maps.answers(points, found, totals.nodes, anchors, solver, plan.truth)
+) -> Findings:
+    """The tests that are `due`, and the application's own. Only the leader needs the result."""
+    pool = _Pool(team)
+    if not holding:
+        return pool.serve()
+    plan, warnings = holding.plan, []
+    pooled = Pooled(holding.problem_under(choices), pool.total, pool.largest, plan.topology.agents)
+    if due.rank:
+        column = pooled.best_column(estimate, stream(plan.experiment.seed, "examination"))
+        if pooled.evidence(estimate, column.added_to(estimate)).beyond_noise:
+            warnings.append(rank_too_low(estimate.shape[1], column.gain))
+    if due.axes is not None:
+        rng, comparable = stream(plan.experiment.seed, "remains"), plan.application.comparable
+        if _in_pieces(pooled, due.axes, rng) | _can_move(pooled, due.axes, comparable, rng):
+            warnings.append(_UNDETERMINED)
+    own = None
+    if due.application:
+        own = plan.application.examine(pooled, holding.sites, holding.totals, estimate, out)
+    return pool.close(Findings(warnings, own))
+
+
+class Violations(NamedTuple):
+    """Of one agent's exact measurements, at the common estimate."""
+
+    worst: float  # the largest |p − y|
+    unmet: int
+    named: list[tuple[float, str]]  # the worst of those: by what share of its scale, and which
+
+
+@np.errstate(all="ignore")
+def violations_in(holding: Holding, choices: Choices, estimate: Array) -> list[Violations]:
+    """Those of each agent held here that has any exact measurements."""
+    if choices.violation_scales is None:
+        return []
+    plan, found = holding.plan, []
+    predictions = holding.problem.measure(copies(estimate, len(holding.sites)))
+    own = holding.agents, holding.sites, predictions, choices.violation_scales
+    for agent, (_, share, _), predicted, scale in zip(*own, strict=True):
+        if not (share.exact and (rows := np.flatnonzero(share.binding)).size):
+            continue
+        sizes = np.abs(predicted - share.y)[rows]
+        unmet = np.flatnonzero(~(sizes <= tolerated(plan.experiment.solver.tolerance) * scale))
+        worst = unmet[np.argsort(-sizes[unmet] / scale[unmet], kind="stable")]
+        places = share.exact.places[rows[worst]]  # the parts of a complex value have one
+        worst = worst[np.sort(np.unique(places, return_index=True)[1])]
+        label = plan.topology.label(agent)
+        named = [
+            (sizes[k] / scale[k], f"{share.exact.where(rows[k])} of {label} by {sizes[k]:.2g}")
+            for k in worst[:_MOST_NAMED]
+        ]
+        found.append(Violations(float(sizes.max()), len(worst), named))
+    return found
+
+
+def answers_of_exact(found: list[Violations], count: int, status: str, iterative: bool) -> Answers:
+    """`count` is that of all exact measurements."""
+    if not count:
+        return Answers()
+    values = {"exact_measurements": count, "worst_violation": max(each.worst for each in found)}
+    if not (unmet := sum(each.unmet for each in found)):
+        return Answers(values)
+    worst = sorted((pair for each in found for pair in each.named), key=lambda pair: -pair[0])
+    names = [name for share, name in worst[:_MOST_NAMED] if not share < TELLING * worst[0][0]]
+    remedy = _ON_THE_WAY if status == "iteration_limit" else _AT_REST if iterative else _CUT
+    warning = Diagnostic(
+        "exact_violated",
+        f"the fit misses {unmet:,} of the {count:,} exact measurements: {', '.join(names)}"
+        f"{', and others by less' * (unmet > len(names))}. "
+        f"{remedy}",
+    )
+    return Answers(values, warnings=[warning], refuted=True)
 
 
 class _Part(NamedTuple):
@@ -94,9 +137,6 @@ class _Part(NamedTuple):
 
 class _Pool(NamedTuple):
     team: Team
-
-    def pooled(self, objective: Objective, plan: Plan) -> Pooled:
-        return Pooled(objective, lambda own: self.total(own)[None], plan.topology.agents)
 
     def total(self, own: Array) -> Array:
         return self._reduced(self.team.collect([_Part(np.sum, own.sum(axis=0))]))
@@ -119,3 +159,69 @@ class _Pool(NamedTuple):
     def _reduced(self, parts: list[Any]) -> Array:
         due = parts and isinstance(parts[0], _Part)
         return self.team.share(parts[0].reduction([p.own for p in parts], 0) if due else None)
+
+
+def _in_pieces(pooled: Pooled, axes: Array, rng: np.random.Generator) -> bool:
+    """Whether the fit has rows that no chain of measurements ties to its largest.
+
+    At rank 1 only their sign is then open, which no small move shows.
+    """
+    problem, sizes = pooled.problem, np.linalg.norm(axes, axis=1)
+    reached = np.arange(problem.dimension) == sizes.argmax()
+    # Uneven weights, under which no two measurements cancel.
+    weights = [loss.weights * np.cos(np.arange(len(loss.weights))) for loss in problem.losses]
+    for _ in range(_ITERATIONS):
+        probe = reached[:, None] * gaussian(rng, (len(reached), 1), problem.dtype)
+        beside = pooled.mean(np.abs(problem.product(weights, pooled.stack(probe))))[:, 0] > 0
+        if not (beside & ~reached).any():
+            return bool((sizes[~reached[: len(sizes)]] > _LEAST**0.5 * sizes.max()).any())
+        reached |= beside
+    return False
+
+
+def _can_move(
+    pooled: Pooled, axes: Array, comparable: Callable[[Array], Array], rng: np.random.Generator
+) -> bool:
+    """Whether the measurements leave the fit a direction in which to move unseen.
+
+    `axes` is an orthonormal basis Q of the fit. A direction D moves Z by Q D^H + D Q^H.
+    Conjugate gradients take from a random D all that the measurements see of it. If what is left
+    still moves Z, it is proof. Where they converge too slowly, nothing is claimed.
+    """
+    problem, model = pooled.problem, pooled.problem.model
+    axes = model.joined(axes)  # so that a floor can move too
+
+    def seen(direction: Array) -> list[Array]:
+        size = np.linalg.norm(direction) or 1
+        ends = (pooled.measure(axes + sign * direction / size) for sign in (1, -1))
+        return [size * (plus - minus) for plus, minus in zip(*ends, strict=True)]
+
+    def moved(direction: Array) -> float:
+        ends = axes + _STEP * direction, axes - _STEP * direction
+        plus, minus = (comparable(model.low_rank(end)) for end in ends)
+        return float(model.relative_error(plus, minus))
+
+    first = gaussian(rng, axes.shape, problem.dtype)
+    left = first = first / np.linalg.norm(first)
+    shown = seen(left)
+    # Every agent counts alike, whatever its units.
+    pairs = zip(problem.losses, shown, strict=True)
+    weights = [loss.weights / (loss.weights @ own**2 or 1) for loss, own in pairs]
+
+    def dot(some: list[Array], others: list[Array]) -> float:
+        return pooled.mean([w * a @ b for w, a, b in zip(weights, some, others, strict=True)])
+
+    search, slope = np.zeros_like(left), np.inf
+    for _ in range(_ITERATIONS):
+        own = [w * each for w, each in zip(weights, shown, strict=True)]
+        gradient = pooled.mean(problem.product(own, pooled.stack(axes)))
+        before, slope = slope, np.linalg.norm(gradient) ** 2
+        search = gradient + slope / before * search
+        along = seen(search)
+        length = dot(shown, along) / (dot(along, along) or 1)
+        left = left - length * search
+        shown = [a - length * b for a, b in zip(shown, along, strict=True)]
+        if not dot(shown, shown) ** 0.5 > _UNSEEN * _LEAST:
+            break
+    share, shown = moved(left) / moved(first), seen(left)
+    return bool(dot(shown, shown) ** 0.5 < _UNSEEN * share and share > _LEAST)

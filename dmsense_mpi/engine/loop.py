@@ -2,205 +2,253 @@
 
 import time
 from collections.abc import Callable, Sequence
-from copy import copy
-from dataclasses import replace
-from typing import Any, cast
+from copy import copy, deepcopy
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine import bootstrap, states
-from dmsense_mpi.engine.ballot import Ballot, Event, is_finite
+from dmsense_mpi.engine import states
+from dmsense_mpi.engine.ballot import HEADER_WIDTH, Ballot, Event, is_finite
 from dmsense_mpi.engine.checkpoints import Checkpoints, Snapshot
-from dmsense_mpi.engine.problem import Problem
+from dmsense_mpi.engine.journal import Entry, Origin, Position, replay, signature_of
 from dmsense_mpi.engine.reports import Reporter, Signal
+from dmsense_mpi.engine.setup import Holding
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.methods.auto.refits import Refits, RefitState
-from dmsense_mpi.methods.method import Conclusion, Method, Stage, State, step_size_of
-from dmsense_mpi.methods.outer.handover import at_its_rank
-from dmsense_mpi.methods.outer.turn import Move
-from dmsense_mpi.results.facts import Counters, Ending, Refitted, Status
+from dmsense_mpi.methods.method import Method, State, step_size_of
+from dmsense_mpi.methods.strategies import Choices, Descent, Fit, Search, Strategy, Verdict
+from dmsense_mpi.methods.strategies.fitting import fitting
+from dmsense_mpi.results.facts import Counters, Ending, Status
+from dmsense_mpi.sensing.problem import Problem
 
 _REPORT_SECONDS = 0.25  # how stale the progress display and metrics.csv may get
 _FIRST_SAVE = 1.0  # in seconds
 _AT_RISK, _SPENT = 0.25, 0.01  # shares of the time so far: that a fault may undo, and saves take
 
+T = TypeVar("T")
+# A strategy that follows the fit, given its problem, its factors and its last state. It has one
+# descent, which is not logged, has no limit on iterations, and counts in `state.finished`.
+Sequel = Callable[[Search, Problem, Array, State], Strategy[Any]]
+
 
 class Loop:
-    """Runs a method, stage after stage, for the agents in this process."""
+    """Runs the descents that the strategies ask for, for the agents in this process."""
 
-    _method: Method[Any]  # that of the stage under way
-    _stage: Stage
+    search: Search
+    _origin: Origin
+    _descent: Descent  # the one under way, with its method, state and ballot
+    _method: Method[Any]
+    _state: State
+    _ballot: Ballot
 
     def __init__(
         self,
         plan: Plan,
-        problem: Problem,
+        holding: Holding,
         mix: Mix,
         reporter: Reporter,
         checkpoints: Checkpoints | None,
         stops: Sequence[Callable[[], bool]],  # each tells whether a stop has been asked for
     ) -> None:
-        self._plan, self._problem, self._mix = plan, problem, mix
-        self._reporter, self._checkpoints, self._stops = reporter, checkpoints, stops
-        self._iteration, self._save_took = 0, 0.0
-        self._saving = bool(checkpoints and plan.experiment.checkpoint.every != 0)
-        self._conclusion: Conclusion | None = None
-        self._fitted: Counters | None = None  # at the fit's end, once a bootstrap has begun
-        self.terms = Stage()  # how the objective differs from the experiment's, in all stages
-        self._enter(plan.method.first_stage(plan.experiment.solver), evaluations=0)
+        self._plan, self._holding, self._mix = plan, holding, mix
+        self._reporter, self._stops = reporter, stops
+        self._checkpoints, self._saving = (
+            checkpoints,
+            bool(checkpoints and plan.experiment.checkpoint.every != 0),
+        )
+        self._iteration, self._save_due, self._save_took = 0, False, 0.0
+        self._stopped: Status | None = None  # by a vote
+        self._verdict: Verdict | None = None
+        self._fitted: Counters | None = None  # at the fit's end, once a sequel has begun
         self._began = self._reported = self._saved = time.perf_counter()
+        mix.header = np.zeros(HEADER_WIDTH)
 
     @np.errstate(all="ignore")  # divergence is reported, once
-    def run(self, saved: Snapshot | None) -> Ending:
+    def run(self, saved: Snapshot | None, sequel: Sequel | None) -> Ending:
         """Iterate from the start, or from a checkpoint, until there is a reason to stop."""
-        experiment = self._plan.experiment
-        save_every = experiment.checkpoint.every
-        state = self._restore(saved) if saved else self._begin(self._problem.given)
-        status: Status | None = None
-        if saved and saved.converged and self.terms is saved.terms:
-            state, status = self._end_stage(state, "converged")
-        while status is None and self._within_the_limit():
-            if self._iteration % experiment.log.every == 0 and not self._fitted:
-                self._report(self._counters(), state)
-            thorough = self._saving and not self._iteration  # a fault need not wait for a save
-            before, state = states.stepped(self._method, state, thorough)
-            self._iteration += 1
-            save = bool(save_every and self._iteration % save_every == 0)
-            if self._ballot.closed():
-                events, converged = self._ballot.result()
-                status = self._act_on(events, converged, state)
-                save |= Event.CHECKPOINT in events
-                self._ballot.open(before, state, self._events_due())
-            if self._method.unanimous and self._ballot.settled(before, state):
-                status = "converged"
-            if status == "converged" or (status != "diverged" and self._iteration == self._due):
-                state, status = self._end_stage(state, status)
-            if save and status is None and self._within_the_limit():
-                self._save(state)
+        if saved and saved.verdict and not saved.after_a_loss:
+            self._take_up_verdict(saved)
+        else:
+            fit = (
+                self._resume(saved) if saved else self._start(Origin(Position(0, None), Choices()))
+            )
+            self._verdict = self._follow(fit)
+            if self._verdict:
+                self._begin_journal(Origin(Position.of(self.search), self.search.choices))
+        status: Status | None = self._verdict.status if self._verdict else None
+        found = None
+        if self._verdict and sequel and status != "diverged":
+            found = self._follow_sequel(sequel, self._verdict, saved)
+            status = status if found else None
+        status = status or self._stopped or "iteration_limit"
 
         counters = self._counters()
-        if status == "interrupted" or (status != "diverged" and save_every != 0):
-            self._save(state)
-        if "answer" in self._stage.arrays:
-            factors = np.stack(self._stage.arrays["answer"])
-            state = copy(state)
-            vars(state).update(factor=factors, loss=self._problem.own(self.terms).value(factors))
-        self._report(self._fitted or counters, state)
-        self._reporter.signal(Signal.END)
-        if status is None:
-            doubts = self._problem.course.doubts_at_the_limit(self._method, self.terms, self._stage)
-            self._conclusion = Conclusion(warnings=doubts)
-        in_this_job = counters.seconds - (saved.counters.seconds if saved else 0)
-        return self._ending(status or "iteration_limit", state, counters, in_this_job)
+        moved = not saved or saved.after_a_loss or self._iteration > saved.counters.iteration
+        if moved and (status == "interrupted" or (status != "diverged" and self._saving)):
+            self._save()
+        earlier = saved.counters.seconds if saved else 0
+        return self._end(status, counters, counters.seconds - earlier, found)
 
-    def _within_the_limit(self) -> bool:
-        """Each refit of a bootstrap has the same limit for itself."""
-        return bool(self._fitted) or self._iteration < (
-            self._plan.experiment.solver.iterations or 0
+    # Following a strategy.
+
+    def _fitting(self, origin: Origin) -> Strategy[Verdict]:
+        """The strategy of the fit, at its top."""
+        holding = self._holding
+        self._search_from(origin)
+        minimizer = self._plan.application.strategy
+        return fitting(self.search, holding.problem, minimizer, holding.given, origin.inherited)
+
+    def _search_from(self, origin: Origin) -> None:
+        experiment, geometry = self._plan.experiment, self._plan.application.geometry
+        self._origin, choices = origin, deepcopy(origin.choices)
+        self.search = Search(
+            self._plan.method, geometry, self._mix, experiment.solver, experiment.seed, choices
+        )
+        origin.position.restore(self.search)
+
+    def _start(self, origin: Origin) -> Strategy[Verdict]:
+        self._begin_journal(origin)
+        self._begin(next(strategy := self._fitting(origin)))
+        return strategy
+
+    def _follow(self, strategy: Strategy[T]) -> T | None:
+        """From the descent under way to the strategy's result, unless the run stops before."""
+        while (at_rest := self._descend()) is not None:
+            # A copy lies in memory as the journal's does, so all that follows rounds alike.
+            factors, step_size = self._state.factor.copy(), step_size_of(self._state)
+            if self._checkpoints and not self._fitted:
+                signature, position = signature_of(self._descent), Position.of(self.search)
+                entry = Entry(signature, factors, at_rest, step_size, position)
+                self._checkpoints.record(entry)
+            fit = Fit(self.search, self._descent, factors, at_rest, step_size, self._state)
+            try:
+                descent = strategy.send(fit)
+            except StopIteration as end:
+                return end.value
+            self._begin(descent)
+        return None
+
+    def _follow_sequel(self, sequel: Sequel, verdict: Verdict, saved: Snapshot | None) -> Any:
+        under_way = saved if self._fitted else None
+        self._fitted = self._fitted or self._counters()
+        problem = self._holding.problem_under(self.search.choices)
+        descent = next(strategy := sequel(self.search, problem, verdict.factors, self._state))
+        if under_way:
+            self._continue(descent, under_way)
+        else:
+            self._begin(descent)
+        self._show_progress()
+        found = self._follow(strategy)
+        self._show_progress()
+        return found
+
+    def _begin_journal(self, origin: Origin) -> None:
+        self._origin = origin
+        if self._checkpoints:
+            self._checkpoints.begin_journal()
+
+    # Resuming.
+
+    def _resume(self, saved: Snapshot) -> Strategy[Verdict]:
+        """Replay the fit's strategy. If that fails, start it afresh from the best fit so far."""
+        self._began -= saved.counters.seconds
+        position, choices = Position(saved.counters.gossip_rounds, saved.streams), Choices()
+        if not saved.after_a_loss:  # after one, what was chosen had rested on the lost data too
+            strategy = self._fitting(saved.origin)
+            alive = partial(self._reporter.signal, Signal.ALIVE)
+            if descent := replay(strategy, self.search, saved.journal, saved.signature, alive):
+                self._continue(descent, saved)
+                return strategy
+            self._reporter.signal(Signal.AFRESH)
+            position = position._replace(streams=saved.origin.position.streams)
+            choices = saved.choices if saved.choices.ridge_chosen else choices
+
+        self._count_from(saved.counters)
+        self._iteration = (saved.fitted or saved.counters).iteration
+        passes = -position.rounds % len(self._plan.topology.rounds)  # to a whole pass of a sequence
+        best = saved.verdict.factors if saved.verdict else saved.best
+        best = saved.state["factor"] if best is None else best
+        return self._start(
+            Origin(position._replace(rounds=position.rounds + passes), choices, best)
         )
 
-    def _begin(self, given: Array | None) -> State:
-        if move := self._problem.course.first(self._method, given):
-            return self._follow(move)
-        return states.started(self._method, given, self._saving)
+    def _take_up_verdict(self, saved: Snapshot) -> None:
+        self._began -= saved.counters.seconds
+        self._verdict, self._fitted = saved.verdict, saved.fitted
+        self._search_from(saved.origin)
+        self._count_from(saved.counters)
+        if saved.fitted:
+            self._state = State(saved.state["factor"], saved.state["loss"])
+        else:
+            self._state = states.restored(self._plan.method, saved.state)
 
-    def _follow(self, move: Move) -> State:
-        self.terms, stage = move.terms, cast(Stage, move.following)
-        self._enter(stage, self._method.objective.evaluations, self._streams())
-        return states.started(self._method, move.factors, self._saving)
-
-    def _end_stage(self, state: State, status: Status | None) -> tuple[State, Status | None]:
-        """Go on with the next stage, or stop at the method's conclusion."""
-        at_rest, move = status == "converged", None
-        if not self._conclusion:
-            move = self._problem.course.after(self._method, self.terms, self._stage, state, at_rest)
-        if move and isinstance(move.following, Conclusion):
-            self._conclusion = move.following
-            self._stage = self._stage.keeping(answer=[*move.factors])
-        elif move:
-            return self._follow(move), None if at_rest else status
-        if self._conclusion and self._plan.experiment.uncertainty:
-            state = state if self._fitted else self._begin_bootstrap(state)
-            self._show_progress(state)
-            if not self._method.settled(state, state):
-                return state, None
-        return state, self._conclusion.status if self._conclusion else status
-
-    def _begin_bootstrap(self, state: State) -> State:
-        self._fitted = self._counters()
-        stage = bootstrap.stage_after(self._stage, state, self._plan.experiment.solver)
-        return self._follow(Move(self.terms, stage, np.stack(stage.arrays["answer"])))
-
-    def _show_progress(self, state: State) -> None:
-        if isinstance(state, RefitState):
-            self._reporter.signal(Signal.RESAMPLED, state.finished)
-
-    def _enter(self, stage: Stage, evaluations: int, streams: Sequence[Any] = ()) -> None:
-        """Each stage has a method, an objective and a ballot of its own. All else goes on."""
-        experiment = self._plan.experiment
-        objective = self._problem.objective_for(self.terms, stage)
-        objective.evaluations = evaluations
-        settings = replace(experiment.solver, **{**self.terms.settings, **stage.settings})
-        self._method = self._plan.method(objective, self._mix, settings, experiment.seed)
-        self._method.enter_stage(stage)
-        if self._fitted:
-            self._method = bootstrap.refits_of(self._method, stage, self._problem)
-        self._stage, self._ballot = stage, Ballot(self._method)
-        self._due = None if stage.patience is None else self._iteration + stage.patience
-        for generator, saved in zip(self._generators(), streams, strict=False):
-            generator.bit_generator.state = saved
-
-    def _report(self, counters: Counters, state: State) -> None:
-        own = states.own_columns(self._method, state) if self._method.log_columns else ()
-        self._reporter.add((*counters, state.loss, *own), state.factor)
-
-    def _generators(self) -> list[np.random.Generator]:
-        return [self._method.shared_stream, *self._method.random_streams]
-
-    def _streams(self) -> list[Any]:
-        return [generator.bit_generator.state for generator in self._generators()]
-
-    def _restore(self, saved: Snapshot) -> State:
-        mix, counters = self._mix, saved.counters
-        self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds = counters
-        self._began -= seconds
-        if saved.inherited:
-            return self._take_over(saved)
-        self._conclusion, self._fitted, self.terms = saved.conclusion, saved.fitted, saved.terms
-        self._enter(saved.stage, evaluations, saved.streams)
-        if mix.coded:
-            mix.coded.restore(saved.copies)
+    def _continue(self, descent: Descent, saved: Snapshot) -> None:
+        self._count_from(saved.counters)
+        Position(saved.counters.gossip_rounds, saved.streams).restore(self.search)
+        self._enter(descent, saved.patience)
+        if self._mix.coded:
+            self._mix.coded.restore(saved.copies)
         self._ballot.restore(saved.header, saved.opened)
-        state: Any = states.restored(self._method, saved.state)
-        if self._problem.course.constrained and not self.terms.notes:  # the first release's
-            self._conclusion = None
-            return self._begin(state.factor)
-        return self._method.with_room(state) if isinstance(self._method, Refits) else state
+        self._state = states.restored(type(self._method), saved.state)
 
-    def _take_over(self, saved: Snapshot) -> State:
-        """With fewer agents, the stages begin again. What the old ones chose rested on all data."""
-        self._iteration = (saved.fitted or saved.counters).iteration
-        self._mix.rounds += -self._mix.rounds % len(self._plan.topology.rounds)  # a whole pass
-        self._enter(self._stage, saved.counters.gradient_evaluations, saved.streams)
-        factors = np.stack(saved.stage.arrays.get("answer", list(saved.state["factor"])))
-        return self._begin(at_its_rank(self._method, factors))
+    def _count_from(self, counters: Counters) -> None:
+        mix, work = self._mix, self._holding.problem.work
+        self._iteration, mix.rounds, work.evaluations, mix.transport.bytes_sent, _ = counters
 
-    def _act_on(self, events: set[Event], converged: bool, state: State) -> Status | None:
+    # One descent.
+
+    def _begin(self, descent: Descent) -> None:
+        self._enter(descent, descent.patience)
+        self._state = states.started(self._method, descent.start, self._saving)
+
+    def _enter(self, descent: Descent, patience: int | None) -> None:
+        self._descent, self._method = descent, self.search.method_for(descent)
+        self._holding.require_memory(self._method.settings.columns)
+        self._ballot = Ballot(self._method)
+        self._due = None if patience is None else self._iteration + patience
+
+    def _descend(self) -> bool | None:
+        """Whether the descent has ended at rest. None if the run stops before it ends."""
+        experiment, method, ballot = self._plan.experiment, self._method, self._ballot
+        limit, save_every = experiment.solver.iterations or 0, experiment.checkpoint.every
+        if self._fitted and method.settled(self._state, self._state):
+            return True
+        while not self._stopped and (self._fitted or self._iteration < limit):
+            if self._save_due:
+                self._save()
+            if self._iteration % experiment.log.every == 0 and not self._fitted:
+                self._report(self._counters(), self._state)
+            thorough = self._saving and not self._iteration  # a fault need not wait for a save
+            before, self._state = states.stepped(method, self._state, thorough)
+            self._iteration += 1
+            self._save_due, converged = (
+                bool(save_every and self._iteration % save_every == 0),
+                False,
+            )
+            if ballot.closed():
+                events, converged = ballot.result()
+                self._act_on(events)
+                ballot.open(before, self._state, self._events_due())
+            converged = converged or (method.unanimous and ballot.settled(before, self._state))
+            if self._stopped != "diverged" and (converged or self._iteration == self._due):
+                return converged
+        return None
+
+    def _act_on(self, events: set[Event]) -> None:
         if self._checkpoints:
             self._checkpoints.ballot_closed(whole_up_to=self._ballot.opened)
         if Event.REPORT in events:
             self._reporter.flush()
-            self._show_progress(state)
+            self._show_progress()
             self._reported = time.perf_counter()
         if Event.CHECKPOINT in events:
-            self._saved = time.perf_counter()
+            self._save_due, self._saved = True, time.perf_counter()
         if Event.DIVERGED in events:
-            return "diverged"
-        if converged:
-            return "converged"
-        return "interrupted" if Event.INTERRUPTED in events else None
+            self._stopped = "diverged"
+        elif Event.INTERRUPTED in events:
+            self._stopped = "interrupted"
 
     def _events_due(self) -> list[Event]:
         now = time.perf_counter()
@@ -210,6 +258,22 @@ class Loop:
             Event.CHECKPOINT: now - self._saved > self._pause_between_saves(),
         }
         return [event for event in due if due[event]]
+
+    # Logging and saving.
+
+    def _counters(self) -> Counters:
+        mix, seconds = self._mix, time.perf_counter() - self._began
+        evaluations = self._holding.problem.work.evaluations
+        return Counters(self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds)
+
+    def _report(self, counters: Counters, state: State) -> None:
+        method = self.search.method
+        own = states.own_columns(method, state) if method.log_columns else ()
+        self._reporter.add((*counters, state.loss, *own), state.factor)
+
+    def _show_progress(self) -> None:
+        if self._fitted:
+            self._reporter.signal(Signal.PROGRESS, cast(Any, self._state).finished)
 
     def _pause_between_saves(self) -> float:
         """A run that is to outlive a fault saves early too, while that costs next to nothing."""
@@ -221,37 +285,59 @@ class Loop:
             experiment.checkpoint.seconds, np.inf if experiment.on_failure == "stop" else early
         )
 
-    def _counters(self) -> Counters:
-        mix, seconds = self._mix, time.perf_counter() - self._began
-        evaluations = self._method.objective.evaluations
-        return Counters(self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds)
-
-    def _save(self, state: State) -> None:
+    def _save(self) -> None:
         """The log is written first, so a checkpoint vouches for all the rows before it."""
-        if self._checkpoints:
-            began = time.perf_counter()
-            states.checked(self._method, self._method.step, state, saving=True)
-            self._reporter.signal(Signal.SYNC)
-            stage = replace(self._stage, patience=self._due and self._due - self._iteration)
-            snapshot = Snapshot(
-                state=states.arrays_of(state), counters=self._counters(), header=self._mix.header,
-                opened=self._ballot.opened, converged=bool(self._conclusion),
-                conclusion=self._conclusion, fitted=self._fitted, stage=stage, terms=self.terms,
-                streams=self._streams(), copies=self._mix.coded.saved() if self._mix.coded else {},
-            )  # fmt: skip
-            self._checkpoints.save(snapshot)
-            self._saved = time.perf_counter()
-            self._save_took = self._saved - began
+        self._save_due = False
+        if not self._checkpoints:
+            return
+        began, mix = time.perf_counter(), self._mix
+        states.checked(self._method, self._method.step, self._state, saving=True)
+        self._reporter.signal(Signal.SYNC)
+        snapshot = Snapshot(
+            counters=self._counters(),
+            origin=self._origin,
+            choices=self.search.choices,
+            verdict=self._verdict,
+            fitted=self._fitted,
+            signature=signature_of(self._descent),
+            best=self._descent.best,
+            patience=self._due and self._due - self._iteration,
+            state=states.arrays_of(self._state),
+            streams=Position.of(self.search).streams,
+            header=mix.header,
+            opened=self._ballot.opened,
+            copies=mix.coded.saved() if mix.coded else {},
+        )
+        self._checkpoints.save(snapshot)
+        self._saved = time.perf_counter()
+        self._save_took = self._saved - began
 
-    def _ending(self, status: Status, state: State, counters: Counters, seconds: float) -> Ending:
+    def _end(self, status: Status, counters: Counters, seconds: float, found: Any) -> Ending:
+        """Log the answer as the last row. `seconds` are those of this job."""
+        state, verdict, choices = self._state, self._verdict, self.search.choices
+        factors = verdict.factors if verdict else self._descent.best
+        if factors is not None:
+            state, loss = copy(state), self._holding.problem_under(choices).value(factors)
+            vars(state).update(factor=factors, loss=loss)
+        self._report(self._fitted or counters, state)
+        self._reporter.signal(Signal.END)
+
+        unfinished = self._descent.unfinished if status == "iteration_limit" else ()
         mixing, waiting = self._mix.seconds, self._mix.transport.waiting_seconds
-        shares = {"computing": seconds - mixing, "exchanging": mixing - waiting, "waiting": waiting}
-        status = status if is_finite(state) else "diverged"
-        refitted = None
-        if isinstance(state, RefitState) and self._method.settled(state, state):
-            refitted = Refitted(state.refits[0], state.unrested)
         return Ending(
-            status=status, counters=counters, factors=state.factor, step_size=step_size_of(state),
-            seconds=shares, conclusion=self._conclusion, fitted=self._fitted or counters,
-            refitted=refitted, chosen=self._problem.course.chosen(self.terms),
-        )  # fmt: skip
+            status=status if is_finite(state) else "diverged",
+            optimality=verdict.optimality if verdict else None,
+            warnings=verdict.warnings if verdict else unfinished,
+            factors=state.factor,
+            step_size=step_size_of(state),
+            ridge=self.search.settings.ridge if choices.ridge is None else choices.ridge,
+            ridge_path=choices.ridge_path,
+            counters=counters,
+            fitted=self._fitted or counters,
+            seconds={
+                "computing": seconds - mixing,
+                "exchanging": mixing - waiting,
+                "waiting": waiting,
+            },
+            sequel=found,
+        )

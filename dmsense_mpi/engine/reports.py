@@ -28,7 +28,9 @@ class Signal(IntEnum):
     SYNC = 0  # the log is to reach the disk
     END = -1
     RANK = -2  # the next number is the rank of the factors from now on
-    RESAMPLED = -3  # the next number is how many of a bootstrap's refits have ended
+    PROGRESS = -3  # the next number is how many of the fits that follow the main one have ended
+    ALIVE = -4  # the agents are replaying a search, and so have nothing to report
+    AFRESH = -5  # the replay has failed
 
 
 class Channel:
@@ -110,9 +112,11 @@ class Receiver(Channel):
             self._logger.record.sync()
         elif head == Signal.RANK:
             self.shape = replace(shape, rank=int(batch[0, 1]))
-        elif head == Signal.RESAMPLED:
-            self._logger.resampled(int(batch[0, 1]))
-        elif not self.ended:
+        elif head == Signal.PROGRESS:
+            self._logger.progress.finished(int(batch[0, 1]))
+        elif head == Signal.AFRESH:
+            self._logger.progress.say("the search starts afresh from its best fit so far")
+        elif head > 0:
             rows = batch[:, 1 : 1 + head * shape.width].reshape(shape.agents, head, -1)
             rows = rows.swapaxes(0, 1)
             scalars = np.moveaxis(rows[:, :, : _COUNTERS + 1 + shape.columns], 2, 0)

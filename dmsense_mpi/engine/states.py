@@ -59,7 +59,7 @@ def stepped(method: Method[Any], state: State, saving: bool) -> tuple[State, Sta
     return before, after
 
 
-def own_columns(method: Method[Any], state: State) -> list[Array]:
+def own_columns(method: type[Method[Any]], state: State) -> list[Array]:
     """The values of the method's `log_columns`."""
     columns: list[Any] = [getattr(state, name, None) for name in method.log_columns]
     for name, column in zip(method.log_columns, columns, strict=True):
@@ -68,19 +68,19 @@ def own_columns(method: Method[Any], state: State) -> list[Array]:
             or np.asarray(column).dtype.kind not in "biuf"
         ):
             raise InputError(
-                f"{place_of(type(method))} logs `{name}`, so its state needs that as a real number "
+                f"{place_of(method)} logs `{name}`, so its state needs that as a real number "
                 f"for each agent, not {_described(column)}"
             )
     return [np.ravel(column) for column in columns]
 
 
-def restored(method: Method[Any], arrays: dict[str, Array]) -> State:
+def restored(method: type[Method[Any]], arrays: dict[str, Array]) -> State:
     """The state with the arrays of a checkpoint."""
     try:
         return method.state_type(**arrays)
     except TypeError:
         raise InputError(
-            f"{place_of(type(method))} cannot resume: the checkpoint holds {', '.join(arrays)}, "
+            f"{place_of(method)} cannot resume: the checkpoint holds {', '.join(arrays)}, "
             f"but its state_type is {method.state_type.__name__}. Set that to the dataclass with "
             "these fields."
         ) from None

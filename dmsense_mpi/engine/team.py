@@ -46,7 +46,7 @@ class Team:
         """
         return plan
 
-    def bequeath(self, plan: Plan, record: Record) -> None:
+    def replicate(self, plan: Plan, record: Record) -> None:
         """Leave the leader's plan and record to whoever may have to take its place."""
 
     def begun(self, record: Record, out: Path | None) -> None:

@@ -1,37 +1,170 @@
-"""What all agents' data amount to, and what speaks against a run on them. The leader adds up."""
+"""What each agent tells of its data before a run, and what the leader makes of it."""
 
-from collections.abc import Iterator
+import socket
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine import coarsening
-from dmsense_mpi.engine.shares import (
-    ShareSummary,
-    ignored_marks,
-    mixed_units,
-    of_their_kind,
-    swamping,
-)
-from dmsense_mpi.errors import Diagnostic, InputError, refuse_first
+from dmsense_mpi.bootstrap.bars import require_resampling
+from dmsense_mpi.errors import Diagnostic, InputError, listed, refuse_first
+from dmsense_mpi.experiment.application import Site
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.methods.holding import FEWEST_GROUPS
-from dmsense_mpi.results import coverage
-from dmsense_mpi.results.facts import Totals, Values
-from dmsense_mpi.results.rank import too_few_measurements
-from dmsense_mpi.results.uncertainty import spare_at
-from dmsense_mpi.sensing import source
-from dmsense_mpi.sensing.anchors import Anchors, unreached
-from dmsense_mpi.sensing.components import disconnected, paired
-from dmsense_mpi.sensing.models import model_of
-from dmsense_mpi.sensing.nodes import Nodes
+from dmsense_mpi.methods.strategies.rank_choice import FEWEST_GROUPS
+from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.sensing.measurements import ELSEWHERE, Counts
+from dmsense_mpi.sensing.models import shows_a_floor
+from dmsense_mpi.sensing.nodes import Nodes, paired
+from dmsense_mpi.sensing.operator import Operator
+from dmsense_mpi.sensing.reading import left_over, out_of_order
+from dmsense_mpi.sensing.totals import Totals, Values
+
+_WORTH_IT = 4e6  # bytes of one agent's copy: smaller data lie in the cache anyway
+_ROOM = 10  # in copies. With the data they are five, and may take half of a host's memory.
+
+_SWAMPING = 1e4  # a ratio of mean squares, so values that are 100 times the others'
+_MOST_NAMED = 3
 
 
-def anchors_among(plan: Plan, nodes: Nodes) -> Anchors | None:
-    data = plan.experiment.data
-    given = data.anchors if isinstance(data.anchors, dict) else {}
-    return Anchors.among(nodes, given, data.space) if data.space else None
+class Need(NamedTuple):
+    """That of one agent's coarse copy."""
+
+    size: int
+    host: str
+    ceiling: float
+
+    @classmethod
+    def of(cls, operator: Operator) -> "Need":
+        size = operator.coarse_bytes()
+        ceiling = limits.ceiling()[0] if size >= _WORTH_IT else float("inf")
+        return cls(size, socket.gethostname(), ceiling)
+
+
+def _coarse_chosen(plan: Plan, needs: Sequence[Need]) -> bool | None:
+    """`solver.coarse`, which the run stores. None where there is nothing to choose."""
+    asked = plan.experiment.solver.coarse
+    if _ruled_out_by(plan, needs):
+        return None
+    if asked is not None or max(need.size for need in needs) < _WORTH_IT:
+        return asked
+    by_host = Counter[str]()
+    for need in needs:
+        by_host[need.host] += need.size
+    return all(_ROOM * by_host[need.host] <= need.ceiling for need in needs)
+
+
+def _coarse_ignored(plan: Plan, needs: Sequence[Need]) -> list[Diagnostic]:
+    """No refusal, since the key may come from the config.yaml of a run with other settings."""
+    cause = plan.experiment.solver.coarse and _ruled_out_by(plan, needs)
+    return (
+        [Diagnostic("coarse_ignored", f"solver.coarse has no effect with {cause}.")]
+        if cause
+        else []
+    )
+
+
+def _ruled_out_by(plan: Plan, needs: Sequence[Need]) -> str:
+    solver, gossip = plan.experiment.solver, plan.experiment.network.gossip
+    causes = {
+        f"solver.method: {solver.method} and gossip: {gossip}": not plan.method.coarsens,
+        f"solver.loss: {solver.loss}": solver.loss != "squared",
+        "solver.floor": solver.floor,
+        "these measurements, which are no dense square matrices": not any(n.size for n in needs),
+    }
+    return next((cause for cause, present in causes.items() if present), "")
+
+
+class ShareSummary(NamedTuple):
+    """What rank 0 learns of one agent's data."""
+
+    dtype: np.dtype[np.inexact]
+    measurements: int
+    rows: int  # in which it holds them
+    counted: bool  # whether they are counts
+    independent: int
+    weight: float
+    mean_square: float  # of y, by the weights
+    held_weight: float
+    components: Array | None
+    coverage: Array | None
+    shows_a_floor: bool  # if one is asked for
+    exact: int  # measurements
+    marks_doubt: str  # why its column `exact` is ignored, if that seems to be meant as marks
+    unit: str
+    coarse: Need
+    told: list[Any]  # what the application asks for
+
+
+def summarized(plan: Plan, site: Site) -> ShareSummary:
+    """What an agent tells of its measurements."""
+    _, kept, held = site
+    told = (plan.application.tell(part) for part in (kept, held) if part)
+    used = kept.weight > 0
+    return ShareSummary(
+        dtype=kept.operator.dtype,
+        measurements=kept.size,
+        rows=len(kept.y),
+        counted=isinstance(kept, Counts),
+        independent=kept.independent,
+        weight=float(kept.weight.sum()),
+        mean_square=kept.mean_square,
+        held_weight=float(held.weight.sum()) if held else 0.0,
+        components=kept.operator.components(used),
+        coverage=kept.operator.coverage(used),
+        shows_a_floor=plan.experiment.solver.floor and shows_a_floor(kept.operator, used),
+        exact=int(kept.binding[kept.grouping.starts].sum()),
+        marks_doubt=kept.exact.doubt if kept.exact else "",
+        unit=kept.unit,
+        coarse=Need.of(kept.operator),
+        told=[each for each in told if each is not None],
+    )
+
+
+def _mixed_units(topology: Topology, shares: list[ShareSummary]) -> list[Diagnostic]:
+    users = {share.unit: agent for agent, share in enumerate(shares) if share.unit}
+    units = ", ".join(f"{topology.label(agent)} in {unit}" for unit, agent in users.items())
+    mixed = Diagnostic(
+        "mixed_units",
+        f"the files state different units ({units}), and none is converted. Use one for all.",
+    )
+    return [mixed] if len(users) > 1 else []
+
+
+def _ignored_marks(topology: Topology, shares: list[ShareSummary]) -> list[Diagnostic]:
+    return [
+        Diagnostic(
+            "exact_ignored",
+            f"the column `exact` is ignored, so no measurement is held to its value. At "
+            f"{topology.label(agent)}, {share.marks_doubt}. Write 1 or 0 in every row.",
+        )
+        for agent, share in sorted(enumerate(shares), key=lambda p: p[1].marks_doubt == ELSEWHERE)
+        if share.marks_doubt
+    ][:1]
+
+
+def _scale_imbalance(topology: Topology, shares: list[ShareSummary]) -> list[Diagnostic]:
+    """A warning if up to half of the agents have far larger values, and no weights to match."""
+    agents = [i for i, share in enumerate(shares) if share.weight and share.mean_square]
+    squares = np.array([shares[i].mean_square for i in agents])
+    terms = squares * [shares[i].weight / shares[i].measurements for i in agents]
+    order = np.argsort(-terms, kind="stable")
+    for count in range(len(agents) // 2, 0, -1):
+        dominant, rest = order[:count], order[count:]
+        gaps = [values[dominant].min() / values[rest].max() for values in (squares, terms)]
+        if min(gaps) >= _SWAMPING:
+            names = listed([topology.label(agents[i]) for i in sorted(dominant)], _MOST_NAMED)
+            return [
+                Diagnostic(
+                    "scale_imbalance",
+                    f"the measurements of {names} swamp the others': their values are about "
+                    f"{gaps[0] ** 0.5:.2g} times as large. If the sites use different units, set "
+                    "data.balance: true.",
+                )
+            ]
+    return []
 
 
 def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary]) -> Totals:
@@ -43,8 +176,7 @@ def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary])
     totals = Totals(
         nodes=nodes,
         values=values,
-        model=model_of(nodes, plan.experiment.solver.floor),
-        anchors=anchors_among(plan, nodes),
+        model=plan.application.model(nodes),
         complex_valued=any(np.dtype(share.dtype).kind == "c" for share in shares),
         measurements=sum(share.measurements for share in shares),
         independent=sum(share.independent for share in shares),
@@ -55,41 +187,40 @@ def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary])
         exact=sum(share.exact for share in shares),
         weight=sum(share.weight for share in shares),
         held_weight=sum(share.held_weight for share in shares),
-        coarse=coarsening.chosen(plan, [share.coarse for share in shares]),
+        coarse=_coarse_chosen(plan, [share.coarse for share in shares]),
         warnings=(),
     )
-    warnings = (*_of_the_agents(plan, shares), *_of_the_matrix(plan, totals, labels))
+    warnings = (
+        *_of_the_agents(plan, shares),
+        *nodes.lookalikes(),
+        *plan.application.diagnose(totals, labels),
+    )
     _require_possible(plan, totals, shares)
     _require_matching(plan, totals)
+    if plan.experiment.uncertainty:
+        require_resampling(plan, totals)
     return totals._replace(warnings=warnings)
 
 
 def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[Diagnostic]:
     experiment, topology = plan.experiment, plan.topology
-    yield from plan.method.doubts(plan.schedule, experiment.solver)
-    yield from coarsening.doubts(plan, [share.coarse for share in shares])
+    yield from plan.method.diagnostics(plan.schedule, experiment.solver)
+    yield from _coarse_ignored(plan, [share.coarse for share in shares])
     yield from (Diagnostic("ambiguous_topology", doubt) for doubt in topology.doubts)
-    yield from source.out_of_order(experiment.data, plan.founding.names)
-    yield from source.left_over(experiment.data, plan.founding.names, plan.folder)
-    yield from mixed_units(topology, shares)
-    yield from () if experiment.solver.loss == "likelihood" else swamping(topology, shares)
-    yield from of_their_kind(plan, shares)
-    yield from ignored_marks(topology, shares)
-
-
-def _of_the_matrix(plan: Plan, totals: Totals, labels: list[Array]) -> Iterator[Diagnostic]:
-    solver, nodes, anchors = plan.experiment.solver, totals.nodes, totals.anchors
-    yield from nodes.lookalikes()
-    yield from () if plan.kind.spatial else nodes.strays()
-    if anchors is not None:
-        yield from _of_anchors(plan, nodes, anchors, labels)
-    elif not solver.ridge:  # which settles what the data leave open
-        yield from too_few_measurements(totals, solver.columns)
-    if nodes.table:
-        yield from coverage.unmeasured(totals)
-        yield from coverage.in_pieces(labels)
-    else:
-        yield from disconnected(labels, None if anchors is None else anchors.rows)
+    yield from out_of_order(experiment.data, plan.founding.names)
+    yield from left_over(experiment.data, plan.founding.names, plan.folder)
+    yield from _mixed_units(topology, shares)
+    yield from () if experiment.solver.loss == "likelihood" else _scale_imbalance(topology, shares)
+    told = [(topology.label(a), each) for a, share in enumerate(shares) for each in share.told]
+    yield from plan.application.review(told) if told else ()
+    if experiment.solver.loss == "squared" and all(s.counted for s in shares if s.rows):
+        yield Diagnostic(
+            "counts_under_squared_loss",
+            "these are counts, and the squared loss weighs them as if all had the same noise, "
+            "which can cost several percent of fidelity. Set solver.loss: likelihood, with "
+            "solver.method: auto.",
+        )
+    yield from _ignored_marks(topology, shares)
 
 
 def _require_possible(plan: Plan, totals: Totals, shares: list[ShareSummary]) -> None:
@@ -99,15 +230,6 @@ def _require_possible(plan: Plan, totals: Totals, shares: list[ShareSummary]) ->
         (
             experiment.data.holdout and not totals.held_weight,
             "data.holdout is too small to hold back any measurement",
-        ),
-        (
-            totals.exact and experiment.data.space,
-            "`exact` ranges do not go with data.space or data.anchors. Give them a large weight.",
-        ),
-        (
-            totals.exact and experiment.uncertainty,
-            "`exact` measurements do not go with uncertainty, whose refits would not hold to "
-            "them. Give them a large weight instead.",
         ),
         (
             solver.ridge == "auto" and totals.free < FEWEST_GROUPS,
@@ -125,8 +247,6 @@ def _require_possible(plan: Plan, totals: Totals, shares: list[ShareSummary]) ->
             "columns could stand in for the floor.",
         ),
     )
-    if experiment.uncertainty:
-        _require_resampling(totals, solver.columns, experiment.uncertainty.resamples)
 
 
 def _require_matching(plan: Plan, totals: Totals) -> None:
@@ -140,22 +260,3 @@ def _require_matching(plan: Plan, totals: Totals) -> None:
         )
     if given is not None and np.iscomplexobj(given) and not totals.complex_valued:
         raise InputError("solver.init is complex, but the measurements are real")
-
-
-def _require_resampling(totals: Totals, rank: int, resamples: int) -> None:
-    if not totals.counted and (spare := spare_at(totals, rank)) <= 0:
-        raise InputError(
-            f"uncertainty takes the noise from the residuals, but {totals.independent:,} "
-            f"measurements leave none beside {totals.independent - spare:,} unknowns. "
-            f"{'Measure' if totals.anchors is not None else 'Lower solver.rank, or measure'} more."
-        )
-    size = 4.0 * resamples * totals.dimension * rank * totals.dtype.itemsize
-    limits.require_memory(size, "the refits (uncertainty.resamples)")
-
-
-def _of_anchors(
-    plan: Plan, nodes: Nodes, anchors: Anchors, labels: list[Array]
-) -> list[Diagnostic]:
-    given, noise = plan.experiment.data.anchors, plan.experiment.solver.loss_scale or 0
-    reached = anchors.only(paired(labels)[anchors.rows])
-    return [*unreached(list(given), reached, nodes), *reached.leave_open(noise)] if given else []

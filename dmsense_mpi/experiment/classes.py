@@ -8,17 +8,16 @@ from typing import Any
 from pydantic import PydanticUserError
 from pydantic_core import PydanticSerializationError
 
+from dmsense_mpi.catalog import METHODS, OPERATORS
 from dmsense_mpi.errors import InputError, blaming, place_of
 from dmsense_mpi.experiment.lookup import Code, find
-from dmsense_mpi.experiment.validation import as_plain, checked
-from dmsense_mpi.methods import METHODS
+from dmsense_mpi.experiment.schema import as_plain, checked
 from dmsense_mpi.methods.method import Method
-from dmsense_mpi.sensing.kinds import KINDS
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.settings import Experiment
 
 _CALLED: dict[type, tuple[str, ...]] = {  # by the engine
-    Method: ("__init__", "schedule", "doubts", "start", "step", "settled"),
+    Method: ("__init__", "schedule", "diagnostics", "start", "step", "settled"),
     Operator: ("measure", "product", "loss_and_gradient", "select", "widened", "components"),
 }
 
@@ -46,7 +45,7 @@ def look_up(
 
 def find_operator(name: str, folder: Path) -> Code:
     """The code of a shipped kind, or of a user's `Operator`."""
-    code = find("data.operator", name, KINDS, folder)
+    code = find("data.operator", name, OPERATORS, folder)
     if code.file:
         _require_subclass(code, Operator)
     return code

@@ -1,4 +1,4 @@
-"""The one lookup, from a name in an experiment to the method or kind that it stands for.
+"""The one lookup, from a name in an experiment to the method or operator that it stands for.
 
 A name is a shipped one, `file.py:Class` or `package.module:Class`. The tables of shipped names
 hold the last form.

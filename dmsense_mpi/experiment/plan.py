@@ -12,17 +12,16 @@ import numpy as np
 from dmsense_mpi import settings
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import blaming, located
+from dmsense_mpi.experiment.application import Application, chosen_by, of_operator
 from dmsense_mpi.experiment.lookup import Code
-from dmsense_mpi.experiment.truth import in_order_of, name_of
+from dmsense_mpi.experiment.truth import in_order_of, ket_named, name_of
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.network.topology import Round, Topology, Tree
-from dmsense_mpi.sensing.kind import Kind
-from dmsense_mpi.sensing.kinds import shipped
-from dmsense_mpi.sensing.kinds.own import own_kind
-from dmsense_mpi.sensing.kinds.states import ket_named
+from dmsense_mpi.sensing.kind import Kind, shipped
 from dmsense_mpi.sensing.nodes import Nodes
+from dmsense_mpi.sensing.own import own_kind
 
 _MAKER = "dmsense type"
 _SECTIONS: list[Any] = [each for each in vars(settings).values() if is_dataclass(each)]
@@ -60,11 +59,12 @@ class Plan:
 
     @property
     def method(self) -> type[Method[Any]]:
-        return method_of(self.code, self.experiment)
+        """The form of the experiment's method that suits its gossip."""
+        return self.code["method"].load().variant(self.experiment.network.gossip)
 
     @property
-    def kind(self) -> Kind:
-        return kind_in(self.code, self.experiment)
+    def application(self) -> Application:
+        return application_of(self.code, self.experiment)
 
     @property
     def digests(self) -> dict[str, str]:
@@ -74,16 +74,6 @@ class Plan:
     def without_truth(self) -> "Plan":
         """As the other ranks get it."""
         return replace(self, truth=None, truth_names=None)
-
-    def continuing(self, gossip: settings.GossipName | None) -> "Plan":
-        """The plan for a run that began with this gossip, when its method did not yet relay."""
-        if self.gossip_named or self.schedule.gossip != "relay" or gossip is None:
-            return self
-        network = replace(self.experiment.network, gossip=gossip)
-        schedule = self.code["method"].load().variant(gossip).schedule(self.topology, network)
-        return replace(
-            self, experiment=replace(self.experiment, network=network), schedule=schedule
-        )
 
     def with_coarse(self, choice: bool | None) -> "Plan":
         solver = replace(self.experiment.solver, coarse=choice)
@@ -102,7 +92,7 @@ class Plan:
             name = name_of(self.experiment.data.truth)
             with located("data.truth"):
                 return replace(self, truth=ket_named(name, nodes.dimension)) if name else self
-        spatial = bool(self.experiment.data.space)
+        spatial = not self.application.linear
         truth = in_order_of(nodes, self.truth, self.truth_names, spatial)
         return replace(self, truth=truth, truth_names=None)
 
@@ -143,19 +133,15 @@ class Plan:
             return json.loads(archive["plan"].item(), object_hook=decode)
 
 
-def method_of(code: dict[str, Code], experiment: settings.Experiment) -> type[Method[Any]]:
-    """The form of the experiment's method that suits its gossip and its data."""
-    method = code["method"].load().variant(experiment.network.gossip)
-    return method.on_ranges() if experiment.data.space else method
-
-
-def kind_in(code: dict[str, Code], experiment: settings.Experiment) -> Kind:
-    """The kind of the experiment's data, be they in files or in memory."""
-    name = experiment.data.operator
-    in_memory = Kind(name, models=("shape", *Kind.models))  # their operators refuse for themselves
-    return kind_of(code["operator"]) if "operator" in code else shipped().get(name, in_memory)
+def application_of(code: dict[str, Code], experiment: settings.Experiment) -> Application:
+    """That of the experiment's data, be they in files or in memory."""
+    name, operator = experiment.data.operator, code.get("operator")
+    in_memory = Kind(name, keys=("shape", *Kind.keys))  # their operators refuse for themselves
+    kind = kind_of(operator) if operator else shipped().get(name, in_memory)
+    like = operator.load().kind if operator and operator.file else name
+    return (chosen_by(vars(experiment.data)) or of_operator(like))(kind, experiment)
 
 
 def kind_of(code: Code) -> Kind:
     """The kind that `data.operator` names: a shipped one, or that of a user's `Operator`."""
-    return own_kind(code.load(), code.label) if code.file else code.load()
+    return own_kind(code.load(), code.label) if code.file else code.load().KIND

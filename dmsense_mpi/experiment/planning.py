@@ -1,18 +1,25 @@
 """From an experiment to a `Plan`. One process does this, so only it needs the files."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, builtin
-from dmsense_mpi.errors import InputError, blaming, located, place_of, refuse_first, suggestion
+from dmsense_mpi.errors import (
+    InputError,
+    blaming,
+    listed,
+    located,
+    place_of,
+    refuse_first,
+    suggestion,
+)
 from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.lookup import Code
-from dmsense_mpi.experiment.models import require_possible
 from dmsense_mpi.experiment.networks import (
     gossip_for,
     load_topology,
@@ -20,8 +27,15 @@ from dmsense_mpi.experiment.networks import (
     topology_of,
     with_sequence,
 )
-from dmsense_mpi.experiment.plan import Plan, kind_in, kind_of, method_of
-from dmsense_mpi.experiment.space import in_space
+from dmsense_mpi.experiment.plan import Plan, application_of, kind_of
+from dmsense_mpi.experiment.schema import (
+    checked,
+    dotted,
+    read_experiment,
+    require_a_source,
+    require_compatible,
+    validate,
+)
 from dmsense_mpi.experiment.truth import (
     above_the_floor,
     as_factor,
@@ -29,14 +43,21 @@ from dmsense_mpi.experiment.truth import (
     read_truth,
     read_truth_names,
 )
-from dmsense_mpi.experiment.validation import checked, dotted, read_experiment, validate
 from dmsense_mpi.gossip.compression import damping_of
-from dmsense_mpi.methods.auto.search import Searching
 from dmsense_mpi.methods.method import Method
-from dmsense_mpi.methods.starts import LANDMARKS, STARTS, require_a_step
+from dmsense_mpi.methods.starts import STARTS, require_a_step
+from dmsense_mpi.network.generators import graph_of
+from dmsense_mpi.network.remainder import remainder
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.sensing.kind import kind_named
+from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.synthetic import generate, true_factor
-from dmsense_mpi.settings import Experiment
+from dmsense_mpi.settings import Experiment, Generated, Synthetic
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_PATH_ITERATIONS = 20_000  # the default limit under `ridge: auto`, which takes many descents
 
 
 def plan_file(config: Path | Mapping[str, Any], settings: Mapping[str, Any]) -> Plan:
@@ -50,7 +71,7 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
     """The plan for an experiment whose paths are relative to the file at `path`."""
     folder, data = path.absolute().parent, experiment.data
     with located(path):
-        _require_sources(experiment)
+        require_a_source(experiment)
         experiment, code = look_up(experiment, folder)
     topology = load_topology(experiment, path)
     truth = None
@@ -65,9 +86,16 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
 
 
 def plan_call(
-    operator: str, graph: Any, rule: Any, directed: bool, rank: Any, method: Any, init: Any,
-    truth: Any, keywords: Mapping[str, Any],
-) -> Plan:  # fmt: skip
+    operator: str,
+    graph: Any,
+    rule: Any,
+    directed: bool,
+    rank: Any,
+    method: Any,
+    init: Any,
+    truth: Any,
+    keywords: Mapping[str, Any],
+) -> Plan:
     """The plan for the arguments of `solve`, whose data are in memory."""
     own = method if isinstance(method, type) and issubclass(method, Method) else None
     given = None if isinstance(init, str | None) else np.asarray(init)
@@ -105,43 +133,41 @@ def _plan(
     truth: Array | None,
     given: Array | None = None,
 ) -> Plan:
-    """Check the keys against each other, and fill in the method's own choices."""
-    if experiment.data.space or experiment.data.anchors is not None:
-        experiment = in_space(experiment, kind_in(code, experiment), folder)
-    solver, network, method = experiment.solver, experiment.network, code["method"].load()
-    spatial = experiment.data.space
-    require_possible(experiment, kind_in(code, experiment), method)
+    """Check the keys against each other, and fill in the defaults that depend on others."""
+    method, application = code["method"].load(), application_of(code, experiment)
+    require_compatible(experiment, application.kind, method)
+    experiment = application.planned(method, folder)
+    solver, network, starts = experiment.solver, experiment.network, application.starts
     if solver.init and solver.init.lower().endswith(".npy"):
         given = read_array(folder / solver.init)
-    if given is None and solver.init not in (None, *((LANDMARKS,) if spatial else STARTS)):
-        hint = suggestion(str(solver.init), [LANDMARKS] if spatial else STARTS)
-        raise InputError(f"solver.init: '{solver.init}' is no start and no .npy file. {hint}")
-    if experiment.log.theory and truth is None and not experiment.data.truth:
-        raise InputError("log.theory needs a truth: synthetic data, or data.truth")
-    if solver.loss_scale and solver.loss != "soft_l1" and not spatial:
-        raise InputError("solver.loss_scale goes with loss: soft_l1 only, or with data.space")
-    if experiment.data.balance and solver.loss == "likelihood":
-        raise InputError("data.balance does not go with the likelihood: counts have no units")
-    if solver.rank == "auto" and not method.examines_fit:
-        raise InputError("solver.rank: auto goes with solver.method: auto only. Give a number.")
-    if experiment.uncertainty and not issubclass(method, Searching):
-        raise InputError(f"uncertainty goes with solver.method: auto only, not {solver.method}.")
-    if experiment.uncertainty and not solver.tolerance:
-        raise InputError("uncertainty needs a fit that stops, so solver.tolerance cannot be 0.")
-    if solver.rank == "auto" and given is not None:
-        raise InputError("solver.rank: auto starts from one column of its own. Remove solver.init.")
+    refuse_first(
+        (
+            given is None and solver.init not in (None, *starts),
+            f"solver.init: '{solver.init}' is no start and no .npy file. "
+            + suggestion(str(solver.init), starts),
+        ),
+        (
+            experiment.log.theory and truth is None and not experiment.data.truth,
+            "log.theory needs a truth: synthetic data, or data.truth",
+        ),
+        (
+            solver.rank == "auto" and not method.searches,
+            "solver.rank: auto goes with solver.method: auto only. Give a number.",
+        ),
+        (
+            solver.rank == "auto" and given is not None,
+            "solver.rank: auto starts from one column of its own. Remove solver.init.",
+        ),
+    )
     if method.fixed_step:
         require_a_step(solver)
-    iterations = max(method.iterations, Searching.iterations * (solver.ridge == "auto"))
-    limited = solver.iterations is not None
-    solver = replace(
-        solver,
-        init=solver.init or (LANDMARKS if spatial else method.init),
-        iterations=iterations if solver.iterations is None else solver.iterations,
-        loss_scale=solver.loss_scale or (1.0 if solver.loss == "soft_l1" and not spatial else None),
-    )
-    gossip, named = gossip_for(network, topology, method.gossip), bool(network.gossip)
-    coding = network.compression
+
+    limited, named = solver.iterations is not None, bool(network.gossip)
+    if not limited:
+        iterations = max(method.iterations, _PATH_ITERATIONS * (solver.ridge == "auto"))
+        solver = replace(solver, iterations=iterations)
+    solver = replace(solver, init=solver.init or method.init)
+    gossip, coding = gossip_for(network, topology, method.gossip), network.compression
     coding = coding and replace(coding, damping=damping_of(coding))
     network = replace(network, gossip=gossip, compression=coding)
     experiment = replace(experiment, solver=solver, network=network)
@@ -151,8 +177,8 @@ def _plan(
             if method.init not in STARTS:
                 raise InputError(f"init is '{method.init}'. {suggestion(str(method.init), STARTS)}")
     with blaming(code["method"].file):
-        schedule = method_of(code, experiment).schedule(topology, network)
-    require_suited(method_of(code, experiment), experiment, schedule)
+        schedule = method.variant(gossip).schedule(topology, network)
+    require_suited(method.variant(gossip), experiment, schedule)
     return Plan(
         experiment, code, schedule, folder, given, truth, gossip_named=named, limit_named=limited
     )
@@ -171,14 +197,53 @@ def _with_its_truth(plan: Plan) -> Plan:
     return plan
 
 
-def _require_sources(experiment: Experiment) -> None:
-    data = experiment.data
-    refuse_first(
-        (not (data.synthetic or data.files), "data needs either 'synthetic' or 'files'"),
-        (data.synthetic and data.files, "data has both 'synthetic' and 'files'. Remove one."),
-        (data.synthetic and data.truth, "synthetic data have their own truth. Remove data.truth."),
-        (
-            data.synthetic and data.readout is not None,
-            "synthetic counts have no errors of readout. Remove data.readout.",
-        ),
-    )
+def synthetic(
+    operator: str = "dense", *, agents: int = 1, seed: int = 0, **problem: Any
+) -> tuple[list[Measurements], Array]:
+    """Each agent's share of a random problem, and its true factor, as an experiment makes them.
+
+    `problem` holds the keys of `data.synthetic`: `dimension`, `rank`, `measurements` and others.
+    """
+    network = checked(Generated, {"generator": "complete", "agents": agents, "seed": seed})
+    kind, spec, seed = kind_named(operator), checked(Synthetic, problem), network.seed or 0
+    shares = generate(kind, spec, seed, range(network.agents), network.agents)
+    return shares, true_factor(kind, spec, seed)
+
+
+def topology(generator: str, agents: int, **options: Any) -> "nx.Graph":
+    """The graph that `network.topology` generates from these keys, with the nodes 0, 1, ..."""
+    if "weights" in options:
+        raise InputError("a graph holds no weights. Pass their rule to solve.")
+    return graph_of(checked(Generated, {"generator": generator, "agents": agents, **options}))
+
+
+def without(plan: Plan, names: Iterable[str]) -> Plan:
+    """The plan without these agents too. The method chooses its rounds anew."""
+    founding = plan.founding
+    lost = sorted({_agent_called(name, founding) for name in (*plan.lost, *names)})
+    if len(lost) == len(plan.lost):
+        return plan
+    with located(f"cannot go on without {listed([*map(founding.label, lost)])}"):
+        topology = remainder(founding, lost)
+        with blaming(plan.code["method"].file):
+            schedule = plan.method.schedule(topology, plan.experiment.network)
+        require_suited(plan.method, plan.experiment, schedule)
+    return replace(plan, schedule=schedule, first=founding)
+
+
+def _agent_called(word: str, topology: Topology) -> int:
+    """By its name; or else by that in another letter case, by its label, or by its number."""
+    names = list(topology.names)
+    if word in names:
+        return names.index(word)
+    typed = word.strip().casefold()
+    alike = [agent for agent, name in enumerate(names) if name.casefold() == typed]
+    # Beside names that are numbers, such as 1 to m, a number is no agent's place.
+    places = not any(name.isdecimal() for name in names)
+    for agent in range(topology.agents):
+        if typed == topology.label(agent).casefold() or (places and typed == str(agent)):
+            alike.append(agent)
+    if len(alike) != 1:
+        hint = suggestion(word, names) if len(names) <= 20 else f"It has {listed(names)}."
+        raise InputError(f"--without: the topology has no agent '{word}'. {hint}")
+    return alike[0]

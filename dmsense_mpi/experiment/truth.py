@@ -20,13 +20,13 @@ from dmsense_mpi.formats.table import (
     require_numeric,
 )
 from dmsense_mpi.formats.text import TABLES, ending
-from dmsense_mpi.sensing.kinds.states import NAMED
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.settings import Truth
 
+_NAMED = re.compile(r"(?i)ghz|w|[01]+")
 ROUNDING = 1e-5  # so far a true matrix, perhaps in single precision, may be from Hermitian and PSD
 _XYZ = {"x": 0, "y": 1, "z": 2}
-AXIS = re.compile(r"(?i)([xyz]|(x|axis|dim|pc)[ _]?\d+) ?([(\[].*)?")  # a name, perhaps a unit
+AXIS = re.compile(r"(?i)([xyz]|(x|axis|dim|pc)[ _]?\d+) ?([(\[][^;\t]*)?")  # a name, perhaps a unit
 
 
 def read_truth(truth: Truth, folder: Path, shape: list[int] | None = None) -> Array | None:
@@ -48,7 +48,7 @@ def read_truth(truth: Truth, folder: Path, shape: list[int] | None = None) -> Ar
 
 def name_of(truth: Truth | None) -> str | None:
     """That of a state, if it is given in place of a file."""
-    return truth.factor if truth and NAMED.fullmatch(truth.factor or "") else None
+    return truth.factor if truth and _NAMED.fullmatch(truth.factor or "") else None
 
 
 def read_truth_names(truth: Truth, folder: Path) -> list[str] | None:
@@ -158,3 +158,15 @@ def _factor_of(matrix: Array) -> Array:
     # A negative eigenvalue shows how large rounding has made those that should be zero.
     kept = values > max(len(matrix) * np.finfo(float).eps * values[-1], -2 * values[0])
     return np.ascontiguousarray((vectors[:, kept] * np.sqrt(values[kept]))[:, ::-1])
+
+
+def ket_named(name: str, dimension: int) -> Array:
+    """The factor, shape (d, 1), of a state of qubits that has a name."""
+    qubits, ket = dimension.bit_length() - 1, np.zeros((dimension, 1))
+    if dimension != 2**qubits or not qubits:
+        raise InputError(f"{name} is a state of qubits, but the data have dimension {dimension}.")
+    if name.isdigit() and len(name) != qubits:
+        raise InputError(f"{name} has {len(name)} bits, but the data are of {qubits} qubits.")
+    places = {"ghz": [0, dimension - 1], "w": [2**qubit for qubit in range(qubits)]}
+    ket[places.get(name.lower()) or int(name, 2)] = 1
+    return ket / np.sqrt(ket.sum())

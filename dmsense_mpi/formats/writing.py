@@ -171,3 +171,8 @@ def forgive_standard_streams() -> None:
     nowhere = os.fdopen(descriptor, "w")
     sys.stdout = Forgiving(sys.stdout or nowhere, "the standard output")
     sys.stderr = Forgiving(sys.stderr or nowhere)
+
+
+def literal(text: str) -> str:
+    """What matplotlib draws as this very text, and not as a formula between $ signs."""
+    return text.replace("$", r"\$")

@@ -63,7 +63,7 @@ class Mix:
         """One mixing step of one array or several, which keeps the mean over all agents.
 
         It is the experiment's ordinary step, unless `accuracy` gives the share of the agents'
-        disagreement that may be left. Under `gossip: relay` none is ever left.
+        disagreement that may be left. With 0, and under `gossip: relay`, a relay leaves none.
 
         Over one-way links the ordinary step can do only half of that. It pulls `arrays`, on which
         the agents come to agree, and pushes those in `push`, whose mean is kept. These follow the
@@ -140,7 +140,8 @@ class Mix:
         There is none where only a relay gives the mean that is asked for.
         """
         schedule, ordinary = self.schedule, mixing and accuracy is None
-        if schedule.gossip == "relay" or not (self._keeps_mean or ordinary or empty):
+        exact = schedule.gossip == "relay" or accuracy == 0
+        if exact or not (self._keeps_mean or ordinary or empty):
             return None, 1.0
         rounds, blend = schedule.rounds, schedule.blend
         if accuracy is not None:

@@ -19,7 +19,7 @@ class Transport(ABC):
 
     def __init__(self, schedule: Schedule, agents: Sequence[int], seed: int) -> None:
         self.schedule, self.agents, self.seed = schedule, agents, seed
-        self.bytes_sent: Any = 0  # by each agent: a number, or one for each
+        self.bytes_sent: Any = 0  # a number, or one for each agent; never changed in place
         self.waiting_seconds = 0.0  # for neighbours
 
     @abstractmethod

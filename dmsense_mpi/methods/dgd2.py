@@ -20,7 +20,7 @@ class Dgd2(Method[SteppedState]):
         return schedule_for(topology, network, accuracy=topology.agents**-6.0, even=True)
 
     @classmethod
-    def doubts(cls, schedule: Schedule, settings: Solver) -> list[Diagnostic]:
+    def diagnostics(cls, schedule: Schedule, settings: Solver) -> list[Diagnostic]:
         lowest = schedule.spectrum().min(initial=0)
         if lowest > -1e-12:
             return []

@@ -1,24 +1,23 @@
 """What every method provides, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 import numpy as np
+from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array, adjoint, inner
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Schedule, schedule_for
-from dmsense_mpi.methods import starts
-from dmsense_mpi.methods.subspace import estimate_scale
-from dmsense_mpi.methods.survey.landmarks import first_map
+from dmsense_mpi.methods.geometry import Geometry
+from dmsense_mpi.methods.starts import require_a_step
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.seeds import stream
-from dmsense_mpi.sensing.objective import Objective
-from dmsense_mpi.sensing.ranges import Ranges
+from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.settings import GossipName, Network, Solver
 
 
@@ -43,41 +42,6 @@ def step_size_of(state: State) -> float | None:
     return float(np.ravel(state.step_size)[0]) if hasattr(state, "step_size") else None
 
 
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """How one stage of a run differs from the experiment: plain data, for a checkpoint.
-
-    Each of the `arrays` holds one of any length for each agent held here. `y` and `weight` replace
-    those of its loss. `answer` holds the factors that count if the run ends during this stage.
-    """
-
-    settings: Mapping[str, Any] = field(default_factory=dict)  # keys of `solver`, such as `rank`
-    notes: Mapping[str, Any] = field(default_factory=dict)  # as JSON, and alike on all agents
-    arrays: Mapping[str, Sequence[Array]] = field(default_factory=dict)
-    patience: int | None = None  # it ends after so many iterations, at rest or not
-    released: bool = False  # whether anchors move like any other node
-
-    def setting(self, **keys: Any) -> "Stage":
-        return replace(self, settings={**self.settings, **keys})
-
-    def noting(self, **notes: Any) -> "Stage":
-        return replace(self, notes={**self.notes, **notes})
-
-    def keeping(self, **arrays: Any) -> "Stage":
-        """With these arrays of each agent. None drops one."""
-        merged = {**self.arrays, **arrays}
-        return replace(self, arrays={k: v for k, v in merged.items() if v is not None})
-
-
-class Conclusion(NamedTuple):
-    """What a method makes of the fit at which it stops: plain data, alike on all agents."""
-
-    status: Literal["converged", "stalled"] = "converged"
-    optimality: Literal["global", "local"] | None = None
-    warnings: Sequence[Diagnostic] = ()
-
-
-Next = tuple[Stage | Conclusion, Array]
 StateT = TypeVar("StateT", bound=State)
 
 
@@ -85,7 +49,7 @@ StateT = TypeVar("StateT", bound=State)
 class Method(ABC, Generic[StateT]):
     """An iteration over a stack of k agents: k is 1 on an MPI rank, and m in process."""
 
-    objective: Objective
+    objective: Problem
     mix: Mix
     settings: Solver
     seed: int
@@ -98,8 +62,8 @@ class Method(ABC, Generic[StateT]):
     init: ClassVar[str] = "small_random"
     iterations: ClassVar[int] = 1000
     fixed_step: ClassVar[bool] = False  # whether it takes `step_size`, which limits its losses
-    # A method that examines its fit at rest may stop at U = 0, and takes `rank: auto`.
-    examines_fit: ClassVar[bool] = False
+    # Whether it searches among minima. If so it may stop at U = 0, and takes `rank: auto`.
+    searches: ClassVar[bool] = False
     iterative: ClassVar[bool] = True  # whether it descends on `objective`, whatever that holds
     unanimous: ClassVar[bool] = False  # whether `settled` is alike on all, and so needs no vote
     directed: ClassVar[bool] = False  # whether it suits one-way links, where `mix` only pulls
@@ -127,26 +91,23 @@ class Method(ABC, Generic[StateT]):
     @cached_property
     def random_streams(self) -> list[np.random.Generator]:
         """One for each agent held here. They follow from the seed, and go on after a resume."""
-        return [stream(self.seed, "method", agent) for agent in self.mix.agents]
+        return streams_of(self.seed, self.mix.agents)[1]
 
     @cached_property
     def shared_stream(self) -> np.random.Generator:
         """The same on all agents, for choices that all must make alike, such as whether to mix."""
-        return stream(self.seed, "method, shared")
+        return streams_of(self.seed, ())[0]
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        """The application's starts and preconditioner."""
+        return Geometry(self.objective, self.mix, self.settings, self.seed)
 
     def start_and_step(self, given: Array | None) -> tuple[Array, Array]:
         """The factors of `solver.init`, and `solver.step_size` in shape (k, 1, 1). It may mix."""
-        starts.require_a_step(self.settings)
-        scale, step = None, self.settings.step_size
-        if isinstance(self.objective.operators[0], Ranges):
-            given, safe = first_map(self.objective, self.mix, self.seed, given)
-            step = safe if step == "auto" else step
-        if step == "auto":
-            scale = estimate_scale(self.objective, self.mix, self.seed)
-            step = starts.STEP / (scale.curvature + self.objective.ridge)
-        if given is None:
-            given = starts.named_start(self.objective, self.mix, self.seed, self.settings, scale)
-        return given, np.full((len(given), 1, 1), step)
+        require_a_step(self.settings)
+        factors, step = self.geometry.start_and_step(given)
+        return factors, np.full((len(factors), 1, 1), step)
 
     def minibatch(self, factors: Array, size: int) -> tuple[Array, Array]:
         """Unbiased estimates of `objective.evaluate`, from `size` measurements of each agent."""
@@ -158,17 +119,12 @@ class Method(ABC, Generic[StateT]):
         return cls
 
     @classmethod
-    def on_ranges(cls) -> "type[Method[Any]]":
-        """The class that runs under `data.space`."""
-        return cls
-
-    @classmethod
     def schedule(cls, topology: Topology, network: Network) -> Schedule:
         """The ordinary mixing step. A method overrides this to choose its `rounds: auto`."""
         return schedule_for(topology, network, accuracy=1e-2)
 
     @classmethod
-    def doubts(cls, schedule: Schedule, settings: Solver) -> list[Diagnostic]:
+    def diagnostics(cls, schedule: Schedule, settings: Solver) -> list[Diagnostic]:
         """Warnings, where the experiment does not suit the method."""
         return []
 
@@ -196,28 +152,10 @@ class Method(ABC, Generic[StateT]):
         rounding = 16 * np.finfo(float).eps * old[:, :1]
         return bool((new - old <= np.sqrt(tolerance) * old + rounding).all())
 
-    @classmethod
-    def first_stage(cls, settings: Solver) -> Stage:
-        return Stage()
 
-    def enter_stage(self, stage: Stage) -> None:
-        """Each stage has a method of its own, which is told so before anything else."""
-
-    def stage_from(self, settings: Solver, factor: Array) -> Stage:
-        """A first stage that goes on from this common factor, at its rank. It may communicate."""
-        stage = self.first_stage(replace(settings, rank=factor.shape[1]))
-        return stage.setting(rank=factor.shape[1])
-
-    def next_stage(self, stage: Stage, state: StateT, at_rest: bool) -> Next | None:
-        """Once `stage` has ended: the next one or the conclusion, if any, each with its factors.
-
-        It may communicate, and all agents must decide alike.
-        """
-        return None
-
-    def doubts_at_the_limit(self, stage: Stage) -> Sequence[Diagnostic]:
-        """The warnings for a run that `solver.iterations` ends in `stage`, with no conclusion."""
-        return ()
+def streams_of(seed: int, agents: Sequence[int]) -> tuple[Generator, list[Generator]]:
+    """A method's shared random stream, and those of these agents."""
+    return stream(seed, "method, shared"), [stream(seed, "method", agent) for agent in agents]
 
 
 def relative_change(before: Array, after: Array) -> Array:

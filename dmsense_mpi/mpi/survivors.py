@@ -21,7 +21,7 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.mpi.team import MpiTeam, end_job, ranks_of
 from dmsense_mpi.mpi.waiting import PATIENCE_WITH_LOGGER
 from dmsense_mpi.results.folder import Folder
-from dmsense_mpi.results.lost import flags_without
+from dmsense_mpi.results.membership import flags_without
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
 
@@ -90,7 +90,7 @@ class Survivors(MpiTeam):
                 f"{fault}, and the run {error}\n{kept}: --resume continues from the last."
             ) from None
 
-    def bequeath(self, plan: Plan, record: Record) -> None:
+    def replicate(self, plan: Plan, record: Record) -> None:
         """Any rank may come to log, so all get the truth if the run is to go on."""
         bare = plan.without_truth()
         plan = plan if plan.experiment.on_failure == "continue" else bare

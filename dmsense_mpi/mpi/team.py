@@ -43,7 +43,7 @@ from dmsense_mpi.mpi.waiting import (
     Tag,
     Waiter,
 )
-from dmsense_mpi.results.lost import flags_without
+from dmsense_mpi.results.membership import flags_without
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
 

@@ -119,7 +119,7 @@ class MpiTransport(Transport):
         self._complete(route.to_children, self._targets)
 
         header[:] = own[:width]
-        self.bytes_sent += own.nbytes * (len(self._parents) + len(self._targets))
+        self.bytes_sent = self.bytes_sent + own.nbytes * (len(self._parents) + len(self._targets))
         self.waiting_seconds += self._waiter.seconds - waited
         return own[None, width:].copy()
 
@@ -142,7 +142,7 @@ class MpiTransport(Transport):
         for number, (a, b, c) in enumerate(polynomial.recurrence(), first):
             MPI.Prequest.Startall(current.requests)
             following, (pushing, pulling) = buffers[(number + 1) % turns], current.weights
-            self.bytes_sent += current.size
+            self.bytes_sent = self.bytes_sent + current.size
             if failing:
                 pushing, pulling = current.links.rows(self.schedule.round(self.seed, number))
             if chebyshev:
@@ -181,7 +181,7 @@ class MpiTransport(Transport):
         self._complete(post.requests, links.senders + links.receivers)
         for received in post.incoming[:, :cut].copy():
             np.maximum(header, received.view(np.float64), out=header)
-        self.bytes_sent += post.outgoing.nbytes
+        self.bytes_sent = self.bytes_sent + post.outgoing.nbytes
         self.waiting_seconds += self._waiter.seconds - waited
         return post.incoming[:, cut:]
 

@@ -4,28 +4,28 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import InputError, reading
+from dmsense_mpi.experiment.application import all_applications
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.truth import name_of
 from dmsense_mpi.formats.writing import LOCK, locked, make_folder, sync_folder, write_text, writing
 from dmsense_mpi.network.topology import Round
-from dmsense_mpi.results import log_file, result
-from dmsense_mpi.results.census import Census
-from dmsense_mpi.results.lost import flags_without
+from dmsense_mpi.results import format1, result
+from dmsense_mpi.results.membership import Membership, flags_without
 from dmsense_mpi.results.observers import Record
-from dmsense_mpi.results.tables import write_answer
-from dmsense_mpi.sensing.kinds import shipped
-from dmsense_mpi.settings import Experiment, Generated
+from dmsense_mpi.results.result import write_answer
+from dmsense_mpi.settings import FILE_KEYS, Experiment, Generated
 
 _BEGUN = (result.METRICS, result.CONFIG, result.TOPOLOGY, result.ROUNDS, result.START)
 _CHECKPOINTS = f"{result.CHECKPOINTS}/agent*-iteration*.npz*"
+_JOURNALS = f"{result.CHECKPOINTS}/journal-agent*.npz*"
 
 
 @dataclass
@@ -49,11 +49,11 @@ class Folder(Record):
         if self.path:
             with writing(self.path), locked(self.path) if _in_use(self.path) else nullcontext():
                 self._require_replaceable(self.path)
-            if self.resume and self.census == Census():
-                self.census = _census_in(self.path)
+            if self.resume and self.membership == Membership():
+                self.membership = _membership_in(self.path)
         earlier = self._earlier()  # the checkpoints refuse a wrong guess of its gossip
         if earlier:
-            plan = plan.continuing(earlier.network.gossip)
+            plan = format1.with_gossip(plan, earlier.network.gossip)
             if plan.experiment.solver.coarse is None:
                 plan = plan.with_coarse(earlier.solver.coarse)
         return self._for_its_members(plan)
@@ -78,8 +78,8 @@ class Folder(Record):
             self._require_resumable(header, checkpoint, plan.experiment)
         self._require_spared(plan)
         clear(self.out, keep_checkpoints=self.resume)
-        log_file.cut(self._log, header, checkpoint or 0)
-        self.census.save(self.out / result.MEMBERS)
+        _cut_log(self._log, header, checkpoint or 0)
+        self.membership.save(self.out / result.MEMBERS)
         self._write_config(plan)
 
     def log(self, rows: str, last: Mapping[str, float]) -> None:
@@ -100,7 +100,7 @@ class Folder(Record):
 
     def _require_replaceable(self, path: Path) -> None:
         with writing(path):
-            taken = [name for name in (*_outcomes(), *_BEGUN) if (path / name).exists()]
+            taken = [name for name in (*_outcomes(), *_BEGUN) if any(path.glob(name))]
             holds_a_run = _holds_a_run(path)
         if taken and not holds_a_run:
             raise InputError(
@@ -116,7 +116,9 @@ class Folder(Record):
     def _require_spared(self, plan: Plan) -> None:
         """Users may have files of their own by the names that only some runs write."""
         data = plan.experiment.data
-        names = result.LISTED if data.shape or data.predict else ()
+        names = (
+            result.LISTED if data.predict or {*plan.application.files} & {*result.LISTED} else ()
+        )
         for path in (self.out / name for name in names):
             asked = data.predict and path.resolve() == (plan.folder / data.predict).resolve()
             if asked or (path.exists() and not _holds_a_run(self.out)):
@@ -126,7 +128,7 @@ class Folder(Record):
         """The experiment of the run to resume, if that can be read."""
         if not (self.resume and self.path and (self.path / result.CONFIG).exists()):
             return None
-        from dmsense_mpi.experiment.validation import read_experiment
+        from dmsense_mpi.experiment.schema import read_experiment
 
         with suppress(InputError):
             return read_experiment(self.path / result.CONFIG, {})
@@ -139,9 +141,7 @@ class Folder(Record):
                 "agents. Start anew with --overwrite, or with another --out."
             )
         if checkpoint is not None and self._log.exists():
-            log_file.require_whole(
-                self._log, header, checkpoint, (self._earlier() or now).log.every
-            )
+            _require_whole_log(self._log, header, checkpoint, (self._earlier() or now).log.every)
         elif checkpoint:
             missing = f"{self._log} is missing, so the log begins at the checkpoint."
             self.notices = [*self.notices, missing]
@@ -158,7 +158,7 @@ class Folder(Record):
         config = asdict(plan.experiment)
         data, network = config["data"], config["network"]
         truth = {} if name_of(plan.experiment.data.truth) else data["truth"] or {}
-        paths = [(data, key) for key in ("files", "readout", "predict")]
+        paths = [(data, key) for key in FILE_KEYS]
         for section, key in *paths, *((truth, key) for key in truth):
             if isinstance(section[key], str):
                 section[key] = str(plan.folder / section[key])
@@ -186,29 +186,25 @@ def clear(out: Path, keep_checkpoints: bool = False) -> None:
     with suppress(InputError):
         listed = result.files_listed(result.read_summary(out))
     with writing(out):
-        for name in *_outcomes(), *listed:
-            (out / name).unlink(missing_ok=True)
-        for path in out.glob(f"{result.RESIDUALS}/agent*.csv"):
-            path.unlink()
-        for path in () if keep_checkpoints else (*out.glob(_CHECKPOINTS), out / result.MEMBERS):
-            path.unlink(missing_ok=True)
+        progress = () if keep_checkpoints else (_CHECKPOINTS, _JOURNALS, result.MEMBERS)
+        for pattern in *_outcomes(), *listed, *progress:
+            for path in out.glob(pattern):
+                path.unlink()
     sync_folder(out)
 
 
 def _outcomes() -> list[str]:
     """The summary comes first: once it is gone, the folder no longer claims a finished run."""
-    answers = [name for kind in shipped().values() for name in kind.files]
+    answers = [name for application in all_applications() for name in application.files]
     return [result.SUMMARY, result.ESTIMATE, result.FACTORS, result.RESAMPLES, *answers]
 
 
-def _census_in(folder: Path) -> Census:
-    """The first release wrote none."""
+def _membership_in(folder: Path) -> Membership:
     if (folder / result.MEMBERS).exists():
-        return Census.load(folder / result.MEMBERS)
+        return Membership.load(folder / result.MEMBERS)
     with suppress(InputError):
-        if not (summary := result.read_summary(folder)).get("lost_agents"):
-            return Census(measurements=summary.get("measurements"))
-    return Census()
+        return Membership(measurements=format1.measurements_in(result.read_summary(folder)))
+    return Membership()
 
 
 def _in_use(folder: Path) -> bool:
@@ -234,3 +230,50 @@ def _fresh_folder(name: str) -> Path:
                 (path := next(paths)).mkdir()
                 sync_folder(path.parent)
                 return path
+
+
+def _require_whole_log(path: Path, header: str, checkpoint: int, every: int) -> None:
+    """The log reached the disk before the checkpoint did, with a row `every` so many iterations."""
+    with reading(path, "a log"), path.open("rb") as file:
+        found = file.readline()
+        if found.endswith(b"\n") and found.rstrip() != header.encode().rstrip():
+            raise InputError(
+                "cannot resume: it has other columns. Keep solver.rank, data.truth, log.theory and "
+                "the method's log_columns as they were."
+            )
+        last, gap = -1, 0
+        for iteration, _ in _whole_rows(file, header):
+            last, gap = iteration, iteration - last
+        # A resume that has logged nothing yet may have lowered log.every.
+        if checkpoint and (last < 0 or checkpoint - last > max(every, gap)):
+            raise InputError(
+                f"cannot resume: it is truncated or damaged "
+                f"{f'after iteration {last}' if last >= 0 else 'from its start'}, but the "
+                f"checkpoint is at iteration {checkpoint}. Copy it again, or remove it to go on "
+                "without the earlier rows."
+            )
+
+
+def _cut_log(path: Path, header: str, checkpoint: int) -> None:
+    """Begin the log, keeping the rows before the checkpoint."""
+    with writing(path), path.open("a+b") as file:
+        file.seek(0)
+        kept = len(file.readline()) if checkpoint else 0
+        for iteration, size in _whole_rows(file, header) if kept else ():
+            if iteration >= checkpoint:
+                break
+            kept += size
+        file.truncate(kept)
+        if not kept:
+            file.write(header.encode())
+
+
+def _whole_rows(file: BinaryIO, header: str) -> Iterator[tuple[int, int]]:
+    """Each row's iteration and bytes, up to the first that is damaged."""
+    commas = header.count(",")
+    for row in file:
+        first = row.partition(b",")[0]
+        whole = row.endswith(b"\n") and row.count(b",") == commas and b"\0" not in row
+        if not (whole and first.isdigit()):
+            return
+        yield int(first), len(row)

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, distance
+from dmsense_mpi.arrays import Array, distance, in_joint_basis, inner
 from dmsense_mpi.errors import Diagnostic, InputError, listed, place_of
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Method
-from dmsense_mpi.results import measures, theory
-from dmsense_mpi.results.facts import Counters, Reports, Totals
-from dmsense_mpi.results.lost import Lost
+from dmsense_mpi.results import theory
+from dmsense_mpi.results.facts import Counters, Reports
+from dmsense_mpi.results.membership import Lost
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.result import COUNT_COLUMNS
-from dmsense_mpi.sensing.models import Rectangle
 from dmsense_mpi.sensing.synthetic import pooled
+from dmsense_mpi.sensing.totals import Totals
 
 _LARGEST = 1e60  # an iterate beyond this has diverged, and its fourth power is still finite
 _UNKNOWN_RANK = 10  # the singular values in a row under `rank: auto`
@@ -28,12 +28,12 @@ class Logger:
     def __init__(self, plan: Plan, totals: Totals, record: Record, progress: Observer) -> None:
         self.plan, self.totals, self.record, self.progress = plan, totals, record, progress
         experiment, synthetic = plan.experiment, plan.experiment.data.synthetic
-        self._comparable, self._subspace = plan.kind.comparable, None
+        self._comparable, self._subspace = plan.application.comparable, None
         self._truth = (
             None if plan.truth is None else self._comparable(totals.model.roots(plan.truth))
         )
         if experiment.log.theory and synthetic:
-            whole = pooled(plan.kind, synthetic, experiment.seed, plan.founding.agents)
+            whole = pooled(plan.application.kind, synthetic, experiment.seed, plan.founding.agents)
             self._subspace = theory.spectral_subspace(whole, synthetic.rank)
         shape = (1, plan.topology.agents, totals.model.rows, experiment.solver.columns)
         rank = experiment.solver.rank
@@ -58,13 +58,17 @@ class Logger:
         return abs(after - before) <= _LEVEL * (now - then) * abs(after)
 
     def begin(
-        self, plan: Plan, checkpoint: int | None, lost: dict[str, int], warnings: list[Diagnostic],
+        self,
+        plan: Plan,
+        checkpoint: int | None,
+        lost: dict[str, int],
+        warnings: list[Diagnostic],
         damaged: list[str],
-    ) -> None:  # fmt: skip
+    ) -> None:
         """Announce a run of this final plan from the start, or from a checkpoint's iteration."""
         self.plan, totals, say = plan, self.totals, self.progress.say
-        census = self.record.census = self.record.census.updated(plan.lost, totals)
-        self.lost = Lost(plan.founding, lost, totals.measurements, census.measurements)
+        membership = self.record.membership = self.record.membership.updated(plan.lost, totals)
+        self.lost = Lost(plan.founding, lost, totals.measurements, membership.measurements)
         warnings = [*self.lost.warnings(), *totals.warnings, *warnings]
         totals = self.totals = totals._replace(warnings=tuple(warnings))
         solver, schedule, agents = plan.experiment.solver, plan.schedule, plan.topology.agents
@@ -106,11 +110,6 @@ class Logger:
         for observer in self.record, self.progress:
             observer.log(text, self.last_row)
 
-    def resampled(self, count: int) -> None:
-        """A resumed run may have more refits than it now asks for."""
-        if wanted := self.plan.experiment.uncertainty:
-            self.progress.resampled(min(count, wanted.resamples))
-
     def _columns(self, reports: Reports) -> dict[str, Array]:
         """One value of each metric for each report."""
         model, counters = self.totals.model, reports.counters
@@ -120,21 +119,19 @@ class Logger:
             "bytes_sent": counters["bytes_sent"].sum(axis=1).astype(np.int64),
             "seconds": counters["seconds"][:, 0],
             "loss": reports.losses.mean(axis=1),
-            "consensus_error": measures.consensus_error(factors),
+            "consensus_error": consensus_error(factors),
         }
         whole = mean = model.roots(factors.mean(axis=1))
         rank = mean.shape[-1]
         if self._truth is not None:
-            mean, truth = measures.in_joint_basis(mean, self._truth)
-            columns["relative_error"] = (
-                measures.table_error(model.sides(whole), model.sides(self._truth))
-                if isinstance(model, Rectangle)
-                else measures.relative_error(mean, truth)
-            )
+            mean, truth = in_joint_basis(mean, self._truth)
+            columns["relative_error"] = model.relative_error(whole, self._truth, (mean, truth))
             columns["distance"] = distance(mean, truth)
             mean = mean[:, :rank]  # the rest of a triangular factor is zero
         values = np.linalg.svd(mean, compute_uv=False).T
-        values = np.pad(values, ((0, self._values), (0, 0)))[: self._values]  # at any stage's rank
+        values = np.pad(values, ((0, self._values), (0, 0)))[
+            : self._values
+        ]  # at any descent's rank
         columns |= {f"singular_value_{i}": column for i, column in enumerate(values, start=1)}
         if self.plan.experiment.log.theory and self._truth is not None:
             columns |= theory.quantities(factors, self._truth, self._subspace)
@@ -146,3 +143,11 @@ def _own_names(method: type[Method[Any]]) -> tuple[str, ...]:
     if not (isinstance(names, tuple | list) and all(str(name).isidentifier() for name in names)):
         raise InputError(f"{place_of(method)}.log_columns must list names, as in ('speed',)")
     return names
+
+
+def consensus_error(factors: Array) -> Array:
+    """The root mean square of ‖U_i − mean‖_F over ‖mean‖_F, for factors (..., m, d, r)."""
+    mean = factors.mean(axis=-3)
+    deviations = factors - mean[..., None, :, :]
+    spread = inner(deviations, deviations).mean(axis=-1)
+    return np.sqrt(spread / np.maximum(inner(mean, mean), np.finfo(float).tiny))

@@ -11,7 +11,7 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.formats.writing import Forgiving
-from dmsense_mpi.results.census import Census
+from dmsense_mpi.results.membership import Membership
 from dmsense_mpi.results.result import Outcome, parse_columns
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0  # between lines, in seconds
@@ -30,7 +30,7 @@ class Observer:
     def log(self, rows: str, last: Mapping[str, float]) -> None:
         """More rows of the log, as text, and the last one by column."""
 
-    def resampled(self, count: int) -> None:
+    def finished(self, count: int) -> None:
         """The fit has ended, and so have this many of the bootstrap's refits."""
 
     def sync(self) -> None:
@@ -46,7 +46,7 @@ class Record(Observer):
 
     resume: bool = False
     without: Sequence[str] = ()  # the agents to leave out, as the user calls them
-    census: Census = field(default_factory=Census)
+    membership: Membership = field(default_factory=Membership)
     notices: Sequence[str] = field(default=(), init=False)  # warnings that are none of the result
     out: Path = field(default=Path(), init=False)  # once a folder is open
 
@@ -57,10 +57,10 @@ class Record(Observer):
         return self._for_its_members(plan)
 
     def _for_its_members(self, plan: Plan) -> Plan:
-        known = (name for name in self.census.lost if name in plan.founding.names)
+        known = (name for name in self.membership.lost if name in plan.founding.names)
         if not (names := [*known, *self.without]):
             return plan
-        from dmsense_mpi.experiment.members import without
+        from dmsense_mpi.experiment.planning import without
 
         return without(plan, names)
 
@@ -106,8 +106,8 @@ class Lines(Observer):
     def log(self, rows: str, last: Mapping[str, float]) -> None:
         self.say_if_due(f"iteration {last['iteration']} of {self._limit}: {_figures(last)}")
 
-    def resampled(self, count: int) -> None:
-        self.say_if_due(f"bootstrap: {count} of {self._resamples} resamples")
+    def finished(self, count: int) -> None:
+        self.say_if_due(f"bootstrap: {min(count, self._resamples)} of {self._resamples} resamples")
 
 
 class Bar(Observer):
@@ -124,9 +124,13 @@ class Bar(Observer):
 
         # A rank writes to a pipe, so the width comes from COLUMNS, which the launcher sets.
         self._bar = tqdm(
-            initial=done, total=total, leave=False,
-            ncols=shutil.get_terminal_size().columns, bar_format=_BAR, file=Forgiving(sys.stderr),
-        )  # fmt: skip
+            initial=done,
+            total=total,
+            leave=False,
+            ncols=shutil.get_terminal_size().columns,
+            bar_format=_BAR,
+            file=Forgiving(sys.stderr),
+        )
 
     def say(self, message: str) -> None:
         self._bar.write(message, self._bar.fp)
@@ -136,7 +140,8 @@ class Bar(Observer):
             self._bar.set_postfix_str(_figures(last), refresh=False)
             self._bar.update(last["iteration"] - self._bar.n)
 
-    def resampled(self, count: int) -> None:
+    def finished(self, count: int) -> None:
+        count = min(count, self._resamples)  # a resumed run may have more than it now asks for
         if not self._refitting:
             self._bar.close()
             self._refitting = True

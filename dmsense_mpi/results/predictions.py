@@ -8,8 +8,8 @@ import numpy as np
 from dmsense_mpi.arrays import Array, gathered
 from dmsense_mpi.errors import Diagnostic, InputError, listed, located
 from dmsense_mpi.formats.table import Table, Wanted, cells_naming, read_table
-from dmsense_mpi.sensing.kinds.pairs import indices_in
 from dmsense_mpi.sensing.nodes import SIDES, Nodes
+from dmsense_mpi.sensing.pairs import indices_in
 from dmsense_mpi.settings import Data
 
 if TYPE_CHECKING:  # a result loads without the methods
@@ -68,7 +68,7 @@ class Predictor(NamedTuple):
         found = gathered(self.left, self.right, i, j) + self.floor * (i == j)
         return np.where(np.logical_or(*self._blind(asked)), 0, found)
 
-    def doubts(self, asked: Asked) -> list[Diagnostic]:
+    def warnings(self, asked: Asked) -> list[Diagnostic]:
         """A warning if any of these entries is 0 for want of data."""
         blind = self._blind(asked)
         names = [

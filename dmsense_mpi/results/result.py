@@ -1,5 +1,7 @@
 """A results folder, and the object that it loads into."""
 
+import csv
+import io
 import json
 import os
 import warnings
@@ -10,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dmsense_mpi.arrays import Array, adjoint
+from dmsense_mpi.arrays import Array, adjoint, slices
 from dmsense_mpi.errors import InputError, reading
+from dmsense_mpi.formats.rows import inert, restored
 from dmsense_mpi.formats.table import Table
+from dmsense_mpi.formats.writing import replacing
+from dmsense_mpi.results import format1
 from dmsense_mpi.results.predictions import Asked, Predictor
-from dmsense_mpi.results.tables import read_answer
 from dmsense_mpi.sensing.nodes import SIDES, Nodes
 
 FORMAT = 1
@@ -36,8 +40,11 @@ NAMES = "rows.csv", "columns.csv"
 PREDICTIONS = "predictions.csv"
 LISTED = LEFT, RIGHT, *NAMES, PREDICTIONS  # which are a run's only if its summary lists them
 ERROR = "error"  # a column of the coordinates
-RESIDUALS = "residuals"
 COUNT_COLUMNS = ("iteration", "gossip_rounds", "gradient_evaluations", "bytes_sent")
+
+Columns = dict[str, Array]
+TEXT = "name", "i", "j"  # the columns that hold the names of nodes
+_CHUNK = 2**12
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +97,8 @@ class Result:
         ]
         predictor = Predictor(*self._sides, summary.get("floor", 0.0), unmeasured)
         asked = Asked.of(Table({"i": rows.ravel(), "j": columns.ravel()}), nodes)
-        for doubt in predictor.doubts(asked):
-            warnings.warn(doubt.message, stacklevel=2)
+        for warning in predictor.warnings(asked):
+            warnings.warn(warning.message, stacklevel=2)
         return predictor.values(asked).reshape(rows.shape)[()]
 
     @property
@@ -157,7 +164,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / SUMMARY).exists():
         raise InputError(f"{folder} holds no finished run: it has no {SUMMARY}")
     with reading(folder / SUMMARY, "a summary"):
-        return read_json(folder / SUMMARY)
+        return format1.summary(read_json(folder / SUMMARY))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -189,3 +196,32 @@ def _read_table(path: Path) -> Array | dict[str, Array]:
 def read_array(path: Path) -> Array:
     with reading(path, "a .npy file"):
         return np.load(path)
+
+
+def write_answer(path: Path, table: Array | Columns) -> None:
+    """Numbers keep all their digits, and names never turn into a spreadsheet's formulas."""
+    with replacing(path) as file:
+        if not isinstance(table, dict):
+            np.save(file, table)
+            return
+        with io.TextIOWrapper(file, "utf-8", newline="") as text:
+            writer = csv.writer(text, lineterminator="\n")
+            writer.writerow(table)
+            for chunk in slices(len(next(iter(table.values()))), _CHUNK):
+                cells = {name: column[chunk].tolist() for name, column in table.items()}
+                columns = (map(inert, map(str, v)) if k in TEXT else v for k, v in cells.items())
+                writer.writerows(zip(*columns, strict=True))
+
+
+def read_answer(path: Path) -> Columns:
+    with reading(path, "a table of results"), path.open(encoding="utf-8", newline="") as file:
+        header, *rows = csv.reader(file)
+        cells = np.array(rows, object).reshape(len(rows), len(header)).T
+        return {
+            name: np.array([*map(restored, each)], object) if name in TEXT else _numbers(each)
+            for name, each in zip(header, cells, strict=True)
+        }
+
+
+def _numbers(cells: Array) -> Array:
+    return cells.astype(complex if any("j" in cell for cell in cells[:1]) else float)

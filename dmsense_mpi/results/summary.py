@@ -2,193 +2,224 @@
 
 import math
 import platform
-from dataclasses import asdict
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import Diagnostic
-from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.methods.method import Conclusion
-from dmsense_mpi.results import models, rank, result, theory
-from dmsense_mpi.results.counts import beyond_shot_noise
-from dmsense_mpi.results.facts import Ending, Fit, Totals, Violations
+from dmsense_mpi.experiment.application import Answers, Solution
+from dmsense_mpi.results import result, theory
+from dmsense_mpi.results.facts import Ending, Goodness
 from dmsense_mpi.results.logger import Logger
-from dmsense_mpi.results.predictions import Asked
-from dmsense_mpi.results.uncertainty import share_left, with_error_bars
-from dmsense_mpi.results.violations import of_exact
-from dmsense_mpi.sensing.kind import Answers
+from dmsense_mpi.results.predictions import Asked, Predictor
+from dmsense_mpi.sensing.measurements import beyond_shot_noise
+from dmsense_mpi.sensing.nodes import SIDES
+from dmsense_mpi.sensing.totals import Totals
 from dmsense_mpi.version import __version__
 
 _CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
-_NO_BARS = {
-    "iteration_limit": Diagnostic(
-        "no_error_bars",
-        "there are no error bars, since the fit has not ended. Raise "
-        "solver.iterations, and resume.",
-    ),
-    "zero": Diagnostic("no_error_bars", "there are no error bars, since the fit is zero."),
-}
+_NEGLIGIBLE = 1e-5  # of the largest eigenvalue: what surplus columns keep under gradient descent
+_SEEN = 30.0  # in misfits: the data would show a surplus column of that share, so it is none
+_ROUNDING = 1e-13
+_NOISE_MARGIN = 3.0
+_SHRUNK = Diagnostic(
+    "shrunk_to_zero",
+    "the ridge has shrunk the whole fit to 0: it is too strong, or under ridge: auto, no fit "
+    "predicted the held-out measurements better than 0 does.",
+)
 
 
-def final_factors(endings: list[Ending], logger: Logger) -> Array:
-    """All agents' last iterates; after divergence, their last finite ones in the log."""
-    if _status(endings) == "diverged":
-        return logger.last_factors
-    return np.concatenate([ending.factors for ending in endings])
+class Due(NamedTuple):
+    """What the agents are to test on their own data, once the loop has ended."""
+
+    rank: bool  # whether one more column would fit far better
+    axes: Array | None  # whether the data determine a fit with these axes
+    application: bool
 
 
-class Examinations(NamedTuple):
-    """What the agents are to hold against their own data, once the loop has ended."""
+class Conclusion:
+    """The leader's view of a run that has ended."""
 
-    rank: bool
-    axes: Array | None
-    map: bool
+    def __init__(self, logger: Logger, endings: list[Ending]) -> None:
+        self._logger, self._endings, self.ending = logger, endings, endings[0]
+        self._plan, self._totals = logger.plan, logger.totals
+        self.status = self.ending.status
+        self._factors = np.concatenate([ending.factors.copy() for ending in endings])  # in C order
+        if any(ending.status == "diverged" for ending in endings):
+            self.status, self._factors = "diverged", logger.last_factors  # the last finite ones
+        self.estimate = self._factors.mean(axis=0)
+
+    def tests_due(self, parts: list[Goodness]) -> Due:
+        """Given how well the estimate fits each process's data."""
+        plan, totals, status = self._plan, self._totals, self.status
+        self._goodness = Goodness(*map(sum, zip(*parts, strict=True)))
+        quality, linear, axes = self._quality, plan.application.linear, None
+
+        # A fit at rest with no column to spare may need more, unless its method has looked.
+        resting = status == "converged" or (
+            status == "iteration_limit" and self._logger.levelled_off
+        )
+        full = quality["misfit"] > _CLOSE_FIT and quality["effective_rank"] == quality["rank"]
+        rank = resting and linear and full and not plan.method.searches
+
+        # Counts have a test of their own, and a ridge settles what the data leave open.
+        open_after_a_loss = plan.lost and linear and not (totals.counted or self.ending.ridge)
+        if (
+            open_after_a_loss
+            and status not in ("diverged", "interrupted")
+            and quality["effective_rank"]
+        ):
+            axes = np.linalg.svd(self._roots, full_matrices=False).U[:, : quality["effective_rank"]]
+        return Due(rank, axes, status != "diverged")
+
+    def solution(self, findings: Any) -> Solution:
+        goodness = self._goodness
+        mean_square = goodness.squared_data / goodness.weight
+        return Solution(
+            self._totals, self.estimate, self._plan.truth, mean_square, goodness.events, findings
+        )
+
+    def outcome(
+        self, answers: Answers, asked: Asked | None, libraries: dict[str, str]
+    ) -> result.Outcome:
+        """`libraries` holds the versions of those that the backend uses: none, in one process."""
+        plan, totals, logger = self._plan, self._totals, self._logger
+        answers += self._of_the_entries(asked)
+        status = "stalled" if answers.refuted and self.status == "converged" else self.status
+        warnings = [*self.ending.warnings]
+        if status not in ("diverged", "interrupted"):
+            warnings += answers.warnings
+        warnings += self._warnings(status)
+        for warning in warnings:
+            logger.progress.say(f"warning: {warning}")
+
+        summary: dict[str, Any] = {"format": result.FORMAT, "status": status}
+        summary["optimality"] = self.ending.optimality
+        summary["backend"] = "mpi" if libraries else "local"
+        summary |= self._cost() | logger.lost.values() | self._quality
+        summary["ridge"] = self.ending.ridge
+        if path := self.ending.ridge_path:
+            summary["ridge_path"] = [{"ridge": ridge, "holdout_loss": loss} for ridge, loss in path]
+        summary |= answers.values
+        summary["files"] = sorted(answers.tables.keys() & result.LISTED) or None
+        if plan.experiment.log.theory and logger.last_row:
+            summary |= theory.landmarks(logger.record.metrics())
+        summary["warnings"] = [each.message for each in (*totals.warnings, *warnings)]
+        summary["warning_codes"] = [each.code for each in (*totals.warnings, *warnings)]
+        summary["seconds_by_process"] = [ending.seconds for ending in self._endings]
+        ours = {"dmsense_mpi": __version__, "python": platform.python_version()}
+        summary["versions"] = ours | {"numpy": np.__version__} | libraries | plan.digests
+        summary = {key: _finite(value) for key, value in summary.items() if value is not None}
+        low_rank = totals.model.low_rank
+        tables = {result.ESTIMATE: low_rank(self.estimate), result.FACTORS: low_rank(self._factors)}
+        return result.Outcome(summary, tables | answers.tables)
+
+    def _of_the_entries(self, asked: Asked | None) -> Answers:
+        """What `Result.predict` needs, and the entries that `data.predict` asks for."""
+        plan, nodes, unmeasured = self._plan, self._totals.nodes, self._totals.unmeasured
+        left, right = plan.application.sides(self._totals, self.estimate)
+        values: dict[str, Any] = {"index_base": nodes.index_base or None}
+        values |= {k: float(v) for k, v in self._totals.model.values(self.estimate).items()}
+        tables, warnings = dict[str, Any](), []
+        sides = nodes.table or [nodes], SIDES, result.NAMES, unmeasured
+        for side, what, file, places in zip(*sides, strict=False):
+            values[f"unmeasured_{what}s"] = side.named_at(places) or None
+            if side.names and "predict" in plan.application.kind.keys:
+                tables[file] = {"name": np.array(side.names, object)}
+        vanished = not (left.any() or values.get("floor"))
+        if plan.experiment.solver.ridge and vanished and self._goodness.squared_data:
+            warnings.append(_SHRUNK)
+        if asked:
+            predictor = Predictor(left, right, values.get("floor", 0.0), unmeasured)
+            columns = *asked.labels, predictor.values(asked)
+            tables[result.PREDICTIONS] = dict(zip(("i", "j", "value"), columns, strict=True))
+            warnings += predictor.warnings(asked)
+        return Answers(values, tables, warnings)
+
+    def _warnings(self, status: str) -> Iterator[Diagnostic]:
+        totals, goodness, application = self._totals, self._goodness, self._plan.application
+        solver, rank = self._plan.experiment.solver, self.estimate.shape[1]
+        if status == "iteration_limit":
+            yield from self._logger.lost.at_the_limit(self.ending.fitted.iteration)
+        if solver.loss == "likelihood" and status in ("converged", "stalled"):
+            freedom = max(totals.noise_left(self.estimate) * goodness.counts_tested, 1)
+            yield from beyond_shot_noise(goodness.chi_squared, freedom)
+        if solver.rank == "auto" and rank > 1:  # one column was checked before the run
+            yield from application.underdetermined(totals, rank)
+        if solver.rank == "auto" and self.ending.optimality == "local" and application.kind.indexed:
+            yield from _not_the_nearest(totals, rank)
+
+    def _cost(self) -> dict[str, Any]:
+        plan, counters, endings = self._plan, self.ending.counters, self._endings
+        return {
+            "method": plan.experiment.solver.method,
+            "operator": plan.experiment.data.operator,
+            "agents": plan.topology.agents,
+            "dimension": self._totals.dimension,
+            "measurements": self._totals.measurements,
+            "iterations": self.ending.fitted.iteration,
+            "gradient_evaluations": counters.gradient_evaluations,
+            "gossip_rounds": counters.gossip_rounds,
+            "bytes_sent": int(sum(np.sum(ending.counters.bytes_sent) for ending in endings)),
+            "rho": plan.topology.rho,
+            "gossip": plan.schedule.gossip,
+            "rounds_per_mix": plan.schedule.rounds,
+            "step_size": self.ending.step_size,
+            "seconds": max(ending.counters.seconds for ending in endings),
+        }
+
+    @cached_property
+    def _roots(self) -> Array:
+        """A factor whose squared singular values are the spectrum to report."""
+        model = self._totals.model
+        return self._plan.application.comparable(model.roots(model.low_rank(self.estimate)))
+
+    @cached_property
+    def _quality(self) -> dict[str, Any]:
+        experiment, goodness, row = self._plan.experiment, self._goodness, self._logger.last_row
+        # A ridge has already taken off what noise would give.
+        count = math.inf if experiment.solver.ridge else self._totals.independent
+        eigenvalues = np.linalg.svd(self._roots, compute_uv=False) ** 2
+        misfit = math.sqrt(goodness.squared_misfit / (goodness.squared_data or 1))
+        agents = self._plan.topology.agents
+        return {
+            "loss": goodness.loss / agents,
+            "holdout_loss": goodness.holdout_loss / agents if experiment.data.holdout else None,
+            "misfit": misfit,
+            **{key: row.get(key) for key in ("consensus_error", "relative_error", "distance")},
+            "rank": self.estimate.shape[1],
+            "eigenvalues": eigenvalues.tolist(),
+            "effective_rank": _effective_rank(eigenvalues, misfit, len(self._roots), count),
+        }
 
 
-def examinations(logger: Logger, endings: list[Ending], fits: list[Fit]) -> Examinations:
-    mapped = bool(logger.plan.experiment.data.space) and _status(endings) != "diverged"
-    return Examinations(
-        _rank_in_doubt(logger, endings, fits), _axes_in_doubt(logger, endings, fits), mapped
-    )
+def _effective_rank(eigenvalues: Array, misfit: float, dimension: int, measurements: float) -> int:
+    """The number of eigenvalues that are neither negligible nor what noise alone would give.
 
-
-def _rank_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> bool:
-    """Whether the fit is at rest with no column to spare, and its method does not examine it."""
-    status = _status(endings)
-    resting = status == "converged" or (status == "iteration_limit" and logger.levelled_off)
-    if not resting or logger.plan.method.examines_fit or logger.plan.experiment.data.space:
-        return False
-    quality = _quality(logger, final_factors(endings, logger).mean(axis=0), _pooled(fits))
-    return quality["misfit"] > _CLOSE_FIT and quality["effective_rank"] == quality["rank"]
-
-
-def _axes_in_doubt(logger: Logger, endings: list[Ending], fits: list[Fit]) -> Array | None:
-    """After a loss, an orthonormal basis of the fit, which the data may no longer determine.
-
-    Maps and counts have tests of their own, and a ridge settles what the data leave open.
+    `misfit` is ‖predictions − y‖ / ‖y‖. Were all of it noise, a surplus column would fit it with
+    an eigenvalue of up to about 2 misfit ‖Z‖_F sqrt(d/N), the edge of a random matrix's spectrum.
     """
-    experiment, model = logger.plan.experiment, logger.totals.model
-    tested = experiment.data.space or logger.totals.counted or endings[0].chosen["ridge"]
-    if tested or not logger.plan.lost or _status(endings) in ("diverged", "interrupted"):
-        return None
-    estimate = final_factors(endings, logger).mean(axis=0)
-    columns = _quality(logger, estimate, _pooled(fits))["effective_rank"]
-    roots = logger.plan.kind.comparable(model.roots(model.low_rank(estimate)))
-    return np.linalg.svd(roots, full_matrices=False).U[:, :columns] if columns else None
+    noise = _NOISE_MARGIN * misfit * np.sqrt(dimension / max(measurements, 1))
+    negligible = np.clip(_SEEN * misfit, _ROUNDING, _NEGLIGIBLE)
+    floor = max(negligible * eigenvalues[0], min(noise, 0.5) * np.linalg.norm(eigenvalues))
+    return int((eigenvalues > floor).sum())
 
 
-def conclude(
-    logger: Logger, endings: list[Ending], fits: list[Fit], findings: list[Diagnostic],
-    mapped: Answers | None, violations: list[Violations], asked: Asked | None,
-    libraries: dict[str, str],
-) -> result.Outcome:  # fmt: skip
-    """`libraries` holds the versions of those that the backend uses: none, in one process."""
-    plan, totals = logger.plan, logger.totals
-    status, factors = _status(endings), final_factors(endings, logger)
-    estimate, fit = factors.mean(axis=0), _pooled(fits)
-    low_rank, chosen = totals.model.low_rank, endings[0].chosen
-    answers = Answers() if totals.nodes.table else mapped
-    answers = answers or plan.kind.answers(low_rank(estimate), plan.truth)
-    wanted, refitted = plan.experiment.uncertainty, endings[0].refitted
-    if wanted and refitted and np.any(estimate):
-        answers = with_error_bars(answers, plan, totals, estimate, refitted, fit.events)
-    answers += models.answers(plan, totals, estimate, asked, fit.squared_data / fit.weight)
-    answers += of_exact(violations, totals.exact, status, plan.method.iterative)
-    status = "stalled" if answers.refuted and status == "converged" else status
-    quality = _quality(logger, estimate, fit)
-    doubts = [] if status in ("diverged", "interrupted") else list(answers.warnings)
-    conclusion = endings[0].conclusion or Conclusion()
-    doubts = [*conclusion.warnings, *doubts] if mapped else [*doubts, *conclusion.warnings]
-    doubts += findings
-    if status == "iteration_limit":
-        doubts += logger.lost.at_the_limit(endings[0].fitted.iteration)
-    if plan.experiment.solver.loss == "likelihood" and status in ("converged", "stalled"):
-        doubts += beyond_shot_noise(fit, share_left(totals, estimate))
-    if wanted and "uncertainty" not in answers.values and status not in ("diverged", "interrupted"):
-        doubts.append(_NO_BARS["iteration_limit" if status == "iteration_limit" else "zero"])
-    solver, width = plan.experiment.solver, estimate.shape[1]
-    if solver.rank == "auto" and width > 1 and not solver.ridge:  # one column was checked before
-        doubts += rank.too_few_measurements(totals, width)
-    if solver.rank == "auto" and conclusion.optimality == "local" and plan.kind.indexed:
-        doubts += rank.not_the_nearest(totals, width)
-    for warning in doubts:
-        logger.progress.say(f"warning: {warning}")
-
-    summary: dict[str, Any] = {"format": result.FORMAT, "status": status}
-    summary["optimality"] = conclusion.optimality
-    summary["backend"] = "mpi" if libraries else "local"
-    summary |= _cost(plan, totals, endings) | logger.lost.values() | quality | chosen
-    summary |= answers.values
-    if plan.experiment.log.theory and logger.last_row:
-        summary |= theory.landmarks(logger.record.metrics())
-    summary["warnings"] = [each.message for each in (*totals.warnings, *doubts)]
-    summary["warning_codes"] = [each.code for each in (*totals.warnings, *doubts)]
-    summary["seconds_by_process"] = [ending.seconds for ending in endings]
-    ours = {"dmsense_mpi": __version__, "python": platform.python_version()}
-    summary["versions"] = ours | {"numpy": np.__version__} | libraries | plan.digests
-    summary = {key: _finite(value) for key, value in summary.items() if value is not None}
-    tables: dict[str, Any] = {
-        result.ESTIMATE: low_rank(estimate),
-        result.FACTORS: low_rank(factors),
-    }
-    tables |= answers.tables
-    if totals.nodes.names and result.COORDINATES in tables:
-        names = {"name": np.array(totals.nodes.names, object)}
-        tables[result.COORDINATES] = names | dict(tables[result.COORDINATES])
-    return result.Outcome(summary, tables)
-
-
-def _status(endings: list[Ending]) -> str:
-    return "diverged" if any(each.status == "diverged" for each in endings) else endings[0].status
-
-
-def _pooled(fits: list[Fit]) -> Fit:
-    return Fit(*map(sum, zip(*fits, strict=True)))
-
-
-def _cost(plan: Plan, totals: Totals, endings: list[Ending]) -> dict[str, Any]:
-    counters, fitted, wanted = endings[0].counters, endings[0].fitted, plan.experiment.uncertainty
-    bootstrap = {
-        "gossip_rounds": counters.gossip_rounds - fitted.gossip_rounds,
-        "seconds": counters.seconds - fitted.seconds,
-    }
-    return {
-        "method": plan.experiment.solver.method,
-        "operator": plan.experiment.data.operator,
-        "agents": plan.topology.agents,
-        "dimension": totals.dimension,
-        "measurements": totals.measurements,
-        "iterations": fitted.iteration,
-        "gradient_evaluations": counters.gradient_evaluations,
-        "gossip_rounds": counters.gossip_rounds,
-        "bytes_sent": int(sum(np.sum(ending.counters.bytes_sent) for ending in endings)),
-        "rho": plan.topology.rho,
-        "gossip": plan.schedule.gossip,
-        "rounds_per_mix": plan.schedule.rounds,
-        "step_size": endings[0].step_size,
-        "seconds": max(ending.counters.seconds for ending in endings),
-        "bootstrap": asdict(wanted) | bootstrap if wanted else None,
-    }
-
-
-def _quality(logger: Logger, estimate: Array, fit: Fit) -> dict[str, Any]:
-    plan, row = logger.plan, logger.last_row
-    # A ridge has already taken off what noise would give.
-    count = math.inf if plan.experiment.solver.ridge else logger.totals.independent
-    roots = logger.totals.model.roots(logger.totals.model.low_rank(estimate))
-    eigenvalues = np.linalg.svd(plan.kind.comparable(roots), compute_uv=False) ** 2
-    misfit, agents = math.sqrt(fit.squared_misfit / (fit.squared_data or 1)), plan.topology.agents
-    return {
-        "loss": fit.loss / agents,
-        "holdout_loss": fit.holdout_loss / agents if plan.experiment.data.holdout else None,
-        "misfit": misfit,
-        **{key: row.get(key) for key in ("consensus_error", "relative_error", "distance")},
-        "rank": estimate.shape[1],
-        "eigenvalues": eigenvalues.tolist(),
-        "effective_rank": rank.effective_rank(eigenvalues, misfit, len(roots), count),
-    }
+def _not_the_nearest(totals: Totals, rank: int) -> Iterator[Diagnostic]:
+    """Whoever gives every entry, some of them exact, may want the nearest matrix of any rank."""
+    highest = totals.model.highest_rank
+    if totals.exact and totals.independent >= totals.model.unknowns(highest, totals.complex_valued):
+        yield (
+            Diagnostic(
+                "not_the_nearest",
+                f"rank: auto chose rank {rank}, which best predicts entries that the fit has not "
+                "seen. For the matrix that is nearest to the given one, set solver.rank: "
+                f"{highest}.",
+            )
+        )
 
 
 def _finite(value: Any) -> Any:

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dmsense_mpi.arrays import Array, adjoint, gaussian
-from dmsense_mpi.results.measures import in_joint_basis, relative_error
+from dmsense_mpi.arrays import Array, adjoint, gaussian, in_joint_basis, relative_difference
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.measurements import Measurements
 
@@ -36,9 +35,10 @@ def quantities(factors: Array, truth: Array, subspace: Array | None) -> dict[str
     left, values, _ = np.linalg.svd(iterate, full_matrices=False)
     # Equation (18): Q holds the right singular vectors of V_Z*^H U.
     split = iterate @ adjoint(np.linalg.svd(adjoint(np.linalg.qr(target).Q) @ iterate).Vh)
+    error = relative_difference(iterate @ adjoint(iterate), target @ adjoint(target))
     frobenius_over_spectral = np.linalg.norm(true_values**2) / true_values[0] ** 2
     columns = {
-        "test_error": relative_error(iterate, target) * frobenius_over_spectral,  # of (15)
+        "test_error": error * frobenius_over_spectral,  # of (15)
         "singular_ratio": values[:, true_rank - 1] / true_values[-1],  # of Figure 1c
         "signal": np.linalg.svd(split[..., :true_rank], compute_uv=False)[:, -1],
         "noise": _norm(split[..., true_rank:]),

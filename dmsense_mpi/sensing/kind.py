@@ -1,18 +1,20 @@
-"""What a kind of measurement says of itself. Each in kinds/ fills in one `Kind`."""
+"""A kind of measurement: how files hold it, and how to draw a synthetic problem of it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from pkgutil import resolve_name
 
 import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array, gaussian, number_type
-from dmsense_mpi.errors import Diagnostic, InputError
+from dmsense_mpi.catalog import OPERATORS
+from dmsense_mpi.errors import InputError, suggestion
 from dmsense_mpi.formats.table import Format, Table, plain
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator
-from dmsense_mpi.settings import Data, Experiment, Synthetic
+from dmsense_mpi.settings import Data, Synthetic
 
 Draw = Callable[[Generator, Array], Array]  # an ensemble's rows at these positions of the sequence
 
@@ -59,23 +61,6 @@ class Ensemble:
     overlap: int = 0  # the rows that successive windows need in common to determine Z
 
 
-@dataclass(frozen=True)
-class Answers:
-    """Numbers for the summary, an array or named columns for each file, and reasons for doubt."""
-
-    values: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, Array | dict[str, Array]] = field(default_factory=dict)
-    warnings: list[Diagnostic] = field(default_factory=list)
-    refuted: bool = False  # whether a fit at rest has only stalled
-    unbounded: Array | bool = False  # the nodes of a map that could as well lie elsewhere
-
-    def __add__(self, other: "Answers") -> "Answers":
-        return Answers(
-            self.values | other.values, self.tables | other.tables, self.warnings + other.warnings,
-            self.refuted or other.refuted, self.unbounded | other.unbounded,
-        )  # fmt: skip
-
-
 def random_axes(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
     """A random factor with these singular values."""
     shape = problem.dimension, problem.rank
@@ -84,43 +69,34 @@ def random_axes(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
 
 @dataclass(frozen=True)
 class Kind:
-    """All that is particular to one `data.operator`."""
+    """The measurements that one `data.operator` names."""
 
     name: str
     layouts: tuple[Layout, ...] = ()
     formats: Mapping[str, Format] = field(default_factory=dict)  # of its own, by suffix
     indexed: bool = False  # its data hold indices, which bound d only from below
-    spatial: bool = False  # its pairs are points, which may have names, a space and anchors
     alone: bool = False  # it fits a scale of its own, and so no other kind can join it
-    models: tuple[str, ...] = ("floor", "predict")  # which of these keys and `shape` it takes
-    solver: Mapping[str, Any] = field(default_factory=dict)  # its defaults for these keys
-
-    # What an agent tells of its data, and from all that was told, by agent, warnings or a refusal.
-    tell: Callable[[Measurements, Experiment], Any] = lambda share, experiment: None
-    review: Callable[[list[tuple[str, Any]], Experiment], list[Diagnostic]] = lambda told, _: []
+    keys: tuple[str, ...] = ("floor", "predict")  # of those that only some kinds take
 
     # Its synthetic problem. The stream is the one that all agents use to put things in one order.
     ensemble: Callable[[Synthetic, Generator], Ensemble] | None = None
     truth: Callable[[Synthetic, Generator, Array], Array] = random_axes
     takes: tuple[str, ...] = ()  # of the keys `complex`, `shots` and `rows`
 
-    # A factor, or a stack of them, without what these measurements cannot see.
-    comparable: Callable[[Array], Array] = lambda factors: factors
-    # What an estimate says in the user's terms, given it and the truth as factors.
-    interpret: Callable[[Array, Array | None], Answers] = lambda estimate, truth: Answers()
-    files: tuple[str, ...] = ()  # that its answers may fill
-    # Of the values of its answers, those that get error bars, with the most that each can be.
-    uncertain: Mapping[str, float] = field(default_factory=dict)
-    figures: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # to print: label, format
-
     def require_takes(self, keys: Mapping[str, object]) -> None:
-        """Refuse any of these keys that is set, and does not end in one of its `models`."""
+        """Refuse any of these keys that is set, and does not end in one of its own `keys`."""
         for key, value in keys.items():
-            if value and not key.endswith(self.models):
+            if value and not key.endswith(self.keys):
                 raise InputError(f"{key} does not go with the operator {self.name}. Remove it.")
 
-    def answers(self, estimate: Array, truth: Array | None) -> Answers:
-        """None are given for an estimate that has vanished or overflowed."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            usable = 0 < np.linalg.norm(estimate) < np.inf
-        return self.interpret(estimate, truth) if usable else Answers()
+
+def kind_named(name: str) -> Kind:
+    if name not in OPERATORS:
+        raise InputError(f"unknown operator '{name}'. {suggestion(str(name), OPERATORS)}")
+    return shipped()[name]
+
+
+@cache
+def shipped() -> dict[str, Kind]:
+    """All kinds. Every rank that reads a file asks, so they import SciPy and Numba late."""
+    return {name: resolve_name(place).KIND for name, place in OPERATORS.items()}

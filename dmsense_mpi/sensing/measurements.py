@@ -1,9 +1,9 @@
 """One agent's data."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
@@ -12,19 +12,131 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from dmsense_mpi.arrays import Array, gaussian
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.seeds import stream
-from dmsense_mpi.sensing.anchors import Anchors
-from dmsense_mpi.sensing.blocks import Block
-from dmsense_mpi.sensing.ends import Ends
-from dmsense_mpi.sensing.exact import Exact
-from dmsense_mpi.sensing.groups import Groups
 from dmsense_mpi.sensing.nodes import Nodes
-from dmsense_mpi.sensing.operator import Operator
-from dmsense_mpi.sensing.ranges import Ranges
+from dmsense_mpi.sensing.operator import Block, Operator
+
+ELSEWHERE = "it holds marks, but another agent's has other values"
 
 Readout = Path | Sequence[Sequence[float]]  # a calibration's file, or its rows
 _thread_pools = cache(ThreadpoolController)  # finding the libraries takes milliseconds
+
+_FEWEST_EXPECTED = 5
+_FALSE_ALARM = 1e-4  # its chance in Pearson's test
+_EXCESS = 1.5  # a lower ratio of variances hardly changes an error bar, however sure it is
+_MOST_DRAWN = 1e15  # NumPy draws no Poisson number of any size, and these have no noise to speak of
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The units in which measurements are shared out, held out or drawn."""
+
+    size: int | Array  # of all groups, or of each
+    measurements: int
+    outcomes: bool = True  # whether they are a setting's, and not the parts of a complex value
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def single(self) -> bool:
+        """Whether each measurement stands alone."""
+        return bool(np.ndim(self.size) == 0 and self.size == 1)
+
+    @cached_property
+    def sizes(self) -> Array:
+        count = np.size(self.size) if np.ndim(self.size) else self.measurements // int(self.size)
+        return np.broadcast_to(self.size, count)
+
+    @cached_property
+    def starts(self) -> Array:
+        return self.sizes.cumsum() - self.sizes
+
+    def rows(self, chosen: Array) -> Array:
+        """The measurements of these groups, in this order."""
+        if self.single:
+            return chosen
+        sizes = self.sizes[chosen]
+        shifts = self.starts[chosen] - sizes.cumsum() + sizes
+        return np.repeat(shifts, sizes) + np.arange(sizes.sum())
+
+    def numbers(self, rows: Array) -> Array:
+        """The whole groups that these measurements make up: the inverse of `rows`."""
+        return np.searchsorted(self.starts, rows[np.isin(rows, self.starts)])
+
+    def among(self, rows: Array) -> int | Array:
+        """The `size` of the whole groups that these measurements make up."""
+        if not np.ndim(self.size):
+            return self.size
+        return self.sizes[self.numbers(rows)]
+
+    def spread(self, values: Array) -> Array:
+        """Each group's value, for each of its measurements."""
+        return np.repeat(values, self.size)
+
+    def sums(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.starts)
+
+    def independent(self, y: Array, weight: Array) -> int:
+        """At most so many independent numbers are among these measurements.
+
+        All settings' outcomes sum to the same trace, and those never seen count as one.
+        """
+        if self.single or not (self.outcomes and weight.any()):
+            return int(np.count_nonzero(weight))
+        return int(np.minimum(self.sums((weight * y != 0).astype(int)), self.sizes - 1).sum()) + 1
+
+
+@dataclass(frozen=True, eq=False)
+class Ends:
+    """One agent's columns `i` and `j` as it gave them, until all agents know what they are."""
+
+    columns: tuple[Array, ...]
+    labels: Callable[[Array], tuple[list[str], Array]]  # a column's names, and each cell's place
+    operator: Callable[[Array, Nodes], Operator]  # of pairs among such nodes
+    index_base: int
+    named: bool = False  # whether any cell is no number
+    objection: str = ""  # why numbers cannot be indices, which is no fault if others have names
+
+    def names(self, sides: Sequence[int] = (0, 1)) -> set[str]:
+        """Those in `i`, which is side 0, and in `j`."""
+        return {name for side in sides for name in self.labels(self.columns[side])[0]}
+
+    def numbered(self, nodes: Nodes) -> Operator:
+        labelled = zip(nodes.sides, map(self.labels, self.columns), strict=True)
+        rows = [side.rows_of(names)[codes] for side, (names, codes) in labelled]
+        return self.operator(np.column_stack(rows), nodes)
+
+    def require_indices(self) -> None:
+        if self.objection:
+            raise InputError(self.objection)
+
+    def select(self, indices: Array) -> "Ends":
+        return replace(self, columns=tuple(column[indices] for column in self.columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Exact:
+    """One agent's marks. A column `exact` with other values, at any agent, marks nothing."""
+
+    marked: Array  # (n,), bool
+    places: Array  # (n,): where each measurement stands in the file or the arrays
+    row_name: Callable[[int], str] | None  # that of a text file
+    sound: bool = True  # whether all its values are 0 or 1
+    doubt: str = ""  # why it is ignored, if it seems to be meant as marks
+
+    def select(self, indices: Array) -> "Exact":
+        return replace(self, marked=self.marked[indices], places=self.places[indices])
+
+    def ignored(self) -> "Exact":
+        """Once any agent's column has proved not to be marks."""
+        elsewhere = ELSEWHERE * bool(self.marked.any())
+        return replace(self, marked=self.places < 0, doubt=self.doubt or elsewhere)
+
+    def where(self, index: int) -> str:
+        place = int(self.places[index])
+        return self.row_name(place) if self.row_name else f"measurement {place} (counting from 0)"
 
 
 @contextmanager
@@ -97,24 +209,16 @@ class Measurements:
             return self
         y, twice = np.array(self.y, complex).view(np.float64), np.arange(len(self.y)).repeat(2)
         return replace(
-            self, operator=self.operator.in_parts(), y=y, weight=self.weight[twice], group=2,
+            self,
+            operator=self.operator.in_parts(),
+            y=y,
+            weight=self.weight[twice],
+            group=2,
             exact=self.exact and self.exact.select(twice),
-        )  # fmt: skip
-
-    def as_ranges(self, anchors: Anchors) -> "Measurements":
-        """The lengths of which these are the squares. Synthetic noise may leave one negative."""
-        return replace(self, operator=Ranges.of(self.operator, anchors), y=np.sqrt(self.y.clip(0)))
+        )
 
     def in_full(self) -> "Measurements":
         """With a row for each measurement, where counts had one for all that never occurred."""
-        return self
-
-    def for_callers(self) -> "Measurements":
-        """As if `in_full`, at no cost until that is looked at."""
-        return self
-
-    def for_a_run(self) -> "Measurements":
-        """What `for_callers` was given."""
         return self
 
     def with_readout(self, readout: Readout) -> "Measurements":
@@ -160,14 +264,9 @@ class Measurements:
         """The y and the weights of another such experiment, given the fit's predictions.
 
         Residuals stand for the noise, enlarged by `inflation` for what the fit has absorbed, and
-        with random signs (the wild bootstrap). Ranges also trade theirs, since a node with few
-        meets those too well, and would seem the better placed for it.
+        with random signs (the wild bootstrap).
         """
         noise = inflation * (self.y - predicted) * rng.choice([-1.0, 1.0], len(self.y))
-        if isinstance(self.operator, Ranges):
-            used = np.flatnonzero(self.weight)
-            roots = np.sqrt(self.weight[used])
-            noise[used] = rng.choice(noise[used] * roots, len(used)) / roots
         return predicted + noise, self.weight
 
     def pearson(self, predicted: Array) -> tuple[float, int, float]:
@@ -176,7 +275,7 @@ class Measurements:
 
     def fingerprint(self) -> str:
         """A checksum of the data, which sees the operator through its measurements of a probe."""
-        operator = self.operator.released() if isinstance(self.operator, Ranges) else self.operator
+        operator = self.operator
         probe = gaussian(stream(0, "probe"), (operator.dimension, 1), operator.dtype)
         with single_threaded():
             response = np.ascontiguousarray(operator.measure(probe), np.float64)
@@ -194,3 +293,70 @@ def held_out(groups: int, share: float, rng: np.random.Generator) -> Array:
     groups each still holds back the right share.
     """
     return rng.permutation(groups) < int(share * groups + rng.random())
+
+
+@dataclass(frozen=True, eq=False)
+class Counts(Measurements):
+    """y is a count over its exposure, by which the weight is multiplied too."""
+
+    exposure: Array = field(kw_only=True)  # one for each group; for a setting, its shots
+
+    @property
+    def counts(self) -> Array:
+        return self.y * self.grouping.spread(self.exposure)
+
+    def require_suits(self, loss: str) -> None:
+        """Every loss does."""
+
+    def select(self, indices: Array) -> Self:
+        exposure = self.exposure[self.grouping.numbers(indices)]
+        return replace(super().select(indices), exposure=exposure)
+
+    def pearson(self, predicted: Array) -> tuple[float, int, float]:
+        """Of those that are expected often enough to be about normal.
+
+        A setting's are compared among themselves, since other agents may hold its other outcomes.
+        """
+        groups, counts = self.grouping, self.counts * (self.weight > 0)
+        means = predicted * groups.spread(self.exposure)
+        tested = (means >= _FEWEST_EXPECTED) & (self.weight > 0) & ((counts > 0) | groups.single)
+        freedom = int(tested.sum())
+        if not groups.single:
+            found, expected = groups.sums(counts * tested), groups.sums(means * tested)
+            means = means * groups.spread(found / np.where(found > 0, expected, 1))
+            freedom -= int(np.count_nonzero(found))
+        terms = (counts - means)[tested] ** 2 / means[tested]
+        return float(terms.sum()), freedom, float(counts.sum())
+
+    def resampled(
+        self, predicted: Array, inflation: float, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Each count is drawn from the Poisson distribution that has it as its mean.
+
+        A setting's shots are then their sum. With many, that is as drawing the same number of
+        shots again. Unlike that, it keeps the noise of a setting with one shot, or of one whose
+        outcomes lie with several agents.
+        """
+        seen, groups, y = np.flatnonzero(self.y), self.grouping, self.y.copy()
+        means = np.minimum(self.counts[seen], _MOST_DRAWN)
+        y[seen] *= rng.poisson(means) / means
+        if groups.single:
+            return y, self.weight
+        share = groups.spread(groups.sums(y))
+        return y / np.where(share > 0, share, 1), self.weight * share
+
+
+def beyond_shot_noise(chi_squared: float, freedom: float) -> Iterator[Diagnostic]:
+    """Pearson's test of whether a fit meets its counts as well as their own noise allows."""
+    from scipy.special import chdtri
+
+    if chi_squared > max(chdtri(freedom, _FALSE_ALARM), _EXCESS * freedom):
+        yield (
+            Diagnostic(
+                "beyond_shot_noise",
+                "the fit misses the counts by more than their noise: chi-squared is "
+                f"{chi_squared:,.0f} for about {freedom:,.0f} degrees of freedom, which no "
+                "error bar allows for. The rank may be too low, the source may have drifted or "
+                "differ between sites, or a readout or an exposure may be missing.",
+            )
+        )

@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, adjoint
-from dmsense_mpi.sensing.floor import Floored
-from dmsense_mpi.sensing.nodes import Nodes
+from dmsense_mpi.arrays import Array, adjoint, gaussian, in_joint_basis, relative_difference
+from dmsense_mpi.seeds import stream
+from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.operator import Operator
 
 _NEGLIGIBLE = 1e-4  # of the largest singular value: such a column changes Z by only 1e-8
 DOMINANT = 0.2  # the `leverage` that one row must have to earn a warning
 _FIRST_FLOOR = 0.3  # the last row of a start that lacks one, as a share of its columns' lengths
+
+_ROUNDING = 1e-5  # of a trace, as a share of ‖A_j‖_F; the A_j may be in single precision
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,17 @@ class Model:
         """A factor whose squared singular values are the spectrum to report."""
         return low_rank
 
+    def relative_error(
+        self, factors: Array, truth: Array, joint: tuple[Array, Array] | None = None
+    ) -> Array:
+        """‖Z − Z*‖_F / ‖Z*‖_F. `joint` is the pair `in_joint_basis`, if the caller has it."""
+        factors, truth = joint or in_joint_basis(factors, truth)
+        return relative_difference(factors @ adjoint(factors), truth @ adjoint(truth))
+
+    def values(self, factor: Array) -> dict[str, Array]:
+        """Its parameters besides U, for the summary."""
+        return {}
+
     def least(self, factors: Array) -> Array:
         """Of the factors that give this Z, the nearest that has the least norm."""
         return factors
@@ -90,45 +103,8 @@ class WithFloor(Model):
         length, columns = np.linalg.norm(whole, axis=(-2, -1), keepdims=True), low_rank.shape[-1]
         return np.concatenate([low_rank, (length / columns**0.5).repeat(columns, -1)], axis=-2)
 
-    def floor(self, factors: Array) -> Array:
-        """s."""
-        return np.linalg.norm(factors[..., -1, :], axis=-1) ** 2 / self.dimension
-
-
-@dataclass(frozen=True)
-class Rectangle(Model):
-    """Z = L R^H, a block of U U^H for U = [L; R]."""
-
-    shape: tuple[int, int]
-
-    @property
-    def highest_rank(self) -> int:
-        return min(self.shape)
-
-    def unknowns(self, rank: int, complex_valued: bool) -> int:
-        rank = min(rank, self.highest_rank)
-        return (1 + complex_valued) * rank * (self.dimension - rank)
-
-    def roots(self, low_rank: Array) -> Array:
-        return self.balanced(low_rank) / 2**0.5
-
-    def least(self, factors: Array) -> Array:
-        """Only a ridge tells L M and R M^-H from L and R, so a descent gets there slowly."""
-        balanced = self.balanced(factors)
-        left, _, right = np.linalg.svd(adjoint(balanced) @ factors)
-        return balanced @ (left @ right)
-
-    def sides(self, factors: Array) -> tuple[Array, Array]:
-        """L and R."""
-        return factors[..., : self.shape[0], :], factors[..., self.shape[0] :, :]
-
-    def balanced(self, factors: Array) -> Array:
-        """[P S^(1/2); Q S^(1/2)] for Z = P S Q^H: of all factors of Z, one with the least norm."""
-        (left, first), (right, second) = map(np.linalg.qr, self.sides(factors))
-        p, values, q = np.linalg.svd(first @ adjoint(second), full_matrices=False)
-        axes = np.concatenate([left @ p, right @ adjoint(q)], axis=-2)
-        spare = [(0, 0)] * (axes.ndim - 1) + [(0, factors.shape[-1] - axes.shape[-1])]
-        return np.pad(axes * np.sqrt(values)[..., None, :], spare)
+    def values(self, factor: Array) -> dict[str, Array]:
+        return {"floor": np.linalg.norm(factor[..., -1, :], axis=-1) ** 2 / self.dimension}
 
 
 def leverage(factor: Array) -> tuple[float, int]:
@@ -138,7 +114,47 @@ def leverage(factor: Array) -> tuple[float, int]:
     return float(np.linalg.norm(axes, axis=1).max() ** 2), axes.shape[1]
 
 
-def model_of(nodes: Nodes, floor: bool) -> Model:
-    if nodes.table:
-        return Rectangle(nodes.dimension, nodes.shape)
-    return (WithFloor if floor else Model)(nodes.dimension)
+def shows_a_floor(operator: Operator, used: Array) -> bool:
+    """Whether any of the `used` A_j has a trace. A probe's measurement is about ‖A_j‖_F."""
+    probe = gaussian(stream(0, "probe"), (operator.dimension, 2), operator.dtype)
+    traces, sizes = (np.abs(each[used]) for each in (operator.traces(), operator.measure(probe)))
+    return bool(traces.max(initial=0) > _ROUNDING * sizes.max(initial=0))
+
+
+class Floored(Operator):
+    """y_j = <A_j, U U^H> + trace(A_j) ‖u‖^2 / d for the factor [U; u], whose u is one row.
+
+    So each A_j has one more entry on its diagonal, and s = ‖u‖^2 / d is never negative.
+    """
+
+    def __init__(self, plain: Operator, traces: Array) -> None:
+        self.plain, self._traces, self._corners = plain, traces, traces / plain.dimension
+        self.dimension, self.count, self.dtype = plain.dimension + 1, plain.count, plain.dtype
+
+    def measure(self, factor: Array) -> Array:
+        return self.plain.measure(factor[:-1]) + self._raised(factor)
+
+    def product(self, weights: Array, block: Array) -> Array:
+        last = weights.dot(self._corners) * block[-1:]
+        return np.concatenate([self.plain.product(weights, block[:-1]), last])
+
+    def loss_and_gradient(self, factor: Array, loss: Loss) -> tuple[float, Array]:
+        """The plain operator may share work between its two passes."""
+        raised, last = self._raised(factor), 2 * factor[-1:]
+
+        def above_the_floor(predicted: Array) -> tuple[float, Array]:
+            value, slopes = loss(predicted + raised)
+            last[:] *= slopes.dot(self._corners)
+            return value, slopes
+
+        value, gradient = self.plain.loss_and_gradient(factor[:-1], loss.through(above_the_floor))
+        return value, np.concatenate([gradient, last])
+
+    def select(self, indices: Array) -> "Floored":
+        return Floored(self.plain.select(indices), self._traces[indices])
+
+    def identities(self) -> tuple[Array, int] | None:
+        return self.plain.identities()
+
+    def _raised(self, factor: Array) -> Array:
+        return self._corners * np.vdot(factor[-1], factor[-1]).real

@@ -1,24 +1,41 @@
-"""Checked measurements from named arrays, be they a file's or a caller's."""
+"""An agent's checked measurements: from its own file, or from a caller's named arrays."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.dtypes import StringDType
 from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array, builtin
-from dmsense_mpi.errors import InputError, located, suggestion
-from dmsense_mpi.formats.table import Table, Wanted, is_numeric, plain, read_table, unit_of
-from dmsense_mpi.sensing.counts import Counts
-from dmsense_mpi.sensing.kind import Kind, Layout
-from dmsense_mpi.sensing.kinds import KINDS, kind_named, shipped
-from dmsense_mpi.sensing.marks import EXACT, marks_in
-from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.catalog import OPERATORS
+from dmsense_mpi.errors import Diagnostic, InputError, located, suggestion
+from dmsense_mpi.formats.table import (
+    MISSING,
+    PADDING,
+    Table,
+    Wanted,
+    is_numeric,
+    plain,
+    read_table,
+    unit_of,
+)
+from dmsense_mpi.sensing.kind import Kind, Layout, kind_named, shipped
+from dmsense_mpi.sensing.measurements import Counts, Exact, Measurements
 from dmsense_mpi.sensing.operator import Operator, Unmeasured
+from dmsense_mpi.sensing.synthetic import generate
 from dmsense_mpi.settings import Data
+
+EXACT = "exact"
+_TRUTH = {"true": "1", "false": "0"}  # as pandas, R and spreadsheets save them
+_TICKS = {*MISSING, "yes", "no", "y", "n", "x", "t", "f"}  # which are meant as marks, but are none
+
+PLACEHOLDER = re.compile(r"\{(agent|name)(?::([^{}]{0,4}))?\}")
+_NUMBERED = re.compile(r"(\D*)(\d{1,9})(?:\.0)?")
 
 
 def measurements(
@@ -41,7 +58,7 @@ def measurements(
         raise InputError("exact must hold a 0 or a 1 for each measurement.")
     if isinstance(readout, str | os.PathLike):
         return found.with_readout(Path(readout))
-    return found.for_callers() if readout is None else found.with_readout(builtin(readout))
+    return found if readout is None else found.with_readout(builtin(readout))
 
 
 def _keys(dimension: Any, index_base: Any, shape: Any) -> Data:
@@ -75,7 +92,7 @@ def _from_arrays(
 
 def read_file(kind: Kind, path: Path, data: Data, alone: bool) -> Measurements:
     """The measurements in a file. Those of another shipped kind are found, to say so."""
-    wanted = wanted_by(shipped().values() if kind.name in KINDS else [kind])
+    wanted = wanted_by(shipped().values() if kind.name in OPERATORS else [kind])
     passing = [name for layout in kind.layouts for name in layout.passing]
     table = read_table(path, replace(wanted, passing=passing))
     with located(path):
@@ -218,3 +235,109 @@ def _as_array(name: str, array: ArrayLike, wanted: Wanted) -> Array:
         return np.asarray(array)
     except ValueError:
         raise InputError(f"{name} is not an array: its parts differ in shape.") from None
+
+
+def marks_in(table: Table, count: int) -> Exact | None:
+    """`count` is the table's number of measurements."""
+    keys = [key for key in table.arrays if plain(key) == EXACT]
+    if not keys:
+        return None
+    column, places = table.arrays[keys[0]], np.arange(count)
+    if keys[1:] or column.size != count or count not in (1, *column.shape):
+        return Exact(places < 0, places, table.row_name, sound=False)
+    cells, codes = np.unique(_cells(column.ravel()), return_inverse=True)
+    numbers = np.array([*map(_number, cells.tolist())])
+    other = (numbers != 0) & (numbers != 1)
+    if not other.any():
+        return Exact(numbers[codes] == 1, places, table.row_name)
+    odd = {str(cell) for cell in cells[other].tolist()}
+    meant = odd <= _TICKS and not (other.all() and odd <= MISSING)
+    doubt = f"{table.cite(keys[0], int(other[codes].argmax()))}, and not 0 or 1"
+    return Exact(places < 0, places, table.row_name, sound=False, doubt=doubt * meant)
+
+
+def _cells(column: Array) -> Array:
+    if is_numeric(column):
+        return column
+    text = np.array([*map(str, column.tolist())], StringDType())
+    return np.strings.lower(np.strings.strip(text, PADDING))
+
+
+def _number(cell: object) -> complex:
+    text = str(cell).lower().replace(",", ".")
+    try:
+        return complex(_TRUTH.get(text, text))
+    except ValueError:
+        return np.nan
+
+
+def load_shares(
+    kind: Kind, data: Data, seed: int, agents: Sequence[int], names: Sequence[str], folder: Path
+) -> list[Measurements]:
+    """The shares of these agents. `names` lists all agents; file names are relative to `folder`."""
+    if data.synthetic:
+        return generate(kind, data.synthetic, seed, agents, len(names))
+    if len(names) > 1 and not PLACEHOLDER.search(str(data.files)):
+        raise InputError(
+            f"data.files: '{data.files}' is one file, but each of the {len(names)} agents reads "
+            "its own. Put {agent} or {name} in the file name. To cut a pooled file, run "
+            f"`dmsense split FILE --agents {len(names)} --out DIR`."
+        )
+    files = [folder / file_of(data, agent, names) for agent in agents]
+    return [read_file(kind, file, data, alone=len(names) == 1) for file in files]
+
+
+def file_of(data: Data, agent: int, names: Sequence[str], key: str = "files") -> str:
+    """The name of an agent's file under this key."""
+    with located(f"data.{key}"):
+        return PLACEHOLDER.sub(lambda match: _fill(match, agent, names[agent]), getattr(data, key))
+
+
+def left_over(data: Data, names: Sequence[str], folder: Path) -> list[Diagnostic]:
+    """A warning if the numbered files go on past the last agent's."""
+    if not _by_number(data):
+        return []
+    following = file_of(data, len(names), [*names, ""])
+    unread = Diagnostic(
+        "file_left_over",
+        f"{following} exists, but the topology ends at agent {len(names) - 1}, so its measurements "
+        "are left out. Add agents, or split the data anew.",
+    )
+    return [unread] if os.path.exists(folder / following) else []  # noqa: PTH110 (never raises)
+
+
+def out_of_order(data: Data, names: Sequence[str]) -> list[Diagnostic]:
+    """A warning if the agents' names are numbered, but not in the order in which they get files."""
+    found = [_NUMBERED.fullmatch(name) for name in names]
+    numbers = [int(each[2]) for each in found if each and found[0] and each[1] == found[0][1]]
+    if not _by_number(data) or len(numbers) < len(names) or numbers == sorted(numbers):
+        return []
+    return [
+        Diagnostic(
+            "files_out_of_order",
+            f"node {names[agent]} reads {file_of(data, agent, names)}, because {{agent}} counts "
+            "the nodes in the order in which the topology lists them. If each has the file of its "
+            "own name, write {name} in data.files.",
+        )
+        for agent, number in enumerate(numbers)
+        if number != agent + (0 not in numbers) and number <= len(names)
+    ][:1]
+
+
+def _by_number(data: Data) -> bool:
+    return {key for key, _ in PLACEHOLDER.findall(data.files or "")} == {"agent"}
+
+
+def _fill(placeholder: re.Match[str], agent: int, name: str) -> str:
+    key, form = placeholder.groups("")
+    if key == "name" and (name in ("", ".", "..") or re.search(r"[/\\\0]", name)):
+        raise InputError(
+            f"the name {name!r} of agent {agent} cannot be part of a file name. "
+            "Rename the agent, or use {agent}."
+        )
+    try:
+        return format(name if key == "name" else agent, form)
+    except ValueError:
+        raise InputError(
+            f"{placeholder[0]} is not a format. Use {{agent}}, {{agent:02d}} or {{name}}."
+        ) from None

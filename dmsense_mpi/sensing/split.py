@@ -13,15 +13,15 @@ import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.catalog import OPERATORS
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.formats.table import Table, read_table, write_table
 from dmsense_mpi.formats.text import ending
 from dmsense_mpi.formats.writing import make_folder, rename, writing
 from dmsense_mpi.seeds import stream
-from dmsense_mpi.sensing.kind import Kind, Layout
-from dmsense_mpi.sensing.kinds import KINDS, shipped
-from dmsense_mpi.sensing.kinds.own import agree
+from dmsense_mpi.sensing.kind import Kind, Layout, shipped
 from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.own import agree
 from dmsense_mpi.sensing.reading import from_table, kinds_in, layout_for, require_usable, wanted_by
 from dmsense_mpi.settings import Data
 
@@ -64,7 +64,7 @@ def split_file(
     # A failure replaces nothing.
     with writing(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
         drafts = [Path(scratch, f"agent{agent}{ending(path)}") for agent in range(agents)]
-        if kind.name not in KINDS:
+        if kind.name not in OPERATORS:
             parts = (_part(table, layout, data, rows, len(groups)) for rows in dealt)
             _require_same((from_table(kind, part, data) for part in parts), pooled, dealt)
         for draft, rows in zip(drafts, dealt, strict=True):
@@ -102,7 +102,7 @@ def _earlier_shares(path: Path, folder: Path, overwrite: bool) -> list[Path]:
 
 def _kind_of(table: Table, shape: list[int] | None) -> Kind:
     """Given a shape, matrices of one row need not be told from vectors."""
-    shaped = [kind for kind in shipped().values() if shape and "shape" in kind.models]
+    shaped = [kind for kind in shipped().values() if shape and "shape" in kind.keys]
     for kind in *(k for k in shaped if k.layouts[0].fits(table.arrays)), *kinds_in(table):
         return kind
     require_usable(table, shipped().values())

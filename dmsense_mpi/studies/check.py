@@ -6,14 +6,15 @@ from types import ModuleType
 
 import numpy as np
 
+from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine import problem, states
+from dmsense_mpi.bootstrap.refits import batch_of
+from dmsense_mpi.engine import states
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
-from dmsense_mpi.engine.bootstrap import batch_of
-from dmsense_mpi.engine.numbering import Extent, common_nodes, common_values, names_in, names_needed
-from dmsense_mpi.engine.shares import summarized
-from dmsense_mpi.engine.totals import add_up
+from dmsense_mpi.engine.setup import Holding, names_needed, own_shares, prepared
+from dmsense_mpi.engine.totals import add_up, summarized
 from dmsense_mpi.errors import Diagnostic
+from dmsense_mpi.experiment.application import Site
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.compression import coder_for
 from dmsense_mpi.gossip.mix import Mix
@@ -21,15 +22,15 @@ from dmsense_mpi.gossip.schedule import Polynomial
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.limits import readable_size
 from dmsense_mpi.methods.dgd2 import Dgd2
-from dmsense_mpi.methods.method import Stage
+from dmsense_mpi.methods.strategies import Descent, Search
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results import theory
-from dmsense_mpi.results.facts import Totals, Values
 from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.predictions import Asked
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.nodes import Nodes
+from dmsense_mpi.sensing.totals import Extent, Totals, Values, common_nodes, common_values, names_in
 from dmsense_mpi.settings import Network, Synthetic
 
 _BATCHES = 16  # in which the agents' data are loaded, so that all are never in memory at once
@@ -44,13 +45,14 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
     else:
         extents = [Extent.of(share) for share in _shares(plan)]
         named = names_needed(plan, extents)
-        nodes = common_nodes(plan, extents, names_in(_shares(plan)) if named else ())
+        names, indexed = names_in(_shares(plan)) if named else (), plan.application.kind.indexed
+        nodes = common_nodes(plan.experiment.data, indexed, extents, names)
         values = common_values(extents)
     summaries, data_bytes = [], 0
     for agent, share in enumerate(_shares(plan)):
-        part = problem.prepared(plan, agent, share, nodes, values)
-        summaries.append(summarized(plan, *part))
-        data_bytes = max(data_bytes, _size_in_memory(part))
+        site = prepared(plan, agent, share, nodes, values)
+        summaries.append(summarized(plan, site))
+        data_bytes = max(data_bytes, _size_in_memory(site))
     totals = add_up(plan, nodes, values, summaries)
     data_bytes += max(each.coarse.size for each in summaries) if totals.coarse else 0
     Asked.by(plan, nodes)
@@ -84,7 +86,7 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
         f"{readable_size(sent.max())} from the busiest agent, "
         f"{readable_size(sent.sum())} in all{growing}",
         "memory per agent": f"{readable_size(data_bytes)} of data and at most "
-        f"{readable_size(problem.WORKING_BLOCKS * block)} of iterates, besides Python "
+        f"{readable_size(limits.WORKING_BLOCKS * block)} of iterates, besides Python "
         f"and MPI{growing}",
     }
     if wanted := plan.experiment.uncertainty:
@@ -94,7 +96,7 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
             f"long; up to {readable_size(width * each)} more on an agent, and "
             f"{readable_size(wanted.resamples * block)} of results"
         )
-    if synthetic and not plan.experiment.data.space:
+    if synthetic and plan.application.linear:
         rows |= _guarantees(plan, synthetic, totals, rho)
     return rows, totals.warnings
 
@@ -122,22 +124,23 @@ class _Echo(Transport):
 
 def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, Array]:
     """Try a user's start and step on one agent. Gives that step's rounds and each agent's bytes."""
-    experiment, (share,) = plan.experiment, problem.own_shares(plan, [agent])
-    part = problem.prepared(plan, agent, share, totals.nodes, totals.values)
-    own = problem.Problem(plan, [agent], totals, [part])
+    experiment, (share,) = plan.experiment, own_shares(plan, [agent])
+    site = prepared(plan, agent, share, totals.nodes, totals.values)
+    own = Holding(plan, totals, [agent], [site])
     plan = plan.for_nodes(totals.nodes)
     Logger(plan, totals, Record(), Observer())  # it refuses columns that it could not log
     mix = Mix(echo := _Echo(plan.schedule, [agent], experiment.seed))
     mix.header = np.zeros(HEADER_WIDTH)
-    method = plan.method(own.own(Stage()), mix, experiment.solver, experiment.seed)
+    search = Search(plan.method, plan.application.geometry, mix, experiment.solver, experiment.seed)
+    method = search.method_for(Descent(own.problem, own.given, experiment.solver.tolerance))
     saving = experiment.checkpoint.every != 0
     with np.errstate(all="ignore"):
         state = states.started(method, own.given, saving)
-        states.own_columns(method, state)
+        states.own_columns(plan.method, state)
         mix.rounds = echo.bytes_sent = echo.relayed = 0
         _, state = states.stepped(method, state, saving)
     if saving:
-        states.restored(method, states.arrays_of(state))
+        states.restored(plan.method, states.arrays_of(state))
     topology = plan.topology
     return mix.rounds, echo.bytes_sent * _degrees(topology) + echo.relayed * topology.tree.degrees
 
@@ -164,12 +167,12 @@ def _guarantees(plan: Plan, synthetic: Synthetic, totals: Totals, rho: float) ->
 def _shares(plan: Plan) -> Iterator[Measurements]:
     agents = np.arange(plan.topology.agents)
     for batch in np.array_split(agents, min(_BATCHES, len(agents))):
-        yield from problem.own_shares(plan, batch.tolist())
+        yield from own_shares(plan, batch.tolist())
 
 
-def _size_in_memory(part: problem.Part) -> int:
+def _size_in_memory(site: Site) -> int:
     """The bytes in all the arrays that any operator holds."""
-    seen, pending, size = set(), list[object](part), 0
+    seen, pending, size = set(), list[object](site), 0
     while pending:
         if id(each := pending.pop()) in seen or callable(each) or isinstance(each, ModuleType):
             continue

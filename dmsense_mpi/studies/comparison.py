@@ -20,17 +20,17 @@ from matplotlib.figure import Figure
 
 from dmsense_mpi.errors import InputError, suggestion
 from dmsense_mpi.formats.rows import inert
+from dmsense_mpi.formats.writing import literal
 from dmsense_mpi.limits import readable_size
 from dmsense_mpi.results import result
+from dmsense_mpi.results.stored import Run
 from dmsense_mpi.settings import flattened
 from dmsense_mpi.studies import figure, panels
-from dmsense_mpi.studies.labels import literal
 from dmsense_mpi.studies.runs import (
     COLUMNS,
     SHARED,
     UNFINISHED,
     Labels,
-    Run,
     described,
     distinct,
     keys_of,

@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +13,26 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.writing import replacing
-from dmsense_mpi.results import result
-from dmsense_mpi.studies import density, maps, panels
-from dmsense_mpi.studies.labels import legend_entries, literal
-from dmsense_mpi.studies.runs import COLUMNS, Run, grouped, swept_key
+from dmsense_mpi.experiment.application import all_applications
+from dmsense_mpi.formats.writing import literal, replacing
+from dmsense_mpi.results.stored import PANEL_INCHES, Panel, Run
+from dmsense_mpi.studies import panels
+from dmsense_mpi.studies.panels import legend_entries
+from dmsense_mpi.studies.runs import COLUMNS, grouped, swept_key
 
 FORMATS = ("png", "pdf", "svg")
-_PICTURES = {
-    "network": panels.network,
-    "map": maps.points,
-    "residuals": maps.residuals,
-    "state_real": density.real,
-    "state_imaginary": density.imaginary,
-}
-_STATE = ["state_real", "state_imaginary"]
+_PLOTS = [*map(import_module, dict.fromkeys(app.plots for app in all_applications() if app.plots))]
+_PICTURES: dict[str, list[Panel]] = {"network": [Panel(panels.network)]}
+_PICTURES |= {name: parts for module in _PLOTS for name, parts in module.PANELS.items()}
 _UNDER: Any = "outside lower center"
-_PANEL_INCHES, _MAP_INCHES = (4.4, 3.3), (5.6, 5.0)
 _LETTERS_PER_INCH = 14  # of a caption
 _STYLE: Any = {
-    "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False,
-    "text.usetex": False, "text.parse_math": True,  # users' text is escaped for just these
-}  # fmt: skip
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.usetex": False,
+    "text.parse_math": True,  # users' text is escaped for just these
+}
 
 
 def save_figure(
@@ -73,13 +72,18 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
         figure.colorbar(image, ax=row, label=f"share of runs with error below {threshold:g}")
         return figure
 
-    ys = [part for y in ys for part in (_STATE if y == "state" not in runs[0].metrics else [y])]
-    pairs = [(x, y) for y in ys for x in (xs[:1] if y in _PICTURES else xs)]
-    figure, row = layout(len(pairs), _MAP_INCHES if "map" in ys else _PANEL_INCHES)
+    wanted: list[Panel | tuple[str, str]] = []
+    for y in ys:
+        picture = y in _PICTURES and y not in runs[0].metrics
+        wanted += _PICTURES[y] if picture else [(x, y) for x in xs]
+    inches = max([PANEL_INCHES, *(each.inches for each in wanted if isinstance(each, Panel))])
+    figure, row = layout(len(wanted), inches)
     drawn = []
-    for axes, (x, y) in zip(row, pairs, strict=True):
-        own = y in COLUMNS and any(y in run.metrics for run in runs)
-        drawn += _panel(axes, runs, x, y if own else COLUMNS.get(y, y))
+    for axes, each in zip(row, wanted, strict=True):
+        if isinstance(each, Panel):
+            each.draw(axes, runs[0])
+        else:
+            drawn += _panel(axes, runs, *each)
     explain(figure, row, panels.caption(drawn))
     return figure
 
@@ -87,9 +91,9 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
 def _panel(axes: Axes, runs: Sequence[Run], x: str, y: str) -> list[panels.Curve]:
     """Gives the curves that it drew, if it is that kind of panel."""
     drawn = []
-    if y in _PICTURES and y not in runs[0].metrics:
-        _PICTURES[y](axes, runs[0])
-    elif key := swept_key(runs, x):
+    if not any(y in run.metrics for run in runs):
+        y = COLUMNS.get(y, y)
+    if key := swept_key(runs, x):
         final = "iterations" if y == "iteration" else y
         panels.outcomes(axes, [run for run in runs if key in run.labels], key, final)
     elif y == "singular_values":
@@ -104,14 +108,13 @@ def _default_ys(runs: Sequence[Run], xs: Sequence[str]) -> list[str]:
     error = "relative_error" if all("relative_error" in run.metrics for run in runs) else "loss"
     if xs:
         return [error]
-    if len(runs) == 1 and "residual_rms" in runs[0].summary:
-        return ["map", "residuals" if maps.residual_files(runs[0]) else error]
-    if len(runs) == 1 and runs[0].has(result.STATE):
-        return ["state", error, "consensus_error", "singular_values", "network"]
-    return [error, "consensus_error", *(["singular_values", "network"] if len(runs) == 1 else [])]
+    if len(runs) > 1:
+        return [error, "consensus_error"]
+    usual = [error, "consensus_error", "singular_values", "network"]
+    return next(filter(None, (module.default_panels(runs[0], usual) for module in _PLOTS)), usual)
 
 
-def layout(count: int, inches: tuple[float, float] = _PANEL_INCHES) -> tuple[Figure, list[Axes]]:
+def layout(count: int, inches: tuple[float, float] = PANEL_INCHES) -> tuple[Figure, list[Axes]]:
     """A figure of so many panels."""
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)

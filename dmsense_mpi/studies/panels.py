@@ -1,31 +1,25 @@
 """The kinds of panel in a figure, each drawn on one matplotlib `Axes`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.formats.writing import literal
 from dmsense_mpi.network.files import as_graph
-from dmsense_mpi.studies.labels import in_legend, literal
-from dmsense_mpi.studies.runs import (
-    Band,
-    Run,
-    band_of,
-    distinct,
-    grouped,
-    seeds_joined,
-    short,
-    visible,
-)
+from dmsense_mpi.results.stored import Run
+from dmsense_mpi.studies.runs import Band, band_of, distinct, grouped, seeds_joined, short, visible
 
 _LINEAR = ("singular_ratio", "misalignment", "fidelity", "purity", "effective_rank")
 _STYLES = ("-", "--", "-.", ":")  # so that curves which coincide can all be seen
+_GUARD = " "  # before a label, since matplotlib hides one that begins with _
 _MOST_NAMED = 30  # agents
 
 
@@ -154,10 +148,18 @@ def network(axes: Axes, run: Run) -> None:
     lost, usual = run.summary.get("lost_agents", ()), "lightsteelblue" if few else "C0"
     colours = ["salmon" if name in lost else usual for name in graph]
     nx.draw_networkx(
-        graph, places, ax=axes, with_labels=few, font_size=8, arrows=few and topology.directed,
-        labels={name: literal(name) for name in graph}, node_size=260 if few else 12,
-        node_color=colours, edge_color="grey", width=1 if few else 0.3,
-    )  # fmt: skip
+        graph,
+        places,
+        ax=axes,
+        with_labels=few,
+        font_size=8,
+        arrows=few and topology.directed,
+        labels={name: literal(name) for name in graph},
+        node_size=260 if few else 12,
+        node_color=colours,
+        edge_color="grey",
+        width=1 if few else 0.3,
+    )
     which = f" ({len(lost)} lost, in red)" * bool(lost)
     axes.set_title(
         f"{topology.agents} agents{which}, rho = {run.summary.get('rho', topology.rho):.3g}"
@@ -225,3 +227,14 @@ def _spans_decades(values: Sequence[float], decades: int) -> bool:
 
 def _title(name: str) -> str:
     return literal(re.sub(r"(?<=[^\W_])_(?=[^\W_])", " ", name))
+
+
+def in_legend(text: str) -> str | None:
+    """The label of a curve that is to stand in the legend, unless it has no text."""
+    return _GUARD + text if text.startswith(("_", _GUARD)) else text or None
+
+
+def legend_entries(axes: Axes) -> Iterator[tuple[str, Artist]]:
+    """Each label as it was given, and its curve."""
+    for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
+        yield label.removeprefix(_GUARD), handle

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from dmsense_mpi import memory
+from dmsense_mpi import limits
 from dmsense_mpi.errors import DmsenseError
 from dmsense_mpi.mpi.environment import on_stopping_signals
 
@@ -92,7 +92,7 @@ class _Room:
     """Whether memory has room for another run, going by what the workers have held so far."""
 
     def __init__(self) -> None:
-        self._free = min(memory.ceiling()[0], psutil.virtual_memory().available)
+        self._free = min(limits.ceiling()[0], psutil.virtual_memory().available)
         self._peak = 0
         self._measured: set[Hashable] = {None}
 

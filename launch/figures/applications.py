@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import dmsense_mpi
 from dmsense_mpi import Result
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.engine.problem import own_shares
+from dmsense_mpi.engine.setup import own_shares
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.planning import plan_file
 

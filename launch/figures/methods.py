@@ -11,9 +11,10 @@ import networkx as nx
 from matplotlib.figure import Figure
 
 from dmsense_mpi.network.files import as_graph
+from dmsense_mpi.results.stored import Run
 from dmsense_mpi.studies import panels
 from dmsense_mpi.studies.comparison import Entry, Goal, compare, contestants
-from dmsense_mpi.studies.runs import COLUMNS, Run, find_runs
+from dmsense_mpi.studies.runs import COLUMNS, find_runs
 
 GOAL = 1e-5
 

@@ -40,6 +40,15 @@ def test_a_ket_is_a_column(tmp_path, rng, summary_with):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+def test_units_in_a_header_do_not_hide_its_separator(save):
+    points = np.array([[1.5, 2, 3], [4, 5, 6], [0, 7, 1]])
+    path = save("points.csv", "Atoms\nX (Å);Y (Å);Z (Å)\n1,5;2;3\n4;5;6\n0;7;1\n")
+    data = dm.measurements("distances", i=[0, 0, 1], j=[1, 2, 2], distance=pdist(points))
+    result = dm.solve(data, np.eye(1), 3, init=points, truth=str(path), iterations=0)
+    assert result.summary["rmsd"] < 1e-12
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_coordinates_come_from_a_table(save):
     points = np.array([[1.5, 2, 3], [4, 5, 6], [0, 7, 1]])
     path = save("points.csv", "Atoms\nname;X (Å);Y (Å);Z (Å)\nCA;1,5;2;3\nCB;4;5;6\nN;0;7;1\n")

@@ -193,3 +193,25 @@ def test_that_comparison_would_catch_a_run_that_stops_early(monkeypatch):
 
     monkeypatch.setattr(dm, "solve", hasty)
     assert honesty.trial(157).wrong
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+def test_a_column_that_only_fits_an_outlier_or_two_is_no_sign_of_a_higher_rank(seed):
+    rng = np.random.default_rng(seed)
+    factor, pairs = rng.normal(size=(30, 2)), np.array(np.triu_indices(30))
+    i, j = pairs[:, rng.permutation(pairs.shape[1])[:350]]
+    values = (factor @ factor.T)[i, j] + 0.05 * rng.normal(size=350)
+    values[: 1 + seed % 2] += 8
+    data = dm.measurements("entries", i=i, j=j, value=values)
+    result = dm.solve(data, nx.path_graph(2), 2, method="auto", seed=seed)
+    assert "rank_too_low" not in result.summary["warning_codes"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", [2, 3])
+def test_a_column_that_removes_all_the_loss_counts_though_few_entries_show_it(seed):
+    factor, (i, j) = np.zeros((12, 2)), np.triu_indices(12)
+    factor[:, 0], factor[0, 1] = np.random.default_rng(seed).normal(size=12), 2
+    data = dm.measurements("entries", i=i, j=j, value=(factor @ factor.T)[i, j])
+    result = dm.solve(data, nx.path_graph(2), 1, method="auto", seed=seed)
+    assert "rank_too_low" in result.summary["warning_codes"]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.linalg import sqrtm
 
-from dmsense_mpi.methods.auto.quasi_newton import Memory, Whitening
+from dmsense_mpi.methods.geometry import Whitening
+from dmsense_mpi.methods.lbfgs import Memory
 from tests.support import gaussian
 
 SHAPE, DAMPING, PLACES = (1, 5, 2), 0.3, 10

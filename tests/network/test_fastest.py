@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from dmsense_mpi import InputError, memory
+from dmsense_mpi import InputError, limits
 from dmsense_mpi.network import fastest
 from dmsense_mpi.network.fastest import fastest_weights
 from tests.support import metropolis
@@ -109,6 +109,6 @@ def test_a_graph_past_the_limits_is_refused(graph):
 
 
 def test_a_graph_past_the_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(memory, "ceiling", lambda: (2**24, "this machine has"))
+    monkeypatch.setattr(limits, "ceiling", lambda: (2**24, "this machine has"))
     with pytest.raises(InputError, match="fastest weights would take"):
         fastest_gap(nx.path_graph(500))

@@ -69,6 +69,6 @@ def test_an_impossible_graph_names_the_parameter(kind, agents, option):
 
 @pytest.mark.parametrize("kind", KNOWN)
 def test_a_network_past_the_memory_is_refused(monkeypatch, kind):
-    monkeypatch.setattr("dmsense_mpi.memory.ceiling", lambda: (2**24, "this machine has"))
+    monkeypatch.setattr("dmsense_mpi.limits.ceiling", lambda: (2**24, "this machine has"))
     with pytest.raises(dm.InputError, match="a network of 900 agents"):
         dm.topology(kind, 900)

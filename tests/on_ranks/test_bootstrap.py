@@ -6,8 +6,8 @@ import pytest
 
 import dmsense_mpi as dm
 from benchmarks.states import as_measurements, drawn_counts, noisy_state
-from dmsense_mpi.methods.auto.quasi_newton import Memory
-from dmsense_mpi.methods.auto.refits import Refits
+from dmsense_mpi.bootstrap.refits import Refits
+from dmsense_mpi.methods.lbfgs import Memory
 from tests.on_ranks.sizes import own_share
 
 DATA = [as_measurements(drawn_counts(noisy_state(2, 0.8)[1], 200, site)) for site in range(4)]
@@ -28,7 +28,7 @@ def test_a_rank_that_rounds_otherwise_is_drawn_back(comm, monkeypatch):
     exact, step, gaps = Memory.step, Refits.step, []
 
     def watched(self, state):
-        factors = comm.allgather(state.batch.factors)
+        factors = comm.allgather(state.factors)
         gaps.append(np.abs(factors[3] - factors[0]).max(initial=0))
         if comm.rank == 3:
             monkeypatch.setattr(Memory, "step", lambda *given: exact(*given) * (1 + 1e-6))

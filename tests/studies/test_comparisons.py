@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
+from dmsense_mpi.results.stored import Run
 from dmsense_mpi.studies import comparison
 from dmsense_mpi.studies.comparison import (
     BESIDE_OTHERS,
@@ -21,7 +22,7 @@ from dmsense_mpi.studies.comparison import (
     contestants,
 )
 from dmsense_mpi.studies.figure import draw
-from dmsense_mpi.studies.runs import SHARED, Run, band_of, find_runs
+from dmsense_mpi.studies.runs import SHARED, band_of, find_runs
 from dmsense_mpi.studies.sweep import write_table
 from tests.support import ROOT, experiment, write_yaml
 

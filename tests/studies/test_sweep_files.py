@@ -3,7 +3,7 @@
 import pytest
 
 import dmsense_mpi as dm
-from dmsense_mpi.studies import sweep_file
+from dmsense_mpi.studies import sweep
 from tests.support import experiment, write_yaml
 
 SWEEP = {
@@ -20,13 +20,13 @@ def written(tmp_path):
 
 def test_exclude_drops_the_points_that_have_all_labels_of_an_entry(written):
     exclude = [{"case": 2, "solver.rank": 1}, {"case": ["a", "2"], "seed": 1}]
-    points = sweep_file.read_sweep(written(**SWEEP, exclude=exclude), "local")
+    points = sweep.read_sweep(written(**SWEEP, exclude=exclude), "local")
     assert [tuple(p.labels.values()) for p in points] == [("a", 1, 0), ("a", 2, 0), ("2", 2, 0)]
 
 
 def test_an_excluded_point_need_not_be_valid_and_a_value_may_be_a_list(written):
     path = written(grid={"data.shape": [[3, 4], [0, 0]]}, exclude=[{"data.shape": [0, 0]}])
-    assert [p.labels["data.shape"] for p in sweep_file.read_sweep(path, "local")] == [[3, 4]]
+    assert [p.labels["data.shape"] for p in sweep.read_sweep(path, "local")] == [[3, 4]]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_an_excluded_point_need_not_be_valid_and_a_value_may_be_a_list(written):
 )
 def test_a_bad_exclusion_is_refused(written, exclude, message):
     with pytest.raises(dm.InputError, match=message):
-        sweep_file.read_sweep(written(**SWEEP, exclude=exclude), "local")
+        sweep.read_sweep(written(**SWEEP, exclude=exclude), "local")
 
 
 def test_a_combination_that_cannot_run_is_found_before_any_run(command, written, tmp_path):
@@ -55,4 +55,4 @@ def test_a_combination_that_cannot_run_is_found_before_any_run(command, written,
 
 def test_a_key_that_names_leave_out_while_it_is_unset_counts_once_it_is_set(written):
     grid = {"restarts": [0, 3], "network.topology.directed": [False, True], "solver.ridge": [0, 1]}
-    assert len({point.name for point in sweep_file.read_sweep(written(grid=grid), "local")}) == 8
+    assert len({point.name for point in sweep.read_sweep(written(grid=grid), "local")}) == 8

@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 
 import dmsense_mpi as dm
+from dmsense_mpi.results.stored import Run
 from dmsense_mpi.studies.figure import draw
-from dmsense_mpi.studies.runs import Run
-from dmsense_mpi.studies.sweep import run_points
-from dmsense_mpi.studies.sweep_file import read_sweep
+from dmsense_mpi.studies.sweep import read_sweep, run_points
 from tests.support import (
     ROOT,
     TIMEOUT,

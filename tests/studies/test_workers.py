@@ -12,7 +12,7 @@ import pytest
 
 import dmsense_mpi as dm
 from dmsense_mpi.studies import sweep, workers
-from dmsense_mpi.studies.sweep_file import read_sweep
+from dmsense_mpi.studies.sweep import read_sweep
 from tests.running import wait_until
 from tests.support import TIMEOUT, dmsense, experiment, finished, started, write_yaml
 
@@ -94,7 +94,7 @@ def linger(loads, mark, patience, stop):
     [(2**50, True, True), (2**20, True, False), (2**50, False, False)],
 )
 def test_runs_go_together_once_they_are_seen_to_fit(tmp_path, monkeypatch, memory, loads, together):
-    monkeypatch.setattr(workers.memory, "ceiling", lambda: (memory, ""))
+    monkeypatch.setattr(workers.limits, "ceiling", lambda: (memory, ""))
     mark = tmp_path / "together"
     task = workers.Task(partial(linger, loads, mark, TIMEOUT if together else 0.2), 0, mark.touch)
     assert sorted(workers.run_tasks([task, task], 2, lambda: False)) == [0, 1]

@@ -2,10 +2,12 @@
 
 import re
 
+import networkx as nx
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
+import dmsense_mpi as dm
 from benchmarks.fields import Survey, square
 from tests.support import codes, message, read_csv
 from tests.surveys import FIELD, ROBUST, anchors_of, exact, lengths, mapped, only, ranges_of
@@ -224,3 +226,17 @@ def test_a_lone_triangle_or_pair_has_one_shape(nodes, space):
     points, pairs = np.eye(3, space)[:nodes], np.column_stack(np.triu_indices(nodes, 1))
     found = mapped(Survey(points, pairs, lengths(points, pairs), []))
     assert (found.coordinates.shape, codes(found)) == ((nodes, space), [])
+
+
+@pytest.mark.parametrize("seed", [8, 14, 15])
+def test_tags_come_to_lie_below_anchors_that_hang_at_uneven_heights(seed):
+    rng = np.random.default_rng(seed)
+    posts = np.column_stack([rng.uniform(0, 20, (6, 2)), 3 + rng.uniform(-0.5, 0.5, 6)])
+    tags = np.column_stack([rng.uniform(0, 20, (15, 2)), rng.uniform(0, 1.5, 15)])
+    points, (i, j) = np.vstack([posts, tags]), np.triu_indices(21, 1)
+    kept = (j >= 6) & ((i < 6) | (rng.random(len(i)) < 0.3 * (seed % 2)))
+    i, j = i[kept], j[kept]
+    ranges = np.linalg.norm(points[i] - points[j], axis=1) + 0.02 * rng.normal(size=len(i))
+    data = dm.measurements("distances", i=i, j=j, distance=ranges)
+    result = dm.solve(data, nx.path_graph(2), anchors=dict(enumerate(posts.tolist())), seed=seed)
+    assert np.abs(result.coordinates - points).max() < 1

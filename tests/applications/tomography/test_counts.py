@@ -59,14 +59,6 @@ def test_the_seen_outcomes_alone_give_the_fit_and_the_refits_of_all():
         assert seen.summary[key] == pytest.approx(in_full.summary[key], rel=1e-4)
 
 
-def test_a_caller_still_sees_a_row_for_every_outcome(few):
-    data = dm.measurements("pauli", **few)
-    assert data.operator.count == len(data.y) == 256 * len({*few["setting"]})
-    assert data.y.reshape(-1, 256).sum(axis=1) == pytest.approx(1)
-    (share,), _ = dm.synthetic("pauli", dimension=256, rank=1, measurements=300, shots=2)
-    assert share.y.reshape(300, 256).sum(axis=1) == pytest.approx(1)
-
-
 def test_memory_follows_the_outcomes_that_were_seen(few, rng):
     fitted(dm.measurements("pauli", **few), 1, iterations=1)  # which loads the libraries
     names = ["".join(word) for word in rng.choice([*"XYZ"], (4000, 13))]

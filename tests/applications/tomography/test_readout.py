@@ -136,7 +136,7 @@ def test_a_readout_is_refused_where_it_has_no_meaning():
         as_measurements(COUNTS, readout=[0.1, 0.1])
     with pytest.raises(dm.InputError, match="counts by setting and outcome only"):
         dm.measurements("pauli", pauli=["Z"], value=[1], readout=[[0.1, 0.1]])
-    with pytest.raises(dm.InputError, match="counts by setting and outcome only"):
+    with pytest.raises(dm.InputError, match="readout does not go with the operator projectors"):
         dm.run(case("photons", operator="projectors", readout=str(FILE)))
     synthetic = {"dimension": 8, "rank": 1, "measurements": 27, "shots": 10}
     with pytest.raises(dm.InputError, match=r"Remove data\.readout"):

@@ -1,0 +1,1 @@
+"""One module or folder for each application. `catalog.py` lists them."""

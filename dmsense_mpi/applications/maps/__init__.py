@@ -1,0 +1,132 @@
+"""Points from the distances between them. `localization` has the maps of `data.space`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar, cast
+
+import numpy as np
+from numpy.random import Generator
+
+from dmsense_mpi.arrays import Array, distance
+from dmsense_mpi.errors import Diagnostic, InputError
+from dmsense_mpi.experiment.application import Answers, Application, Solution
+from dmsense_mpi.formats.table import Table
+from dmsense_mpi.results import result
+from dmsense_mpi.sensing.kind import Kind, Layout
+from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.nodes import disconnected
+from dmsense_mpi.sensing.operator import Quadratic
+from dmsense_mpi.sensing.pairs import Pairs
+from dmsense_mpi.sensing.totals import Totals
+from dmsense_mpi.settings import Data, Synthetic
+
+RESIDUALS = "residuals"  # a folder of the results, into which each agent of a map writes
+_SPARE = 0.01  # the share of the extent that further axes may hold
+
+
+class Distances(Pairs, Quadratic):
+    """y = Z[i,i] + Z[j,j] − 2 Z[i,j] = ‖U[i] − U[j]‖^2, which is a^T Z a for a = e_i − e_j."""
+
+    kind = "distances"
+    smallest_gap = 1
+
+    def __init__(self, pairs: Array, dimension: int) -> None:
+        from scipy.sparse import csr_array
+
+        super().__init__(pairs, dimension)
+        signs, starts = np.tile([1.0, -1.0], self.count), np.arange(0, pairs.size + 1, 2)
+        self._vectors = csr_array((signs, pairs.flatten(), starts), (self.count, dimension))
+        self._transposed = self._vectors.T
+
+    def _project(self, block: Array) -> Array:
+        return self._vectors @ block
+
+    def _combine(self, rows: Array) -> Array:
+        return self._transposed @ rows
+
+
+def _read(table: Table, data: Data) -> Measurements:
+    y = table.non_negative("distance") ** 2
+    operator, ends = Distances.read(table, len(y), data)
+    to_itself = np.equal(*cast(Distances, operator).pairs.T) & (y > 0)
+    table.refuse("distance", to_itself, "but i and j are the same point. Correct one of them.")
+    return Measurements(operator, y, table.weights(len(y)), ends=ends)
+
+
+def _centred(factors: Array) -> Array:
+    return factors - factors.mean(axis=-2, keepdims=True)
+
+
+def _truth(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
+    if problem.rank == (size := problem.dimension):
+        raise InputError(f"rank is {size}, but dimension {size} allows at most {size - 1}.")
+    return np.linalg.qr(_centred(rng.standard_normal((size, problem.rank)))).Q * spectrum
+
+
+def _spare_axes(points: Array, space: int) -> list[Diagnostic]:
+    share = np.linalg.norm(points[:, space:]) / (np.linalg.norm(points) or 1)
+    warning = Diagnostic(
+        "spare_axes",
+        f"the axes beyond the first {space} hold {share:.0%} of the points' extent, so the leading "
+        "ones alone break the distances that the fit meets. If the points lie in a plane or in "
+        "space, set data.space to 2 or 3.",
+    )
+    return [warning] if share > _SPARE else []
+
+
+class Embedding(Application):
+    """With no `data.space`, the squared distances are fitted as linear measurements of Z."""
+
+    KIND = Kind(
+        Distances.kind,
+        (Layout(("i", "j", "distance"), _read, whole=("i", "j"), labels=("i", "j")),),
+        indexed=True,
+        keys=("space",),
+        ensemble=Distances.ensemble,
+        truth=_truth,
+        takes=("rows",),
+    )
+    files = result.COORDINATES, f"{RESIDUALS}/agent*.csv"
+    figures: ClassVar = {
+        "residual_rms": ("RMS residual", ".3g"),
+        "range_noise": ("noise of a range", ".2g"),
+        "median_node_error": ("median node error", ".2g"),
+        "outliers": ("likely outliers", ","),
+        "rmsd": ("RMSD", ".3g"),
+    }
+    plots = f"{__name__}.plots"
+
+    def diagnose(self, totals: Totals, components: list[Array]) -> Iterator[Diagnostic]:
+        """Points often have names of which only some are words, so those draw no warning."""
+        yield from self.underdetermined(totals, self.experiment.solver.columns)
+        yield from disconnected(components)
+
+    def comparable(self, factors: Array) -> Array:
+        return _centred(factors)
+
+    def answers(self, solution: Solution) -> Answers:
+        answers, names = super().answers(solution), solution.totals.nodes.names
+        if not (names and answers.tables):
+            return answers
+        table = {"name": np.array(names, object)} | answers.tables[result.COORDINATES]
+        return replace(answers, tables={result.COORDINATES: table})
+
+    def interpret(self, estimate: Array, truth: Array | None) -> Answers:
+        """The points on their principal axes, and their RMSD after the best rigid motion."""
+        points = on_principal_axes(estimate.real)
+        names = ["x", "y", "z", *(f"axis_{i + 1}" for i in range(3, points.shape[1]))]
+        values = {}
+        if truth is not None:
+            apart = distance(points[:, : truth.shape[1]], _centred(truth))
+            values["rmsd"] = float(apart / np.sqrt(len(truth)))
+        spare = _spare_axes(points, 3 if truth is None else truth.shape[1])
+        return Answers(
+            values, {result.COORDINATES: dict(zip(names, points.T, strict=False))}, spare
+        )
+
+
+def on_principal_axes(points: Array) -> Array:
+    """Centred, with the farthest on the positive side of each axis, which fixes the signs."""
+    axes, lengths, _ = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+    farthest = np.abs(axes).argmax(axis=0)
+    return axes * lengths * np.sign(axes[farthest, np.arange(len(lengths))])

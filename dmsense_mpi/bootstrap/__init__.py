@@ -1,0 +1,1 @@
+"""`uncertainty`: fits of resampled data after the fit itself, and the error bars from them."""

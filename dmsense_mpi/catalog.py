@@ -1,0 +1,24 @@
+"""The shipped methods and applications, as `module:Class`. Each is imported when it is named."""
+
+METHODS = {  # by `solver.method`
+    "dgd2": "dmsense_mpi.methods.dgd2:Dgd2",
+    "tracking": "dmsense_mpi.methods.baselines:Tracking",
+    "dgd": "dmsense_mpi.methods.baselines:Dgd",
+    "extra": "dmsense_mpi.methods.baselines:Extra",
+    "push_pull": "dmsense_mpi.methods.baselines:PushPull",
+    "nuclear_norm": "dmsense_mpi.methods.baselines:NuclearNorm",
+    "auto": "dmsense_mpi.methods.auto:Auto",
+}
+OPERATORS = {  # the application of each `data.operator`
+    "dense": "dmsense_mpi.applications.dense:DenseSensing",
+    "rank_one": "dmsense_mpi.applications.sketches:Sketching",
+    "entries": "dmsense_mpi.applications.matrices:Completion",
+    "distances": "dmsense_mpi.applications.maps:Embedding",
+    "pauli": "dmsense_mpi.applications.tomography.pauli:PauliTomography",
+    "projectors": "dmsense_mpi.applications.tomography.projectors:ProjectorTomography",
+}
+APPLICATIONS = {  # those that take its place when this key of `data` is set; the first one counts
+    "space": "dmsense_mpi.applications.maps.localization:Localization",
+    "anchors": "dmsense_mpi.applications.maps.localization:Localization",
+    "shape": "dmsense_mpi.applications.tables:TableCompletion",
+}

@@ -1,0 +1,177 @@
+"""From the agents' own measurements to their problems. Only counts and names are exchanged."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from dmsense_mpi import limits
+from dmsense_mpi.arrays import Array, copies
+from dmsense_mpi.engine.team import Team
+from dmsense_mpi.engine.totals import add_up, summarized
+from dmsense_mpi.errors import InputError, located
+from dmsense_mpi.experiment.application import Site
+from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.methods.strategies import Choices
+from dmsense_mpi.results.facts import Goodness
+from dmsense_mpi.results.membership import Membership
+from dmsense_mpi.seeds import stream
+from dmsense_mpi.sensing.losses import build_loss
+from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.nodes import Nodes
+from dmsense_mpi.sensing.problem import Problem
+from dmsense_mpi.sensing.reading import PLACEHOLDER, file_of, load_shares
+from dmsense_mpi.sensing.split import split
+from dmsense_mpi.sensing.totals import Extent, Totals, Values, common_nodes, common_values, names_in
+from dmsense_mpi.settings import FILE_KEYS
+
+InMemory = Measurements | list[Measurements | None] | None  # this process's data
+
+
+class Holding:
+    """The agents in this process, with their data and their problem."""
+
+    def __init__(
+        self, plan: Plan, totals: Totals, agents: Sequence[int], sites: list[Site]
+    ) -> None:
+        self.plan, self.totals, self.agents, self.sites = plan, totals, agents, sites
+        solver, fitted = plan.experiment.solver, [site.fitted for site in sites]
+        self.require_memory(solver.columns)
+        self.problem = self._problem_of(fitted, totals.weight)
+        if solver.ridge and solver.ridge != "auto":
+            self.problem = self.problem.with_ridge(solver.ridge)
+        if totals.coarse:
+            self.problem.coarse = [share.operator.coarse_copy() for share in fitted]
+        self.given = plan.given  # (k, d, r)
+        if plan.given is not None:
+            shape = (plan.founding.agents, totals.dimension, solver.columns)
+            given = np.broadcast_to(plan.given, shape)[[site.number for site in sites]]
+            self.given = totals.model.joined(given.astype(totals.dtype))
+
+    def problem_under(self, choices: Choices) -> Problem:
+        """The experiment's own, with any ridge that has been chosen for it."""
+        return self.problem if choices.ridge is None else self.problem.with_ridge(choices.ridge)
+
+    @np.errstate(all="ignore")
+    def goodness(self, estimate: Array, choices: Choices) -> Goodness:
+        """How well the common estimate fits the data held here."""
+        problem, factors = self.problem_under(choices), copies(estimate, len(self.sites))
+        pairs = list(zip(problem.losses, problem.measure(factors), strict=True))
+        # The weights of exact measurements mean nothing, unless there are no others.
+        free = self.totals.free > 0
+        marked = zip(problem.exact, pairs, strict=True)
+        judged = [(~(exact & free) * loss.weights, loss, p) for exact, (loss, p) in marked]
+        penalty, held_loss = float(problem.penalty(estimate)), 0.0
+        if held := [site.held_out for site in self.sites if site.held_out]:
+            held_loss = float(self._problem_of(held, self.totals.held_weight).value(factors).sum())
+        tests = [site.fitted.pearson(p) for site, (_, p) in zip(self.sites, pairs, strict=True)]
+        return Goodness(
+            sum(loss(predicted)[0] + penalty for loss, predicted in pairs),
+            held_loss,
+            float(sum(w @ (p - loss.observed) ** 2 for w, loss, p in judged)),
+            float(sum(w @ loss.observed**2 for w, loss, _ in judged)),
+            float(sum(w.sum() for w, _, _ in judged)),
+            *map(sum, zip(*tests, strict=True)),
+        )
+
+    def require_memory(self, columns: int) -> None:
+        dimension, blocks = self.totals.dimension, limits.WORKING_BLOCKS * len(self.sites)
+        size = blocks * dimension * columns * self.totals.dtype.itemsize
+        limits.require_memory(size, f"iterates of {dimension}×{columns} (solver.rank)")
+
+    def _problem_of(self, shares: list[Measurements], weight: float) -> Problem:
+        solver, scale = self.plan.experiment.solver, self.plan.topology.agents / weight
+        return Problem(
+            [self.totals.model.wrapped(share.operator) for share in shares],
+            [build_loss(solver.loss, solver.loss_scale, s.y, s.weight * scale) for s in shares],
+            self.totals.complex_valued,
+            [share.grouping for share in shares],
+            self.totals.model,
+            [share.binding for share in shares],
+            constrained=bool(self.totals.exact),
+            ridge_unit=1 / (4 * weight),  # as the loss is the sum of squares over that
+        )
+
+
+def own_shares(plan: Plan, agents: Sequence[int], data: InMemory = None) -> list[Measurements]:
+    """A share for each of these agents: of the `data` in memory, or else of the experiment's."""
+    if data is None:
+        spec, seed, names = plan.experiment.data, plan.experiment.seed, plan.founding.names
+        numbers = [*map(plan.topology.number, agents)]
+        return (
+            load_shares(plan.application.kind, spec, seed, numbers, names, plan.folder)
+            if agents
+            else []
+        )
+    shares = [] if not agents else data if isinstance(data, list) else [data]
+    if len(shares) != len(agents):
+        where = f"a graph of {len(agents)} nodes" if agents[1:] else plan.topology.label(agents[0])
+        raise InputError(f"{where} needs {len(agents)} Measurements, but got {len(shares)}")
+    for agent in (agent for agent, share in zip(agents, shares, strict=True) if share is None):
+        raise InputError(f"{plan.topology.label(agent)} has no Measurements, and is not left out")
+    return cast(list[Measurements], shares)
+
+
+def dealt_out(plan: Plan, data: InMemory) -> InMemory:
+    """The members' shares of data that are all in one process, and may include lost agents'."""
+    agents = plan.founding.agents
+    if isinstance(data, Measurements) and agents > 1:
+        for key in FILE_KEYS:
+            if PLACEHOLDER.search(str(getattr(plan.experiment.data, key))):
+                raise InputError(
+                    f"{key} names a file for each agent, but pooled measurements do not say which "
+                    "agent took them. Pass a list with each agent's Measurements."
+                )
+        data = [*split(data, agents)]
+    if isinstance(data, list) and len(data) == agents:
+        return [data[plan.topology.number(agent)] for agent in range(plan.topology.agents)]
+    return data
+
+
+def assemble(
+    team: Team, plan: Plan, shares: Sequence[Measurements], membership: Membership
+) -> tuple[Totals, Holding | None]:
+    """What all agents' data amount to, and the agents held here if there are any.
+
+    After a loss, the leader's `membership` keeps the rows of U as they were.
+    """
+    extents = team.collect([Extent.of(share) for share in shares])
+    named = team.share(names_needed(plan, extents))
+    names = team.collect(list(names_in(shares))) if named else []
+    known, data = membership if plan.lost else Membership(), plan.experiment.data
+    nodes, values = known.nodes, known.values
+    if team.leads:
+        nodes = nodes or common_nodes(data, plan.application.kind.indexed, extents, names)
+        values = values or common_values(extents)
+    nodes, values = team.share(nodes), team.share(values)
+    sites = [prepared(plan, *pair, nodes, values) for pair in zip(team.agents, shares, strict=True)]
+    summaries = team.collect([summarized(plan, site) for site in sites])
+    totals = team.share(add_up(plan, nodes, values, summaries) if team.leads else None)
+    return totals, Holding(plan, totals, team.agents, sites) if sites else None
+
+
+def names_needed(plan: Plan, extents: list[Extent]) -> bool:
+    return any(extent.named for extent in extents) or plan.application.numbers_may_be_names
+
+
+def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes, values: Values) -> Site:
+    """An agent's measurements in the terms that all have agreed on, with any held out."""
+    experiment, application = plan.experiment, plan.application
+    number, label = plan.topology.number(agent), plan.topology.label(agent)
+    name_of = partial(file_of, experiment.data, number, plan.founding.names)
+    with located(name_of("files") if experiment.data.files else label):
+        if share.exact and not values.marks_count:
+            share = replace(share, exact=share.exact.ignored())
+        share = share.numbered(nodes).in_parts() if values.in_parts else share.numbered(nodes)
+        share = share if experiment.solver.loss == "likelihood" else share.in_full()
+        share.require_suits(experiment.solver.loss)
+    with located(label):
+        model = application.model(nodes)
+        share = application.prepared(share, model, lambda key: plan.folder / name_of(key))
+        share = share.balanced() if experiment.data.balance else share
+        if not experiment.data.holdout:
+            return Site(number, share, None)
+        rng = stream(experiment.seed, "holdout", number)
+        return Site(number, *share.hold_out(experiment.data.holdout, rng))
