@@ -190,13 +190,11 @@ def _unmeasured(totals: Totals) -> Iterator[Diagnostic]:
             names = [*map(str, side.named_at(places))]
             which = f": {listed(names)}" * bool(names)
             hint = "Check data.shape and data.index_base"
-            yield (
-                Diagnostic(
-                    "unmeasured_rows",
-                    f"nobody measured {len(places):,} of the {side.dimension:,} {what}s, whose "
-                    f"entries are predicted as 0{which}. "
-                    f"{f'The data name {len(side.names):,} {what}s' if side.names else hint}.",
-                )
+            yield Diagnostic(
+                "unmeasured_rows",
+                f"nobody measured {len(places):,} of the {side.dimension:,} {what}s, whose "
+                f"entries are predicted as 0{which}. "
+                f"{f'The data name {len(side.names):,} {what}s' if side.names else hint}.",
             )
 
 
@@ -204,12 +202,10 @@ def _in_pieces(labels: Sequence[Array]) -> Iterator[Diagnostic]:
     """`labels` holds each agent's `components`."""
     sizes = np.bincount(pieces(labels)) if labels else np.zeros(0)
     if (count := np.count_nonzero(sizes > 1)) > 1:
-        yield (
-            Diagnostic(
-                "disconnected",
-                f"the measured entries fall into {count:,} blocks that share no row and no column, "
-                "so the data say nothing of the entries between them. Measure some of those.",
-            )
+        yield Diagnostic(
+            "disconnected",
+            f"the measured entries fall into {count:,} blocks that share no row and no column, "
+            "so the data say nothing of the entries between them. Measure some of those.",
         )
 
 
@@ -224,12 +220,10 @@ def _thin(totals: Totals, rank: int) -> Iterator[Diagnostic]:
             f"{what} {n}" for n in side.named_at(np.flatnonzero((count > 0) & (count < rank)))
         ]
     if names:
-        yield (
-            Diagnostic(
-                "thin_rows",
-                f"rank {rank} needs {rank} entries in each row and column, and there are fewer in "
-                f"{listed(names)}. Their predictions are arbitrary. Set solver.ridge: auto.",
-            )
+        yield Diagnostic(
+            "thin_rows",
+            f"rank {rank} needs {rank} entries in each row and column, and there are fewer in "
+            f"{listed(names)}. Their predictions are arbitrary. Set solver.ridge: auto.",
         )
 
 

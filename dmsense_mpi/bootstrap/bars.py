@@ -119,30 +119,24 @@ def _of_refits(
     wanted: Uncertainty, totals: Totals, estimate: Array, refitted: Refitted
 ) -> Iterator[Diagnostic]:
     if refitted.unrested:
-        yield (
-            Diagnostic(
-                "refits_unfinished",
-                f"{refitted.unrested:,} of the {wanted.resamples:,} refits had not come to rest, "
-                "so the error bars may be too small. Raise solver.iterations, and start anew.",
-            )
+        yield Diagnostic(
+            "refits_unfinished",
+            f"{refitted.unrested:,} of the {wanted.resamples:,} refits had not come to rest, "
+            "so the error bars may be too small. Raise solver.iterations, and start anew.",
         )
     if (needed := round(2 * _TAIL / (1 - wanted.level)) - 1) > wanted.resamples:
-        yield (
-            Diagnostic(
-                "too_few_resamples",
-                f"{wanted.resamples:,} resamples are too few for the ends of a "
-                f"{100 * wanted.level:g}% interval. Raise uncertainty.resamples to at least "
-                f"{needed:,}.",
-            )
+        yield Diagnostic(
+            "too_few_resamples",
+            f"{wanted.resamples:,} resamples are too few for the ends of a "
+            f"{100 * wanted.level:g}% interval. Raise uncertainty.resamples to at least "
+            f"{needed:,}.",
         )
     if not totals.counted and (spare := totals.spare(estimate)) < _FEW_SPARE:
-        yield (
-            Diagnostic(
-                "few_residuals",
-                f"the error bars take the noise from the residuals, and with {max(spare, 0)} more "
-                "measurements than unknowns those hardly tell it. Lower solver.rank, or measure "
-                "more.",
-            )
+        yield Diagnostic(
+            "few_residuals",
+            f"the error bars take the noise from the residuals, and with {max(spare, 0)} more "
+            "measurements than unknowns those hardly tell it. Lower solver.rank, or measure "
+            "more.",
         )
 
 
@@ -150,13 +144,11 @@ def _of_bias(columns: dict[str, Array]) -> Iterator[Diagnostic]:
     for name, column in columns.items():
         shift, spread = column[1:].mean() - column[0], column[1:].std(ddof=1)
         if abs(shift) > max(_BIASED * spread, _ROUNDING * column[0]):
-            yield (
-                Diagnostic(
-                    "biased",
-                    f"the {name} is biased: the bootstrap's refits lie {abs(shift):.2g} "
-                    f"{'above' if shift > 0 else 'below'} the estimate, against a deviation of "
-                    f"{spread:.2g}. The estimate may be as far from the truth, and the interval "
-                    "allows for only part of that. It happens near a pure state, and with few "
-                    "counts.",
-                )
+            yield Diagnostic(
+                "biased",
+                f"the {name} is biased: the bootstrap's refits lie {abs(shift):.2g} "
+                f"{'above' if shift > 0 else 'below'} the estimate, against a deviation of "
+                f"{spread:.2g}. The estimate may be as far from the truth, and the interval "
+                "allows for only part of that. It happens near a pure state, and with few "
+                "counts.",
             )

@@ -159,7 +159,8 @@ class Checkpoints:
         self.damaged += [name for name in names if not _load(self._folder / name)]
         iteration = (facts["fitted"] or facts["counters"])["iteration"]
         sent, now = int(sum(file["counters.bytes_sent"] for file in files)), self._digests
-        self._digests = facts["code"] or now if now else now
+        if now and facts["code"]:
+            self._digests = facts["code"]
         return [Newest(iteration, facts["lost"], sent, _edited(self._digests, now))]
 
     def go_back(self, whole: Sequence[Generation], lost: dict[str, int]) -> Snapshot | None:

@@ -67,7 +67,7 @@ def examine(
     if due.rank:
         column = pooled.best_column(estimate, stream(plan.experiment.seed, "examination"))
         if pooled.evidence(estimate, column.added_to(estimate)).beyond_noise:
-            warnings.append(rank_too_low(estimate.shape[1], column.gain))
+            warnings.append(rank_too_low(estimate.shape[1], estimate.shape[1] + 1, column.gain))
     if due.axes is not None:
         rng, comparable = stream(plan.experiment.seed, "remains"), plan.application.comparable
         if _in_pieces(pooled, due.axes, rng) | _can_move(pooled, due.axes, comparable, rng):

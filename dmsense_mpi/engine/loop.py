@@ -15,6 +15,7 @@ from dmsense_mpi.engine.checkpoints import Checkpoints, Snapshot
 from dmsense_mpi.engine.journal import Entry, Origin, Position, replay, signature_of
 from dmsense_mpi.engine.reports import Reporter, Signal
 from dmsense_mpi.engine.setup import Holding
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.method import Method, State, step_size_of
@@ -26,6 +27,12 @@ from dmsense_mpi.sensing.problem import Problem
 _REPORT_SECONDS = 0.25  # how stale the progress display and metrics.csv may get
 _FIRST_SAVE = 1.0  # in seconds
 _AT_RISK, _SPENT = 0.25, 0.01  # shares of the time so far: that a fault may undo, and saves take
+
+_BEHIND = Diagnostic(
+    "search_restarted",
+    "the resumed search had to choose its ridge or rank again, and has not finished that. This is "
+    "the fit from before the resume. Raise solver.iterations, and resume.",
+)
 
 T = TypeVar("T")
 # A strategy that follows the fit, given its problem, its factors and its last state. It has one
@@ -54,14 +61,12 @@ class Loop:
     ) -> None:
         self._plan, self._holding, self._mix = plan, holding, mix
         self._reporter, self._stops = reporter, stops
-        self._checkpoints, self._saving = (
-            checkpoints,
-            bool(checkpoints and plan.experiment.checkpoint.every != 0),
-        )
+        self._checkpoints = checkpoints
+        self._saving = bool(checkpoints and plan.experiment.checkpoint.every != 0)
         self._iteration, self._save_due, self._save_took = 0, False, 0.0
         self._stopped: Status | None = None  # by a vote
         self._verdict: Verdict | None = None
-        self._fitted: Counters | None = None  # at the fit's end, once a sequel has begun
+        self._fit_ended: Counters | None = None  # at the fit's end, once a sequel has begun
         self._began = self._reported = self._saved = time.perf_counter()
         mix.header = np.zeros(HEADER_WIDTH)
 
@@ -118,7 +123,7 @@ class Loop:
         while (at_rest := self._descend()) is not None:
             # A copy lies in memory as the journal's does, so all that follows rounds alike.
             factors, step_size = self._state.factor.copy(), step_size_of(self._state)
-            if self._checkpoints and not self._fitted:
+            if self._checkpoints and not self._fit_ended:
                 signature, position = signature_of(self._descent), Position.of(self.search)
                 entry = Entry(signature, factors, at_rest, step_size, position)
                 self._checkpoints.record(entry)
@@ -131,8 +136,8 @@ class Loop:
         return None
 
     def _follow_sequel(self, sequel: Sequel, verdict: Verdict, saved: Snapshot | None) -> Any:
-        under_way = saved if self._fitted else None
-        self._fitted = self._fitted or self._counters()
+        under_way = saved if self._fit_ended else None
+        self._fit_ended = self._fit_ended or self._counters()
         problem = self._holding.problem_under(self.search.choices)
         descent = next(strategy := sequel(self.search, problem, verdict.factors, self._state))
         if under_way:
@@ -152,7 +157,7 @@ class Loop:
     # Resuming.
 
     def _resume(self, saved: Snapshot) -> Strategy[Verdict]:
-        """Replay the fit's strategy. If that fails, start it afresh from the best fit so far."""
+        """Replay the fit's strategy. If that fails, start it afresh with the best fit so far."""
         self._began -= saved.counters.seconds
         position, choices = Position(saved.counters.gossip_rounds, saved.streams), Choices()
         if not saved.after_a_loss:  # after one, what was chosen had rested on the lost data too
@@ -176,7 +181,7 @@ class Loop:
 
     def _take_up_verdict(self, saved: Snapshot) -> None:
         self._began -= saved.counters.seconds
-        self._verdict, self._fitted = saved.verdict, saved.fitted
+        self._verdict, self._fit_ended = saved.verdict, saved.fitted
         self._search_from(saved.origin)
         self._count_from(saved.counters)
         if saved.fitted:
@@ -213,20 +218,18 @@ class Loop:
         """Whether the descent has ended at rest. None if the run stops before it ends."""
         experiment, method, ballot = self._plan.experiment, self._method, self._ballot
         limit, save_every = experiment.solver.iterations or 0, experiment.checkpoint.every
-        if self._fitted and method.settled(self._state, self._state):
+        if self._fit_ended and method.settled(self._state, self._state):
             return True
-        while not self._stopped and (self._fitted or self._iteration < limit):
+        while not self._stopped and (self._fit_ended or self._iteration < limit):
             if self._save_due:
                 self._save()
-            if self._iteration % experiment.log.every == 0 and not self._fitted:
+            if self._iteration % experiment.log.every == 0 and not self._fit_ended:
                 self._report(self._counters(), self._state)
             thorough = self._saving and not self._iteration  # a fault need not wait for a save
             before, self._state = states.stepped(method, self._state, thorough)
             self._iteration += 1
-            self._save_due, converged = (
-                bool(save_every and self._iteration % save_every == 0),
-                False,
-            )
+            self._save_due = bool(save_every and self._iteration % save_every == 0)
+            converged = False
             if ballot.closed():
                 events, converged = ballot.result()
                 self._act_on(events)
@@ -272,7 +275,7 @@ class Loop:
         self._reporter.add((*counters, state.loss, *own), state.factor)
 
     def _show_progress(self) -> None:
-        if self._fitted:
+        if self._fit_ended:
             self._reporter.signal(Signal.PROGRESS, cast(Any, self._state).finished)
 
     def _pause_between_saves(self) -> float:
@@ -298,9 +301,9 @@ class Loop:
             origin=self._origin,
             choices=self.search.choices,
             verdict=self._verdict,
-            fitted=self._fitted,
+            fitted=self._fit_ended,
             signature=signature_of(self._descent),
-            best=self._descent.best,
+            best=self._best(),
             patience=self._due and self._due - self._iteration,
             state=states.arrays_of(self._state),
             streams=Position.of(self.search).streams,
@@ -312,17 +315,28 @@ class Loop:
         self._saved = time.perf_counter()
         self._save_took = self._saved - began
 
+    def _best(self) -> Array | None:
+        """The factors that count if the run ends now, unless they are the descent's own."""
+        earlier = self.search.earlier_fit
+        return self._descent.best if earlier is None else earlier
+
     def _end(self, status: Status, counters: Counters, seconds: float, found: Any) -> Ending:
         """Log the answer as the last row. `seconds` are those of this job."""
         state, verdict, choices = self._state, self._verdict, self.search.choices
-        factors = verdict.factors if verdict else self._descent.best
+        behind = not verdict and self.search.earlier_fit is not None
+        if behind and not choices.ridge_chosen:
+            choices.ridge = choices.ridge_path = None  # which are not those of the answer
+        factors = verdict.factors if verdict else self._best()
         if factors is not None:
             state, loss = copy(state), self._holding.problem_under(choices).value(factors)
             vars(state).update(factor=factors, loss=loss)
-        self._report(self._fitted or counters, state)
+        self._report(self._fit_ended or counters, state)
         self._reporter.signal(Signal.END)
 
-        unfinished = self._descent.unfinished if status == "iteration_limit" else ()
+        unfinished: Sequence[Diagnostic] = ()
+        if status == "iteration_limit":
+            unfinished = [_BEHIND] if behind else self._descent.unfinished
+        ridge = self.search.settings.ridge
         mixing, waiting = self._mix.seconds, self._mix.transport.waiting_seconds
         return Ending(
             status=status if is_finite(state) else "diverged",
@@ -330,10 +344,10 @@ class Loop:
             warnings=verdict.warnings if verdict else unfinished,
             factors=state.factor,
             step_size=step_size_of(state),
-            ridge=self.search.settings.ridge if choices.ridge is None else choices.ridge,
+            ridge=choices.ridge if ridge == "auto" else ridge,
             ridge_path=choices.ridge_path,
             counters=counters,
-            fitted=self._fitted or counters,
+            fitted=self._fit_ended or counters,
             seconds={
                 "computing": seconds - mixing,
                 "exchanging": mixing - waiting,

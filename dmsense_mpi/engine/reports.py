@@ -115,7 +115,7 @@ class Receiver(Channel):
         elif head == Signal.PROGRESS:
             self._logger.progress.finished(int(batch[0, 1]))
         elif head == Signal.AFRESH:
-            self._logger.progress.say("the search starts afresh from its best fit so far")
+            self._logger.progress.say("the search starts afresh, and keeps its best fit so far")
         elif head > 0:
             rows = batch[:, 1 : 1 + head * shape.width].reshape(shape.agents, head, -1)
             rows = rows.swapaxes(0, 1)

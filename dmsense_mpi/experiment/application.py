@@ -16,7 +16,7 @@ from dmsense_mpi.methods.geometry import Geometry
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import STARTS
 from dmsense_mpi.methods.strategies import Descent, Search, Strategy, Verdict
-from dmsense_mpi.methods.strategies.rank_search import rank_search
+from dmsense_mpi.methods.strategies.minimum_search import minimum_search
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.models import Model, WithFloor
@@ -143,7 +143,7 @@ class Application:
 
     def strategy(self, search: Search, first: Descent) -> Strategy[Verdict]:
         """The search among minima, for a method that searches."""
-        return rank_search(search, first)
+        return minimum_search(search, first)
 
     def comparable(self, factors: Array) -> Array:
         """A factor, or a stack of them, without what these measurements cannot see."""

@@ -185,12 +185,12 @@ class Pooled:
         return 1 / (1 + levels * inverse / (count or 1))
 
 
-def rank_too_low(rank: int, gain: float) -> Diagnostic:
-    """The warning for a fit whose loss falls by the share `gain` with one more column."""
+def rank_too_low(rank: int, wider: int, gain: float) -> Diagnostic:
+    """The warning for a fit whose loss falls by the share `gain` at the rank `wider`."""
     percent = min(100 * gain, 99)
     return Diagnostic(
         "rank_too_low",
-        f"the rank is too low: at rank {rank + 1} the loss is {percent:.2g}% lower than at "
+        f"the rank is too low: at rank {wider} the loss is {percent:.2g}% lower than at "
         f"rank {rank}, which is more than noise would explain. Raise solver.rank, or set it to "
         "auto with solver.method: auto.",
     )

@@ -36,7 +36,7 @@ class Ending(NamedTuple):
     warnings: Sequence[Diagnostic]  # of the strategy
     factors: Array
     step_size: float | None
-    ridge: float | str | None
+    ridge: float | None
     ridge_path: list[list[float]] | None
     counters: Counters
     fitted: Counters  # at the end of the fit, and so before any sequel

@@ -2,7 +2,7 @@
 
 Format 1 saved each search as the notes of a state machine, which a replay cannot follow. So only a
 fit's first descent goes on where it was. A later one gets a signature that no descent has, and its
-search starts afresh from the best fit so far. A finished fit stays finished.
+search starts afresh with the best fit so far. A finished fit stays finished.
 
 Keys came one by one, so the earliest files lack some.
 """

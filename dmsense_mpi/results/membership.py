@@ -69,21 +69,17 @@ class Lost(NamedTuple):
         if self.whole:
             lost = self.whole - self.remaining
             amount = f"Lost are {lost:,} of {self.whole:,}, or {100 * lost / self.whole:.3g}%."
-        yield (
-            Diagnostic(
-                "agents_lost",
-                f"the run goes on without {listed(labels)}, and fits only the {self.remaining:,} "
-                f"measurements that remain. {amount}",
-            )
+        yield Diagnostic(
+            "agents_lost",
+            f"the run goes on without {listed(labels)}, and fits only the {self.remaining:,} "
+            f"measurements that remain. {amount}",
         )
 
     def at_the_limit(self, iteration: int) -> Iterator[Diagnostic]:
         """A warning if the fit has had less time to forget the lost data than to learn them."""
         if iteration < 2 * (last := max(self.since.values(), default=0)):
-            yield (
-                Diagnostic(
-                    "limit_after_loss",
-                    f"the limit came {iteration - last:,} iterations after the loss, so the fit "
-                    "may still bear the lost data. Raise solver.iterations, and resume.",
-                )
+            yield Diagnostic(
+                "limit_after_loss",
+                f"the limit came {iteration - last:,} iterations after the loss, so the fit "
+                "may still bear the lost data. Raise solver.iterations, and resume.",
             )

@@ -212,13 +212,11 @@ def _not_the_nearest(totals: Totals, rank: int) -> Iterator[Diagnostic]:
     """Whoever gives every entry, some of them exact, may want the nearest matrix of any rank."""
     highest = totals.model.highest_rank
     if totals.exact and totals.independent >= totals.model.unknowns(highest, totals.complex_valued):
-        yield (
-            Diagnostic(
-                "not_the_nearest",
-                f"rank: auto chose rank {rank}, which best predicts entries that the fit has not "
-                "seen. For the matrix that is nearest to the given one, set solver.rank: "
-                f"{highest}.",
-            )
+        yield Diagnostic(
+            "not_the_nearest",
+            f"rank: auto chose rank {rank}, which best predicts entries that the fit has not "
+            "seen. For the matrix that is nearest to the given one, set solver.rank: "
+            f"{highest}.",
         )
 
 

@@ -351,12 +351,10 @@ def beyond_shot_noise(chi_squared: float, freedom: float) -> Iterator[Diagnostic
     from scipy.special import chdtri
 
     if chi_squared > max(chdtri(freedom, _FALSE_ALARM), _EXCESS * freedom):
-        yield (
-            Diagnostic(
-                "beyond_shot_noise",
-                "the fit misses the counts by more than their noise: chi-squared is "
-                f"{chi_squared:,.0f} for about {freedom:,.0f} degrees of freedom, which no "
-                "error bar allows for. The rank may be too low, the source may have drifted or "
-                "differ between sites, or a readout or an exposure may be missing.",
-            )
+        yield Diagnostic(
+            "beyond_shot_noise",
+            "the fit misses the counts by more than their noise: chi-squared is "
+            f"{chi_squared:,.0f} for about {freedom:,.0f} degrees of freedom, which no "
+            "error bar allows for. The rank may be too low, the source may have drifted or "
+            "differ between sites, or a readout or an exposure may be missing.",
         )

@@ -66,12 +66,10 @@ class Nodes(NamedTuple):
             for name in side.names:
                 groups[place, loosely(name)].append(name)
         if alike := [" and ".join(names) for names in groups.values() if len(names) > 1]:
-            yield (
-                Diagnostic(
-                    "similar_names",
-                    "names that differ only in letter case or leading zeros count as different "
-                    f"nodes: {listed(alike)}. If they are one node, spell it one way.",
-                )
+            yield Diagnostic(
+                "similar_names",
+                "names that differ only in letter case or leading zeros count as different "
+                f"nodes: {listed(alike)}. If they are one node, spell it one way.",
             )
 
     def strays(self) -> Iterator[Diagnostic]:
@@ -79,12 +77,10 @@ class Nodes(NamedTuple):
         names = [name for side in self.table or [self] for name in side.names]
         words = [name for name in names if not _DIGITS.fullmatch(name)]
         if 0 < len(words) <= max(_STRAY * len(names), 2) and 2 * len(words) < len(names):
-            yield (
-                Diagnostic(
-                    "stray_names",
-                    f"i and j count as names and not as indices, because of {listed(words)}. The "
-                    "factor's rows are in the order of the names. Correct any typing error.",
-                )
+            yield Diagnostic(
+                "stray_names",
+                f"i and j count as names and not as indices, because of {listed(words)}. The "
+                "factor's rows are in the order of the names. Correct any typing error.",
             )
 
 
@@ -151,14 +147,12 @@ def pieces(labels: Sequence[Array], tied: Array | None = None) -> Array:
 def disconnected(labels: Sequence[Array], tied: Array | None = None) -> Iterator[Diagnostic]:
     """A warning if the points are in several `pieces`."""
     if labels and len(sizes := np.bincount(pieces(labels, tied))) > 1:
-        yield (
-            Diagnostic(
-                "disconnected",
-                f"the measured pairs leave the {sizes.sum()} points in {len(sizes)} disconnected "
-                f"pieces, the largest with {sizes.max()}. The data do not say how the pieces lie "
-                "to each other. Measure pairs between them, and check data.index_base and "
-                "data.dimension.",
-            )
+        yield Diagnostic(
+            "disconnected",
+            f"the measured pairs leave the {sizes.sum()} points in {len(sizes)} disconnected "
+            f"pieces, the largest with {sizes.max()}. The data do not say how the pieces lie "
+            "to each other. Measure pairs between them, and check data.index_base and "
+            "data.dimension.",
         )
 
 

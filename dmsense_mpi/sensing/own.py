@@ -32,7 +32,7 @@ def own_kind(operator: type[Operator], name: str) -> Kind:
         (*needed, "y"), read, optional=None if takes_any else tuple(p.name for p in named)
     )
     like = shipped().get(operator.kind, Kind(name))
-    keys = tuple(key for key in like.keys if key in Kind.keys)
+    keys = tuple(key for key in like.keys if key in (*Kind.keys, "space"))
     return replace(like, name=name, layouts=(layout,), formats={}, ensemble=None, keys=keys)
 
 

@@ -99,3 +99,14 @@ def test_a_damaged_journal_is_named_and_costs_only_the_search(tmp_path, capsys, 
     assert path.name in said
     assert AFRESH in said
     assert resumed.matrix() == pytest.approx(whole.matrix(), abs=1e-7)
+
+
+@pytest.mark.parametrize("name", ["auto-rank-auto-noisy", "ridge-auto", "ridge-auto-rank-auto"])
+def test_the_earlier_fit_stays_the_answer_until_a_restarted_search_has_chosen(tmp_path, name):
+    earlier = run(name, tmp_path, limit := 40)
+    scale_signatures(tmp_path, 1.001)
+    for more in 0, 3, 6:
+        resumed = run(name, tmp_path, limit + more, resume=True)
+        assert np.array_equal(resumed.estimate, earlier.estimate)
+        assert "search_restarted" in resumed.summary["warning_codes"]
+    assert "search_restarted" not in run(name, tmp_path, resume=True).summary["warning_codes"]

@@ -215,3 +215,11 @@ def test_a_column_that_removes_all_the_loss_counts_though_few_entries_show_it(se
     data = dm.measurements("entries", i=i, j=j, value=(factor @ factor.T)[i, j])
     result = dm.solve(data, nx.path_graph(2), 1, method="auto", seed=seed)
     assert "rank_too_low" in result.summary["warning_codes"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_trial_with_several_more_columns_finds_a_minimum_that_one_more_does_not():
+    keys = {"dimension": 16, "rank": 5, "measurements": 160, "noise": 0.02}
+    data, _ = dm.synthetic("rank_one", agents=2, **keys)
+    result = dm.solve(data, nx.path_graph(2), 2, method="auto")
+    assert result.summary["loss"] < 1.2  # the next minimum has 1.23

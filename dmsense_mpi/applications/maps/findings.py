@@ -103,45 +103,37 @@ def warnings_of_fit(
     if found.gathered.any():
         worst = np.argsort(-found.gathered, kind="stable")[: np.count_nonzero(found.gathered)]
         near = [labels[row] for row in worst[np.isin(worst, anchors.rows)]]
-        yield (
-            Diagnostic(
-                "misfit_gathers",
-                "the misfit gathers in one region, as it does at a fold: up to "
-                f"{found.gathered.max():.0%} of the ranges around {listed(labels[worst].tolist())} "
-                "do not fit. The map may be folded there, or many of those ranges are wrong"
-                + (f", or the position of the anchor {listed(near)} is." if near else "."),
-            )
+        yield Diagnostic(
+            "misfit_gathers",
+            "the misfit gathers in one region, as it does at a fold: up to "
+            f"{found.gathered.max():.0%} of the ranges around {listed(labels[worst].tolist())} "
+            "do not fit. The map may be folded there, or many of those ranges are wrong"
+            + (f", or the position of the anchor {listed(near)} is." if near else "."),
         )
     if found.crowded.any():
-        yield (
-            Diagnostic(
-                "non_edge_violations",
-                f"the map may be folded around {listed(labels[found.crowded].tolist())}: these lie "
-                "beside nodes to which they have no range, and elsewhere such neighbours have one. "
-                "Unless something blocks their view, measure those pairs.",
-            )
+        yield Diagnostic(
+            "non_edge_violations",
+            f"the map may be folded around {listed(labels[found.crowded].tolist())}: these lie "
+            "beside nodes to which they have no range, and elsewhere such neighbours have one. "
+            "Unless something blocks their view, measure those pairs.",
         )
     if solver.loss_scale and found.spread > _WELL_ABOVE * solver.loss_scale:
-        yield (
-            Diagnostic(
-                "misfit_above_scale",
-                f"a typical range misses the map by {found.spread:.2g}, well above "
-                f"solver.loss_scale = {solver.loss_scale:g}. Unless the ranges are that rough, the "
-                "map is wrong. Check data.space, and that ranges, anchors and loss_scale have one "
-                "unit.",
-            )
+        yield Diagnostic(
+            "misfit_above_scale",
+            f"a typical range misses the map by {found.spread:.2g}, well above "
+            f"solver.loss_scale = {solver.loss_scale:g}. Unless the ranges are that rough, the "
+            "map is wrong. Check data.space, and that ranges, anchors and loss_scale have one "
+            "unit.",
         )
     if found.pull > _PULLING:
         remedy = (
             "set solver.loss: soft_l1, and" if solver.loss != "soft_l1" else "remove them, or set"
         )
-        yield (
-            Diagnostic(
-                "outliers_pull",
-                f"{found.outliers:,} of the {found.ranges:,} ranges miss the map by far more than "
-                f"the rest. If they are wrong, they bend it: {remedy} solver.loss_scale to the "
-                f"error of a sound range, at most {found.spread:.2g}.",
-            )
+        yield Diagnostic(
+            "outliers_pull",
+            f"{found.outliers:,} of the {found.ranges:,} ranges miss the map by far more than "
+            f"the rest. If they are wrong, they bend it: {remedy} solver.loss_scale to the "
+            f"error of a sound range, at most {found.spread:.2g}.",
         )
 
 
@@ -150,29 +142,23 @@ def warnings_of_geometry(found: Findings, labels: Array, anchors: Anchors) -> It
     shape = "line" if space == 2 else "plane"
     unknowns = anchors.unknowns(nodes)
     if found.unfixed.any():
-        yield (
-            Diagnostic(
-                "loose_nodes",
-                f"too few ranges fix {listed(labels[found.unfixed].tolist())}: other places would "
-                f"fit as well. A node or a group needs sound ranges to {space + 1} others that are "
-                f"not near one {shape}. The summary lists them as loose_nodes.",
-            )
+        yield Diagnostic(
+            "loose_nodes",
+            f"too few ranges fix {listed(labels[found.unfixed].tolist())}: other places would "
+            f"fit as well. A node or a group needs sound ranges to {space + 1} others that are "
+            f"not near one {shape}. The summary lists them as loose_nodes.",
         )
     elif found.narrow:
         flatter = "data.space: 2, or " * (space == 3)
-        yield (
-            Diagnostic(
-                "narrow_map",
-                f"most nodes lie so near the {shape} of their neighbours that ranges of this noise "
-                "fix them poorly across it, and parts of the map may be mirrored. Use "
-                f"{flatter}anchors far from that {shape}.",
-            )
+        yield Diagnostic(
+            "narrow_map",
+            f"most nodes lie so near the {shape} of their neighbours that ranges of this noise "
+            "fix them poorly across it, and parts of the map may be mirrored. Use "
+            f"{flatter}anchors far from that {shape}.",
         )
     elif nodes > space + 1 and found.ranges <= unknowns:
-        yield (
-            Diagnostic(
-                "too_few_ranges",
-                f"there are no more ranges ({found.ranges:,}) than unknowns ({unknowns:,}), so "
-                "other maps may fit as well. Measure more.",
-            )
+        yield Diagnostic(
+            "too_few_ranges",
+            f"there are no more ranges ({found.ranges:,}) than unknowns ({unknowns:,}), so "
+            "other maps may fit as well. Measure more.",
         )

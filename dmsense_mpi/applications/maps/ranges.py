@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, components
 from dmsense_mpi.errors import Diagnostic, InputError, listed
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.measurements import Measurements
@@ -198,8 +198,8 @@ class Ranges(Operator):
         part = self.squares.select(indices)
         return Ranges(part, self.pairs[indices], self.anchors, self.holding)
 
-    def components(self, used: Array) -> Array | None:
-        return self.squares.components(used)
+    def components(self, used: Array) -> Array:
+        return components(self.pairs[used], self.dimension)
 
     def released(self) -> "Ranges":
         return Ranges(self.squares, self.pairs, self.anchors, holding=False)

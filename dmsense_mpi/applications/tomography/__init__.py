@@ -62,23 +62,19 @@ def _of_error_bars(
 ) -> Iterator[Diagnostic]:
     dimension, rank = estimate.shape
     if choosing and rank < dimension:
-        yield (
-            Diagnostic(
-                "bars_assume_rank",
-                f"the error bars hold only if the state has rank {rank}. rank: auto leaves out "
-                "what is too weak to be seen on its own, which flatters a noisy state. For a "
-                f"figure to quote, fit counts at solver.rank: {dimension}, or as high as you can.",
-            )
+        yield Diagnostic(
+            "bars_assume_rank",
+            f"the error bars hold only if the state has rank {rank}. rank: auto leaves out "
+            "what is too weak to be seen on its own, which flatters a noisy state. For a "
+            f"figure to quote, fit counts at solver.rank: {dimension}, or as high as you can.",
         )
     for name in ("fidelity", "purity")[: 1 + (rank > 1)]:
         if events and name in bars and bars[name]["std"] < _CERTAIN / events:
-            yield (
-                Diagnostic(
-                    "bars_too_small",
-                    f"the error bar of the {name} is too small for {events:,.0f} counts: the "
-                    "refits do not differ in it, as when outcomes that would lower it never "
-                    "occurred. A bootstrap cannot draw those. Take more shots.",
-                )
+            yield Diagnostic(
+                "bars_too_small",
+                f"the error bar of the {name} is too small for {events:,.0f} counts: the "
+                "refits do not differ in it, as when outcomes that would lower it never "
+                "occurred. A bootstrap cannot draw those. Take more shots.",
             )
 
 

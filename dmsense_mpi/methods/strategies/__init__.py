@@ -74,9 +74,10 @@ class Search:
     settings: Solver
     seed: int
     choices: Choices = field(default_factory=Choices)
+    earlier_fit: Array | None = None  # the answer, while a restarted search catches up with it
 
     def __post_init__(self) -> None:
-        self.tolerance = self.settings.tolerance  # the rank search may tighten it
+        self.tolerance = self.settings.tolerance  # a search may tighten it
         self.shared_stream, self.random_streams = streams_of(self.seed, self.mix.agents)
 
     def pooled(self, problem: Problem) -> Pooled:

@@ -6,7 +6,7 @@ from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.methods.starts import leading_axes
 from dmsense_mpi.methods.strategies import Descent, Minimizer, Search, Strategy, Verdict
 from dmsense_mpi.methods.strategies.multipliers import multipliers, with_penalties
-from dmsense_mpi.methods.strategies.ridge_path import ridge_path
+from dmsense_mpi.methods.strategies.ridge_path import DivergedError, ridge_path
 from dmsense_mpi.sensing.problem import Problem
 
 _SPARE = 1e-3  # the length of a new column, as a share of ‖U‖_F: a zero one would stay zero
@@ -22,18 +22,23 @@ def fitting(
     """`minimizer` is the application's search among minima, for the methods that search.
 
     `given` are the factors of `solver.init`. Factors that are `inherited` from an earlier search
-    take their place, but not on a path of ridges, whose first ridge shrinks any start to nothing.
+    take their place. A path of ridges and a choice of the rank cannot go on from those, so until
+    they have ended, the inherited factors stay the answer.
     """
     settings, choices, plain = search.settings, search.choices, problem
     minimizer = minimizer if search.method.searches else _one_descent
-    start = given if inherited is None else _at_first_rank(search, problem, inherited)
+    start = given
+    if inherited is not None:
+        search.earlier_fit = inherited if problem.dtype.kind == "c" else inherited.real.copy()
+        start = _at_first_rank(search, problem, search.earlier_fit)
     if problem.constrained:
         problem = with_penalties(search, problem)
 
     if settings.ridge == "auto" and not choices.ridge_chosen:
-        first = yield from ridge_path(search, problem, given)
-        if isinstance(first, Verdict):
-            return first
+        try:
+            first = yield from ridge_path(search, problem, given)
+        except DivergedError as error:
+            return Verdict(error.args[0], "diverged")
     elif problem.constrained or choices.ridge_chosen:
         problem = problem if choices.ridge is None else problem.with_ridge(choices.ridge)
         cold = settings.rank == "auto"  # which has a way of its own to its columns
@@ -41,6 +46,8 @@ def fitting(
     else:
         first = Descent(problem, start, settings.tolerance)
 
+    if settings.rank != "auto":  # which has yet to choose
+        search.earlier_fit = None
     if problem.constrained and search.method.iterative:
         return (yield from multipliers(search, first, minimizer))
     return (yield from minimizer(search, first))
@@ -54,7 +61,6 @@ def _one_descent(search: Search, first: Descent) -> Strategy[Verdict]:
 def _at_first_rank(search: Search, problem: Problem, factors: Array) -> Array:
     """Each agent's own factor, cut or widened alike on all to the rank at which a run begins."""
     rank, rng = search.settings.columns, search.shared_stream
-    factors = factors if problem.dtype.kind == "c" else factors.real.copy()
     if factors.shape[2] == rank:
         return factors
     model, own = problem.model, problem.model.low_rank(factors)

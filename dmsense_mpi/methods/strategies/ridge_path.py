@@ -8,7 +8,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.certificate import Pooled
-from dmsense_mpi.methods.strategies import Descent, Fit, Search, Strategy, Verdict
+from dmsense_mpi.methods.strategies import Descent, Search, Strategy
 from dmsense_mpi.methods.strategies.rank_choice import held_out_loss, hold_out
 from dmsense_mpi.sensing.problem import Problem
 
@@ -27,21 +27,23 @@ _UNFINISHED = Diagnostic(
 )
 
 
-class _Score(NamedTuple):
-    """Of a fit, on the held-out measurements."""
+class DivergedError(Exception):
+    """A fit on the path has overflowed, on all agents. Its argument is their factors."""
 
+
+class _Point(NamedTuple):
+    """A fit on the path, and how it does on the held-out measurements."""
+
+    problem: Problem
+    factors: Array | None  # (k, d, r)
+    mean: Array  # (d, r)
     loss: float  # for weights of sum 1
     margin: float  # the factor by which two such losses may differ by chance
     share: float  # of the loss at Z = 0
 
 
-def ridge_path(
-    search: Search, problem: Problem, start: Array | None
-) -> Strategy[Descent | Verdict]:
-    """Gives the first descent on all the measurements at the chosen ridge, unless a fit diverges.
-
-    Under `rank: auto` each ridge gets as many columns as lower its held-out loss.
-    """
+def ridge_path(search: Search, problem: Problem, start: Array | None) -> Strategy[Descent]:
+    """Gives the first descent on all the measurements, at the chosen ridge."""
     choices, growing = search.choices, search.settings.rank == "auto"
     training, held = hold_out(search, problem)
 
@@ -50,58 +52,63 @@ def ridge_path(
     bare = _without_columns(pooled)
     slopes = [loss(p)[1] for loss, p in zip(training.losses, pooled.measure(bare), strict=True)]
     ridge = max(0.0, -pooled.lowest(slopes, search.shared_stream)[0]) / problem.ridge_unit
-    score, fitted, best = _score(pooled, held, bare), training, start
-    path = choices.ridge_path = [[ridge, score.loss]]
+    best = kept = last = _scored(pooled, held, start, bare)
+    path = choices.ridge_path = [[ridge, last.loss]]
 
     while True:
         ridge = choices.ridge = ridge / _RATIO
-        wider, first_at_this_ridge = start, True
-        while first_at_this_ridge or wider is not None:
-            tolerance = _ROUGH * max(score.share, _NOISELESS)
-            descent = search.warm_start(training.with_ridge(ridge), wider, tolerance, fitted)
-            fit = yield replace(descent, patience=_PATIENCE, unfinished=[_UNFINISHED])
-            if fit.overflowed:
-                return Verdict(fit.factors, "diverged")
-            score, fitted = _score(fit.pooled, held, fit.factor), descent.problem
-            if score.share < _NOISELESS:
-                return _on_all_data(search, problem, 0.0, fit.factors, fitted)
-            if first_at_this_ridge:
-                path.append([ridge, score.loss])
-            elif score.margin * score.loss < path[-1][1]:
-                path[-1] = [ridge, score.loss]
-            else:
-                break
-            start, first_at_this_ridge = fit.factors, False
-            if score.loss <= min(loss for _, loss in path[1:]):
-                best = fit.factors
-            wider = _with_a_column(fit) if growing else None
+        at_this_ridge = training.with_ridge(ridge)
+        kept = last = yield from _descend(search, at_this_ridge, held, kept.factors, last)
 
+        # Under `rank: auto` each ridge gets as many columns as lower its held-out loss.
+        while growing and last.share >= _NOISELESS and (wider := _wider(search, last)) is not None:
+            last = yield from _descend(search, at_this_ridge, held, wider, last)
+            if not last.margin * last.loss < kept.loss:
+                break
+            kept = last
+        if last.share < _NOISELESS:
+            best, ridge = last, 0.0
+            break
+
+        path.append([ridge, kept.loss])
+        best = kept if kept.loss <= min(loss for _, loss in path[1:]) else best
         ridges, losses = np.transpose(path)
         missed = losses[-_MISSES:].min() >= _LOWER * losses[:-_MISSES].min(initial=np.inf)
         if missed or ridge <= _LEAST * ridges[0]:
-            return _on_all_data(search, problem, _lowest(ridges, losses), best, fitted)
+            ridge = _lowest(ridges, losses)
+            break
+
+    choices.ridge, choices.ridge_chosen = ridge, True
+    start = None if growing else best.factors  # `rank: auto` has a way of its own to its columns
+    return search.warm_start(
+        problem.with_ridge(ridge), start, search.settings.tolerance, last.problem
+    )
 
 
-def _on_all_data(
-    search: Search, problem: Problem, ridge: float, best: Array | None, fitted: Problem
-) -> Descent:
-    """`rank: auto` has a way of its own to its columns."""
-    search.choices.ridge, search.choices.ridge_chosen = ridge, True
-    start = None if search.settings.rank == "auto" else best
-    return search.warm_start(problem.with_ridge(ridge), start, search.settings.tolerance, fitted)
+def _descend(
+    search: Search, problem: Problem, held: list[Array], start: Array | None, last: _Point
+) -> Strategy[_Point]:
+    descent = search.warm_start(problem, start, _ROUGH * max(last.share, _NOISELESS), last.problem)
+    fit = yield replace(descent, patience=_PATIENCE, unfinished=[_UNFINISHED])
+    if fit.overflowed:
+        raise DivergedError(fit.factors)
+    return _scored(fit.pooled, held, fit.factors, fit.factor)
 
 
-def _score(pooled: Pooled, held: list[Array], factor: Array) -> _Score:
-    loss, margin = held_out_loss(pooled, held, factor)
+def _scored(pooled: Pooled, held: list[Array], factors: Array | None, mean: Array) -> _Point:
+    loss, margin = held_out_loss(pooled, held, mean)
     pairs = zip(held, pooled.problem.losses, strict=True)
     weight, at_zero = pooled.mean([(w.sum(), w @ f.observed**2 / 4) for w, f in pairs]).tolist()
-    return _Score(loss / (weight or 1), margin, min(loss / (at_zero or 1), 1))
+    share = min(loss / (at_zero or 1), 1)
+    return _Point(pooled.problem, factors, mean, loss / (weight or 1), margin, share)
 
 
-def _with_a_column(fit: Fit) -> Array | None:
-    column = fit.pooled.best_column(fit.factor, fit.search.shared_stream)
-    room = fit.factor.shape[1] < fit.descent.problem.model.highest_rank
-    return fit.pooled.stack(column.added_to(fit.factor)) if room and column.helps else None
+def _wider(search: Search, point: _Point) -> Array | None:
+    """Its factors with one more column, if one helps."""
+    pooled = search.pooled(point.problem)
+    column = pooled.best_column(point.mean, search.shared_stream)
+    room = point.mean.shape[1] < point.problem.model.highest_rank
+    return pooled.stack(column.added_to(point.mean)) if room and column.helps else None
 
 
 def _without_columns(pooled: Pooled) -> Array:

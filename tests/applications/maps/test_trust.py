@@ -228,6 +228,7 @@ def test_a_lone_triangle_or_pair_has_one_shape(nodes, space):
     assert (found.coordinates.shape, codes(found)) == ((nodes, space), [])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", [8, 14, 15])
 def test_tags_come_to_lie_below_anchors_that_hang_at_uneven_heights(seed):
     rng = np.random.default_rng(seed)

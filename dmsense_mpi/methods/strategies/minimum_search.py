@@ -24,6 +24,7 @@ _BRISK = 0.1  # a descent that leaves less of its loss is not disturbed
 
 _TRIAL = 1e-3  # the tolerance of a trial, as a share of the misfit that it sets out to beat
 _FEEBLE = 1e-3  # a trial that gains less, as a share of its column's promise, could not descend
+_MOST_COLUMNS = 3  # that a trial adds, while each gains more than noise would
 _MOST_STARTS = 8
 _AGREEING = 3  # fresh starts that must find a fit again, once there is a sign of other minima
 _NEARLY = 100.0  # a misfit so close to the resolution may be only what the tolerance has left
@@ -50,22 +51,23 @@ class _Evidence:
     starts: int = 0  # fresh ones
     agreed: int = 0  # those of them that came to the same loss
 
-    # Of the last trial with one more column.
-    stuck: bool = False  # whether it removed far less of the loss than its column promised
-    halved: bool = False  # whether it halved the loss, for whatever reason
-    gain: float = 0.0  # the share of the loss that it removed, if noise does not explain that
+    # Of the last trials with more columns.
+    stuck: bool = False  # whether they removed far less of the loss than a column promised
+    halved: bool = False  # whether they halved the loss, for whatever reason
+    gain: float = 0.0  # the share of the loss that they removed, if noise does not explain that
+    widest: int = 0  # and the rank at which they did
     # Columns can fit the noise of a few dominant terms, so once a reweighted problem has given
-    # these three, trials on the experiment's own problem do not change them.
+    # these four, trials on the experiment's own problem do not change them.
     final: bool = False
 
     @property
     def confirmed(self) -> bool:
         """Whether enough fresh starts have found the fit again."""
-        doubtful = self.gain or self.halved or self.starts > self.agreed
+        doubtful = self.widest or self.halved or self.starts > self.agreed
         return self.agreed >= (_AGREEING if doubtful else 1)
 
 
-def rank_search(search: Search, first: Descent) -> Strategy[Verdict]:
+def minimum_search(search: Search, first: Descent) -> Strategy[Verdict]:
     """On gossip, where a new start costs many rounds, a plain first descent runs until rest."""
     settings, choosing = search.settings, search.settings.rank == "auto"
     plain = not (choosing or settings.ridge or settings.floor or first.warm)
@@ -73,6 +75,7 @@ def rank_search(search: Search, first: Descent) -> Strategy[Verdict]:
     fit = Candidate((yield replace(first, patience=patience)))
     if choosing and not first.warm:
         fit = yield from choose_rank(fit)
+    search.earlier_fit = None
     return (yield from _minimize(fit, _Evidence()))
 
 
@@ -95,8 +98,10 @@ def _minimize(fit: Candidate, evidence: _Evidence) -> Strategy[Verdict]:
         if vanished and search.tolerance and fit.best_column(0 * fit.factor).slope < _FLAT:
             return Verdict(0 * fit.factors, optimality="global")
 
-        # 2. If a few terms dominate the loss, first search with those scaled down.
+        # 2. If the rows are measured unevenly, scale them from now on.
         fit.scales = search.scales_at(fit.problem, fit.factor)
+
+        # 3. If a few terms dominate the loss, first search with those scaled down.
         imbalance = fit.imbalance()
         if imbalance.weights and not (fit.reweighted or evidence.final):
             problem, reweighted = fit.problem, fit.problem.with_weights(imbalance.weights)
@@ -107,13 +112,14 @@ def _minimize(fit: Candidate, evidence: _Evidence) -> Strategy[Verdict]:
             fit = yield from fit.moved_to(problem, start, None, reweighted=False)
             continue
 
-        # 3. If the fit has ignored an agent with small values, descend to the limit of rounding.
+        # 4. If the fit has ignored an agent with small values, descend to the limit of rounding.
         if ended and not imbalance.gradient <= max(search.tolerance, ROUNDING) ** 0.5:
             if was_strict and fit.loss > _LOWER * fit.began:
                 warning = imbalance.diagnostic(search.mix.schedule.topology)
                 return Verdict(fit.factors, "stalled", "local", [warning])
             fit, strict = (yield from fit.descend(fit.factor, longer, ROUNDING)), True
             continue
+
         # A fit that nearly meets the data gets one finer descent, and a falling one is left alone.
         if fit.at_rest and not was_strict and fit.misfit <= _NEARLY * fit.noiseless_misfit:
             tolerance = search.tolerance / _NEARLY
@@ -123,7 +129,7 @@ def _minimize(fit: Candidate, evidence: _Evidence) -> Strategy[Verdict]:
             fit = yield from fit.descend(fit.factor, longer)
             continue
 
-        # 4. The loss is convex in Z, so the fit is optimal if no further column lowers it.
+        # 5. The loss is convex in Z, so the fit is optimal if no further column lowers it.
         column = fit.best_column(fit.factor)
         if ended and (1 - column.gain) * fit.loss > _LOWER * fit.loss_at_zero:
             return Verdict(fit.factors, "stalled", "local", [_NEGLIGIBLE])
@@ -133,7 +139,7 @@ def _minimize(fit: Candidate, evidence: _Evidence) -> Strategy[Verdict]:
             fit = yield from fit.descend(fit.factor, longer)
             continue
 
-        # 5. Otherwise look for a better minimum at this rank.
+        # 6 and 7. Otherwise look for a better minimum at this rank.
         trial, wide = yield from _challenge(fit, column, ended, evidence)
         if _beats(trial, fit, ended):
             if trial.loss < _ALIKE * fit.loss:  # the old fit counts as a start that went astray
@@ -141,9 +147,9 @@ def _minimize(fit: Candidate, evidence: _Evidence) -> Strategy[Verdict]:
             fit, tried = (yield from trial.descend(trial.factor, PATIENCE)), np.inf
         elif not ended:
             tried, fit = fit.loss, (yield from trial.descend(fit.pooled.mean(fit.factors), longer))
-        elif evidence.gain and search.settings.rank == "auto":
-            evidence.starts, evidence.agreed, evidence.gain = 0, 0, 0.0
-            fit, tried = (yield from trial.descend(wide, PATIENCE)), np.inf
+        elif evidence.widest and search.settings.rank == "auto":
+            evidence.starts = evidence.agreed = evidence.widest = 0
+            fit, tried = (yield from trial.descend(fit.cut(wide, fit.rank + 1), PATIENCE)), np.inf
         else:
             return _verdict(fit, evidence)
 
@@ -151,22 +157,32 @@ def _minimize(fit: Candidate, evidence: _Evidence) -> Strategy[Verdict]:
 def _challenge(
     fit: Candidate, column: Column, ended: bool, evidence: _Evidence
 ) -> Strategy[tuple[Candidate, Array]]:
-    """Trials, until one beats the fit. Gives the last, and the factor with one more column."""
+    """Trials, until one beats the fit. Gives the last, and the widest factor that was tried."""
     tolerance = fit.search.tolerance and max(fit.search.tolerance, _TRIAL * fit.misfit)
     attempt = partial(fit.descend, tolerance=tolerance, best=fit.factors)
 
-    # Add the column, descend, cut back to the rank, and descend again.
-    wider = yield from attempt(column.added_to(fit.factor))
     if not evidence.final:
-        removed = max(fit.loss - wider.loss, _UNSEEN * fit.loss)
-        evidence.stuck = ended and column.promise > 0 and not _FEEBLE * column.promise < removed
-        evidence.halved = wider.loss < fit.loss / 2
-        clear = fit.pooled.evidence(fit.factor, wider.factor).beyond_noise
-        evidence.gain = 1 - wider.loss / fit.loss if clear else 0.0
-    trial = yield from attempt(fit.cut(wider.factor, fit.rank))
+        evidence.stuck, evidence.widest = ended and column.promise > 0, 0
+
+    # Add a column, descend, cut back to the rank, and descend again. While that fails, but the
+    # column has gained more than noise would, add one more.
+    wide, promised = fit.factor, column.promise
+    while True:
+        wider = yield from attempt(column.added_to(wide))
+        if not evidence.final:
+            if _FEEBLE * promised < max(fit.loss - wider.loss, _UNSEEN * fit.loss):
+                evidence.stuck = False
+            evidence.halved = wider.loss < fit.loss / 2
+            if fit.pooled.evidence(wide, wider.factor).beyond_noise:
+                evidence.gain, evidence.widest = 1 - wider.loss / fit.loss, wider.rank
+        wide = wider.factor
+        trial = yield from attempt(fit.cut(wide, fit.rank))
+        promising = ended and evidence.widest == wider.rank < fit.rank + _MOST_COLUMNS
+        if _beats(trial, fit, ended) or not (promising and (column := fit.best_column(wide)).helps):
+            break
 
     # Start afresh, with one column at a time.
-    while (ended or evidence.gain) and evidence.starts < _MOST_STARTS:
+    while (ended or evidence.widest) and evidence.starts < _MOST_STARTS:
         if evidence.confirmed or _beats(trial, fit, ended):
             break
         evidence.starts += 1
@@ -174,7 +190,7 @@ def _challenge(
         while trial.rank < fit.rank:
             trial = yield from attempt(fit.best_column(trial.factor).added_to(trial.factor))
         evidence.agreed += abs(trial.loss / fit.loss - 1) < 1 - _ALIKE
-    return trial, wider.factor
+    return trial, wide
 
 
 def _beats(trial: Candidate, fit: Candidate, ended: bool) -> bool:
@@ -199,12 +215,12 @@ def _verdict(fit: Candidate, evidence: _Evidence) -> Verdict:
     if evidence.stuck:
         return Verdict(fit.factors, "stalled", "local", [_ILL_CONDITIONED])
     if not evidence.confirmed:
-        wider = f", and rank {fit.rank + 1} fits far better" if evidence.gain else ""
+        wider = f", and rank {evidence.widest} fits far better" if evidence.widest else ""
         warning = Diagnostic(
             "unconfirmed_minimum",
             f"this fit may be a poor local minimum: {evidence.agreed} of {evidence.starts} fresh "
             f"starts came to the same loss{wider}. Try another seed, or a higher solver.rank.",
         )
         return Verdict(fit.factors, "stalled", "local", [warning])
-    warnings = [rank_too_low(fit.rank, evidence.gain)] if evidence.gain else []
+    warnings = [rank_too_low(fit.rank, evidence.widest, evidence.gain)] if evidence.widest else []
     return Verdict(fit.factors, "converged", "local", warnings)
