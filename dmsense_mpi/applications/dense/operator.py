@@ -18,7 +18,7 @@ _STEPS = np.iinfo(np.int16).max
 _CLEAR = 1e3
 
 # The bytes from which the compiled gradient repays its loading: one agent's, or a whole process's.
-_WORTH_COMPILING, _WORTH_IT_TOGETHER = 4e6, 32e6
+_WORTH_COMPILING, _WORTH_IT_TOGETHER = 16e6, 32e6
 _CALL_OVERHEAD = 3e5  # bytes that could be read in the time that NumPy's calls take for one agent
 
 

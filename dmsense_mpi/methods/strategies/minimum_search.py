@@ -92,7 +92,7 @@ def _minimize(fit: Candidate, evidence: _Evidence) -> Strategy[Verdict]:
             search.tolerance = Solver.tolerance
             fit = yield from fit.descend(fit.factor, longer)
             continue
-        if ended and fit.interpolates:
+        if fit.at_rest and fit.interpolates:
             return Verdict(fit.factors, optimality="global")
         vanished = fit.loss >= (1 - ROUNDING) * fit.loss_at_zero
         if vanished and search.tolerance and fit.best_column(0 * fit.factor).slope < _FLAT:
@@ -120,7 +120,10 @@ def _minimize(fit: Candidate, evidence: _Evidence) -> Strategy[Verdict]:
             fit, strict = (yield from fit.descend(fit.factor, longer, ROUNDING)), True
             continue
 
-        # A fit that nearly meets the data gets one finer descent, and a falling one is left alone.
+        # No agent is ignored, so it is enough that the pooled data are met. A fit that nearly meets
+        # them gets one finer descent, and one that is still falling fast is left alone.
+        if ended and fit.misfit <= fit.noiseless_misfit:
+            return Verdict(fit.factors, optimality="global")
         if fit.at_rest and not was_strict and fit.misfit <= _NEARLY * fit.noiseless_misfit:
             tolerance = search.tolerance / _NEARLY
             fit, strict = (yield from fit.descend(fit.factor, longer, tolerance)), True
