@@ -33,19 +33,42 @@ GossipName = Literal["plain", "chebyshev", "relay"]
 SequenceName = Literal["matchings", "one_peer"]
 LossName = Literal["squared", "likelihood", "soft_l1"]
 GeneratorName = Literal[
-    "ring", "path", "star", "grid", "torus", "complete", "exponential", "barbell",
-    "random_regular", "geometric", "erdos_renyi",
-]  # fmt: skip
+    "ring",
+    "path",
+    "star",
+    "grid",
+    "torus",
+    "complete",
+    "exponential",
+    "barbell",
+    "random_regular",
+    "geometric",
+    "erdos_renyi",
+]
 
 
 FILE_KEYS = "files", "readout", "predict"  # of `data`: paths, relative to the experiment's file
 # The keys that a resumed run may change, or that are compared by the content that they stand for.
 FREE_ON_RESUME = (
-    "solver.iterations", "solver.options", "solver.coarse", "solver.init",
-    "data.files", "data.truth", "data.anchors", "data.readout", "data.predict",
-    "network.topology", "network.sequence", "network.compression",
-    "log", "checkpoint", "timeout", "uncertainty", "on_failure", "restarts",
-)  # fmt: skip
+    "solver.iterations",
+    "solver.options",
+    "solver.coarse",
+    "solver.init",
+    "data.files",
+    "data.truth",
+    "data.anchors",
+    "data.readout",
+    "data.predict",
+    "network.topology",
+    "network.sequence",
+    "network.compression",
+    "log",
+    "checkpoint",
+    "timeout",
+    "uncertainty",
+    "on_failure",
+    "restarts",
+)
 
 
 @dataclass(frozen=True)
