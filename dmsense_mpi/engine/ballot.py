@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.arrays import TINY, Array, gaussian
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.seeds import stream
 
@@ -81,7 +81,7 @@ class Ballot:
             departed = np.abs(after.loss - self._loss_at_zero) > _DEPARTURE * self._loss_at_zero
             projections = (flat @ self._probes.T).real
             if departed.any() or self._method.searches:
-                header[_SIZE] = max(np.linalg.norm(flat, axis=1).max(), np.finfo(float).tiny)
+                header[_SIZE] = max(np.linalg.norm(flat, axis=1).max(), TINY)
             header[_LARGEST] = projections.max(axis=0)
             header[_SMALLEST_NEGATED] = -projections.min(axis=0)
 

@@ -73,13 +73,13 @@ class Loop:
     @np.errstate(all="ignore")  # divergence is reported, once
     def run(self, saved: Snapshot | None, sequel: Sequel | None) -> Ending:
         """Iterate from the start, or from a checkpoint, until there is a reason to stop."""
+        earlier = saved.counters.seconds if saved else 0
+        self._began -= earlier
         if saved and saved.verdict and not saved.after_a_loss:
             self._take_up_verdict(saved)
         else:
-            fit = (
-                self._resume(saved) if saved else self._start(Origin(Position(0, None), Choices()))
-            )
-            self._verdict = self._follow(fit)
+            beginning = Origin(Position(0, None), Choices())
+            self._verdict = self._follow(self._resume(saved) if saved else self._start(beginning))
             if self._verdict:
                 self._begin_journal(Origin(Position.of(self.search), self.search.choices))
         status: Status | None = self._verdict.status if self._verdict else None
@@ -93,7 +93,6 @@ class Loop:
         moved = not saved or saved.after_a_loss or self._iteration > saved.counters.iteration
         if moved and (status == "interrupted" or (status != "diverged" and self._saving)):
             self._save()
-        earlier = saved.counters.seconds if saved else 0
         return self._end(status, counters, counters.seconds - earlier, found)
 
     # Following a strategy.
@@ -158,7 +157,6 @@ class Loop:
 
     def _resume(self, saved: Snapshot) -> Strategy[Verdict]:
         """Replay the fit's strategy. If that fails, start it afresh with the best fit so far."""
-        self._began -= saved.counters.seconds
         position, choices = Position(saved.counters.gossip_rounds, saved.streams), Choices()
         if not saved.after_a_loss:  # after one, what was chosen had rested on the lost data too
             strategy = self._fitting(saved.origin)
@@ -180,7 +178,6 @@ class Loop:
         )
 
     def _take_up_verdict(self, saved: Snapshot) -> None:
-        self._began -= saved.counters.seconds
         self._verdict, self._fit_ended = saved.verdict, saved.fitted
         self._search_from(saved.origin)
         self._count_from(saved.counters)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, distance, in_joint_basis, inner
+from dmsense_mpi.arrays import TINY, Array, distance, in_joint_basis, inner
 from dmsense_mpi.errors import Diagnostic, InputError, listed, place_of
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Method
@@ -150,4 +150,4 @@ def consensus_error(factors: Array) -> Array:
     mean = factors.mean(axis=-3)
     deviations = factors - mean[..., None, :, :]
     spread = inner(deviations, deviations).mean(axis=-1)
-    return np.sqrt(spread / np.maximum(inner(mean, mean), np.finfo(float).tiny))
+    return np.sqrt(spread / np.maximum(inner(mean, mean), TINY))

@@ -83,10 +83,12 @@ class Search:
     def pooled(self, problem: Problem) -> Pooled:
         return Pooled.of(problem, self.mix)
 
+    def geometry_of(self, problem: Problem, scales: Array | None = None) -> Geometry:
+        return self.geometry(problem, self.mix, self.settings, self.seed, scales)
+
     def scales_at(self, problem: Problem, factor: Array) -> Array | None:
         """Those of the preconditioner, for descents from this common factor."""
-        geometry = self.geometry(problem, self.mix, self.settings, self.seed)
-        return geometry.scales_at(factor, self.random_streams)
+        return self.geometry_of(problem).scales_at(factor, self.random_streams)
 
     def method_for(self, descent: Descent) -> Method[Any]:
         """Each descent has an instance of its own, but the random streams go on through all."""

@@ -134,7 +134,8 @@ class Candidate:
         """
         factor = self.factor[None]
         away = self.search.tolerance * inner(factor, factor)
-        coordinates = self.search.method_for(self.descent).geometry.coordinates(factor, away, away)
+        geometry = self.search.geometry_of(self.problem, self.descent.scales)
+        coordinates = geometry.coordinates(factor, away, away)
         own = self.problem.evaluate(self.pooled.stack(self.factor))[1]
         gradient = coordinates.of_gradient(self.pooled.mean(own)[None])
         reach, slope = coordinates.reach(coordinates.to_step(gradient)), inner(gradient, gradient)

@@ -25,7 +25,7 @@ def fitting(
     take their place. A path of ridges and a choice of the rank cannot go on from those, so until
     they have ended, the inherited factors stay the answer.
     """
-    settings, choices, plain = search.settings, search.choices, problem
+    settings, choices, unweighted = search.settings, search.choices, problem
     minimizer = minimizer if search.method.searches else _one_descent
     start = given
     if inherited is not None:
@@ -42,11 +42,11 @@ def fitting(
     elif problem.constrained or choices.ridge_chosen:
         problem = problem if choices.ridge is None else problem.with_ridge(choices.ridge)
         cold = settings.rank == "auto"  # which has a way of its own to its columns
-        first = search.warm_start(problem, None if cold else start, settings.tolerance, plain)
+        first = search.warm_start(problem, None if cold else start, settings.tolerance, unweighted)
     else:
         first = Descent(problem, start, settings.tolerance)
 
-    if settings.rank != "auto":  # which has yet to choose
+    if settings.rank != "auto":  # or else it stays until the minimizer has chosen the rank
         search.earlier_fit = None
     if problem.constrained and search.method.iterative:
         return (yield from multipliers(search, first, minimizer))
