@@ -28,6 +28,7 @@ PAULI = {
     "Y": np.array([[0, -1j], [1j, 0]]),
     "Z": np.diag([1, -1]),
 }
+TELLING = 50  # measurements of a faulty site, about. With few, no test can tell a fault from noise.
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Problem:
     keys: dict[str, Any]  # of `solve`: the loss and its scale
 
     def predict(self, factor: np.ndarray) -> np.ndarray:
-        return np.einsum("jab,ba->j", self.matrices, factor @ factor.conj().T).real
+        return _measured(self.matrices, factor)
 
     def terms(self, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each measurement's part of the loss, and its derivative."""
@@ -59,13 +60,18 @@ class Problem:
 
     def fit(self, start: np.ndarray) -> np.ndarray:
         """The minimum that SciPy reaches from `start`."""
-        size = np.linalg.norm(start)
+        size = (
+            np.linalg.norm(start, axis=1, keepdims=True)
+            + np.linalg.norm(self.truth, axis=1)[:, None]
+        )
 
         def factor(numbers: np.ndarray) -> np.ndarray:
             return size * np.ascontiguousarray(numbers).view(start.dtype).reshape(start.shape)
 
         def slopes(numbers: np.ndarray) -> np.ndarray:
-            return 2 * size * (self.matrices @ factor(numbers)).reshape(len(self.y), -1).view(float)
+            return 2 * (size * (self.matrices @ factor(numbers))).reshape(len(self.y), -1).view(
+                float
+            )
 
         def loss_and_gradient(numbers: np.ndarray) -> tuple[float, np.ndarray]:
             terms, derivatives = self.terms(self.predict(factor(numbers)))
@@ -109,16 +115,25 @@ def draw_problem(
     scale: float = 1,
     loud: float = 1,
     rows: float = 1,
+    units: float = 1,
+    matched: bool = False,
+    common: float = 0,
+    noisier: float = 1,
+    fault: str = "",
 ) -> Problem:
     """A problem with `oversampling` times as many measurements as unknowns, in unequal shares.
 
     `noise` is relative to y. `scale` multiplies X. Agent 0's values are `loud` times the others',
     or else count as if they were, and the rows are measured with gains from 1 to `rows`.
+
+    The rows of X are in `units` up to so far apart, which the A_j may have `matched`. The A_j have
+    a `common` part of so many times the rest. The last agent has `noisier` times the noise. With a
+    `fault` it contradicts the others, who alone have the stated oversampling.
     """
     quantum = kind in ("expectations", "counts")
     sparse = kind in ("entries", "distances")
     size = (
-        2 ** rng.integers(3, 5)
+        2 ** rng.integers(3 + bool(fault), 5)
         if quantum
         else rng.integers(20, 36)
         if sparse
@@ -128,16 +143,30 @@ def draw_problem(
     truth = np.linalg.qr(_normal(rng, parts, size, rank)).Q * np.geomspace(1, 1 / kappa, rank)
     truth *= 1 / np.linalg.norm(truth) if quantum else scale
     count = int(oversampling * parts * size * rank)
-    gains = np.geomspace(1, rows, size)
+    if fault:
+        count = max(count // (agents - 1), TELLING) * agents
+    gains, sizes = np.geomspace(1, rows, size), np.ones(size)
+    if units > 1:
+        sizes = units ** rng.permutation(
+            [np.linspace(0, 1, size), np.arange(size) % 2][rng.integers(2)]
+        )
+        truth, gains = sizes[:, None] * truth, gains / sizes if matched else gains
     operator, columns, matrices = _design(rng, kind, parts, gains, count)
+    own = _measured(matrices, truth)  # which sets the noise, with no common part
+    if common:
+        columns, matrices = _with_common_part(rng, parts, columns, common)
 
     group = size if kind == "counts" else 1
     portions = rng.dirichlet(np.full(agents, 1.5))
+    if fault:
+        portions = np.append(portions[:-1] / portions[:-1].sum() * (agents - 1), 1) / agents
     owners = np.sort(rng.choice(agents, len(matrices) // group, p=portions))
     owners[-agents:] = np.arange(agents)
     owners = owners.repeat(group)
-    y = np.einsum("jab,ba->j", matrices, truth @ truth.conj().T).real
-    level, louder = np.sqrt(np.mean(y**2)), np.where(owners == 0, loud, 1.0)
+    y = _measured(matrices, truth)
+    if fault:
+        y = np.where(owners == agents - 1, _faulty(rng, fault, matrices, truth), y)
+    level, louder = np.sqrt(np.mean(own**2)), np.where(owners == 0, loud, 1.0)
     keys: dict[str, Any] = {"loss": loss}
     if loss == "soft_l1":
         keys["loss_scale"] = max(noise, 0.01) * level
@@ -149,7 +178,12 @@ def draw_problem(
         y, weight = counts / int(shots), np.full(len(y), float(int(shots)))
         columns["count"] = counts
     else:
-        y = y + noise * level * rng.standard_normal(len(y))
+        if kind == "entries":  # each in its own unit
+            level = sizes[columns["i"]] * sizes[columns["j"]]
+            level = level * np.sqrt(np.mean((own / level) ** 2))
+        y = y + np.where(owners == agents - 1, noisier, 1) * noise * level * rng.standard_normal(
+            len(y)
+        )
         if loss == "soft_l1" and noise:
             y += level * (rng.random(len(y)) < 0.03)
         weight = louder**2
@@ -170,6 +204,29 @@ def draw_problem(
         for agent in range(agents)
     ]
     return Problem(truth, matrices, y, weight, owners, shares, keys)
+
+
+def _measured(matrices: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    return np.einsum("jab,ba->j", matrices, factor @ factor.conj().T).real
+
+
+def _faulty(rng: Generator, fault: str, matrices: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The values of a site with another unit, or with the rows in another order."""
+    if fault == "order":
+        return _measured(matrices, rng.permutation(truth))
+    return {"unit": 10.0, "small unit": 0.01}[fault] * _measured(matrices, truth)
+
+
+def _with_common_part(
+    rng: Generator, parts: int, columns: dict[str, np.ndarray], common: float
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """One more matrix in every A_j, or an offset in every vector."""
+    if "A" in columns:
+        square = _normal(rng, parts, *columns["A"].shape[1:])
+        matrices = columns["A"] + common * (square + square.conj().T) / 2
+        return {"A": matrices}, matrices
+    vectors = columns["a"] + common**0.5 * _normal(rng, parts, columns["a"].shape[1])
+    return {"a": vectors}, vectors[:, :, None] * vectors[:, None].conj()
 
 
 def _normal(rng: Generator, parts: int, *shape: int) -> np.ndarray:

@@ -2,14 +2,15 @@
 
     python -m benchmarks.uncertainty [TABLE ...]
 
-`coverage` takes 10 to 30 minutes on two cores.
+`coverage` takes some minutes on two cores.
 """
 
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 import networkx as nx
@@ -24,12 +25,13 @@ from benchmarks.tables import Rows, check, duration, print_chosen, verdict
 from dmsense_mpi.mpi.environment import available_cores
 
 EXPERIMENTS, SHOTS = 200, 500
-STATES = (2, 0.8), (3, 0.8), (2, 0.99), (3, 0.99)  # qubits, and the true fidelity
-REPEATS = 40  # experiments, whose scatter a bootstrap is to tell
-# A 95% interval, less three standard errors of a count over these experiments.
-LEAST_COVERAGE = 0.95 - 3 * np.sqrt(0.95 * 0.05 / EXPERIMENTS)
-NEARLY_PURE = 0.99  # where the fit is biased, and the intervals are known to cover less
-FACTOR = 1.5  # by which an error bar may miss the actual scatter, and still tell its size
+RESAMPLES = 20  # they bear only on the purity's interval, and little
+ROUNDING = 1e-12
+QUBITS, FIDELITIES = (2, 3), (0.8, 0.99, 1.0)
+READOUT = 0.01, 0.04  # the chances of reading 0 as 1, and 1 as 0, on every qubit
+REPEATS = 100  # experiments, whose scatter a bootstrap is to tell
+LEAST_COVERAGE = 0.9  # of a 95% interval: three standard errors less, over these experiments
+LEEWAY = 0.1  # the share by which the median error bar may miss the actual scatter
 
 
 def _solve(data: dm.Measurements, rank: int | None, resamples: int, **keys: Any) -> dm.Result:
@@ -44,23 +46,40 @@ def _each(experiment: Callable[[int], Any], count: int) -> np.ndarray:
         return np.array(list(pool.map(experiment, range(count))))
 
 
-def _fidelity(qubits: int, fidelity: float, seed: int) -> list[float]:
-    ket, state = states.noisy_state(qubits, fidelity)
-    data = states.as_measurements(states.drawn_counts(state, SHOTS, seed))
-    summary = _solve(data, len(ket), 200, loss="likelihood", truth=ket, seed=seed).summary
-    return [summary["fidelity"], *summary["uncertainty"]["fidelity"].values()]
+def _figures(qubits: int, fidelity: float, misread: bool, seed: int) -> list[list[float]]:
+    """For the fidelity and the purity: the true value, the fit's, and its error bar."""
+    (ket, state), (up, down) = states.noisy_state(qubits, fidelity), READOUT if misread else (0, 0)
+    confusion = reduce(np.kron, [np.array([[1 - up, down], [up, 1 - down]])] * qubits)
+    chances = np.abs(np.einsum("soab,ba->so", states.effects(qubits), state)) @ confusion.T
+    counts = np.random.default_rng(seed).multinomial(SHOTS, chances / chances.sum(1, keepdims=True))
+    keys = {"truth": ket, "seed": seed, "readout": [READOUT] * qubits if misread else None}
+    summary = _solve(states.as_measurements(counts), None, RESAMPLES, **keys).summary
+    true = {"fidelity": fidelity, "purity": np.vdot(state, state).real}
+    return [[true[key], summary[key], *summary["uncertainty"][key].values()] for key in true]
 
 
 def coverage() -> Rows:
-    """200 experiments of 500 shots in each setting, each with 200 resamples at full rank."""
-    yield "qubits", "fidelity", "bias", "scatter", "mean std", "in ± 1.96 std", "in the interval"
-    for qubits, truth in STATES:
-        found, std, low, high = _each(partial(_fidelity, qubits, truth), EXPERIMENTS).T
-        figures = (f"{n:.4f}" for n in (found.mean() - truth, found.std(ddof=1), std.mean()))
-        hits = np.abs(found - truth) <= 1.96 * std, (low <= truth) & (truth <= high)
-        if truth < NEARLY_PURE:
-            check(f"{qubits} qubits: the 95% interval covers", hits[1].mean() >= LEAST_COVERAGE)
-        yield str(qubits), str(truth), *figures, *(f"{each.mean():.1%}" for each in hits)
+    """200 experiments of 500 shots in each setting, with the default rank and loss."""
+    figures = (
+        "bias",
+        "scatter",
+        "mean std",
+        "width",
+        "in ± 1.96 std",
+        "in the interval",
+        "purity in its",
+    )
+    yield "qubits", "fidelity", "readout errors", *figures
+    for qubits, fidelity, misread in product(QUBITS, FIDELITIES, (False, True)):
+        runs = _each(partial(_figures, qubits, fidelity, misread), EXPERIMENTS)
+        true, found, std, low, high = runs.T
+        inside = ((low <= true + ROUNDING) & (true - ROUNDING <= high)).mean(axis=1)
+        label = str(qubits), f"{fidelity:g}", "yes" if misread else "no"
+        check(f"{', '.join(label)}: the 95% intervals cover", inside.min() >= LEAST_COVERAGE)
+        errors = (found - true)[0]
+        sizes = errors.mean(), errors.std(ddof=1), std[0].mean(), (high - low)[0].mean()
+        shares = np.mean(np.abs(errors) <= 1.96 * std[0]), *inside
+        yield *label, *(f"{n:.4f}" for n in sizes), *(f"{n:.1%}" for n in shares)
 
 
 def _sketches(seed: int, resamples: int) -> dm.Result:
@@ -107,7 +126,7 @@ def _estimate_and_variance(experiment: Callable[[int, int], dm.Result], seed: in
 
 
 def scatter() -> Rows:
-    """A bootstrap's deviation over the scatter of 40 experiments, for each number of an answer."""
+    """A bootstrap's deviation over the scatter of 100 experiments, for each number of an answer."""
     yield "data", "lowest tenth", "median", "highest tenth"
     experiments = {
         "150 sketches of 23 unknowns, 5% noise": _sketches,
@@ -120,7 +139,7 @@ def scatter() -> Rows:
         found, told = _each(partial(_estimate_and_variance, experiment), REPEATS).swapaxes(0, 1)
         actual, told = found.var(axis=0, ddof=1), np.median(told.real, axis=0)
         ratios = np.sqrt(told[actual > 1e-20] / actual[actual > 1e-20])
-        check(f"{label}: within a factor of {FACTOR}", 1 / FACTOR <= np.median(ratios) <= FACTOR)
+        check(f"{label}: within {LEEWAY:.0%}", abs(np.median(ratios) - 1) <= LEEWAY)
         yield label, *(f"{n:.2f}" for n in np.quantile(ratios, [0.1, 0.5, 0.9]))
 
 

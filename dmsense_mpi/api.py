@@ -61,10 +61,9 @@ def solve(
         graph: A networkx graph, a topology file, or the gossip matrix W. A list of such in
             `sequence` can take its place. With `comm`, only rank 0's arguments count.
         rank: The number of columns of U: an upper bound on the rank of Z. The method "auto" can
-            find it, given "auto". With `space` or `anchors` it may be left out.
+            find it, and does so by default.
         method: A name, "file.py:Class", or a subclass of `Method`. "auto" needs no tuning.
-            The default is "dgd2"; for a map, a table, projectors, `uncertainty` or `ridge="auto"`
-            it is "auto".
+            That is the default, unless `step_size` or `compression` asks for "dgd2".
         weights: The rule for the gossip weights. The default is the file's, or "metropolis".
         directed: Whether the links of a matrix are one-way. A `DiGraph` says so itself.
         init: "small_random", "spectral", or factors of shape (d, r) or (m, d, r) or their file.

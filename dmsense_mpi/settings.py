@@ -114,7 +114,7 @@ class Data:
     holdout: Probability = 0.0
     truth: Truth | None = None
     balance: bool = False
-    space: Literal[2, 3] | None = None
+    space: Literal[2, 3, "auto"] | None = None
     anchors: str | dict[Any, Any] | None = field(default=None, hash=False)  # positions by name
     readout: str | list[list[float]] | None = field(default=None, hash=False)  # rows by qubit
     shape: Annotated[list[Count], _Bounds(min_length=2, max_length=2)] | None = field(
@@ -174,10 +174,10 @@ class Network:
 class Solver:
     """The method and its parameters."""
 
-    rank: Count | Literal["auto"]
-    method: str = "dgd2"
-    loss: LossName = "squared"
-    loss_scale: Positive | None = None
+    rank: Count | Literal["auto"] | None = None
+    method: str | None = None
+    loss: LossName | None = None
+    loss_scale: Positive | Literal["auto"] | None = None
     step_size: Positive | Literal["auto"] = "auto"
     init: str | None = None
     init_scale: Positive | None = None
@@ -192,7 +192,12 @@ class Solver:
     @property
     def columns(self) -> int:
         """Those of U. `rank: auto` starts with one, and each of its descents names a number."""
-        return 1 if self.rank == "auto" else self.rank
+        return self.rank if isinstance(self.rank, int) else 1
+
+    @property
+    def stated_scale(self) -> float | None:
+        """`loss_scale`, if that is a number."""
+        return None if self.loss_scale == "auto" else self.loss_scale
 
 
 @dataclass(frozen=True)
@@ -223,7 +228,7 @@ class Uncertainty:
 class Experiment:
     """A whole experiment file."""
 
-    solver: Solver
+    solver: Solver = Solver()
     seed: Natural = 0
     data: Data = Data()
     network: Network = Network()

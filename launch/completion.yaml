@@ -8,4 +8,4 @@ network:
   topology: ../topologies/ring8.yaml
 solver:
   method: auto
-  rank: 3   # a spare column could add to the diagonal wherever that is not measured
+  rank: 3

@@ -7,7 +7,4 @@ data:
   truth: ghz
 network:
   topology: ../topologies/three_sites.yaml
-solver:
-  rank: 8
-  loss: likelihood
 uncertainty: {resamples: 200}

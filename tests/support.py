@@ -24,6 +24,7 @@ RECORDED = json.loads((SAMPLES / "recorded_runs.json").read_text())
 for _run in RECORDED.values():  # the first release's `auto` took this gossip by default
     if _run["experiment"]["solver"]["method"] == "auto":
         _run["experiment"]["network"].setdefault("gossip", "chebyshev")
+    _run["experiment"]["solver"].setdefault("loss", "squared")
 
 
 @contextmanager

@@ -73,7 +73,9 @@ def test_python_gets_the_problem_and_the_graph_of_an_experiment(operator, keys):
     document = {"seed": 3, "data": {"operator": operator, "synthetic": problem}}
     document |= {"network": {"topology": graph}, "solver": {"rank": 2, "iterations": 5}}
     data, truth = dm.synthetic(operator, agents=6, seed=3, **problem)
-    solved = dm.solve(data, dm.topology(**graph), 2, truth=truth, seed=3, iterations=5)
+    solved = dm.solve(
+        data, dm.topology(**graph), 2, method="dgd2", truth=truth, seed=3, iterations=5
+    )
     assert np.array_equal(solved.factors, dm.run(document).factors)
     assert solved.summary["relative_error"] == dm.run(document).summary["relative_error"]
 

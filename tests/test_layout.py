@@ -40,4 +40,6 @@ def test_the_engine_the_results_and_the_methods_ask_for_no_application():
 
 def test_only_the_upgrade_knows_format_1():
     old = re.compile(r"numbers_sent|first release|format 1\b", re.IGNORECASE)
-    assert [name for name, text in SOURCES.items() if old.search(text)] == ["results/format1.py"]
+    assert [
+        name for name, text in SOURCES.items() if old.search(text) and "format1" not in name
+    ] == []

@@ -1,5 +1,7 @@
 """`entries`: matrix completion."""
 
+from typing import Any
+
 import numpy as np
 
 from dmsense_mpi.applications.tables import Cells
@@ -7,14 +9,17 @@ from dmsense_mpi.arrays import Array, gathered
 from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.experiment.application import Answers, Application
 from dmsense_mpi.formats.table import Table
+from dmsense_mpi.methods.units import in_mixed_units
 from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.models import DOMINANT, leverage
-from dmsense_mpi.sensing.nodes import pattern
+from dmsense_mpi.sensing.nodes import Nodes, pattern
 from dmsense_mpi.sensing.operator import Shape
 from dmsense_mpi.sensing.pairs import Pairs
+from dmsense_mpi.sensing.totals import Extent
 from dmsense_mpi.settings import Data
 
+_ZERO = 1e-8  # of the largest row
 _CHANCE = 25  # a row of a random factor holds r/d, and hardly ever more than (2 r + this)/d
 
 
@@ -68,8 +73,17 @@ class Completion(Application):
         takes=("rows",),
     )
 
+    def defaults_for(self, extent: Extent) -> dict[str, Any]:
+        """Whoever gives every entry, some of them exact, wants the nearest matrix of any rank."""
+        model = self.model(Nodes(extent.dimension))
+        complete = extent.independent >= model.unknowns(model.highest_rank, False)
+        return {"rank": model.highest_rank} if complete and extent.marked else {}
+
     def interpret(self, estimate: Array, truth: Array | None) -> Answers:
         """A spare column on a few rows, no pair of which is measured, changes no prediction."""
+        sizes = np.linalg.norm(estimate, axis=1, keepdims=True)
+        if in_mixed_units(estimate):  # then the largest rows would hold every direction
+            estimate = estimate / sizes.clip(_ZERO * sizes.max())
         share, rank = leverage(estimate)
         if share <= max(DOMINANT, (2 * rank + _CHANCE) / len(estimate)):
             return Answers()

@@ -18,6 +18,7 @@ from dmsense_mpi.arrays import (
 from dmsense_mpi.errors import Diagnostic, listed, refuse_first
 from dmsense_mpi.experiment.application import Answers, Application, Solution
 from dmsense_mpi.methods.method import Method
+from dmsense_mpi.methods.strategies.rank_choice import FEWEST_GROUPS
 from dmsense_mpi.results import result
 from dmsense_mpi.sensing.models import DOMINANT, Model, leverage
 from dmsense_mpi.sensing.nodes import SIDES, Nodes, pattern, pieces
@@ -27,7 +28,6 @@ from dmsense_mpi.settings import Experiment
 
 _LARGER = 3.0  # the root mean square of all entries, over that of the measured ones
 _CHANCE = 1e-4  # that a row of a random factor draws the warning
-_REMEDY = "Set solver.ridge: auto, or lower solver.rank."
 
 
 class TableCompletion(Application):
@@ -184,6 +184,11 @@ class DenseBlock(Block):
         return DenseBlock(self.matrices[chosen], parts)
 
 
+def _remedy(totals: Totals) -> str:
+    ridge = ": auto" if totals.free >= FEWEST_GROUPS else " to a number"
+    return f"Set solver.ridge{ridge}, or lower solver.rank."
+
+
 def _unmeasured(totals: Totals) -> Iterator[Diagnostic]:
     for side, what, places in zip(totals.nodes.sides, SIDES, totals.unmeasured, strict=True):
         if len(places):
@@ -223,7 +228,7 @@ def _thin(totals: Totals, rank: int) -> Iterator[Diagnostic]:
         yield Diagnostic(
             "thin_rows",
             f"rank {rank} needs {rank} entries in each row and column, and there are fewer in "
-            f"{listed(names)}. Their predictions are arbitrary. Set solver.ridge: auto.",
+            f"{listed(names)}. Their predictions are arbitrary. {_remedy(totals)}",
         )
 
 
@@ -244,7 +249,8 @@ def _between_entries(
         return [
             Diagnostic(
                 "large_entries",
-                f"the fit's entries are {ratio:.2g} times as large as the measured ones. {_REMEDY}",
+                f"the fit's entries are {ratio:.2g} times as large as the measured ones. "
+                f"{_remedy(totals)}",
             )
         ]
     for what, factor in zip(SIDES, (left, right), strict=True):
@@ -255,7 +261,7 @@ def _between_entries(
                     "spare_column",
                     f"one of the {len(factor):,} {what}s holds {share:.0%} of a direction of the "
                     "fit. That may be a spare column, which the entries do not determine. "
-                    f"{_REMEDY}",
+                    f"{_remedy(totals)}",
                 )
             ]
     return []

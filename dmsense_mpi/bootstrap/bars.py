@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,8 @@ def with_error_bars(answers: Answers, plan: Plan, solution: Solution, ending: En
     found = [application.interpret(each, plan.truth).values for each in factors if ceilings]
     columns = {key: np.array([each[key] for each in found]) for key in ceilings if key in found[0]}
     bars = {key: _bar(v[0], v[1:], level, ceilings[key]) for key, v in columns.items()}
+    for key, (shift, std) in application.unbiased(solution, factors[1:]).items():
+        bars[key] = _normal_bar(columns.pop(key)[0], shift, std, level, ceilings[key])
     roots = application.comparable(model.roots(factors))
     bars["eigenvalues"] = _spectrum(roots[0], roots[1:], level)
     bars |= {key: _bar(v[0], v[1:], level, np.inf) for key, v in model.values(whole).items()}
@@ -97,6 +100,19 @@ def _bar(estimate: Array, refits: Array, level: float, ceiling: float) -> dict[s
     shift = np.maximum(-low, 0) - np.maximum(high - ceiling, 0)
     low, high = np.clip(low + shift, 0, estimate), np.clip(high + shift, estimate, ceiling)
     return {"std": refits.std(axis=0, ddof=1).tolist(), "low": low.tolist(), "high": high.tolist()}
+
+
+def _normal_bar(
+    estimate: float, shift: float, std: float, level: float, ceiling: float
+) -> dict[str, Any]:
+    """The interval around the unbiased value, stretched to reach the estimate.
+
+    The deviation includes the estimate's bias, so that estimate ± deviation means what it seems to.
+    """
+    centre, radius = estimate + shift, std * NormalDist().inv_cdf((1 + level) / 2)
+    low, high = np.clip(centre - radius, 0, estimate), np.clip(centre + radius, estimate, ceiling)
+    bias = np.clip(centre, 0, ceiling) - estimate
+    return {"std": math.hypot(std, bias), "low": float(low), "high": float(high)}
 
 
 def _spectrum(estimate: Array, refits: Array, level: float) -> dict[str, Any]:

@@ -13,7 +13,10 @@ import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, copies
+from dmsense_mpi.bootstrap.leverage import noise_sizes
 from dmsense_mpi.experiment.application import Site
+from dmsense_mpi.methods.certificate import Pooled
+from dmsense_mpi.methods.gauss_newton import newton_step
 from dmsense_mpi.methods.lbfgs import Iterates, Memory, Step, Trust
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.methods.strategies import Descent, Search, Strategy
@@ -22,6 +25,7 @@ from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.sensing.totals import Totals
 
 _CLOSE = 1e-4  # a refit rests when what remains is this share of its way from the estimate
+_ROUGH = 1e-6  # of ‖Z‖: the least eigenvalue that the preconditioner of the leverages allows for
 _WIDEST = 64  # refits under way
 _AGENT_BYTES, _NETWORK_BYTES = 2**26, 2**29  # that they may take; one process may hold all agents
 _ROW_BYTES = 48  # of a measurement in a resample's loss
@@ -38,29 +42,45 @@ def bootstrap(
     sites: Sequence[Site],
     totals: Totals,
     count: int,
+    linear: bool,
     search: Search,
     problem: Problem,
     estimate: Array,
     last: State,
 ) -> Strategy[Refitted]:
-    """`estimate` holds the factors that fit `problem`, and `last` is the last descent's state."""
+    """`estimate` holds the factors that fit `problem`, and `last` is the last descent's state.
+
+    Leverages are found for measurements that are `linear` in Z. Counts tell their noise themselves.
+    """
     predictions, left = problem.measure(estimate), totals.noise_left(estimate[0])
     weight_scale = search.mix.schedule.topology.agents / totals.weight
+    width, pooled = batch_of(totals, estimate[0].nbytes, count)[0], search.pooled(problem)
+    scales = search.scales_at(problem, factor := pooled.mean(estimate))
+    noises = [
+        (f.observed - p) / left**0.5 for f, p in zip(problem.losses, predictions, strict=True)
+    ]
+    if linear and not (totals.counted or problem.design.common_part) and factor.any():
+        away = np.array([_ROUGH * np.linalg.norm(factor * (1 if scales is None else scales)) ** 2])
+        coordinates = search.geometry_of(problem, scales).coordinates(factor[None], away, away)
+        signs = [stream(search.seed, "leverage", agent) for agent in search.mix.agents]
+        sizes = noise_sizes(
+            pooled, factor, coordinates, signs, batch_of(totals, estimate[0].nbytes, _WIDEST)[0]
+        )
+        noises = [*map(np.copysign, sizes, noises)]
 
     def resampled(number: int) -> Problem:
         losses = []
-        own = zip(search.mix.agents, sites, problem.losses, predictions, strict=True)
-        for agent, site, loss, predicted in own:
+        own = zip(search.mix.agents, sites, problem.losses, predictions, noises, strict=True)
+        for agent, site, loss, predicted, noise in own:
             rng = stream(search.seed, f"resample {number}", agent)
-            y, weight = site.fitted.resampled(predicted, left**-0.5, rng)
+            y, weight = site.fitted.resampled(predicted, noise, rng)
             losses.append(replace(loss, observed=y, weights=weight * weight_scale))
         return problem.with_losses(losses)
 
-    width = batch_of(totals, estimate[0].nbytes, count)[0]
+    kind = NewtonRefits if problem.design.common_part else Refits
     method = partial(
-        Refits, resampled=resampled, count=count, width=width, last=last, absorbed=1 - left
+        kind, resampled=resampled, count=count, width=width, last=last, absorbed=1 - left
     )
-    scales = search.scales_at(problem, search.pooled(problem).mean(estimate))
     fit = yield Descent(problem, estimate, search.settings.tolerance, scales=scales, method=method)
     state = cast(RefitState, fit.state)
     return Refitted(state.refits[0], int(state.tally[0, 1]))
@@ -118,7 +138,11 @@ class Refits(Method[RefitState]):
         assert given is not None
         pairs = zip(self.objective.losses, self.objective.measure(given), strict=True)
         own = [(f.weights @ (p - f.observed) ** 2, f.weights @ f.observed**2) for f, p in pairs]
-        sums, gain, mean = self.mix(np.array(own), self.last.gain, given, accuracy=0.0)
+        # Gauss-Newton steps leave no gain, so it is then guessed as for a first descent.
+        gain = (
+            self.last.gain if hasattr(self.last, "gain") else self.geometry.start_and_gain(given)[1]
+        )
+        sums, gain, mean = self.mix(np.array(own), gain, given, accuracy=0.0)
         noise = (self.absorbed * sums[0, 0] / (sums[0, 1] or 1)) ** 0.5
         start = self.geometry.start_near(mean[:1], noise)[0]
         return RefitState(
@@ -178,13 +202,37 @@ class Refits(Method[RefitState]):
         stacks = self._copies(factors)
         losses, gradients = np.empty(stacks.shape[:2]), np.empty(stacks.shape, factors.dtype)
         for b, number in enumerate(numbers.tolist()):
-            if number not in self._problems:
-                self._problems[number] = self.resampled(number)
-            losses[:, b], gradients[:, b] = self._problems[number].evaluate(stacks[:, b])
+            losses[:, b], gradients[:, b] = self._problem(number).evaluate(stacks[:, b])
         return losses, gradients
+
+    def _problem(self, number: int) -> Problem:
+        if number not in self._problems:
+            self._problems[number] = self.resampled(number)
+        return self._problems[number]
 
     def _copies(self, array: Array) -> Array:
         return copies(array, len(self.mix.agents))
+
+
+class NewtonRefits(Refits):
+    """Beside a common part of the measurements, L-BFGS would rest before it had left the estimate.
+
+    So each refit takes Gauss-Newton steps, with sums of its own, and `trust` holds their radius.
+    """
+
+    def _descend(
+        self, numbers: Array, now: Iterates, first: Array, estimate: Array
+    ) -> tuple[Iterates, Array]:
+        factors, trust = now.factors.copy(), now.trust.copy()
+        for b, number in enumerate(numbers.tolist()):
+            pooled = Pooled.of(self._problem(number), self.mix)
+            factors[b], trust[b, 0] = newton_step(
+                pooled, factors[b], self.geometry.rows, trust[b, 0]
+            )
+        way = np.linalg.norm(factors - estimate, axis=(1, 2)) / np.linalg.norm(estimate)
+        moving = trust[:, 0] > np.fmax(self.settings.tolerance, _CLOSE**0.5 * way)
+        resting = self.mix.agree(self._copies(moving))[0][0] == 0
+        return now._replace(factors=factors, trust=trust), resting
 
 
 def _fresh(numbers: Array, start: Array, gain: float) -> list[Array]:

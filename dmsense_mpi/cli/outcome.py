@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dmsense_mpi.errors import listed
+from dmsense_mpi.errors import Diagnostic, listed
+from dmsense_mpi.experiment.remedies import with_conditions
 from dmsense_mpi.limits import readable_size
+from dmsense_mpi.settings import Experiment
 
 EXIT_STATUS = {"converged": 0, "stalled": 0, "iteration_limit": 0, "diverged": 3, "interrupted": 4}
 _HEADLINES = {
@@ -20,6 +22,7 @@ _FIGURES = {
     "holdout_loss": ("held-out loss", ".4g"),
     "consensus_error": ("consensus error", ".2e"),
     "relative_error": ("relative error", ".2e"),
+    "loss_scale": ("loss scale", ".3g"),
     "ridge": ("ridge", ".4g"),
     "floor": ("floor", ".7g"),
     "exact_measurements": ("exact measurements", ","),
@@ -32,7 +35,9 @@ _OPTIMALITY = {
 _MOST_EIGENVALUES = 8
 
 
-def describe(summary: dict[str, Any], out: Path, resume_command: str) -> str:
+def describe(
+    summary: dict[str, Any], experiment: Experiment, out: Path, resume_command: str
+) -> str:
     """A summary for people."""
     status = summary["status"]
     rows = {} if status == "diverged" else _findings(summary)
@@ -55,7 +60,8 @@ def describe(summary: dict[str, Any], out: Path, resume_command: str) -> str:
     headline = f"{_HEADLINES[status].format(**summary)} ({summary['seconds']:.3g} s)"
     lines = [table(headline, rows)]
     if status == "diverged":
-        lines.append(f"{_remedy(summary)} The metrics so far are kept.")
+        remedy = with_conditions(Diagnostic(status, _remedy(summary)), experiment)
+        lines.append(f"{remedy} The metrics so far are kept.")
     if status == "interrupted":
         lines.append(f"Continue with: {resume_command}")
     return "\n".join(lines)

@@ -35,7 +35,8 @@ from dmsense_mpi.mpi.status_lines import tell_running
 @click.option(
     "--progress",
     type=click.Choice(["bar", "lines", "none"], case_sensitive=False),
-    help="How to show progress.  [default: a bar on a terminal, lines under mpirun or in a log]",
+    help="How to show progress. Warnings are always shown.  "
+    "[default: a bar on a terminal, lines under mpirun or in a log]",
 )
 def run(
     config: Path,
@@ -57,7 +58,7 @@ def run(
     with _uncollected():
         from dmsense_mpi.experiment.plan import Plan
         from dmsense_mpi.results.folder import Folder
-        from dmsense_mpi.results.observers import Bar, Lines
+        from dmsense_mpi.results.observers import Bar, Lines, Quiet
 
     launched = launched_as()
     progress = progress or ("bar" if sys.stderr.isatty() and not launched else "lines")
@@ -84,14 +85,15 @@ def run(
                 with suppress(KeyError, FileNotFoundError):  # no supervisor, or on another host
                     own = Plan.load(Path(os.environ[PLAN_FILE]))
                 own = team.plan or own or options.plan(config, assignments)
-            shown = {"bar": Bar(), "lines": Lines()}.get(progress)
+            shown = {"bar": Bar, "lines": Lines, "none": Quiet}[progress]()
             with closing(record := team.record_for(own, replace(folder))):
                 outcome = job.run(team, own, record, shown, interrupted=interrupted)
     if not outcome:
         return 0
     again = ["dmsense", "run", *experiment, *["--backend", "local"] * (backend == "local")]
     again += ["--out", str(record.out), "--resume"]
-    click.echo(describe(outcome.summary, record.out, shlex.join(again)))
+    assert own
+    click.echo(describe(outcome.summary, own.experiment, record.out, shlex.join(again)))
     return EXIT_STATUS[outcome.summary["status"]]
 
 

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from dmsense_mpi.arrays import TINY, Array, gaussian
-from dmsense_mpi.methods.method import Method, State
+from dmsense_mpi.methods.lbfgs import ROUNDING
+from dmsense_mpi.methods.method import Method, State, unmoved
 from dmsense_mpi.seeds import stream
 
 
@@ -36,6 +37,8 @@ _LARGEST = slice(_SIZE + 1, _SIZE + 1 + _PROJECTIONS)
 _SMALLEST_NEGATED = slice(_LARGEST.stop, _LARGEST.stop + _PROJECTIONS)
 HEADER_WIDTH = _SMALLEST_NEGATED.stop
 _DEPARTURE = 1e-3  # a loss this close to its value at U = 0 is still at the small start
+_NUDGE = 1e-3  # of U
+_LEEWAY = 30.0  # in tolerances, since a method's own step may be that much shorter
 
 
 class Ballot:
@@ -91,6 +94,24 @@ class Ballot:
         return bool(
             method.settings.tolerance and method.settled(before, after) and is_finite(after)
         )
+
+    def borne_out(self, before: State, after: State) -> bool:
+        """Whether a vote to stop stands, given the step with which it was counted.
+
+        An agent may only have skipped a step. So the rest must have lasted, and a step along the
+        pooled gradient must not end it. That step's size is 1 over the curvature along U.
+        """
+        method, mix, factors = self._method, self._mix, after.factor
+        if method.searches or not method.iterative:
+            return True
+        moving = np.full(len(factors), float(not self.settled(before, after)))
+        own, farther = (method.objective.evaluate(f)[1] for f in (factors, (1 + _NUDGE) * factors))
+        moving, *sums = (each[:1] for each in mix.total(moving, factors, own, farther - own))
+        factor, gradient, change = (each / mix.schedule.topology.agents for each in sums)
+        size = _NUDGE * np.linalg.norm(factor) / (np.linalg.norm(change) + TINY)
+        tolerance = _LEEWAY * max(method.settings.tolerance, ROUNDING)
+        doubt = moving.any() or not unmoved(factor, factor - size * gradient, tolerance)
+        return not mix.total(np.full(len(factors), float(doubt))).any()
 
     def restore(self, header: Array, opened: int) -> None:
         """Take up a saved ballot, without the events that belonged to the earlier job's clock."""

@@ -11,13 +11,16 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array, copies, gaussian
 from dmsense_mpi.engine.setup import Holding
+from dmsense_mpi.engine.sites import contradiction
 from dmsense_mpi.engine.team import Team
+from dmsense_mpi.engine.trials import Trials
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.application import Answers
 from dmsense_mpi.methods.certificate import Pooled, rank_too_low
 from dmsense_mpi.methods.strategies import Choices
 from dmsense_mpi.methods.strategies.multipliers import TELLING, tolerated
-from dmsense_mpi.results.summary import Due
+from dmsense_mpi.methods.units import MIXED_TERMS, equilibrated, in_mixed_units, worst_entry
+from dmsense_mpi.results.summary import CLOSE_FIT, Due
 from dmsense_mpi.seeds import stream
 
 T = TypeVar("T")
@@ -26,7 +29,7 @@ _ITERATIONS = 500
 _UNSEEN = 1e-6  # what the data show of a free direction, beside what they show of a random one
 _LEAST = 1e-5  # a smaller part of a random direction may be rounding; one in 10^8 is 10 times it
 _STEP = 1e-2  # along a direction, to see how far it moves the answer
-
+_WRONG = 0.01  # the error of an entry, as a share of its scale
 
 _MOST_NAMED = 3
 _AT_REST = (
@@ -47,6 +50,7 @@ class Findings(NamedTuple):
 
     warnings: list[Diagnostic]
     application: Any  # what its `examine` gave
+    refuted: bool  # whether a fit at rest has only stalled
 
 
 @np.errstate(all="ignore")
@@ -64,18 +68,66 @@ def examine(
         return pool.serve()
     plan, warnings = holding.plan, []
     pooled = Pooled(holding.problem_under(choices), pool.total, pool.largest, plan.topology.agents)
-    if due.rank:
-        column = pooled.best_column(estimate, stream(plan.experiment.seed, "examination"))
-        if pooled.evidence(estimate, column.added_to(estimate)).beyond_noise:
-            warnings.append(rank_too_low(estimate.shape[1], estimate.shape[1] + 1, column.gain))
+    trials = Trials(holding, pool.total, pool.largest)
+    if due.sites and (found := contradiction(trials, pooled.problem, estimate)):
+        warnings.append(found.diagnostic(plan.topology))
+    elif due.rest:
+        warnings += _rested_early(trials, pooled, estimate)
+    refuted = bool(warnings)
+    if due.rank and not refuted:
+        warnings += _of_the_rank(
+            trials, pooled, estimate, stream(plan.experiment.seed, "examination")
+        )
     if due.axes is not None:
         rng, comparable = stream(plan.experiment.seed, "remains"), plan.application.comparable
         if _in_pieces(pooled, due.axes, rng) | _can_move(pooled, due.axes, comparable, rng):
             warnings.append(_UNDETERMINED)
     own = None
     if due.application:
-        own = plan.application.examine(pooled, holding.sites, holding.totals, estimate, out)
-    return pool.close(Findings(warnings, own))
+        own = plan.application.examine(
+            pooled, holding.sites, holding.totals, estimate, due.target, out
+        )
+    return pool.close(Findings(warnings, own, refuted))
+
+
+def _of_the_rank(
+    trials: Trials, pooled: Pooled, estimate: Array, rng: np.random.Generator
+) -> list[Diagnostic]:
+    """A column also helps a fit that is still on its way, so it must help the minimum too."""
+
+    def gain_at(factor: Array) -> float:
+        column = pooled.best_column(factor, rng)
+        return column.gain * pooled.evidence(factor, column.added_to(factor)).beyond_noise
+
+    if not gain_at(estimate):
+        return []
+    minimum = trials.descended(pooled.problem, estimate)
+    loss, at_zero = (
+        pooled.mean(pooled.problem.value(pooled.stack(f))) for f in (minimum, 0 * minimum)
+    )
+    gain = gain_at(minimum) if loss > CLOSE_FIT**2 * at_zero else 0.0
+    return [rank_too_low(estimate.shape[1], estimate.shape[1] + 1, gain)] if gain else []
+
+
+def _rested_early(trials: Trials, pooled: Pooled, estimate: Array) -> list[Diagnostic]:
+    """Beside a common part or larger units, a gradient is too small to show what is left to fit."""
+    problem, rng = pooled.problem, trials.search.shared_stream
+    common = problem.design.common_part
+    if not (common or (in_mixed_units(estimate) and equilibrated(pooled, rng, MIXED_TERMS))):
+        return []
+    better = trials.searched(problem, estimate)
+    if (
+        better is not None
+        and not worst_entry(*map(problem.model.low_rank, (estimate, better))) > _WRONG
+    ):
+        return []
+    cause = "have a large part in common" if common else "are of rows in very different units"
+    warning = Diagnostic(
+        "rested_early",
+        f"the method has come to rest far from the best fit: the measurements {cause}, and a step "
+        "that suits the largest part is too short for the rest. Use solver.method: auto.",
+    )
+    return [warning]
 
 
 class Violations(NamedTuple):

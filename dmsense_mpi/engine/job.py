@@ -57,7 +57,9 @@ def _run(
 ) -> Outcome | None:
     # Set up. Nothing on disk changes until the input has proved sound on every process.
     data = dealt_out(plan, data) if team.alone else data
-    totals, holding = assemble(team, plan, own_shares(plan, team.agents, data), record.membership)
+    shares = own_shares(plan, team.agents, data)
+    plan, totals, holding = assemble(team, plan, shares, record.membership)
+    del shares  # the agents may hold them in another form
     plan = plan.for_nodes(totals.nodes).with_coarse(totals.coarse)
     logger = Logger(plan, totals, record, progress) if team.leads else None
     asked = Asked.by(plan, totals.nodes) if team.leads else None
@@ -73,7 +75,10 @@ def _run(
     if holding:
         mix, reporter = Mix(team.transport(plan)), Reporter(channel, shape, len(team.agents))
         loop = Loop(plan, holding, mix, reporter, checkpoints, (interrupted, team.asked_to_stop))
-        sequel = partial(bootstrap, holding.sites, totals, wanted.resamples) if wanted else None
+        linear = plan.application.linear
+        sequel = (
+            partial(bootstrap, holding.sites, totals, wanted.resamples, linear) if wanted else None
+        )
         endings, choices = [loop.run(saved, sequel)], loop.search.choices
     else:
         team.serve(interrupted)
@@ -94,7 +99,9 @@ def _run(
         answers = with_error_bars(answers, plan, solution, conclusion.ending)
     answers += answers_of_exact(violations, totals.exact, conclusion.status, plan.method.iterative)
     outcome = conclusion.outcome(
-        answers + Answers(warnings=findings.warnings), asked, team.libraries()
+        answers + Answers(warnings=findings.warnings, refuted=findings.refuted),
+        asked,
+        team.libraries(),
     )
     for observer in record, progress:
         observer.end(outcome)

@@ -18,6 +18,7 @@ from dmsense_mpi.engine.setup import Holding
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.methods.gauss_newton import NewtonState
 from dmsense_mpi.methods.method import Method, State, step_size_of
 from dmsense_mpi.methods.strategies import Choices, Descent, Fit, Search, Strategy, Verdict
 from dmsense_mpi.methods.strategies.fitting import fitting
@@ -181,7 +182,7 @@ class Loop:
         self._verdict, self._fit_ended = saved.verdict, saved.fitted
         self._search_from(saved.origin)
         self._count_from(saved.counters)
-        if saved.fitted:
+        if saved.fitted or saved.state.keys() == NewtonState.__dataclass_fields__.keys():
             self._state = State(saved.state["factor"], saved.state["loss"])
         else:
             self._state = states.restored(self._plan.method, saved.state)
@@ -231,6 +232,7 @@ class Loop:
                 events, converged = ballot.result()
                 self._act_on(events)
                 ballot.open(before, self._state, self._events_due())
+                converged = converged and ballot.borne_out(before, self._state)
             converged = converged or (method.unanimous and ballot.settled(before, self._state))
             if self._stopped != "diverged" and (converged or self._iteration == self._due):
                 return converged
@@ -343,6 +345,7 @@ class Loop:
             step_size=step_size_of(state),
             ridge=choices.ridge if ridge == "auto" else ridge,
             ridge_path=choices.ridge_path,
+            loss_scale=choices.loss_scale,
             counters=counters,
             fitted=self._fit_ended or counters,
             seconds={

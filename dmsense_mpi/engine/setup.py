@@ -40,6 +40,7 @@ class Holding:
         solver, fitted = plan.experiment.solver, [site.fitted for site in sites]
         self.require_memory(solver.columns)
         self.problem = self._problem_of(fitted, totals.weight)
+        self.problem.design = totals.design
         if solver.ridge and solver.ridge != "auto":
             self.problem = self.problem.with_ridge(solver.ridge)
         if totals.coarse:
@@ -51,8 +52,9 @@ class Holding:
             self.given = totals.model.joined(given.astype(totals.dtype))
 
     def problem_under(self, choices: Choices) -> Problem:
-        """The experiment's own, with any ridge that has been chosen for it."""
-        return self.problem if choices.ridge is None else self.problem.with_ridge(choices.ridge)
+        """The experiment's own, with any ridge and scale that have been chosen for it."""
+        problem = self.problem.with_scale(choices.loss_scale)
+        return problem if choices.ridge is None else problem.with_ridge(choices.ridge)
 
     @np.errstate(all="ignore")
     def goodness(self, estimate: Array, choices: Choices) -> Goodness:
@@ -65,15 +67,23 @@ class Holding:
         judged = [(~(exact & free) * loss.weights, loss, p) for exact, (loss, p) in marked]
         penalty, held_loss = float(problem.penalty(estimate)), 0.0
         if held := [site.held_out for site in self.sites if site.held_out]:
-            held_loss = float(self._problem_of(held, self.totals.held_weight).value(factors).sum())
+            unseen = self._problem_of(held, self.totals.held_weight).with_scale(choices.loss_scale)
+            held_loss = float(unseen.value(factors).sum())
         tests = [site.fitted.pearson(p) for site, (_, p) in zip(self.sites, pairs, strict=True)]
+        chi_squared, counts_tested, events = map(sum, zip(*tests, strict=True))
         return Goodness(
             sum(loss(predicted)[0] + penalty for loss, predicted in pairs),
             held_loss,
             float(sum(w @ (p - loss.observed) ** 2 for w, loss, p in judged)),
             float(sum(w @ loss.observed**2 for w, loss, _ in judged)),
             float(sum(w.sum() for w, _, _ in judged)),
-            *map(sum, zip(*tests, strict=True)),
+            chi_squared,
+            counts_tested,
+            events,
+            [
+                (site.fitted.size, _residual_rms(site.fitted, p))
+                for site, (_, p) in zip(self.sites, pairs, strict=True)
+            ],
         )
 
     def require_memory(self, columns: int) -> None:
@@ -85,7 +95,7 @@ class Holding:
         solver, scale = self.plan.experiment.solver, self.plan.topology.agents / weight
         return Problem(
             [self.totals.model.wrapped(share.operator) for share in shares],
-            [build_loss(solver.loss, solver.loss_scale, s.y, s.weight * scale) for s in shares],
+            [build_loss(solver.loss, solver.stated_scale, s.y, s.weight * scale) for s in shares],
             self.totals.complex_valued,
             [share.grouping for share in shares],
             self.totals.model,
@@ -93,6 +103,11 @@ class Holding:
             constrained=bool(self.totals.exact),
             ridge_unit=1 / (4 * weight),  # as the loss is the sum of squares over that
         )
+
+
+def _residual_rms(share: Measurements, predicted: Array) -> float:
+    """By the weights. It is NaN for an agent with no measurements."""
+    return float(np.sqrt(share.weight @ (predicted - share.y) ** 2 / share.weight.sum()))
 
 
 def own_shares(plan: Plan, agents: Sequence[int], data: InMemory = None) -> list[Measurements]:
@@ -132,8 +147,8 @@ def dealt_out(plan: Plan, data: InMemory) -> InMemory:
 
 def assemble(
     team: Team, plan: Plan, shares: Sequence[Measurements], membership: Membership
-) -> tuple[Totals, Holding | None]:
-    """What all agents' data amount to, and the agents held here if there are any.
+) -> tuple[Plan, Totals, Holding | None]:
+    """The plan for these data, what they amount to, and the agents held here if there are any.
 
     After a loss, the leader's `membership` keeps the rows of U as they were.
     """
@@ -141,15 +156,25 @@ def assemble(
     named = team.share(names_needed(plan, extents))
     names = team.collect(list(names_in(shares))) if named else []
     known, data = membership if plan.lost else Membership(), plan.experiment.data
-    nodes, values = known.nodes, known.values
+    nodes, values, chosen = known.nodes, known.values, {}
     if team.leads:
         nodes = nodes or common_nodes(data, plan.application.kind.indexed, extents, names)
         values = values or common_values(extents)
-    nodes, values = team.share(nodes), team.share(values)
+        chosen = vars(for_data(plan, extents, nodes).experiment.solver)
+    nodes, values, plan = (
+        team.share(nodes),
+        team.share(values),
+        plan.with_defaults(team.share(chosen)),
+    )
     sites = [prepared(plan, *pair, nodes, values) for pair in zip(team.agents, shares, strict=True)]
     summaries = team.collect([summarized(plan, site) for site in sites])
     totals = team.share(add_up(plan, nodes, values, summaries) if team.leads else None)
-    return totals, Holding(plan, totals, team.agents, sites) if sites else None
+    return plan, totals, Holding(plan, totals, team.agents, sites) if sites else None
+
+
+def for_data(plan: Plan, extents: list[Extent], nodes: Nodes) -> Plan:
+    """With the defaults that depend on the data."""
+    return plan.with_defaults(plan.application.defaults_for(Extent.of_all(extents, nodes)))
 
 
 def names_needed(plan: Plan, extents: list[Extent]) -> bool:
@@ -165,8 +190,7 @@ def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes, values: 
         if share.exact and not values.marks_count:
             share = replace(share, exact=share.exact.ignored())
         share = share.numbered(nodes).in_parts() if values.in_parts else share.numbered(nodes)
-        share = share if experiment.solver.loss == "likelihood" else share.in_full()
-        share.require_suits(experiment.solver.loss)
+        share = share.as_counts() if experiment.solver.loss == "likelihood" else share.in_full()
     with located(label):
         model = application.model(nodes)
         share = application.prepared(share, model, lambda key: plan.folder / name_of(key))

@@ -13,8 +13,10 @@ from dmsense_mpi.bootstrap.bars import require_resampling
 from dmsense_mpi.errors import Diagnostic, InputError, listed, refuse_first
 from dmsense_mpi.experiment.application import Site
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.experiment.remedies import with_conditions
 from dmsense_mpi.methods.strategies.rank_choice import FEWEST_GROUPS
 from dmsense_mpi.network.topology import Topology
+from dmsense_mpi.sensing.design import Design
 from dmsense_mpi.sensing.measurements import ELSEWHERE, Counts
 from dmsense_mpi.sensing.models import shows_a_floor
 from dmsense_mpi.sensing.nodes import Nodes, paired
@@ -84,12 +86,14 @@ class ShareSummary(NamedTuple):
     measurements: int
     rows: int  # in which it holds them
     counted: bool  # whether they are counts
+    fractional: bool  # whether any of those is not whole
     independent: int
     weight: float
     mean_square: float  # of y, by the weights
     held_weight: float
     components: Array | None
     coverage: Array | None
+    design: Design
     shows_a_floor: bool  # if one is asked for
     exact: int  # measurements
     marks_doubt: str  # why its column `exact` is ignored, if that seems to be meant as marks
@@ -108,12 +112,14 @@ def summarized(plan: Plan, site: Site) -> ShareSummary:
         measurements=kept.size,
         rows=len(kept.y),
         counted=isinstance(kept, Counts),
+        fractional=isinstance(kept, Counts) and not kept.whole,
         independent=kept.independent,
         weight=float(kept.weight.sum()),
         mean_square=kept.mean_square,
         held_weight=float(held.weight.sum()) if held else 0.0,
         components=kept.operator.components(used),
         coverage=kept.operator.coverage(used),
+        design=Design.of(kept) if plan.application.linear else Design(),
         shows_a_floor=plan.experiment.solver.floor and shows_a_floor(kept.operator, used),
         exact=int(kept.binding[kept.grouping.starts].sum()),
         marks_doubt=kept.exact.doubt if kept.exact else "",
@@ -145,8 +151,10 @@ def _ignored_marks(topology: Topology, shares: list[ShareSummary]) -> list[Diagn
     ][:1]
 
 
-def _scale_imbalance(topology: Topology, shares: list[ShareSummary]) -> list[Diagnostic]:
+def _scale_imbalance(plan: Plan, shares: list[ShareSummary]) -> list[Diagnostic]:
     """A warning if up to half of the agents have far larger values, and no weights to match."""
+    topology = plan.topology
+    remedy = "set data.balance: true" if plan.application.linear else "convert them to one"
     agents = [i for i, share in enumerate(shares) if share.weight and share.mean_square]
     squares = np.array([shares[i].mean_square for i in agents])
     terms = squares * [shares[i].weight / shares[i].measurements for i in agents]
@@ -160,8 +168,8 @@ def _scale_imbalance(topology: Topology, shares: list[ShareSummary]) -> list[Dia
                 Diagnostic(
                     "scale_imbalance",
                     f"the measurements of {names} swamp the others': their values are about "
-                    f"{gaps[0] ** 0.5:.2g} times as large. If the sites use different units, set "
-                    "data.balance: true.",
+                    f"{gaps[0] ** 0.5:.2g} times as large. If the sites use different units, "
+                    f"{remedy}.",
                 )
             ]
     return []
@@ -184,6 +192,7 @@ def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary])
         counted=all(share.counted for share in shares if share.rows),
         measured=measured,
         coverage=reached,
+        design=Design.joined(share.design for share in shares),
         exact=sum(share.exact for share in shares),
         weight=sum(share.weight for share in shares),
         held_weight=sum(share.held_weight for share in shares),
@@ -199,7 +208,7 @@ def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary])
     _require_matching(plan, totals)
     if plan.experiment.uncertainty:
         require_resampling(plan, totals)
-    return totals._replace(warnings=warnings)
+    return totals._replace(warnings=tuple(with_conditions(w, plan.experiment) for w in warnings))
 
 
 def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[Diagnostic]:
@@ -210,7 +219,7 @@ def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[Diagnosti
     yield from out_of_order(experiment.data, plan.founding.names)
     yield from left_over(experiment.data, plan.founding.names, plan.folder)
     yield from _mixed_units(topology, shares)
-    yield from () if experiment.solver.loss == "likelihood" else _scale_imbalance(topology, shares)
+    yield from () if experiment.solver.loss == "likelihood" else _scale_imbalance(plan, shares)
     told = [(topology.label(a), each) for a, share in enumerate(shares) for each in share.told]
     yield from plan.application.review(told) if told else ()
     if experiment.solver.loss == "squared" and all(s.counted for s in shares if s.rows):
@@ -219,6 +228,12 @@ def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[Diagnosti
             "these are counts, and the squared loss weighs them as if all had the same noise, "
             "which can cost several percent of fidelity. Set solver.loss: likelihood, with "
             "solver.method: auto.",
+        )
+    if experiment.uncertainty and any(share.fractional for share in shares):
+        yield Diagnostic(
+            "fractional_counts",
+            "some counts are not whole, but the error bars take each for a number of events. Give "
+            "raw counts, with any time or efficiency as their exposure.",
         )
     yield from _ignored_marks(topology, shares)
 

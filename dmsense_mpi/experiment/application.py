@@ -21,7 +21,7 @@ from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.models import Model, WithFloor
 from dmsense_mpi.sensing.nodes import Nodes, disconnected
-from dmsense_mpi.sensing.totals import Totals
+from dmsense_mpi.sensing.totals import Extent, Totals
 from dmsense_mpi.settings import Experiment
 
 
@@ -84,16 +84,21 @@ class Application:
 
     # Before a run.
 
+    @classmethod
+    def implied(cls, experiment: Experiment) -> Experiment:
+        """With the defaults that depend on other keys, but not on the data."""
+        solver = experiment.solver
+        return replace(experiment, solver=replace(solver, loss=solver.loss or "squared"))
+
     def planned(self, method: type[Method[Any]], folder: Path) -> Experiment:
         """The experiment, checked and completed. Its paths are relative to `folder`."""
-        solver = self.experiment.solver
-        if solver.loss != "soft_l1":
-            if solver.loss_scale:
-                raise InputError(
-                    "solver.loss_scale goes with loss: soft_l1 only, or with data.space"
-                )
-            return self.experiment
-        return replace(self.experiment, solver=replace(solver, loss_scale=solver.loss_scale or 1.0))
+        if self.experiment.solver.stated_scale and self.experiment.solver.loss != "soft_l1":
+            raise InputError("solver.loss_scale goes with loss: soft_l1 only, or with data.space")
+        return self.experiment
+
+    def defaults_for(self, extent: Extent) -> dict[str, Any]:
+        """For keys of `solver` that the experiment has left open, given all agents' data."""
+        return {}
 
     def identity(self) -> dict[str, Any]:
         """Its own input that a resumed run must not change, by a name that begins with "the"."""
@@ -151,12 +156,17 @@ class Application:
 
     # After a run.
 
+    def target(self, truth: Array | None) -> Array | None:
+        """What the agents are to learn of the truth for `examine`, once they have ended."""
+        return None
+
     def examine(
         self,
         pooled: Pooled,
         sites: Sequence[Site],
         totals: Totals,
         estimate: Array,
+        target: Array | None,
         out: Path | None,
     ) -> Any:
         """What all agents find alike at the estimate. Each may write files of its own in `out`."""
@@ -176,6 +186,13 @@ class Application:
     def sides(self, totals: Totals, estimate: Array) -> tuple[Array, Array]:
         """L and R of Z = L R^H, but for any floor."""
         return totals.model.low_rank(estimate), totals.model.low_rank(estimate)
+
+    def unbiased(self, solution: Solution, others: Array) -> Mapping[str, tuple[float, float]]:
+        """For those of its `uncertain` values that have a normal estimate with no bias.
+
+        Each has that estimate's difference from the fit's value, and its standard deviation.
+        """
+        return {}
 
     def error_bars(
         self, solution: Solution, answers: Answers, others: Array

@@ -34,9 +34,9 @@ def look_up(
         code["operator"] = find_operator(data.operator, folder)
         data = replace(data, operator=code["operator"].label)
     if method:
-        code["method"] = Code(solver.method, value=method)
+        code["method"] = Code(str(solver.method), value=method)
     else:
-        code["method"] = find("solver.method", solver.method, METHODS, folder)
+        code["method"] = find("solver.method", solver.method or "auto", METHODS, folder)
     _require_subclass(code["method"], Method)
     options = _options(code["method"], solver.options)
     solver = replace(solver, method=code["method"].label, options=options)

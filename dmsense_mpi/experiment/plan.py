@@ -1,7 +1,7 @@
 """What the leader tells every process before a run."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
@@ -39,6 +39,7 @@ class Plan:
     truth: Array | None  # a factor; never sent to other ranks
     gossip_named: bool  # by the experiment, and not left to the method
     limit_named: bool  # likewise, of the iterations
+    unnamed: Sequence[str] = ()  # keys of `solver` that are left to the data, or to a stored run
     truth_names: list[str] | None = None  # of the truth's rows, if it is a table: [] for no names
     first: Topology | None = None  # the experiment's own, once the schedule's has fewer agents
 
@@ -78,6 +79,14 @@ class Plan:
     def with_coarse(self, choice: bool | None) -> "Plan":
         solver = replace(self.experiment.solver, coarse=choice)
         return replace(self, experiment=replace(self.experiment, solver=solver))
+
+    def with_defaults(self, values: Mapping[str, Any]) -> "Plan":
+        """With those of these keys of `solver` that are still open."""
+        values = {key: value for key, value in values.items() if key in self.unnamed}
+        experiment = replace(self.experiment, solver=replace(self.experiment.solver, **values))
+        return replace(
+            self, experiment=experiment, unnamed=[k for k in self.unnamed if k not in values]
+        )
 
     def after_a_loss_at(self, iteration: int) -> "Plan":
         """A limit that the user has set stands. The method's own counts from the last loss."""

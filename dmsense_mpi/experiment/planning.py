@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dmsense_mpi.arrays import Array, builtin
+from dmsense_mpi.catalog import METHODS
 from dmsense_mpi.errors import (
     InputError,
     blaming,
@@ -19,7 +20,7 @@ from dmsense_mpi.errors import (
     suggestion,
 )
 from dmsense_mpi.experiment.classes import look_up
-from dmsense_mpi.experiment.lookup import Code
+from dmsense_mpi.experiment.lookup import Code, find
 from dmsense_mpi.experiment.networks import (
     gossip_for,
     load_topology,
@@ -57,7 +58,8 @@ from dmsense_mpi.settings import Experiment, Generated, Synthetic
 if TYPE_CHECKING:
     import networkx as nx
 
-_PATH_ITERATIONS = 20_000  # the default limit under `ridge: auto`, which takes many descents
+_OPEN = "method", "rank", "loss", "loss_scale"  # of `solver`: a stored run may have other defaults
+_PATH_ITERATIONS = 20_000  # the default limit where a ridge or a scale is chosen by many descents
 
 
 def plan_file(config: Path | Mapping[str, Any], settings: Mapping[str, Any]) -> Plan:
@@ -72,6 +74,7 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
     folder, data = path.absolute().parent, experiment.data
     with located(path):
         require_a_source(experiment)
+        unnamed = _unnamed(experiment)
         experiment, code = look_up(experiment, folder)
     topology = load_topology(experiment, path)
     truth = None
@@ -81,7 +84,7 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
         if data.synthetic.shares:  # which may not suit so many agents; this draws nothing
             generate(kind, data.synthetic, experiment.seed, [], topology.agents)
     with located(path):
-        plan = _plan(experiment, code, topology, folder, truth)
+        plan = _plan(experiment, code, topology, folder, unnamed, truth)
     return _with_its_truth(plan)
 
 
@@ -121,8 +124,31 @@ def plan_call(
         raise InputError("weights does not go with a list as sequence: each round has its own.")
     topology = None if graph is None and listed else topology_of(graph, rule, bool(directed))
     topology = with_sequence(topology, listed or experiment.network.sequence)
+    unnamed = _unnamed(experiment)
     experiment, code = look_up(experiment, Path.cwd(), own)
-    return _with_its_truth(_plan(experiment, code, topology, Path.cwd(), factor, given))
+    return _with_its_truth(_plan(experiment, code, topology, Path.cwd(), unnamed, factor, given))
+
+
+def as_stored(plan: Plan, stored: Experiment) -> Plan:
+    """The plan for a resumed run, which keeps its settings wherever the experiment names none."""
+    solver, network, code = plan.experiment.solver, plan.experiment.network, plan.code
+    kept = {key: getattr(stored.solver, key) for key in plan.unnamed}
+    if kept.get("method") == "dgd2":
+        code = code | {"method": find("solver.method", "dgd2", METHODS, plan.folder)}
+    else:  # no other can have been a default, and a stored file is not to choose what code runs
+        kept.pop("method", None)
+    if replace(solver, **kept) == solver:
+        return replace(plan, unnamed=())
+    solver = replace(solver, **kept, iterations=solver.iterations if plan.limit_named else None)
+    network = network if plan.gossip_named else replace(network, gossip=None)
+    experiment = replace(plan.experiment, solver=solver, network=network)
+    with located("cannot resume with the stored settings"):
+        again = _plan(experiment, code, plan.topology, plan.folder, [], plan.truth, plan.given)
+    return replace(again, truth_names=plan.truth_names)
+
+
+def _unnamed(experiment: Experiment) -> list[str]:
+    return [key for key in _OPEN if getattr(experiment.solver, key) is None]
 
 
 def _plan(
@@ -130,11 +156,21 @@ def _plan(
     code: dict[str, Code],
     topology: Topology,
     folder: Path,
+    unnamed: list[str],
     truth: Array | None,
     given: Array | None = None,
 ) -> Plan:
     """Check the keys against each other, and fill in the defaults that depend on others."""
-    method, application = code["method"].load(), application_of(code, experiment)
+    method, solver = code["method"].load(), experiment.solver
+    if solver.rank is None and not method.searches:
+        raise InputError(
+            f"solver.rank is missing. Give a number, as {solver.method} cannot find it."
+        )
+    scale = solver.loss_scale or ("auto" if solver.loss == "soft_l1" else None)
+    solver = replace(
+        solver, rank=solver.rank or "auto", loss=solver.loss or "squared", loss_scale=scale
+    )
+    application = application_of(code, experiment := replace(experiment, solver=solver))
     require_compatible(experiment, application.kind, method)
     experiment = application.planned(method, folder)
     solver, network, starts = experiment.solver, experiment.network, application.starts
@@ -156,7 +192,8 @@ def _plan(
         ),
         (
             solver.rank == "auto" and given is not None,
-            "solver.rank: auto starts from one column of its own. Remove solver.init.",
+            "solver.rank: auto starts from one column of its own. Give the number of the start's "
+            "columns as solver.rank, or remove solver.init.",
         ),
     )
     if method.fixed_step:
@@ -164,7 +201,9 @@ def _plan(
 
     limited, named = solver.iterations is not None, bool(network.gossip)
     if not limited:
-        iterations = max(method.iterations, _PATH_ITERATIONS * (solver.ridge == "auto"))
+        iterations = max(
+            method.iterations, _PATH_ITERATIONS * ("auto" in (solver.ridge, solver.loss_scale))
+        )
         solver = replace(solver, iterations=iterations)
     solver = replace(solver, init=solver.init or method.init)
     gossip, coding = gossip_for(network, topology, method.gossip), network.compression
@@ -179,9 +218,7 @@ def _plan(
     with blaming(code["method"].file):
         schedule = method.variant(gossip).schedule(topology, network)
     require_suited(method.variant(gossip), experiment, schedule)
-    return Plan(
-        experiment, code, schedule, folder, given, truth, gossip_named=named, limit_named=limited
-    )
+    return Plan(experiment, code, schedule, folder, given, truth, named, limited, unnamed)
 
 
 def _with_its_truth(plan: Plan) -> Plan:

@@ -16,6 +16,7 @@ from pydantic_core import ErrorDetails
 from dmsense_mpi.arrays import builtin
 from dmsense_mpi.catalog import METHODS, OPERATORS
 from dmsense_mpi.errors import InputError, located, refuse_first, suggestion
+from dmsense_mpi.experiment import format1
 from dmsense_mpi.experiment.application import Application, chosen_by, of_operator
 from dmsense_mpi.formats.yaml_files import parse_yaml, read_yaml
 from dmsense_mpi.methods.method import Method
@@ -60,18 +61,17 @@ def dotted(keywords: Mapping[str, Any]) -> dict[str, Any]:
 def validate(document: Any, settings: Mapping[str, Any]) -> Experiment:
     """The experiment that a document describes, with the dotted keys in `settings` replaced."""
     if not isinstance(document, dict):
-        raise InputError("is not an experiment: it needs the sections data, network and solver")
+        raise InputError("is not an experiment: it needs the sections data and network")
+    document = format1.upgraded(document)
     for key, value in _by_key(settings):
         document = _with(document, key, value)
-    experiment = checked(Experiment, _with_defaults(_tidied(document, Experiment)))
+    experiment = checked(Experiment, _with_a_factor(_tidied(document, Experiment)))
     solver, data = experiment.solver, experiment.data
-    method, init = _spelled(solver.method, METHODS), solver.init
+    method, init = solver.method and _spelled(solver.method, METHODS), solver.init
     init = init and _spelled(init, (*STARTS, *(chosen_by(vars(data)) or Application).starts))
-    return replace(
-        experiment,
-        solver=replace(solver, method=method, init=init),
-        data=replace(data, operator=_spelled(data.operator, OPERATORS)),
-    )
+    solver = replace(solver, method=method, init=init)
+    data = replace(data, operator=_spelled(data.operator, OPERATORS))
+    return _with_defaults(replace(experiment, solver=solver, data=data))
 
 
 def require_a_source(experiment: Experiment) -> None:
@@ -93,9 +93,9 @@ def require_compatible(experiment: Experiment, kind: Kind, method: type[Method[A
     refuse_first(
         (used and not method.iterative, f"{used} needs an iterative method, not {solver.method}."),
         (
-            solver.ridge and solver.loss != "squared",
-            f"solver.ridge does not go with solver.loss: {solver.loss}, but with the squared loss "
-            "only.",
+            solver.ridge and solver.loss == "likelihood",
+            "solver.ridge does not go with solver.loss: likelihood, under which it would only dim "
+            "the source.",
         ),
         (
             solver.ridge and uncertainty,
@@ -117,18 +117,29 @@ def require_compatible(experiment: Experiment, kind: Kind, method: type[Method[A
     )
 
 
-def _with_defaults(document: dict[str, Any]) -> dict[str, Any]:
-    """With the keys of `solver` that other keys imply, and a lone truth as a factor."""
-    data, solver = document.get("data"), document.get("solver", {})
-    if not (isinstance(data, dict) and isinstance(solver, dict)):
+def _with_defaults(experiment: Experiment) -> Experiment:
+    """With the keys that other keys imply. Those that stay None are for the plan or the data."""
+    data, solver = experiment.data, experiment.solver
+    implied = dict((chosen_by(vars(data)) or of_operator(data.operator)).defaults)
+    searching = "auto" in (solver.rank, solver.ridge) or experiment.uncertainty
+    stepping = solver.step_size != "auto" or experiment.network.compression
+    if searching or (solver.loss == "likelihood" and not stepping):
+        implied.setdefault("method", "auto")
+    if data.synthetic or stepping:
+        implied.setdefault("method", "dgd2")
+    unset = {key: value for key, value in implied.items() if getattr(solver, key) is None}
+    experiment = replace(experiment, solver=replace(solver, **unset))
+    return (chosen_by(vars(data)) or of_operator(data.operator)).implied(experiment)
+
+
+def _with_a_factor(document: dict[str, Any]) -> dict[str, Any]:
+    """A lone truth is a factor."""
+    if not isinstance(data := document.get("data"), dict):
         return document
-    implied = dict((chosen_by(data) or of_operator(str(data.get("operator")).lower())).defaults)
-    if document.get("uncertainty") is not None or solver.get("ridge") == "auto":
-        implied["method"] = "auto"
     truth = {"factor": lone} if type(lone := data.get("truth")) in (str, int) else lone
     if isinstance(truth, dict) and type(truth.get("factor")) is int:  # bits that begin with 1
         truth = truth | {"factor": str(truth["factor"])}
-    return document | {"data": data | {"truth": truth}, "solver": implied | solver}
+    return document | {"data": data | {"truth": truth}}
 
 
 def checked(section: Any, values: Mapping[str, Any], prefix: str = "") -> Any:
@@ -249,7 +260,7 @@ def _explain(errors: list[ErrorDetails], keys: list[str], prefix: str) -> str:
     error = max(errors, key=lambda error: key_of(error["loc"]).count("."))
     key = key_of(error["loc"])
     if error["type"] == "missing":
-        return f"{prefix}{'solver.rank' if key == 'solver' else key} is missing"
+        return f"{prefix}{key} is missing"
     if error["type"] in ("value_error", "assertion_error"):  # from a section's own __post_init__
         return f"{prefix}{key}".rstrip(".") + f": {error['msg'].partition(', ')[2]}"
     own = [other for other in errors if key_of(other["loc"]) == key]

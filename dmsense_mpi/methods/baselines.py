@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,26 @@ from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.settings import Network, Solver
 
 _LEAST_GAIN = 0.1
+_STABLE = 0.8  # of the largest step at which the agents' differences die out
 
 _ACCURACY = 1e-7  # SCS's own default, 1e-4, would blur the line between success and failure
 _COPIES = 40  # of the full matrices, about what CVXPY and SCS hold at their peak
+
+
+def _start_and_local_step(method: Method[Any], given: Array | None) -> tuple[Array, Array]:
+    """For a method in which each agent takes its own gradient step after it has mixed.
+
+    That is stable only for alpha L < 1 + lambda, with the largest curvature L of any one agent's
+    loss, and the least eigenvalue lambda of the mixing step. With few measurements for each agent,
+    L is many times the pooled curvature, by which the automatic step goes otherwise.
+    """
+    factor, step_size = method.start_and_step(given)
+    schedule = method.mix.schedule
+    if method.settings.step_size != "auto" or schedule.topology.agents == 1:
+        return factor, step_size
+    lowest = schedule.spectrum().min() if schedule.topology.symmetric else -schedule.left()
+    stable = _STABLE * (1 + min(lowest, 0)) / method.geometry.local_curvature(factor)
+    return factor, np.minimum(step_size, stable)
 
 
 class Dgd(Method[SteppedState]):
@@ -29,7 +47,7 @@ class Dgd(Method[SteppedState]):
     fixed_step = True
 
     def start(self, given: Array | None) -> SteppedState:
-        factor, step_size = self.start_and_step(given)
+        factor, step_size = _start_and_local_step(self, given)
         return SteppedState(factor, self.objective.value(factor), step_size)
 
     def step(self, state: SteppedState) -> SteppedState:
@@ -55,7 +73,7 @@ class Extra(Method[ExtraState]):
     iterations = 5000
 
     def start(self, given: Array | None) -> ExtraState:
-        factor, step_size = self.start_and_step(given)
+        factor, step_size = _start_and_local_step(self, given)
         return ExtraState(factor, self.objective.value(factor), step_size, 0 * factor)
 
     def step(self, state: ExtraState) -> ExtraState:

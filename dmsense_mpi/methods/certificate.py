@@ -75,6 +75,10 @@ class Pooled:
         """The mean over all agents of a number or an array, given for each agent held here."""
         return self.total(np.array(own)) / self.agents
 
+    def any(self, found: bool | np.bool) -> bool:
+        """Whether any agent has found it. Each may round otherwise, and all must decide alike."""
+        return bool(self.largest(self.stack(np.array(float(found)))))
+
     def stack(self, factor: Array) -> Array:
         return np.stack([factor] * len(self.problem.losses))
 
@@ -191,8 +195,8 @@ def rank_too_low(rank: int, wider: int, gain: float) -> Diagnostic:
     return Diagnostic(
         "rank_too_low",
         f"the rank is too low: at rank {wider} the loss is {percent:.2g}% lower than at "
-        f"rank {rank}, which is more than noise would explain. Raise solver.rank, or set it to "
-        "auto with solver.method: auto.",
+        f"rank {rank}, which is more than noise would explain. Raise solver.rank, or set "
+        "solver.rank: auto with solver.method: auto.",
     )
 
 

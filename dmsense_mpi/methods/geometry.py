@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from dmsense_mpi.arrays import TINY, Array, adjoint, gaussian, norm
+from dmsense_mpi.arrays import TINY, Array, adjoint, copies, gaussian, norm
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.certificate import Pooled
 from dmsense_mpi.methods.lbfgs import Coordinates
 from dmsense_mpi.methods.scales import row_scales
-from dmsense_mpi.methods.starts import STEP, estimate_scale, named_start
+from dmsense_mpi.methods.starts import STEP, dominant_subspace, estimate_scale, named_start
 from dmsense_mpi.seeds import stream
+from dmsense_mpi.sensing.losses import Squared
 from dmsense_mpi.sensing.models import Model
 from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.settings import Solver
@@ -26,6 +27,7 @@ _RANDOM_SIZE = 0.5
 _PERTURBATION = 1e-6
 _NOISY_PERTURBATION = 0.1  # its share of Z for data with other noise, in units of that noise
 _CONSENSUS = 1e-8  # what is left of the differences between starts that agents made on their own
+_POWER_STEPS, _NUDGE = 15, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,31 @@ class Geometry:
         if given is None:
             given = named_start(self.problem, self.mix, self.seed, self.settings, scale)
         return given, step
+
+    def local_curvature(self, start: Array) -> float:
+        """The largest of any one agent's loss, at about where a descent from `start` will end.
+
+        That is taken to be on the leading eigenvectors of M, with every column at the size of X.
+        """
+        problem, mix, columns = self.problem, self.mix, self.settings.columns
+        axes, _ = dominant_subspace(
+            problem, mix, self.seed, min(columns, problem.dimension), iterations=3, tolerance=0.1
+        )
+        return self._steepest(estimate_scale(problem, mix, self.seed).size * axes)
+
+    def _steepest(self, factors: Array) -> float:
+        """The largest eigenvalue of any agent's Gauss-Newton matrix, by the power method."""
+        problem, size = self.problem, norm(factors)[:, None, None]
+        pairs = zip(problem.losses, problem.measure(factors), strict=True)
+        exact = problem.with_losses([Squared(p, loss.weights) for loss, p in pairs])
+        draw = gaussian(stream(self.seed, "curvature"), factors.shape[1:], factors.dtype)
+        change = copies(draw, len(factors))
+        for _ in range(_POWER_STEPS):
+            nudge = _NUDGE * size * change / (norm(change)[:, None, None] + TINY)
+            change = (exact.evaluate(factors + nudge)[1] - 2 * problem.shrinkage(factors)) / (
+                _NUDGE * size
+            )
+        return float(self.mix.agree(norm(change)[:, None])[0][0, 0]) + TINY
 
     def start_and_gain(
         self, given: Array | None, accuracy: float | None = None

@@ -140,22 +140,25 @@ class Method(ABC, Generic[StateT]):
         """
 
     def settled(self, before: StateT, after: StateT) -> bool:
-        """Whether the agents held here would stop after this step. It must not communicate.
-
-        U U^H must have changed by less than the tolerance, and no singular value of U may still be
-        growing: a weak component that rises from a small start is invisible in U U^H for long.
-        """
-        tolerance = self.settings.tolerance
-        if not (relative_change(before.factor, after.factor) <= tolerance).all():
-            return False
-        old, new = np.linalg.svd([before.factor, after.factor], compute_uv=False)
-        rounding = 16 * np.finfo(float).eps * old[:, :1]
-        return bool((new - old <= np.sqrt(tolerance) * old + rounding).all())
+        """Whether the agents held here would stop after this step. It must not communicate."""
+        return unmoved(before.factor, after.factor, self.settings.tolerance)
 
 
 def streams_of(seed: int, agents: Sequence[int]) -> tuple[Generator, list[Generator]]:
     """A method's shared random stream, and those of these agents."""
     return stream(seed, "method, shared"), [stream(seed, "method", agent) for agent in agents]
+
+
+def unmoved(before: Array, after: Array, tolerance: float) -> bool:
+    """Whether U U^H has changed by less than the tolerance, and no singular value of U has grown.
+
+    A weak component that rises from a small start is invisible in U U^H for long.
+    """
+    if not (relative_change(before, after) <= tolerance).all():
+        return False
+    old, new = np.linalg.svd([before, after], compute_uv=False)
+    rounding = 16 * np.finfo(float).eps * old[:, :1]
+    return bool((new - old <= np.sqrt(tolerance) * old + rounding).all())
 
 
 def relative_change(before: Array, after: Array) -> Array:

@@ -39,6 +39,12 @@ def row_scales(pooled: Pooled, factor: Array, streams: list[Generator]) -> Array
     return np.sqrt(np.where(diagonal > 0, diagonal / seen.mean(), 1))[:, None]
 
 
+def levels_at(pooled: Pooled, probes: Array) -> list[Array]:
+    """Each measurement's mean square over these factors."""
+    responses = zip(*map(pooled.measure, probes), strict=True)
+    return [np.square(each).mean(axis=0) for each in responses]
+
+
 class Imbalance(NamedTuple):
     """How the terms of the loss compare in size, and whether the fit has ignored the small ones."""
 
@@ -47,9 +53,9 @@ class Imbalance(NamedTuple):
     smallest: int  # that agent
     largest: int  # and the one with the largest terms
 
-    def diagnostic(self, topology: Topology) -> Diagnostic:
+    def diagnostic(self, topology: Topology, counts: bool) -> Diagnostic:
         """For a fit that has come to rest where `gradient` is not small."""
-        if self.weights and self.smallest != self.largest:
+        if self.weights and not counts and self.smallest != self.largest:
             smallest, largest = topology.label(self.smallest), topology.label(self.largest)
             return Diagnostic(
                 "site_ignored",
@@ -58,8 +64,9 @@ class Imbalance(NamedTuple):
             )
         return Diagnostic(
             "gradient_not_zero",
-            "the fit came to rest where the gradient is not zero. The measurements may differ too "
-            "much in size for double precision: give them weights that make up for it.",
+            "the fit has stopped where the gradient is not zero. The measurements may differ too "
+            "much in size for double precision: give them weights that make up for it. Under "
+            "soft_l1, solver.loss_scale may be far too small.",
         )
 
 
@@ -73,12 +80,13 @@ def imbalance_at(
     """
     problem = pooled.problem
     probes = gaussian(rng, (_PROBES, *factor.shape), factor.dtype)
-    responses = zip(*map(pooled.measure, probes), strict=True)
     # A setting's outcomes are reweighted together, or they would no longer sum to the trace.
     # Exact measurements are meant to dominate.
-    terms = zip(problem.losses, problem.exact, problem.groups, responses, strict=True)
+    terms = zip(
+        problem.losses, problem.exact, problem.groups, levels_at(pooled, probes), strict=True
+    )
     levels = [
-        groups.spread((~exact * loss.weights * np.square(each).mean(axis=0))[groups.starts])
+        groups.spread((~exact * loss.weights * each)[groups.starts])
         for loss, exact, groups, each in terms
     ]
     typical = np.array([np.median(v[v > 0]) if v.any() else np.inf for v in levels])

@@ -1,6 +1,8 @@
 """What the engine tells of a run: before it, while it goes, and at its end."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 from typing import Any, Literal, NamedTuple
 
 from dmsense_mpi.arrays import Array
@@ -38,6 +40,7 @@ class Ending(NamedTuple):
     step_size: float | None
     ridge: float | None
     ridge_path: list[list[float]] | None
+    loss_scale: float | None  # if it was chosen
     counters: Counters
     fitted: Counters  # at the end of the fit, and so before any sequel
     seconds: dict[str, float]  # computing, exchanging and waiting, in this job
@@ -55,3 +58,8 @@ class Goodness(NamedTuple):
     chi_squared: float  # of counts
     counts_tested: int
     events: float
+    sites: list[tuple[int, float]]  # for each agent: its measurements, and their RMS residual
+
+    @classmethod
+    def of_all(cls, parts: Sequence["Goodness"]) -> "Goodness":
+        return cls(*(reduce(add, each) for each in zip(*parts, strict=True)))

@@ -53,6 +53,9 @@ class Folder(Record):
                 self.membership = _membership_in(self.path)
         earlier = self._earlier()  # the checkpoints refuse a wrong guess of its gossip
         if earlier:
+            from dmsense_mpi.experiment.planning import as_stored
+
+            plan = as_stored(plan, earlier)
             plan = format1.with_gossip(plan, earlier.network.gossip)
             if plan.experiment.solver.coarse is None:
                 plan = plan.with_coarse(earlier.solver.coarse)

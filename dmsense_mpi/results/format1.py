@@ -1,4 +1,6 @@
-"""The upgrade of what format 1 stored, on loading. No other module knows that format.
+"""The upgrade of what format 1 stored, on loading.
+
+`experiment/format1.py` has that of a stored experiment. No other module knows the format.
 
 Format 1 saved each search as the notes of a state machine, which a replay cannot follow. So only a
 fit's first descent goes on where it was. A later one gets a signature that no descent has, and its
@@ -70,9 +72,11 @@ def checkpoint(
         file["fitted.bytes_sent"] = np.array(sent)
         fitted = {"iteration": iteration, "gossip_rounds": rounds, "seconds": seconds}
         fitted["gradient_evaluations"] = evaluations
-        # The refits under way go on under another preconditioner, so they forget their curvature.
+        # Refits under way have other noise and another preconditioner now, so they take a new
+        # gradient and forget their curvature.
         del file["state.apart"]
         file["state.pairs"] = np.zeros_like(file["state.pairs"])
+        file["state.steps"] = np.zeros_like(file["state.steps"])
 
     ridge = facts.get("terms", {}).get("settings", {}).get("ridge")
     chosen = ridge is not None and outer["phase"] != "ridges"
@@ -118,6 +122,8 @@ def _is_first_descent(notes: dict[str, Any], old: dict[str, Any]) -> bool:
 def _identity(facts: dict[str, Any], plan: "Plan", site: "Site") -> dict[str, Any]:
     """Files with no stage are from before compression, and held a row for every outcome."""
     identity = {"network.compression": None} | facts["identity"]
+    if identity.get("solver.loss") == "soft_l1":
+        identity["solver.loss_scale"] = identity.get("solver.loss_scale") or 1.0
     if "stage" in facts or plan.experiment.data.synthetic:
         return identity
     in_full, now = site.fitted.in_full().fingerprint(), site.fitted.fingerprint()

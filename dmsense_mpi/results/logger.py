@@ -37,7 +37,7 @@ class Logger:
             self._subspace = theory.spectral_subspace(whole, synthetic.rank)
         shape = (1, plan.topology.agents, totals.model.rows, experiment.solver.columns)
         rank = experiment.solver.rank
-        self._values = min(totals.dimension, _UNKNOWN_RANK if rank == "auto" else rank)
+        self._values = min(totals.dimension, rank if isinstance(rank, int) else _UNKNOWN_RANK)
         zeros, factors = np.zeros(shape[:2]), np.zeros(shape, totals.dtype)
         blank = Reports(dict.fromkeys(Counters._fields, zeros), zeros, [], factors)
         names = [*self._columns(blank), *_own_names(plan.method)]
@@ -80,7 +80,7 @@ class Logger:
             f"rho = {plan.topology.rho:.4g}, K = {schedule.rounds} ({schedule.description})"
         )
         for warning in (*totals.warnings, *self.record.notices):
-            say(f"warning: {warning}")
+            self.progress.warn(str(warning))
         if damaged:
             say(f"passing over what is damaged or misnamed: {listed(damaged, 3)}")
         if checkpoint is not None:

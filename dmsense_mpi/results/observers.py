@@ -27,6 +27,9 @@ class Observer:
     def say(self, message: str) -> None:
         """A line for people."""
 
+    def warn(self, message: str) -> None:
+        self.say(f"warning: {message}")
+
     def log(self, rows: str, last: Mapping[str, float]) -> None:
         """More rows of the log, as text, and the last one by column."""
 
@@ -84,6 +87,13 @@ class Record(Observer):
     def metrics(self) -> dict[str, Array]:
         """The whole log, by column."""
         return parse_columns("".join(self._text))
+
+
+class Quiet(Observer):
+    """No progress, and only the warnings."""
+
+    def warn(self, message: str) -> None:
+        print(f"warning: {message}", file=Forgiving(sys.stderr), flush=True)
 
 
 class Lines(Observer):

@@ -11,6 +11,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.application import Answers, Solution
+from dmsense_mpi.experiment.remedies import with_conditions
 from dmsense_mpi.results import result, theory
 from dmsense_mpi.results.facts import Ending, Goodness
 from dmsense_mpi.results.logger import Logger
@@ -20,11 +21,13 @@ from dmsense_mpi.sensing.nodes import SIDES
 from dmsense_mpi.sensing.totals import Totals
 from dmsense_mpi.version import __version__
 
-_CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
+CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
+_MET = 1e-8  # a misfit
 _NEGLIGIBLE = 1e-5  # of the largest eigenvalue: what surplus columns keep under gradient descent
 _SEEN = 30.0  # in misfits: the data would show a surplus column of that share, so it is none
 _ROUNDING = 1e-13
 _NOISE_MARGIN = 3.0
+_SYMPTOMS = "rank_too_low", "unconfirmed_minimum"
 _SHRUNK = Diagnostic(
     "shrunk_to_zero",
     "the ridge has shrunk the whole fit to 0: it is too strong, or under ridge: auto, no fit "
@@ -36,8 +39,11 @@ class Due(NamedTuple):
     """What the agents are to test on their own data, once the loop has ended."""
 
     rank: bool  # whether one more column would fit far better
+    rest: bool  # whether a method that does not search has come to rest far from the minimum
+    sites: bool  # whether some contradict the others
     axes: Array | None  # whether the data determine a fit with these axes
     application: bool
+    target: Array | None  # for that
 
 
 class Conclusion:
@@ -55,15 +61,27 @@ class Conclusion:
     def tests_due(self, parts: list[Goodness]) -> Due:
         """Given how well the estimate fits each process's data."""
         plan, totals, status = self._plan, self._totals, self.status
-        self._goodness = Goodness(*map(sum, zip(*parts, strict=True)))
+        self._goodness = Goodness.of_all(parts)
         quality, linear, axes = self._quality, plan.application.linear, None
 
         # A fit at rest with no column to spare may need more, unless its method has looked.
         resting = status == "converged" or (
             status == "iteration_limit" and self._logger.levelled_off
         )
-        full = quality["misfit"] > _CLOSE_FIT and quality["effective_rank"] == quality["rank"]
+        full = quality["misfit"] > CLOSE_FIT and quality["effective_rank"] == quality["rank"]
         rank = resting and linear and full and not plan.method.searches
+
+        rest = (
+            status == "converged" and linear and plan.method.iterative and not plan.method.searches
+        )
+
+        # Synthetic sites all measure one truth. A run that was cut short on purpose is to be quick.
+        ended = (
+            resting or status == "stalled" or (status == "iteration_limit" and not plan.limit_named)
+        )
+        measured = not plan.experiment.data.synthetic and plan.topology.agents > 1
+        met = self.ending.optimality == "global" and quality["misfit"] < _MET
+        sites = ended and measured and plan.method.iterative and not met
 
         # Counts have a test of their own, and a ridge settles what the data leave open.
         open_after_a_loss = plan.lost and linear and not (totals.counted or self.ending.ridge)
@@ -73,7 +91,9 @@ class Conclusion:
             and quality["effective_rank"]
         ):
             axes = np.linalg.svd(self._roots, full_matrices=False).U[:, : quality["effective_rank"]]
-        return Due(rank, axes, status != "diverged")
+        return Due(
+            rank, rest, sites, axes, status != "diverged", plan.application.target(plan.truth)
+        )
 
     def solution(self, findings: Any) -> Solution:
         goodness = self._goodness
@@ -93,14 +113,23 @@ class Conclusion:
         if status not in ("diverged", "interrupted"):
             warnings += answers.warnings
         warnings += self._warnings(status)
+        if any(each.code == "site_contradicts" for each in warnings):  # which is the cause of these
+            warnings = [each for each in warnings if each.code not in _SYMPTOMS]
+        warnings = [with_conditions(warning, plan.experiment) for warning in warnings]
         for warning in warnings:
-            logger.progress.say(f"warning: {warning}")
+            logger.progress.warn(warning.message)
 
         summary: dict[str, Any] = {"format": result.FORMAT, "status": status}
         summary["optimality"] = self.ending.optimality
         summary["backend"] = "mpi" if libraries else "local"
         summary |= self._cost() | logger.lost.values() | self._quality
-        summary["ridge"] = self.ending.ridge
+        summary["sites"] = [
+            {"name": name, "measurements": count, "residual_rms": _finite(residual)}
+            for name, (count, residual) in zip(
+                plan.topology.names, self._goodness.sites, strict=True
+            )
+        ]
+        summary["ridge"], summary["loss_scale"] = self.ending.ridge, self.ending.loss_scale
         if path := self.ending.ridge_path:
             summary["ridge_path"] = [{"ridge": ridge, "holdout_loss": loss} for ridge, loss in path]
         summary |= answers.values

@@ -32,6 +32,16 @@ class Loss(ABC):
         """The weights of a squared loss that is curved about as this one is here."""
         return self.weights
 
+    def curvature(self, predicted: Array) -> Array:
+        """The n second derivatives in the predictions, of this loss or of a parabola above it."""
+        return self.weights / 2
+
+    def rounding(self, predicted: Array) -> float:
+        """By about so much the rounding of the predictions changes the loss."""
+        errors = np.finfo(float).eps * predicted
+        first = np.linalg.norm(self(predicted)[1] * errors)
+        return float(first + self.curvature(predicted) @ errors**2 / 2)
+
     def through(self, function: Callable[[Array], tuple[float, Array]]) -> "Loss":
         """This loss as a `function` of other predictions, from which its own follow."""
         return _Composed(self.observed, self.weights, function)
@@ -54,6 +64,10 @@ class Squared(Loss):
         return 0.5 * float(slopes.dot(residual)), slopes
 
 
+class Relative(Squared):
+    """Its weights are 1 over the squares of the measurements' own scales."""
+
+
 @dataclass(frozen=True, eq=False)
 class SoftL1(Loss):
     """sum_j w_j s^2 (sqrt(1 + (p_j − y_j)^2 / s^2) − 1) / 2: `Squared` below s, linear above."""
@@ -65,6 +79,9 @@ class SoftL1(Loss):
         root = np.sqrt(1 + np.square(residual / self.scale))
         pull = 0.5 * self.weights * residual
         return float(pull.dot(residual / (1 + root))), pull / root
+
+    def curvature(self, predicted: Array) -> Array:
+        return self.weights / 2 / np.hypot(1, (predicted - self.observed) / self.scale)
 
     def tempered(self, predicted: Array) -> Array:
         sizes = np.abs(self.observed[self.weights * self.observed != 0])
@@ -100,9 +117,11 @@ class Likelihood(Loss):
         least = np.maximum(SMALLEST_RATIO * self.observed, predicted)
         return self.weights * self.observed / np.where(self.observed > 0, least, 1) ** 2
 
+    curvature = stiffness
 
-def build_loss(name: str, scale: float | None, observed: Array, weights: Array) -> Loss:
+
+def build_loss(name: str | None, scale: float | None, observed: Array, weights: Array) -> Loss:
     """The loss that `solver.loss` and `solver.loss_scale` name."""
     if name == "soft_l1":
         return SoftL1(observed, weights, 1.0 if scale is None else scale)
-    return {"squared": Squared, "likelihood": Likelihood}[name](observed, weights)
+    return (Likelihood if name == "likelihood" else Squared)(observed, weights)

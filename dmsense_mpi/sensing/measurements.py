@@ -22,7 +22,12 @@ ELSEWHERE = "it holds marks, but another agent's has other values"
 Readout = Path | Sequence[Sequence[float]]  # a calibration's file, or its rows
 _thread_pools = cache(ThreadpoolController)  # finding the libraries takes milliseconds
 
+_PROBES = 4
+_ROUNDING = 1e-5  # an operator may compute in single precision
+_FRACTION = 1e-9  # of a count
+
 _FEWEST_EXPECTED = 5
+_LEAST_PART = 0.05  # of a setting's shots, that an agent is taken to hold
 _FALSE_ALARM = 1e-4  # its chance in Pearson's test
 _EXCESS = 1.5  # a lower ratio of variances hardly changes an error bar, however sure it is
 _MOST_DRAWN = 1e15  # NumPy draws no Poisson number of any size, and these have no noise to speak of
@@ -230,13 +235,25 @@ class Measurements:
             )
         return self
 
-    def require_suits(self, loss: str) -> None:
-        """Refuse a loss that has no meaning for these measurements."""
-        if loss == "likelihood" and self.grouping.single and len(self.y):
+    def as_counts(self) -> "Measurements":
+        """For the likelihood, which takes each y for a Poisson count with the mean <A_j, Z>."""
+        if not len(self.y):
+            return self
+        operator = self.operator
+        probes = gaussian(stream(0, "probe"), (_PROBES, operator.dimension, 1), operator.dtype)
+        means = np.array([operator.measure(probe) for probe in probes])
+        faults = {
+            "these are values for pairs": operator.identities() or not self.grouping.single,
+            "some A_j is not positive semidefinite": means.min() < -_ROUNDING * means.max(),
+            "some y is negative": (self.y < 0).any(),
+            "some are marked `exact`": self.binding.any(),
+        }
+        for fault in filter(faults.get, faults):
             raise InputError(
-                "solver.loss: likelihood needs counts (of each setting's outcomes, in projectors, "
-                "or of synthetic shots). Use squared or soft_l1 for these measurements."
+                f"solver.loss: likelihood needs counts, but {fault}. Use squared or soft_l1 for "
+                "these measurements."
             )
+        return Counts(operator, self.y, self.weight, unit=self.unit, exposure=np.ones(len(self.y)))
 
     def select(self, indices: Array) -> Self:
         """These measurements alone, in this order. The indices must list whole groups."""
@@ -259,15 +276,14 @@ class Measurements:
         return self.select_groups(np.flatnonzero(~held)), self.select_groups(np.flatnonzero(held))
 
     def resampled(
-        self, predicted: Array, inflation: float, rng: np.random.Generator
+        self, predicted: Array, noise: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """The y and the weights of another such experiment, given the fit's predictions.
 
-        Residuals stand for the noise, enlarged by `inflation` for what the fit has absorbed, and
-        with random signs (the wild bootstrap).
+        `noise` holds the residuals, enlarged for what the fit has absorbed. They get random signs
+        (the wild bootstrap).
         """
-        noise = inflation * (self.y - predicted) * rng.choice([-1.0, 1.0], len(self.y))
-        return predicted + noise, self.weight
+        return predicted + noise * rng.choice([-1.0, 1.0], len(self.y)), self.weight
 
     def pearson(self, predicted: Array) -> tuple[float, int, float]:
         """For counts: their chi-squared, its degrees of freedom before any fit, and their sum."""
@@ -305,8 +321,14 @@ class Counts(Measurements):
     def counts(self) -> Array:
         return self.y * self.grouping.spread(self.exposure)
 
-    def require_suits(self, loss: str) -> None:
-        """Every loss does."""
+    def as_counts(self) -> "Counts":
+        return self
+
+    @property
+    def whole(self) -> bool:
+        """Whether all that have any weight can be numbers of events."""
+        counts = self.counts[self.weight > 0]
+        return bool(np.allclose(counts, counts.round(), rtol=_FRACTION, atol=0))
 
     def select(self, indices: Array) -> Self:
         exposure = self.exposure[self.grouping.numbers(indices)]
@@ -328,8 +350,22 @@ class Counts(Measurements):
         terms = (counts - means)[tested] ** 2 / means[tested]
         return float(terms.sum()), freedom, float(counts.sum())
 
+    def deviation(self, predicted: Array) -> tuple[float, int]:
+        """Likewise, but also of frequent outcomes that the fit rules out, and so in square roots.
+
+        Other agents may hold most of a setting's outcomes, but not nearly all.
+        """
+        groups, counts = self.grouping, self.counts * (self.weight > 0)
+        means = predicted.clip(0) * groups.spread(self.exposure) * (self.weight > 0)
+        if not groups.single:
+            means *= counts > 0
+            share = groups.sums(means) / np.where(self.exposure > 0, self.exposure, 1)
+            means /= groups.spread(share.clip(_LEAST_PART))
+        tested = np.maximum(counts, means) >= _FEWEST_EXPECTED
+        return float(4 * np.sum((counts**0.5 - means**0.5)[tested] ** 2)), int(tested.sum())
+
     def resampled(
-        self, predicted: Array, inflation: float, rng: np.random.Generator
+        self, predicted: Array, noise: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Each count is drawn from the Poisson distribution that has it as its mean.
 

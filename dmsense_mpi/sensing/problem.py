@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from dmsense_mpi.arrays import Array, inner, number_type
-from dmsense_mpi.sensing.losses import Loss
+from dmsense_mpi.sensing.design import Design
+from dmsense_mpi.sensing.losses import Loss, SoftL1
 from dmsense_mpi.sensing.measurements import Groups
 from dmsense_mpi.sensing.models import Model
 from dmsense_mpi.sensing.operator import CoarseCopy, Operator
@@ -53,6 +54,7 @@ class Problem:
         self.constrained = constrained  # whether any agent, here or not, has exact measurements
         self.ridge, self.ridge_unit = 0.0, ridge_unit  # the second is what `solver.ridge: 1` makes
         self.coarse: Sequence[CoarseCopy | None] = [None] * len(operators)
+        self.design = Design()  # of all agents' measurements, here or not
         self.work = Work()
 
     def with_losses(self, losses: Sequence[Loss]) -> Self:
@@ -64,6 +66,12 @@ class Problem:
     def with_weights(self, weights: Sequence[Array]) -> Self:
         pairs = zip(self.losses, weights, strict=True)
         return self.with_losses([replace(loss, weights=each) for loss, each in pairs])
+
+    def with_scale(self, scale: float | None) -> Self:
+        """Under `soft_l1` with this as `solver.loss_scale`, if it is a number."""
+        if scale is None:
+            return self
+        return self.with_losses([SoftL1(f.observed, f.weights, scale) for f in self.losses])
 
     def with_ridge(self, ridge: float) -> Self:
         """With this as `solver.ridge`."""

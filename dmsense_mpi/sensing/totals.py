@@ -9,7 +9,8 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array, number_type
 from dmsense_mpi.errors import Diagnostic, InputError
-from dmsense_mpi.sensing.measurements import Measurements
+from dmsense_mpi.sensing.design import Design
+from dmsense_mpi.sensing.measurements import Counts, Measurements
 from dmsense_mpi.sensing.models import Model
 from dmsense_mpi.sensing.nodes import Nodes, named_nodes, table_nodes
 from dmsense_mpi.settings import Data
@@ -37,6 +38,7 @@ class Totals(NamedTuple):
     counted: bool  # whether all are counts
     measured: int  # of the d rows of U, those that any measurement reaches
     coverage: Array | None  # how many reach each, if the operators tell
+    design: Design
     exact: int  # measurements; a complex value counts once
     weight: float
     held_weight: float
@@ -89,13 +91,28 @@ class Extent(NamedTuple):
     index_base: int
     complex_values: bool
     sound_marks: bool  # whether any column `exact` holds only 0 and 1
+    marked: bool  # whether that marks anything
+    counted: bool  # whether they are counts, or none at all
+    independent: int
 
     @classmethod
     def of(cls, share: Measurements) -> "Extent":
         ends, operator = share.ends, share.operator
         named, base = (ends.named, ends.index_base) if ends else (False, 0)
-        values = np.iscomplexobj(share.y), share.exact.sound if share.exact else True
+        sound, marked = share.exact.sound if share.exact else True, bool(share.binding.any())
+        counted = isinstance(share, Counts) or not len(share.y)
+        values = np.iscomplexobj(share.y), sound, marked, counted, share.independent
         return cls(int(operator.dimension), int(operator.count), named, base, *values)
+
+    @classmethod
+    def of_all(cls, extents: list["Extent"], nodes: Nodes) -> "Extent":
+        _, sizes, named, _, complex_values, sound, marked, counted, independent = zip(
+            *extents, strict=True
+        )
+        flags = any(complex_values), all(sound), all(sound) and any(marked), all(counted)
+        return cls(
+            nodes.dimension, sum(sizes), any(named), nodes.index_base, *flags, sum(independent)
+        )
 
 
 def names_in(shares: Iterable[Measurements]) -> set[tuple[int, str]]:

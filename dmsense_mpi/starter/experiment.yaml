@@ -9,4 +9,4 @@ network:
   topology: topology.yaml
 solver:
   method: auto             # nothing to tune; dgd2 is the method of Maros and Scutari
-  rank: 4                  # an upper bound on the rank
+  rank: 4                  # an upper bound on the rank; without it, auto finds the rank

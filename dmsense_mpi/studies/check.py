@@ -11,7 +11,7 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.bootstrap.refits import batch_of
 from dmsense_mpi.engine import states
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
-from dmsense_mpi.engine.setup import Holding, names_needed, own_shares, prepared
+from dmsense_mpi.engine.setup import Holding, for_data, names_needed, own_shares, prepared
 from dmsense_mpi.engine.totals import add_up, summarized
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.application import Site
@@ -38,8 +38,8 @@ _BATCHES = 16  # in which the agents' data are loaded, so that all are never in 
 
 def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
     """Read and check all that a run would. Gives what it would be and cost, and its warnings."""
-    solver, synthetic = plan.experiment.solver, plan.experiment.data.synthetic
-    if synthetic:
+    synthetic, known = plan.experiment.data.synthetic, not {"rank", "loss"} & {*plan.unnamed}
+    if synthetic and known:
         nodes = Nodes(synthetic.dimension, index_base=plan.experiment.data.index_base)
         values = Values()
     else:
@@ -47,8 +47,8 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
         named = names_needed(plan, extents)
         names, indexed = names_in(_shares(plan)) if named else (), plan.application.kind.indexed
         nodes = common_nodes(plan.experiment.data, indexed, extents, names)
-        values = common_values(extents)
-    summaries, data_bytes = [], 0
+        values, plan = common_values(extents), for_data(plan, extents, nodes)
+    solver, summaries, data_bytes = plan.experiment.solver, [], 0
     for agent, share in enumerate(_shares(plan)):
         site = prepared(plan, agent, share, nodes, values)
         summaries.append(summarized(plan, site))

@@ -13,6 +13,7 @@ SAMPLES = Path(__file__).parent / "samples"
 ANSWER = 1e-7  # the distance between two fits that have converged, relative to their size
 ROUNDING = 1e-9  # the same between two computations of one iterate
 REFITS = 1e-2  # between error bars from the same resamples. Other resamples are some 20% away.
+CORRECTED = 1.5  # and between those with and without the corrections for leverage and bias
 
 FACTS = (
     "method",
@@ -86,12 +87,16 @@ def assert_repeats(recorded, result):
         return
     elif "factors" in arrays:
         del apart["factors"]  # which another path to the same answer may leave rotated
+    bars = REFITS if "range_noise" in now else CORRECTED
     for name, found in apart.items():
-        assert found < (REFITS if name in ("spread", "errors") else tolerance), (name, found)
+        assert found < (min(bars, 0.2) if name in ("spread", "errors") else tolerance), (
+            name,
+            found,
+        )
     for key in FIGURES:
         expected = before.get(key, np.nan)
         np.testing.assert_allclose(now.get(key, np.nan), expected, 1e-4, 1e-9, err_msg=key)
-    _assert_same_error_bars(before.get("uncertainty", {}), now.get("uncertainty", {}))
+    _assert_same_error_bars(before.get("uncertainty", {}), now.get("uncertainty", {}), bars)
 
 
 def _codes(now, before):
@@ -101,9 +106,9 @@ def _codes(now, before):
     return [stored.get(text) if code == "unknown" else code for text, code in pairs]
 
 
-def _assert_same_error_bars(before, now):
+def _assert_same_error_bars(before, now, share):
     assert now.keys() == before.keys()
     for quantity, bars in before.items():
-        leeway = REFITS * np.max(bars["std"])
+        leeway = share * np.max(bars["std"])
         for key, expected in bars.items():
             np.testing.assert_allclose(now[quantity][key], expected, 0, leeway, err_msg=quantity)

@@ -13,7 +13,7 @@ import dmsense_mpi as dm
 from tests import killing
 from tests.engine import recorded
 from tests.killing import CHECKPOINTS, LOG, Moment
-from tests.support import TIMEOUT, dmsense, write_yaml
+from tests.support import TIMEOUT, dense_problem, dmsense, write_yaml
 
 RUNS = recorded.read("recorded_answers.json")
 STRATEGIES = {
@@ -37,6 +37,7 @@ IN_PROCESS = STRATEGIES | {
     "bootstrap-gossip": "bootstrap-sketches",
     "bootstrap-map": "bootstrap-map",
 }
+PAIR = {"generator": "path", "agents": 2}
 CLOCKS = "seconds", "seconds_by_process"
 
 
@@ -105,6 +106,38 @@ def test_a_run_in_one_process_resumes_bit_for_bit(tmp_path, strategy):
     experiment, out = RUNS[IN_PROCESS[strategy]]["experiment"], tmp_path / "killed"
     if strategy == "bootstrap-gossip":
         experiment = experiment | {"network": experiment["network"] | {"gossip": "chebyshev"}}
+    assert_survives_kills(experiment, out, tmp_path, strategy)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("strategy", ["scale", "space", "common-part", "units", "least-rank"])
+def test_so_does_one_that_chooses_a_scale_or_a_space_or_has_other_steps(tmp_path, strategy):
+    experiment = in_files(tmp_path, strategy) | {"network": {"topology": PAIR}}
+    assert_survives_kills(experiment, tmp_path / "killed", tmp_path, strategy)
+
+
+def in_files(folder, strategy):
+    if strategy == "scale":
+        given = RUNS["auto-soft_l1"]["experiment"]
+        return given | {"solver": given["solver"] | {"loss_scale": "auto"}}
+    if strategy == "space":
+        return {"data": {"operator": "distances", "files": "data/hall{agent}.csv"}}
+    truth, shares = dense_problem([30] * 2)
+    for agent, (matrices, _) in enumerate(shares):
+        if strategy == "common-part":
+            arrays = {"A": matrices + 1e6, "y": np.tensordot(matrices + 1e6, truth @ truth.T)}
+        else:
+            factor = np.random.default_rng(0).normal(size=(12, 2))
+            factor *= np.geomspace(1, 1e5 if strategy == "units" else 1, 12)[:, None]
+            i, j = np.array(np.triu_indices(12, strategy != "units"))[:, agent::2]
+            arrays = {"i": i, "j": j, "y": np.vecdot(factor[i], factor[j])}
+        np.savez(folder / f"agent{agent}.npz", **arrays)
+    operator = "dense" if strategy == "common-part" else "entries"
+    data = {"operator": operator, "files": str(folder / "agent{agent}.npz")}
+    return {"data": data, "solver": {"rank": 3}}
+
+
+def assert_survives_kills(experiment, out, tmp_path, strategy):
     whole, kept = recorded.run(experiment, out=tmp_path / "whole"), []
     early = [Moment(1000, None, LOG, 1), Moment(1, None, CHECKPOINTS, 1)]
     for moment in early + moments(whole, random.Random(strategy), each=2):

@@ -11,6 +11,8 @@ from tests.engine import recorded
 from tests.engine.recorded import SAMPLES
 
 RUNS = recorded.read("recorded_answers.json")
+RUNS["counts-squared"]["experiment"]["solver"]["loss"] = "squared"  # the default of that version
+del RUNS["extra-sketches"]  # its automatic step was too long to be stable, and is shorter now
 FOLDERS = recorded.read("format1/recorded_answers.json")
 STOPPED = [name for name in FOLDERS if "resumed" in FOLDERS[name]]
 FINISHED = [name for name in FOLDERS if name not in STOPPED]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from tests.support import dense_problem, experiment, measured
+from tests.support import CASES, ROOT, codes, dense_problem, experiment, measured, relative_distance
 
 
 @pytest.mark.parametrize("method", ["dgd2", "tracking", "auto"])
@@ -63,8 +63,44 @@ def test_a_run_that_was_cut_short_casts_no_doubt_on_the_rank():
     assert summary["warnings"] == []
 
 
+@pytest.mark.parametrize("iterations", [5, 20, 30, 40, 60])
+def test_nor_does_one_that_has_yet_to_leave_its_start(iterations):
+    result = dm.run(
+        ROOT / "launch" / "demo.yaml", {"solver.rank": 2, "solver.iterations": iterations}
+    )
+    assert (result.status, codes(result)) == ("iteration_limit", [])
+
+
+def test_agents_that_often_skip_their_step_go_on_to_the_answer():
+    document = experiment(4, "complete", method=f"{CASES / 'dozing' / 'dozing.py'}:Dozing")
+    result = dm.run(document, {"data.synthetic": {"dimension": 20, "measurements": 800}})
+    assert result.status == "converged"
+    assert result.summary["relative_error"] < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("method", ["dgd2", "tracking"])
+@pytest.mark.parametrize("common", [1e6, 1e8])
+def test_a_fixed_step_that_has_fitted_only_a_common_part_has_not_converged(method, common):
+    truth, shares = dense_problem([40] * 3)
+    shares = [(a + common, np.tensordot(a + common, truth @ truth.T)) for a, _ in shares]
+    result = dm.solve(measured(shares), nx.complete_graph(3), 2, method=method)
+    assert relative_distance(result.matrix(), truth @ truth.T) > 0.1
+    assert (result.status, codes(result)) == ("stalled", ["rested_early"])
+
+
+def test_one_that_rests_at_the_answer_beside_a_common_part_has():
+    truth, shares = dense_problem([40] * 3)
+    shares = [(a + 1e4, np.tensordot(a + 1e4, truth @ truth.T)) for a, _ in shares]
+    result = dm.solve(measured(shares), nx.complete_graph(3), 2, method="dgd2", init=truth)
+    assert (result.status, codes(result)) == ("converged", [])
+
+
 def scripted(last, size=1.0, **keys):
-    """The status of three agents that hold one factor still, but for `last(n)` on the third."""
+    """The status of three agents that hold one factor still, but for `last(n)` on the third.
+
+    At `size` 1 that factor meets the data.
+    """
 
     class Scripted(dm.Method):
         steps = 0
@@ -78,7 +114,7 @@ def scripted(last, size=1.0, **keys):
             self.steps += 1
             return self.start(None)
 
-    data = measured(dense_problem([30] * 3)[1])
+    data = measured([(a, a[:, 0, 0] + a[:, 1, 1]) for a, _ in dense_problem([30] * 3)[1]])
     return dm.solve(data, nx.path_graph(3), 2, method=Scripted, iterations=20, **keys).status
 
 
@@ -101,3 +137,8 @@ def test_one_agent_decides_for_all(last, status):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_rest_at_the_loss_of_zero_is_no_convergence():
     assert scripted(lambda n: 1, size=1e-6) == "iteration_limit"
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_nor_is_rest_where_the_pooled_gradient_is_not_zero():
+    assert scripted(lambda n: 1, size=0.5) == "iteration_limit"

@@ -181,7 +181,7 @@ def test_a_limit_soon_after_the_loss_is_told(tmp_path):
 
 def test_the_methods_own_limit_counts_from_the_loss(tmp_path):
     """On noisy data dgd2 never rests, so the loss comes when no iteration is left."""
-    result = lose(tmp_path, after=None)
+    result = lose(tmp_path, after=None, method="dgd2")
     assert (result.summary["lost_at"], result.summary["iterations"]) == ([1000], 2000)
     assert relative_distance(result.matrix(), LEFT) < 1e-6
     assert codes(result) == ["agents_lost"]

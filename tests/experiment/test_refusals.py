@@ -22,7 +22,7 @@ STRINGS = dm.measurements("pauli", pauli=[*"IXZ"], value=[1, 0, 1])
         (RATINGS, {"shape": (80, 120)}, r"have the shape \[120, 80\], but the run has \[80, 120\]"),
         (RATINGS, {"shape": (1, 2, 3)}, "data.shape is .* at most 2 items"),
         (RATINGS, {"truth": np.ones((80, 120))}, r"has shape \(80, 120\), but data.shape is"),
-        (RATINGS, {"ridge": 1, "loss": "soft_l1"}, "solver.ridge does not go with solver.loss"),
+        (RATINGS, {"ridge": 1, "loss": "likelihood"}, "solver.ridge does not go with solver.loss"),
         (
             RATINGS,
             {"ridge": 1, "uncertainty": {"level": 0.9}},

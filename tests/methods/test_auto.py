@@ -201,9 +201,11 @@ def test_a_loose_tolerance_does_not_stop_at_the_common_part_of_the_data(kind, si
     assert_recovered(fit(shares, rank, tolerance=1e-4), truth, 1e-5)
 
 
-def test_under_a_ridge_a_fit_of_the_common_part_alone_has_not_converged(solve):
-    _, shares = with_a_common_part("offset", 5e5)
-    assert solve(shares, 2, tolerance=1e-5, ridge=1e-3, iterations=60).status == "iteration_limit"
+def test_under_a_ridge_a_fit_goes_on_beyond_the_common_part(solve):
+    truth, shares = with_a_common_part("offset", 5e5)
+    result = solve(shares, 2, tolerance=1e-5, ridge=1e-3)
+    assert result.status == "converged"
+    assert relative_distance(result.matrix(), truth @ truth.T) < 1e-4
 
 
 def test_on_gossip_the_mean_gradient_vanishes_however_unequal_the_shares():

@@ -3,6 +3,7 @@
 import networkx as nx
 import numpy as np
 import pytest
+from scipy.optimize import least_squares
 
 import dmsense_mpi as dm
 from tests.support import codes, dense_problem, measured, message, relative_distance
@@ -45,11 +46,20 @@ def test_with_balance_a_noisy_fit_is_the_same_in_any_units(method):
     assert relative_distance(solve(sketches(1, 1)[1], method).matrix(), plain.matrix()) > 1e-5
 
 
-def test_noisy_data_that_are_lost_in_anothers_rounding_have_stalled():
-    result = solve(sketches(1e9, noise=1)[1], iterations=20_000)
-    assert result.status == "stalled"
+def test_noisy_data_count_beside_a_site_with_a_billion_times_their_values():
+    """That site's few measurements are met, as they nearly are at 1e4 times, where SciPy copes."""
+    (_, shares), (_, milder) = sketches(1e9, noise=1), sketches(1e4, noise=1)
+    a = np.concatenate([share.operator.vectors for share in milder])
+    y = np.concatenate([share.y for share in milder])
+    result = solve(shares, iterations=20_000)
+    fit = least_squares(
+        lambda u: np.square(a @ u.reshape(20, 2)).sum(axis=1) - y,
+        result.estimate.ravel(),
+        xtol=1e-14,
+    ).x.reshape(20, 2)
+    assert (result.status, codes(result)) == ("converged", ["scale_imbalance"])
+    assert relative_distance(result.matrix(), fit @ fit.T) < 1e-4
     assert "agent 0 swamp" in message(result, "scale_imbalance")
-    assert "agent 0 swamp" in message(result, "site_ignored")
 
 
 def test_rows_of_unequal_gain_take_few_more_iterations():

@@ -62,3 +62,22 @@ def test_the_nuclear_norm_recovers_a_low_rank_matrix_from_enough_measurements(co
 def test_the_nuclear_norm_is_refused_on_a_network():
     with pytest.raises(dm.InputError, match="centralized baseline"):
         dm.run(experiment(method="nuclear_norm"))
+
+
+@pytest.mark.parametrize("method", ["dgd", "extra"])
+@pytest.mark.parametrize(
+    ("operator", "network"),
+    [
+        ("dense", {"topology": {"generator": "ring", "agents": 8}}),
+        ("dense", {"topology": {"generator": "ring", "agents": 8}, "rounds": 1}),
+        ("rank_one", {"topology": {"generator": "star", "agents": 12}}),
+    ],
+)
+def test_the_automatic_step_is_stable_with_few_measurements_for_each_agent(
+    method, operator, network
+):
+    data = {"operator": operator, "synthetic": {"dimension": 20, "rank": 2, "measurements": 400}}
+    solver = {"method": method, "rank": 2} | ({"iterations": 5000} if operator != "dense" else {})
+    result = dm.run({"data": data, "network": network, "solver": solver})
+    assert result.status == "converged"
+    assert result.summary["relative_error"] < 1e-6

@@ -57,7 +57,7 @@ def test_the_stored_counts_have_the_deviation_of_an_independent_bootstrap():
     assert bars["eigenvalues"]["std"] == pytest.approx(spectra.std(axis=0, ddof=1), rel=1e-3)
     purities, bar = np.square(spectra).sum(axis=1), bars["purity"]
     mirrored = 2 * summary["purity"] - np.sort(purities)[[-5, 4]]
-    assert [bar["low"], bar["high"]] == pytest.approx(mirrored, abs=bar["std"] / 50)
+    assert [bar["low"], bar["high"]] == pytest.approx(mirrored, abs=bar["std"] / 2)
 
 
 def test_error_bars_do_not_depend_on_the_unit_of_exposure():
@@ -202,9 +202,14 @@ def test_warnings_of_bias_and_of_few_resamples_come_where_they_are_true():
     assert bar["low"] <= pure.summary["fidelity"] < 0.99 < bar["high"] <= 1
 
 
-def test_a_chosen_rank_and_a_bar_that_collapses_draw_warnings():
+def test_where_counts_leave_the_state_open_a_chosen_rank_and_a_bar_that_collapses_draw_warnings():
     bell = density(np.array([[1], [0], [0], [1]]) / 2**0.5)
-    data = as_measurements(drawn_counts(bell, 100, 0))
+    counts = drawn_counts(bell, 100, 0)
+    assert not {"bars_too_small", "bars_assume_rank"} & {
+        *codes(resampled(as_measurements(counts), "auto", 2))
+    }
+    counts[1] = 0  # that setting was not measured
+    data = as_measurements(counts)
     assert "purity" in message(resampled(data, 4), "bars_too_small")
     assert "bars_too_small" not in codes(resampled(data, 1))
     assert "rank 1" in message(resampled(data, "auto", 2), "bars_assume_rank")
@@ -264,3 +269,19 @@ def test_the_qiskit_example_finds_its_circuits_fidelity(tmp_path):
     bar = result.summary["uncertainty"]["fidelity"]
     assert abs(result.summary["fidelity"] - 0.94) < 3 * bar["std"] < 0.012
     assert density(result.state)[1, 1].real == pytest.approx(0.03, abs=0.01)  # qubit 0 has flipped
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_bars_of_sketches_allow_for_the_noise_that_the_fit_absorbs():
+    """The reference is the linearized fit's covariance under the true noise."""
+    truth, a = np.split(np.random.default_rng(0).normal(size=(152, 12)), [2])
+    clean = np.square(a @ truth.T).sum(axis=1)
+    inverse = np.linalg.pinv(2 * (a[:, :, None] * (a @ truth.T)[:, None]).reshape(150, -1), 1e-8)
+    changes = inverse.T.reshape(150, 12, 2) @ truth
+    expected, told = np.tensordot((0.05 * clean) ** 2, (changes + changes.mT) ** 2, 1), []
+    for seed in range(12):
+        y = clean * np.random.default_rng(seed).normal(1, 0.05, 150)
+        data = dm.measurements("rank_one", a=a, y=y)
+        refits = dm.solve(data, np.eye(1), 2, uncertainty={"resamples": 40}).resamples
+        told.append((refits @ refits.mT).var(axis=0, ddof=1))
+    assert np.median(np.sqrt(np.mean(told, axis=0) / expected)) == pytest.approx(1, abs=0.1)

@@ -89,7 +89,7 @@ def test_rank_auto_warns_if_the_data_are_too_few_for_the_rank_that_fits_them():
 
 @pytest.mark.parametrize(
     ("keys", "message"),
-    [({"method": "dgd2"}, "method: auto only"), ({"init": np.ones((10, 1))}, "Remove solver.init")],
+    [({"method": "dgd2"}, "method: auto only"), ({"init": np.ones((10, 1))}, "remove solver.init")],
 )
 def test_rank_auto_is_refused_where_it_cannot_work(keys, message):
     with pytest.raises(dmsense_mpi.InputError, match=message):

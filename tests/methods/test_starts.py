@@ -10,7 +10,7 @@ from tests.support import dense_problem, experiment, measured, relative_distance
 
 def start(shares, rank, **settings):
     graph = nx.path_graph(len(shares))
-    return dm.solve(measured(shares), graph, rank, iterations=0, **settings).factors
+    return dm.solve(measured(shares), graph, rank, method="dgd2", iterations=0, **settings).factors
 
 
 def spectral_matrix(shares):

@@ -15,7 +15,7 @@ def result_of(operator, estimate, truth=None):
     """That of a run which ends where it starts."""
     size, rank = estimate.shape
     data, _ = dm.synthetic(operator, dimension=size, rank=1, measurements=size**2)
-    return dm.solve(data, np.eye(1), rank, init=estimate, truth=truth, iterations=0)
+    return dm.solve(data, np.eye(1), rank, method="dgd2", init=estimate, truth=truth, iterations=0)
 
 
 def test_a_state_has_the_purity_and_fidelity_of_its_density_matrix(rng):

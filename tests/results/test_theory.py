@@ -124,7 +124,10 @@ def test_errors_are_accurate_down_to_rounding(size):
     rng = np.random.default_rng(0)
     truth, step = rng.normal(size=(9, 2)), size * rng.normal(size=(9, 3))
     padded, rotation = np.pad(truth, ((0, 0), (0, 1))), np.linalg.qr(rng.normal(size=(3, 3))).Q
-    data, keys = measured(dense_problem([40], 9)[1]), {"truth": truth, "iterations": 0}
+    data, keys = (
+        measured(dense_problem([40], 9)[1]),
+        {"truth": truth, "method": "dgd2", "iterations": 0},
+    )
     summary = dm.solve(data, np.eye(1), 3, init=(padded + step) @ rotation, **keys).summary
     change = padded @ step.T + step @ padded.T + step @ step.T
     error = np.linalg.norm(change) / np.linalg.norm(truth @ truth.T)

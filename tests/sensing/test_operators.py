@@ -146,7 +146,8 @@ def case(request):
 def assert_objective(case, factor, loss, **keys):
     terms, slopes = LOSSES[loss](case.measure(factor), case.y)
     weights = case.weights / case.weights.sum()
-    value, gradient = loss_and_gradient(case.data, factor, loss=loss, **keys)
+    scale = 1 if loss == "soft_l1" else None
+    value, gradient = loss_and_gradient(case.data, factor, loss=loss, loss_scale=scale, **keys)
     assert value == pytest.approx(weights @ terms, rel=1e-9)
     assert_allclose(gradient, case.product(2 * weights * slopes, factor), 1e-8, 1e-11)
 

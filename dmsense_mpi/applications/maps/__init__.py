@@ -18,7 +18,7 @@ from dmsense_mpi.sensing.nodes import disconnected
 from dmsense_mpi.sensing.operator import Quadratic
 from dmsense_mpi.sensing.pairs import Pairs
 from dmsense_mpi.sensing.totals import Totals
-from dmsense_mpi.settings import Data, Synthetic
+from dmsense_mpi.settings import Data, Experiment, Synthetic
 
 RESIDUALS = "residuals"  # a folder of the results, into which each agent of a map writes
 _SPARE = 0.01  # the share of the extent that further axes may hold
@@ -95,6 +95,16 @@ class Embedding(Application):
         "rmsd": ("RMSD", ".3g"),
     }
     plots = f"{__name__}.plots"
+
+    @classmethod
+    def implied(cls, experiment: Experiment) -> Experiment:
+        """Measured distances with no rank are those of a map."""
+        data, solver = experiment.data, experiment.solver
+        unplaced = data.space is None and data.anchors is None and not data.synthetic
+        if unplaced and solver.rank is None and solver.method in (None, "auto"):
+            solver = replace(solver, rank="auto", method="auto")
+            experiment = replace(experiment, data=replace(data, space="auto"), solver=solver)
+        return super().implied(experiment)
 
     def diagnose(self, totals: Totals, components: list[Array]) -> Iterator[Diagnostic]:
         """Points often have names of which only some are words, so those draw no warning."""

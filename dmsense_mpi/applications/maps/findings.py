@@ -117,7 +117,7 @@ def warnings_of_fit(
             "beside nodes to which they have no range, and elsewhere such neighbours have one. "
             "Unless something blocks their view, measure those pairs.",
         )
-    if solver.loss_scale and found.spread > _WELL_ABOVE * solver.loss_scale:
+    if solver.stated_scale and found.spread > _WELL_ABOVE * solver.stated_scale:
         yield Diagnostic(
             "misfit_above_scale",
             f"a typical range misses the map by {found.spread:.2g}, well above "
@@ -126,21 +126,23 @@ def warnings_of_fit(
             "unit.",
         )
     if found.pull > _PULLING:
-        remedy = (
-            "set solver.loss: soft_l1, and" if solver.loss != "soft_l1" else "remove them, or set"
-        )
+        remedy = "set solver.loss: soft_l1"
+        if solver.loss == "soft_l1":
+            lower = f", or lower solver.loss_scale to {found.spread:.2g} or less"
+            remedy = "remove them" + lower * bool(solver.stated_scale)
         yield Diagnostic(
             "outliers_pull",
             f"{found.outliers:,} of the {found.ranges:,} ranges miss the map by far more than "
-            f"the rest. If they are wrong, they bend it: {remedy} solver.loss_scale to the "
-            f"error of a sound range, at most {found.spread:.2g}.",
+            f"the rest. If they are wrong, they bend it: {remedy}.",
         )
 
 
-def warnings_of_geometry(found: Findings, labels: Array, anchors: Anchors) -> Iterator[Diagnostic]:
-    space, nodes = anchors.space, found.ranged.sum()
+def warnings_of_geometry(
+    found: Findings, labels: Array, anchors: Anchors, space: int
+) -> Iterator[Diagnostic]:
+    nodes = found.ranged.sum()
     shape = "line" if space == 2 else "plane"
-    unknowns = anchors.unknowns(nodes)
+    unknowns = anchors.unknowns(nodes, space)
     if found.unfixed.any():
         yield Diagnostic(
             "loose_nodes",
@@ -149,7 +151,7 @@ def warnings_of_geometry(found: Findings, labels: Array, anchors: Anchors) -> It
             f"not near one {shape}. The summary lists them as loose_nodes.",
         )
     elif found.narrow:
-        flatter = "data.space: 2, or " * (space == 3)
+        flatter = "data.space: 2, or " * (space == 3 and not len(anchors))
         yield Diagnostic(
             "narrow_map",
             f"most nodes lie so near the {shape} of their neighbours that ranges of this noise "

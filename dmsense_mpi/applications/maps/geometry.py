@@ -29,7 +29,9 @@ class MapGeometry(Geometry):
     """Its `scales` are each node's s×s block of the Gauss-Newton matrix."""
 
     def scales_at(self, factor: Array, streams: list[Generator]) -> Array:
-        misfit = Misfit(RangeGraph(Pooled.of(self.problem, self.mix)), factor, self.settings)
+        misfit = Misfit(
+            RangeGraph(Pooled.of(self.problem, self.mix), factor.shape[1]), factor, self.settings
+        )
         return curvatures(misfit, misfit.scale)
 
     def coordinates(self, factor: Array, misfit: Array | float, gain: Array) -> Coordinates:
@@ -47,6 +49,9 @@ class MapGeometry(Geometry):
         factors, step = self._first_map(given)
         return factors, np.full(len(factors), step)
 
+    def local_curvature(self, start: Array) -> float:
+        return self._steepest(start)
+
     def start_near(self, factor: Array, noise: float) -> Array:
         return factor
 
@@ -61,7 +66,7 @@ class MapGeometry(Geometry):
     def _first_map(self, given: Array | None) -> tuple[Array, float]:
         """Each agent's copy of the start, laid onto the anchors, and a step that is always safe."""
         pooled = Pooled.of(self.problem, self.mix)
-        graph, rng = RangeGraph(pooled), stream(self.seed, "landmarks")
+        graph, rng = RangeGraph(pooled, self.settings.columns), stream(self.seed, "landmarks")
         points = _landmark_map(graph, rng) if given is None else pooled.mean(given)
         points = points + _JITTER * graph.typical * rng.standard_normal(points.shape)
         points = graph.anchors.aligned(points, graph.pieces)

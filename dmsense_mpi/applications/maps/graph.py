@@ -16,11 +16,12 @@ class RangeGraph:
     All agents make the same calls, and get the same results. Points have shape (d, s).
     """
 
-    def __init__(self, pooled: Pooled) -> None:
+    def __init__(self, pooled: Pooled, space: int) -> None:
         problem, self._total, self._largest = pooled.problem, pooled.total, pooled.largest
         operators, self._stacked = cast(list[Ranges], problem.operators), len(problem.operators)
         self.anchors, self.holding = operators[0].anchors, operators[0].holding
-        self.nodes, self.space = problem.dimension, self.anchors.space
+        self.nodes, self.space = problem.dimension, space
+        self.scale: float = getattr(problem.losses[0], "scale", np.inf)  # if the loss is robust
 
         pairs = np.concatenate([operator.pairs for operator in operators])
         weights = np.concatenate([loss.weights for loss in problem.losses])

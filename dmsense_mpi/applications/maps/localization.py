@@ -13,6 +13,7 @@ from dmsense_mpi.applications.maps.geometry import MapGeometry
 from dmsense_mpi.applications.maps.graph import RangeGraph
 from dmsense_mpi.applications.maps.misfit import Misfit
 from dmsense_mpi.applications.maps.ranges import Anchors, Lengths, Positions, Ranges, unreached
+from dmsense_mpi.applications.maps.space import in_either_space
 from dmsense_mpi.applications.maps.unfolding import unfolding
 from dmsense_mpi.arrays import Array, adjoint, distance
 from dmsense_mpi.errors import Diagnostic, InputError, located, refuse_first
@@ -53,7 +54,8 @@ class Localization(Embedding):
             )
         anchors = None if data.anchors is None else _anchors(data.anchors, folder)
         told = len(next(iter(anchors.values()))) if anchors else None
-        space: Any = data.space or told
+        choosing = data.space == "auto" and not told
+        space: Any = 2 if choosing else told if data.space in (None, "auto") else data.space
         refuse_first(
             (not space, "data.anchors lists no anchor. Add some, or give data.space."),
             (
@@ -62,7 +64,7 @@ class Localization(Embedding):
                 "them.",
             ),
             (
-                solver.rank != "auto" and solver.rank < (space or 0),
+                isinstance(solver.rank, int) and solver.rank < (space or 0),
                 f"solver.rank is {solver.rank}, but the points have {space} coordinates. Leave it "
                 "out.",
             ),
@@ -70,6 +72,11 @@ class Localization(Embedding):
                 solver.init in STARTS or solver.init_scale,
                 f"with {key} the start comes from landmarks, or from a .npy file. Remove "
                 f"solver.{'init_scale' if solver.init_scale else 'init'}.",
+            ),
+            (
+                choosing and not (method.searches and solver.init in (None, *self.starts)),
+                "data.space: auto goes with solver.method: auto and its own start only. Give 2 or "
+                "3.",
             ),
             (data.balance, f"data.balance does not go with {key}: all ranges need one unit."),
             (
@@ -83,7 +90,7 @@ class Localization(Embedding):
                 "linear in Z.",
             ),
         )
-        data = replace(data, space=space, anchors=anchors or None)
+        data = replace(data, space="auto" if choosing else space, anchors=anchors or None)
         solver = replace(solver, rank=space, init=solver.init or self.starts[0])
         return replace(self.experiment, data=data, solver=solver)
 
@@ -96,7 +103,7 @@ class Localization(Embedding):
         return not self.experiment.data.dimension
 
     def model(self, nodes: Nodes) -> Model:
-        anchors = Anchors.among(nodes, self._given, self.experiment.data.space or 0)
+        anchors = Anchors.among(nodes, self._given, self.experiment.solver.columns)
         return Positions(nodes.dimension, anchors)
 
     def prepared(
@@ -114,11 +121,13 @@ class Localization(Embedding):
         if self._given:
             reached = anchors.only(paired(components)[anchors.rows])
             yield from unreached(list(self._given), reached, totals.nodes)
-            yield from reached.leave_open(self.experiment.solver.loss_scale or 0)
+            yield from reached.leave_open(self.experiment.solver.stated_scale or 0)
         yield from disconnected(components, anchors.rows)
 
     def strategy(self, search: Search, first: Descent) -> Strategy[Verdict]:
-        return unfolding(search, first)
+        return (in_either_space if self.experiment.data.space == "auto" else unfolding)(
+            search, first
+        )
 
     def examine(
         self,
@@ -126,6 +135,7 @@ class Localization(Embedding):
         sites: Sequence[Site],
         totals: Totals,
         estimate: Array,
+        target: Array | None,
         out: Path | None,
     ) -> tuple[Array, Findings]:
         """The map, and the findings on it. Each agent writes its own ranges beside the map's."""
@@ -133,7 +143,10 @@ class Localization(Embedding):
         own, numbers = _coordinates(estimate, _anchors_of(totals.model)), [s.number for s in sites]
         first = -pooled.largest(-np.array(numbers))
         points = pooled.total(np.array([own * (number == first) for number in numbers]))
-        graph, rng = RangeGraph(pooled), stream(self.experiment.seed, "examination")
+        graph, rng = (
+            RangeGraph(pooled, points.shape[1]),
+            stream(self.experiment.seed, "examination"),
+        )
         found = Findings.of(Misfit(graph, points, self.experiment.solver), rng)
         unit = graph.mean_weight * totals.weight / pooled.agents  # the mean weight, as given
         for site in sites:
@@ -165,9 +178,9 @@ class Localization(Embedding):
         table |= dict(zip(_AXES, np.where(placed, points.T, np.nan), strict=False))
         warnings = [
             *warnings_of_fit(found, labels, anchors, solver),
-            *warnings_of_geometry(found, labels, anchors),
+            *warnings_of_geometry(found, labels, anchors, points.shape[1]),
         ]
-        if len(anchors) and not anchors.leave_open(solver.loss_scale or 0):  # or that was said
+        if len(anchors) and not anchors.leave_open(solver.stated_scale or 0):  # or that was said
             warnings += anchors.leave_open(np.inf if found.mirrorable else found.noise)
         return Answers(values, {result.COORDINATES: table}, warnings, bool(found.gathered.any()))
 

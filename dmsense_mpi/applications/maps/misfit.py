@@ -76,7 +76,7 @@ class Misfit:
     @property
     def scale(self) -> float:
         """The residual at which the loss turns linear."""
-        return (self.settings.loss_scale or 1.0) if self.settings.loss == "soft_l1" else np.inf
+        return self.graph.scale
 
     @cached_property
     def _histogram(self) -> Array:
@@ -108,7 +108,7 @@ class Misfit:
     @property
     def noise(self) -> float:
         """The spread, but no less than rounding, or than what outliers pull under `soft_l1`."""
-        pull = (self.settings.loss_scale or 0) / 2 if self.settings.loss == "soft_l1" else 0
+        pull = self.scale / 2 if self.scale < np.inf else 0
         return max(self.spread, pull, self.rounding)
 
     @property
@@ -129,7 +129,7 @@ class Misfit:
 
         luck = self.spare / chdtri(self.spare, 1 - _LUCKY) if self.spare > 0 else 0
         most = self.spread * luck**0.5 if luck else self.graph.typical
-        return max(self.noise, float(min(most, self.settings.loss_scale or np.inf)))
+        return max(self.noise, float(min(most, self.settings.stated_scale or np.inf)))
 
     @cached_property
     def outlying(self) -> Array:

@@ -61,9 +61,9 @@ class Anchors:
         names = tuple(name for name, kept in zip(self.names, chosen, strict=True) if kept)
         return Anchors(names, self.rows[chosen], self.known[chosen])
 
-    def unknowns(self, nodes: int) -> int:
+    def unknowns(self, nodes: int, space: int) -> int:
         """Of a map of so many nodes: their coordinates, but for those held or for a motion."""
-        return self.space * nodes - max(self.known.size, self.space * (self.space + 1) // 2)
+        return space * nodes - max(self.known.size, space * (space + 1) // 2)
 
     def leave_open(self, noise: float) -> list[Diagnostic]:
         """A warning if these anchors do not fix the map's frame, with ranges of this noise."""
@@ -215,7 +215,7 @@ class Positions(Model):
     anchors: Anchors
 
     def unknowns(self, rank: int, complex_valued: bool) -> int:
-        return self.anchors.unknowns(self.dimension)
+        return self.anchors.unknowns(self.dimension, max(rank, self.anchors.space))
 
 
 class Lengths(Measurements):
@@ -228,13 +228,13 @@ class Lengths(Measurements):
         return cls(operator, y, squares.weight, unit=squares.unit, exact=squares.exact)
 
     def resampled(
-        self, predicted: Array, inflation: float, rng: np.random.Generator
+        self, predicted: Array, noise: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """Ranges also trade their residuals.
 
         A node with few ranges meets those too well, and would seem the better placed for it.
         """
-        noise = super().resampled(predicted, inflation, rng)[0] - predicted
+        noise = super().resampled(predicted, noise, rng)[0] - predicted
         used = np.flatnonzero(self.weight)
         roots = np.sqrt(self.weight[used])
         noise[used] = rng.choice(noise[used] * roots, len(used)) / roots

@@ -18,7 +18,6 @@ from dmsense_mpi.applications.maps.rigidity import flipped, other_sides
 from dmsense_mpi.applications.maps.trilateration import gain, mended, regrown
 from dmsense_mpi.errors import Diagnostic, listed
 from dmsense_mpi.methods.strategies import Descent, Search, Strategy, Verdict
-from dmsense_mpi.sensing.losses import SoftL1
 from dmsense_mpi.sensing.problem import Problem
 
 _FIRST, _PATIENCE = 10, 40  # iterations of the first descent, which has no blocks, and of others
@@ -55,7 +54,7 @@ class _Best(NamedTuple):
 
     @property
     def confirmed(self) -> bool:
-        stated = self.misfit.settings.loss_scale or 0
+        stated = self.misfit.settings.stated_scale or 0
         return self.misfit.noiseless or self.agreed > 0 or self.misfit.spread <= _AS_STATED * stated
 
 
@@ -63,13 +62,13 @@ def unfolding(search: Search, first: Descent) -> Strategy[Verdict]:
     """Find the map with free anchors, then with held ones, and descend on that to the tolerance."""
     problem, free = released(first.problem), None
     fit = yield replace(first, problem=problem, patience=_FIRST, unfinished=[_UNFINISHED])
-    start = Misfit(RangeGraph(fit.pooled), fit.factor, search.settings)
+    start = Misfit(RangeGraph(fit.pooled, fit.factor.shape[1]), fit.factor, search.settings)
     best = yield from _best_map(search, problem, start, _DESCENTS - 1, None)
 
     if len(anchors := start.graph.anchors):
         problem, free = first.problem, best
         points = anchors.held(free.misfit.points)
-        start = Misfit(RangeGraph(search.pooled(problem)), points, search.settings)
+        start = Misfit(RangeGraph(search.pooled(problem), anchors.space), points, search.settings)
         best = yield from _best_map(search, problem, start, _DESCENTS, free)
 
     # A fresh descent forgets its curvature, so these grow longer.
@@ -134,8 +133,7 @@ def _descent(
 ) -> Descent:
     """From this map, under a loss that turns linear at `scale` if it is robust."""
     if search.settings.loss == "soft_l1":
-        losses = [SoftL1(loss.observed, loss.weights, scale) for loss in problem.losses]
-        problem = problem.with_losses(losses)
+        problem = problem.with_scale(scale)
     start, blocks = search.pooled(problem).stack(misfit.points), curvatures(misfit, scale)
     return Descent(problem, start, tolerance, _PATIENCE, blocks, unfinished=[_UNFINISHED])
 

@@ -38,7 +38,7 @@ class _Told(NamedTuple):
     seen: Array | None  # only where it matters: letters and an outcome, for each that occurred
 
 
-def _missing(settings: Array, rank: int | str) -> list[Diagnostic]:
+def _missing(settings: Array, rank: int | str | None) -> list[Diagnostic]:
     """A setting measures every string that has its letter or I on each qubit."""
     qubits = settings.shape[1]
     for qubit, letters in enumerate(settings.T[::-1]):
@@ -135,6 +135,15 @@ class PauliTomography(Tomography):
         truth=_truth,
         takes=("complex", "shots"),
     )
+
+    @classmethod
+    def implied(cls, experiment: Experiment) -> Experiment:
+        """The data decide on the loss, unless other keys rule out the likelihood."""
+        data, solver = experiment.data, experiment.solver
+        expectations = data.synthetic and not data.synthetic.shots
+        if solver.method not in (None, "auto") or solver.ridge or data.balance or expectations:
+            return super().implied(experiment)
+        return experiment
 
     def planned(self, method: type[Method[Any]], folder: Path) -> Experiment:
         if self.experiment.data.synthetic and self.experiment.data.readout is not None:

@@ -69,13 +69,12 @@ def _counted(operator: Operator, table: Table) -> Measurements:
 
 
 class _Design(NamedTuple):
-    """What an agent tells of its kets. Of the counts it tells only whether they are whole."""
+    """What an agent tells of its kets."""
 
     kets: int
     lengths: tuple[float, float]  # the least and the greatest, squared
     real: bool  # whether all are, but for their phases
     gram: Array | None  # sum_j vec(P_j) vec(P_j)^H
-    whole: bool
 
 
 def _gram(kets: Array) -> Array:
@@ -117,11 +116,10 @@ class ProjectorTomography(Tomography):
     def tell(self, share: Measurements) -> _Design | None:
         if not (isinstance(share, Counts) and (used := np.flatnonzero(share.weight)).size):
             return None
-        operator, counts = share.operator, share.counts[used]
-        whole = np.allclose(counts, counts.round(), rtol=_ROUNDING, atol=0)
+        operator = share.operator
         if isinstance(operator, ProductKets) and operator.dimension > _SPANNED:
             real = not np.isin(operator.states[used], [*map(LETTERS.index, "RL")]).any()
-            return _Design(len(used), (1.0, 1.0), real, None, whole)
+            return _Design(len(used), (1.0, 1.0), real, None)
         assert isinstance(operator, Kets | ProductKets)
         kets = (
             operator.vectors
@@ -131,7 +129,7 @@ class ProjectorTomography(Tomography):
         lengths = np.vecdot(kets, kets).real[used]
         real = (np.abs(np.einsum("ja,ja->j", kets, kets))[used] >= (1 - _ROUNDING) * lengths).all()
         gram = _gram(kets[used]) if operator.dimension <= _SPANNED else None
-        return _Design(len(used), (lengths.min(), lengths.max()), bool(real), gram, whole)
+        return _Design(len(used), (lengths.min(), lengths.max()), bool(real), gram)
 
     def review(self, told: list[tuple[str, _Design]]) -> list[Diagnostic]:
         designs = [design for _, design in told]
@@ -159,14 +157,6 @@ class ProjectorTomography(Tomography):
             span, dimension = int((sizes > _ROUNDING * sizes[-1]).sum()), round(len(sizes) ** 0.5)
             if span < sum(each.kets for each in designs):  # or else their number tells all
                 warnings += left_open(NAME, span, dimension, self.experiment.solver.rank)
-        if self.experiment.uncertainty and not all(each.whole for each in designs):
-            warnings.append(
-                Diagnostic(
-                    "fractional_counts",
-                    "some counts are not whole, but the error bars take each for a number of "
-                    "events. Give raw counts, with any time or efficiency as their exposure.",
-                )
-            )
         return warnings
 
     def interpret(self, estimate: Array, truth: Array | None) -> Answers:

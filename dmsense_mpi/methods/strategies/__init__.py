@@ -16,6 +16,7 @@ from dmsense_mpi.arrays import Array, gaussian, inner
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.certificate import Pooled
+from dmsense_mpi.methods.gauss_newton import GaussNewton
 from dmsense_mpi.methods.geometry import Geometry, perturbed
 from dmsense_mpi.methods.method import Method, State, streams_of
 from dmsense_mpi.sensing.problem import Problem
@@ -61,6 +62,7 @@ class Choices:
     ridge: float | None = None  # under `ridge: auto`, the one in use
     ridge_path: list[list[float]] | None = None  # each that was tried, with its held-out loss
     ridge_chosen: bool = False
+    loss_scale: float | None = None  # under `loss_scale: auto`, the one in use
     violation_scales: list[Array] | None = None  # of each agent's exact measurements
 
 
@@ -127,7 +129,16 @@ class Search:
         sizes = (_UNSEEN * tolerance * inner(factors, factors) / inner(draw, draw)) ** 0.5
         start = perturbed(factors, sizes[:, None, None] * draw, problem.model)
         uneven = scales is not None
-        return Descent(problem, start, tolerance, scales=scales, warm=True, ill_conditioned=uneven)
+        method = GaussNewton if self.method.searches and problem.design.common_part else None
+        return Descent(
+            problem,
+            start,
+            tolerance,
+            scales=scales,
+            warm=True,
+            ill_conditioned=uneven,
+            method=method,
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,6 @@
-"""The strategy of a whole fit: choose the ridge, minimize, and meet the exact measurements."""
+"""A whole fit: choose a scale and a ridge, minimize, and meet the exact measurements."""
+
+from functools import partial
 
 import numpy as np
 
@@ -7,6 +9,7 @@ from dmsense_mpi.methods.starts import leading_axes
 from dmsense_mpi.methods.strategies import Descent, Minimizer, Search, Strategy, Verdict
 from dmsense_mpi.methods.strategies.multipliers import multipliers, with_penalties
 from dmsense_mpi.methods.strategies.ridge_path import DivergedError, ridge_path
+from dmsense_mpi.methods.strategies.robust_scale import robust_scale
 from dmsense_mpi.sensing.problem import Problem
 
 _SPARE = 1e-3  # the length of a new column, as a share of ‖U‖_F: a zero one would stay zero
@@ -25,15 +28,27 @@ def fitting(
     take their place. A path of ridges and a choice of the rank cannot go on from those, so until
     they have ended, the inherited factors stay the answer.
     """
-    settings, choices, unweighted = search.settings, search.choices, problem
     minimizer = minimizer if search.method.searches else _one_descent
     start = given
     if inherited is not None:
         search.earlier_fit = inherited if problem.dtype.kind == "c" else inherited.real.copy()
         start = _at_first_rank(search, problem, search.earlier_fit)
-    if problem.constrained:
-        problem = with_penalties(search, problem)
+    weighted = with_penalties(search, problem) if problem.constrained else problem
+    fitter = partial(_at_one_scale, search, minimizer, problem, given)
+    if search.settings.loss_scale == "auto" and search.method.iterative:
+        return (yield from robust_scale(search, weighted, start, fitter))
+    return (yield from fitter(weighted, start))
 
+
+def _at_one_scale(
+    search: Search,
+    minimizer: Minimizer,
+    unweighted: Problem,
+    given: Array | None,
+    problem: Problem,
+    start: Array | None,
+) -> Strategy[Verdict]:
+    settings, choices = search.settings, search.choices
     if settings.ridge == "auto" and not choices.ridge_chosen:
         try:
             first = yield from ridge_path(search, problem, given)

@@ -101,14 +101,14 @@ def _aim(tolerance: float) -> float:
 
 
 def _with_last_fit(strategy: Strategy[Verdict]) -> Strategy[tuple[Verdict, Fit]]:
-    """The verdict, and the last fit with the verdict's factors."""
-    descent = next(strategy)
+    """The verdict, and the last fit with the verdict's factors and the problem as it was given."""
+    descent = first = next(strategy)
     while True:
         fit = yield descent
         try:
             descent = strategy.send(fit)
         except StopIteration as end:
-            return end.value, replace(fit, factors=end.value.factors)
+            return end.value, replace(fit, descent=first, factors=end.value.factors)
 
 
 def _scales(pooled: Pooled, levels: list[Array]) -> list[Array]:

@@ -98,7 +98,8 @@ def _descend(
 def _scored(pooled: Pooled, held: list[Array], factors: Array | None, mean: Array) -> _Point:
     loss, margin = held_out_loss(pooled, held, mean)
     pairs = zip(held, pooled.problem.losses, strict=True)
-    weight, at_zero = pooled.mean([(w.sum(), w @ f.observed**2 / 4) for w, f in pairs]).tolist()
+    own = [(w.sum(), replace(f, weights=w)(0 * f.observed)[0]) for w, f in pairs]
+    weight, at_zero = pooled.mean(own).tolist()
     share = min(loss / (at_zero or 1), 1)
     return _Point(pooled.problem, factors, mean, loss / (weight or 1), margin, share)
 

@@ -64,7 +64,7 @@ def test_another_loss_is_not_taken_for_the_squared_one():
         roots = np.sqrt(1 + residuals**2)
         return (roots - 1) / 2, residuals / roots / 2
 
-    assert_formula(*problem(6, loss="soft_l1"), soft_l1)
+    assert_formula(*problem(6, loss="soft_l1", loss_scale=1), soft_l1)
 
 
 def test_it_repeats_bit_for_bit_and_leaves_its_input_alone(small):

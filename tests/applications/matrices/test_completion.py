@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dmsense_mpi
-from tests.support import codes, relative_distance
+from tests.support import ROOT, codes, relative_distance
 
 
 def solve(data, rank, **options):
@@ -25,14 +25,33 @@ def test_a_gram_matrix_is_completed(rank, whole_diagonal):
     assert relative_distance(result.matrix(), gram) < 1e-7
 
 
-def test_a_spare_column_on_an_unmeasured_diagonal_is_a_warning():
+def off_the_diagonal(**keys):
+    """A fit from a start whose spare column lies on one row, where no entry sees it."""
     points = np.random.default_rng(0).normal(size=(120, 2))
     gram, (i, j) = points @ points.T, np.triu_indices(120, 1)
     data = dmsense_mpi.measurements("entries", i=i, j=j, y=gram[i, j])
+    start = np.column_stack([1.1 * points, 30 * np.eye(120)[7]])
+    return gram, dmsense_mpi.solve(data, np.eye(1), 3, init=start, **keys)
+
+
+def test_of_the_matrices_that_meet_the_entries_auto_gives_one_of_least_rank():
+    gram, result = off_the_diagonal()
+    assert (result.status, codes(result), result.estimate.shape) == ("converged", [], (120, 3))
+    assert relative_distance(result.matrix(), gram) < 1e-8
+
+
+def test_a_spare_column_that_another_method_leaves_is_a_warning():
     with pytest.warns(UserWarning):
-        result = solve(data, 3, init=np.column_stack([1.1 * points, 3 * np.eye(120)[7]]))
+        gram, result = off_the_diagonal(method="dgd2")
     assert codes(result) == ["spare_column"]
-    assert result.summary["misfit"] < 1e-8 < 1e-2 < relative_distance(result.matrix(), gram)
+    assert result.summary["misfit"] < 1e-6 < 1e-2 < relative_distance(result.matrix(), gram)
+
+
+@pytest.mark.slow
+def test_a_spare_column_does_not_change_the_example():
+    result = dmsense_mpi.run(ROOT / "launch" / "completion.yaml", {"solver.rank": 4})
+    assert (result.status, codes(result)) == ("converged", [])
+    assert result.summary["relative_error"] < 1e-8
 
 
 def test_a_measurement_of_weight_zero_has_no_say():

@@ -162,7 +162,7 @@ def test_predictions_form_no_full_matrix():
 @pytest.mark.parametrize(
     ("problem", "rank", "code"),
     [
-        ({"share": 0.6, "shape": (30, 20), "dtype": complex}, 4, "spare_column"),
+        ({"share": 0.6, "shape": (30, 20), "dtype": complex, "noise": 1e-4}, 4, "spare_column"),
         ({"share": 0.5, "shape": (30, 20), "noise": 1}, 4, "large_entries"),
     ],
 )
@@ -186,13 +186,20 @@ def test_a_well_measured_noisy_table_draws_no_warning(seed):
     assert relative_distance(dm.solve(entries(cells, table.shape), PATH, 2).matrix(), table) < 0.1
 
 
+def test_spare_columns_do_not_change_an_exact_table():
+    table, cells = small_table(complex, share=0.6, shape=(30, 20))
+    result = dm.solve(entries(cells, table.shape), PATH, 4)
+    assert (result.status, codes(result)) == ("converged", [])
+    assert relative_distance(result.matrix(), table) < 1e-7
+
+
 def test_a_holdout_and_error_bars_take_both_parts_of_a_value():
     table, cells = small_table(complex, noise=0.1, shape=(30, 20))
     keys = {"holdout": 0.2, "uncertainty": {"resamples": 40, "level": 0.9}}
     summary = dm.solve(entries(cells, table.shape), PATH, 2, **keys).summary
     assert summary["holdout_loss"] == pytest.approx(0.1**2 / 4, rel=0.7)
     deviations = np.array(summary["uncertainty"]["eigenvalues"]["std"])
-    assert deviations == pytest.approx(0.1 / (0.7 * 0.8) ** 0.5, rel=0.4)
+    assert deviations == pytest.approx([0.17, 0.14], rel=0.3)  # the scatter of 60 such experiments
 
 
 def test_a_users_own_predictions_in_the_folder_are_kept(tmp_path):

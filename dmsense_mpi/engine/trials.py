@@ -1,0 +1,100 @@
+"""Fits of `auto` that the final examination makes for its tests. They change no result."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dmsense_mpi.arrays import Array, copies
+from dmsense_mpi.engine.setup import Holding
+from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.gossip.transport import Transport
+from dmsense_mpi.methods.auto import Auto
+from dmsense_mpi.methods.strategies import PATIENCE, Descent, Fit, Search
+from dmsense_mpi.methods.strategies.minimum_search import minimum_search
+from dmsense_mpi.sensing.problem import Problem
+from dmsense_mpi.settings import Solver
+
+_TOLERANCE = 1e-6  # enough to tell one fit from another
+_MOST_DESCENTS = 3  # in a row, each with the scales of the rows that the last has shown
+_BUDGET = 20 * PATIENCE  # iterations of a whole search
+
+Reduction = Callable[[Array], Array]  # from a stack of the agents held here, over all agents
+
+
+class Trials:
+    """Factors have shape (d, r). All agents make the same calls, and get the same results."""
+
+    def __init__(self, holding: Holding, total: Reduction, largest: Reduction) -> None:
+        plan, solver = holding.plan, holding.plan.experiment.solver
+        self.holding = holding
+        transport = _Collected(replace(plan.schedule, gossip="relay"), holding.agents, 0)
+        transport.total, transport.largest = total, largest
+        settings = Solver(
+            solver.columns, "auto", solver.loss, solver.loss_scale, ridge=solver.ridge
+        )
+        self.search = Search(
+            Auto, plan.application.geometry, Mix(transport), settings, plan.experiment.seed
+        )
+
+    def descended(self, problem: Problem, factor: Array) -> Array:
+        """The minimum that lies near this factor, roughly."""
+        search = self.search
+        for _ in range(_MOST_DESCENTS):
+            descent = search.warm_start(problem, self._copies(factor), _TOLERANCE, problem)
+            fit, _ = _fit(search, descent, PATIENCE)
+            if fit.overflowed:
+                break
+            factor = fit.factor
+            if fit.at_rest:
+                break
+        return factor
+
+    def searched(self, problem: Problem, factor: Array | None = None) -> Array | None:
+        """The best minimum that the search finds, unless it takes too long.
+
+        With no factor to start from, it also chooses the rank.
+        """
+        start = None if factor is None else self._copies(factor)
+        settings = replace(self.search.settings, rank="auto" if start is None else start.shape[2])
+        search = replace(self.search, settings=settings)
+        strategy, left = minimum_search(search, Descent(problem, start, search.tolerance)), _BUDGET
+        descent = next(strategy)
+        try:
+            while left > 0:
+                fit, spent = _fit(search, descent, min(descent.patience or left, left))
+                descent, left = strategy.send(fit), left - spent
+        except StopIteration as end:
+            return end.value.factors[0]
+        return None
+
+    def _copies(self, factor: Array) -> Array:
+        return copies(factor, len(self.search.mix.agents))
+
+
+def _fit(search: Search, descent: Descent, patience: int) -> tuple[Fit, int]:
+    """With the iterations that it took."""
+    method = search.method_for(descent)
+    state, steps, at_rest = method.start(descent.start), 0, False
+    while steps < patience and not at_rest:
+        before, state, steps = state, method.step(state), steps + 1
+        at_rest = method.settled(before, state)
+    return Fit(search, descent, state.factor, at_rest, None), steps
+
+
+class _Collected(Transport):
+    """Its relays are the sums of the final collection."""
+
+    total: Reduction
+    largest: Reduction
+
+    def relay(self, header: Array, rows: Array) -> Array:
+        if len(header):
+            header[:] = self.largest(header[None])
+        return np.tile(self.total(rows).astype(float), (len(rows), 1))
+
+    def gossip(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError("the trials only relay")
+
+    exchange = gossip

@@ -1,0 +1,168 @@
+"""Rows in mixed units: an error is small only beside its own entry's scale, sqrt(Z[i,i] Z[j,j])."""
+
+from copy import copy
+
+import numpy as np
+from numpy.random import Generator
+
+from dmsense_mpi.arrays import TINY, Array, adjoint, gaussian
+from dmsense_mpi.errors import Diagnostic
+from dmsense_mpi.methods.certificate import Pooled
+from dmsense_mpi.methods.scales import levels_at
+from dmsense_mpi.sensing.losses import Relative
+from dmsense_mpi.sensing.problem import Problem
+
+_LEAST_ROW = 1e-10  # of the largest: a smaller one is zero, as far as a descent can tell
+# The arithmetic over the geometric mean of squared sizes. Normal numbers give 3.6 for rows, and so
+# 13 for the entries that are their products.
+_MIXED_ROWS, MIXED_TERMS = 10.0, 100.0
+_UNSEEN_ROW = 1e-13  # the error of Z at which such a row is taken for zero
+_PROBES, _PROBE_RANK = 8, 4  # random factors, which give a scale to within a factor of about 2
+_RUNAWAY = 100.0  # a row's norm, over the size that its measurements suggest
+_BALANCING_STEPS = 8  # each takes about the root of the sizes' errors
+_LIKELIER = 1.0  # in the logarithm of a variance, for each measurement
+_FAR_OFF, _BEYOND_NOISE = 0.2, 10.0  # an entry's error: as a share of its scale, and of its noise
+
+RUNS_OFF = Diagnostic(
+    "unbounded_row",
+    "a row of the fit has grown far beyond all its measurements, where no entry holds it back, so "
+    "the data do not determine it. Lower solver.rank, measure more, or set solver.ridge to a "
+    "number.",
+)
+SMALL_ROWS = Diagnostic(
+    "small_rows_ignored",
+    "the rows are in very different units, and each measurement misses by a share of its own size. "
+    "Least squares spend the fit on the largest, so the entries of small rows are far off. Give "
+    "each measurement the weight 1 / size^2, where the size of Z[i, j] is sqrt(Z[i, i] Z[j, j]).",
+)
+
+
+def row_sizes(factor: Array) -> Array:
+    """Each row's norm, as a share of the largest. Z[i, j] is at most the product of two."""
+    sizes = np.linalg.norm(factor, axis=1)
+    return sizes / (sizes.max() or 1)
+
+
+def in_mixed_units(factor: Array) -> bool:
+    """Whether the rows differ far more in size than those of a random factor."""
+    squares = row_sizes(factor).clip(_LEAST_ROW) ** 2
+    return bool(squares.mean() > _MIXED_ROWS * np.exp(np.log(squares).mean()))
+
+
+def accuracy_for(factor: Array, share: float) -> float:
+    """The error of Z, relative to its size, that is this share of its smallest diagonal entry."""
+    sizes = row_sizes(factor)
+    return float(np.where(sizes > _LEAST_ROW, share * sizes**2, _UNSEEN_ROW).min())
+
+
+def worst_entry(factor: Array, reference: Array) -> float:
+    """The largest error of a diagonal entry of Z, or of a row's entries in the root mean square.
+
+    Each is a share of its own scale sqrt(Z[i, i] Z[j, j]). The matrices are never formed.
+    """
+    sizes = np.linalg.norm(reference, axis=1, keepdims=True)
+    both = np.hstack([factor, reference]) / sizes.clip(_LEAST_ROW * sizes.max() + TINY)
+    signed = both * np.repeat([1, -1], [factor.shape[1], reference.shape[1]])
+    rows = np.linalg.norm(signed @ adjoint(np.linalg.qr(both).R), axis=1) / len(both) ** 0.5
+    return float(max(rows.max(), np.abs(np.vecdot(both, signed)).max()))
+
+
+def ignores_small_rows(own: Pooled, fit: Array, even: Pooled, even_fit: Array) -> bool:
+    """Whether a fit is far from that of the `equilibrated` problem, whose weights suit the noise.
+
+    Weights suit it as well as the residuals are likely under normal noise of variance 1 / weight.
+    """
+
+    def squares_and_surprise(pooled: Pooled, factor: Array) -> tuple[float, float]:
+        terms = zip(pooled.problem.losses, pooled.measure(factor), even.problem.losses, strict=True)
+        sums = [
+            (
+                f.weights @ (p - f.observed) ** 2,
+                np.log(f.weights[e.weights > 0]).sum(),
+                np.count_nonzero(e.weights),
+            )
+            for f, p, e in terms
+        ]
+        squares, logarithms, count = pooled.mean(sums)
+        return squares / count, np.log(squares / count) - logarithms / count
+
+    (_, plain), (variance, weighted) = (
+        squares_and_surprise(own, fit),
+        squares_and_surprise(even, even_fit),
+    )
+    apart = worst_entry(*map(own.problem.model.low_rank, (fit, even_fit)))
+    far = weighted < plain - _LIKELIER and apart > max(_FAR_OFF, _BEYOND_NOISE * variance**0.5)
+    return own.any(far)
+
+
+def equilibrated(pooled: Pooled, rng: Generator, spread: float) -> Problem | None:
+    """Least squares with each residual in units of its own scale, such as sqrt(Z[i, i] Z[j, j]).
+
+    On exact data any weights give the same fit. There is no such problem if the scales are within
+    a `spread` of each other, or of what the weights suit. Nor is there under a ridge, or unless the
+    measurements are of pairs of rows: one of all rows has only the scale of the largest.
+    """
+    problem = pooled.problem
+    if problem.ridge or not problem.design.pairwise:
+        return None
+    probes = gaussian(rng, (_PROBES, problem.dimension, _PROBE_RANK), problem.dtype)
+    plain, sizes = levels_at(pooled, probes), _balanced_sizes(pooled, probes)
+    values = [(loss.weights > 0) * loss.observed**2 for loss in problem.losses]
+    losses, own = [], []
+    for loss, level, unit, y in zip(
+        problem.losses, levels_at(pooled, sizes * probes), plain, values, strict=True
+    ):
+        used, squares = (loss.weights > 0) & (level > 0), level + y
+        losses.append(Relative(loss.observed, used / np.where(used, squares, 1)))
+        spreads = np.stack([squares / np.where(used, unit, 1), squares * loss.weights])[:, used]
+        own.append((used.sum(), *spreads.sum(axis=1), *np.log(spreads).sum(axis=1)))
+    count, *totals = pooled.mean(own)
+    means, logarithms = np.reshape(totals, (2, 2)) / count
+    if not (means / np.exp(logarithms)).min() > spread:
+        return None
+    other = copy(problem)
+    other.losses, other.exact = losses, [np.zeros_like(each) for each in problem.exact]
+    return other
+
+
+def runs_off(pooled: Pooled, factor: Array, rng: Generator) -> bool:
+    """Whether a row of a fit of entries is far larger than any of its measurements suggests."""
+    problem = pooled.problem
+    if problem.ridge or not (problem.design.pairwise and in_mixed_units(factor)):
+        return False
+    probes = gaussian(rng, (_PROBES, problem.dimension, _PROBE_RANK), problem.dtype)
+    sizes, rows = _balanced_sizes(pooled, probes)[:, 0], np.linalg.norm(factor, axis=1)
+    far = (rows > _RUNAWAY * sizes) & (sizes > _LEAST_ROW * sizes.max())
+    return pooled.any(far.any())
+
+
+def _balanced_sizes(pooled: Pooled, probes: Array) -> Array:
+    """A size for each row, shape (d, 1), from the values alone, by Sinkhorn's balancing.
+
+    Each follows its row's measurements, until those are as large as on probes with such rows.
+    """
+    problem, sizes = pooled.problem, np.ones((pooled.problem.dimension, 1))
+    values = [(loss.weights > 0) * loss.observed**2 for loss in problem.losses]
+    for _ in range(_BALANCING_STEPS):
+        terms = zip(problem.losses, levels_at(pooled, sizes * probes), values, strict=True)
+        ratios = [
+            np.stack([f.weights > 0, y / (level + TINY)]) * (level > 0) for f, level, y in terms
+        ]
+        counts, sums = pooled.mean(
+            np.stack([_by_row(pooled, [r[k] for r in ratios]) for k in range(2)], axis=1)
+        )
+        sizes = sizes * (sums / np.where(counts > 0, counts, np.inf)) ** 0.25
+        sizes = sizes.clip(_LEAST_ROW * sizes.max())
+    return sizes
+
+
+def _by_row(pooled: Pooled, values: list[Array]) -> Array:
+    """For each agent and row, about the sum of the values of its measurements of that row.
+
+    An A_j with entries of both signs could cancel on one block, so this takes the larger of two.
+    """
+    problem = pooled.problem
+    block = np.column_stack([np.ones(problem.dimension), 2 + np.cos(np.arange(problem.dimension))])
+    return np.abs(problem.product(values, pooled.stack(block.astype(problem.dtype)))).max(
+        axis=2, keepdims=True
+    )
