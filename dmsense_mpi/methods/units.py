@@ -105,7 +105,7 @@ def equilibrated(pooled: Pooled, rng: Generator, spread: float) -> Problem | Non
     problem = pooled.problem
     if problem.ridge or not problem.design.pairwise:
         return None
-    probes = gaussian(rng, (_PROBES, problem.dimension, _PROBE_RANK), problem.dtype)
+    probes = _probes(problem, rng)
     plain, sizes = levels_at(pooled, probes), _balanced_sizes(pooled, probes)
     values = [(loss.weights > 0) * loss.observed**2 for loss in problem.losses]
     losses, own = [], []
@@ -130,10 +130,17 @@ def runs_off(pooled: Pooled, factor: Array, rng: Generator) -> bool:
     problem = pooled.problem
     if problem.ridge or not (problem.design.pairwise and in_mixed_units(factor)):
         return False
-    probes = gaussian(rng, (_PROBES, problem.dimension, _PROBE_RANK), problem.dtype)
+    probes = _probes(problem, rng)
     sizes, rows = _balanced_sizes(pooled, probes)[:, 0], np.linalg.norm(factor, axis=1)
     far = (rows > _RUNAWAY * sizes) & (sizes > _LEAST_ROW * sizes.max())
-    return pooled.any(far.any())
+    return pooled.any(far[: problem.model.dimension].any())
+
+
+def _probes(problem: Problem, rng: Generator) -> Array:
+    """Random factors with no floor, which would stand in for the size of every row."""
+    probes = gaussian(rng, (_PROBES, problem.dimension, _PROBE_RANK), problem.dtype)
+    probes[:, problem.model.dimension :] = 0
+    return probes
 
 
 def _balanced_sizes(pooled: Pooled, probes: Array) -> Array:
@@ -152,7 +159,7 @@ def _balanced_sizes(pooled: Pooled, probes: Array) -> Array:
             np.stack([_by_row(pooled, [r[k] for r in ratios]) for k in range(2)], axis=1)
         )
         sizes = sizes * (sums / np.where(counts > 0, counts, np.inf)) ** 0.25
-        sizes = sizes.clip(_LEAST_ROW * sizes.max())
+        sizes = sizes.clip(_LEAST_ROW * sizes[: problem.model.dimension].max())
     return sizes
 
 

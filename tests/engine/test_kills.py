@@ -110,7 +110,10 @@ def test_a_run_in_one_process_resumes_bit_for_bit(tmp_path, strategy):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("strategy", ["scale", "space", "common-part", "units", "least-rank"])
+@pytest.mark.parametrize(
+    "strategy",
+    ["scale", "space", pytest.param("common-part", marks=pytest.mark.slow), "units", "least-rank"],
+)
 def test_so_does_one_that_chooses_a_scale_or_a_space_or_has_other_steps(tmp_path, strategy):
     experiment = in_files(tmp_path, strategy) | {"network": {"topology": PAIR}}
     assert_survives_kills(experiment, tmp_path / "killed", tmp_path, strategy)

@@ -38,3 +38,13 @@ def test_a_rank_that_rounds_otherwise_is_drawn_back(comm, monkeypatch):
     keys = KEYS | {"uncertainty": {"resamples": 3, "level": 0.01}}
     dm.solve(own_share(DATA, comm), nx.path_graph(4), 4, comm=comm, **keys)
     assert gaps[-1] < max(gaps) / 100
+
+
+@pytest.mark.mpi(min_size=5)
+def test_and_the_same_interval_of_a_fidelity(comm):
+    keys = {"truth": noisy_state(2, 0.8)[0], "uncertainty": {"resamples": 3, "level": 0.01}}
+    on_ranks = dm.solve(own_share(DATA, comm), nx.path_graph(4), comm=comm, **keys)
+    if comm.rank == 0:
+        local = dm.solve(DATA, nx.path_graph(4), **keys)
+        ours, theirs = (run.summary["uncertainty"]["fidelity"] for run in (on_ranks, local))
+        assert ours == pytest.approx(theirs, rel=1e-4)
