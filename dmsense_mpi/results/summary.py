@@ -22,7 +22,7 @@ from dmsense_mpi.sensing.totals import Totals
 from dmsense_mpi.version import __version__
 
 CLOSE_FIT = 1e-3  # a smaller misfit may be all that a slow method has yet to remove
-_MET = 1e-8  # a misfit
+_MET, _UNBEGUN = 1e-8, 0.99  # misfits. A loss is also level near a small start.
 _NEGLIGIBLE = 1e-5  # of the largest eigenvalue: what surplus columns keep under gradient descent
 _SEEN = 30.0  # in misfits: the data would show a surplus column of that share, so it is none
 _ROUNDING = 1e-13
@@ -65,9 +65,8 @@ class Conclusion:
         quality, linear, axes = self._quality, plan.application.linear, None
 
         # A fit at rest with no column to spare may need more, unless its method has looked.
-        resting = status == "converged" or (
-            status == "iteration_limit" and self._logger.levelled_off
-        )
+        level = self._logger.levelled_off and quality["misfit"] < _UNBEGUN
+        resting = status == "converged" or (status == "iteration_limit" and level)
         full = quality["misfit"] > CLOSE_FIT and quality["effective_rank"] == quality["rank"]
         rank = resting and linear and full and not plan.method.searches
 
