@@ -107,18 +107,16 @@ def sketches(offset=0.0, first=None):
     return truth, [dm.measurements("rank_one", a=vectors[n::4], y=y[n::4]) for n in range(4)]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("rank", [2, "auto"])
-def test_measurements_too_stiff_for_the_descent_stall_and_milder_ones_converge(rank):
+@pytest.mark.parametrize("rank", [2, 3, "auto"])
+def test_vectors_with_an_offset_are_solved_until_rounding_hides_the_rest(rank):
     truth, data = sketches(offset=1000)
-    with pytest.warns(UserWarning):
-        result = solve(data, rank, log_every=1000)
-    assert "ill_conditioned" in codes(result)
-    assert (result.status, result.summary["optimality"]) == ("stalled", "local")
-    truth, data = sketches(offset=3)
     result = solve(data, rank)
     assert (result.status, result.summary["warnings"]) == ("converged", [])
     assert relative_distance(result.matrix(), truth @ truth.T) < 1e-7
+    with pytest.warns(UserWarning):
+        result = solve(sketches(offset=1e7)[1], rank)
+    assert (result.status, result.summary["optimality"]) == ("stalled", "local")
+    assert "lost_digits" in codes(result)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -172,7 +170,7 @@ def test_a_run_that_ends_during_a_trial_gives_the_fit_at_the_rank_asked_for():
 
 
 # Problems with poor minima, mixed units, a common part, or a site that is louder or at fault.
-HARD = [1, 2, 3]
+HARD = [37, 186, 211, 345, 568, 1291, 1363, 1454]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

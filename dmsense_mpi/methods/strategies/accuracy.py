@@ -5,6 +5,10 @@ values, or all but a common part of the measurements unfitted. Then it gets a fi
 where that does not do either, Gauss-Newton steps take over.
 """
 
+import numpy as np
+
+from dmsense_mpi.arrays import Array, adjoint, gaussian, in_joint_basis, relative_difference
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.gauss_newton import suits_newton
 from dmsense_mpi.methods.lbfgs import ROUNDING
 from dmsense_mpi.methods.scales import Imbalance
@@ -16,6 +20,14 @@ NEARLY = 100.0  # a misfit so close to the resolution may be only what the toler
 _NEAR = 3.0  # a well-conditioned descent rests within so many tolerances of a loss of 0
 _CRAWLING = 4 * PATIENCE  # iterations of one descent
 _SLOW, _STILL = 0.5, 1 - 1e-5  # shares of its loss that such a descent leaves
+_NUDGE, _BACK = 0.1, 1e-3  # how far a factor is moved, and how near Z must return, as shares
+
+LOST_DIGITS = Diagnostic(
+    "lost_digits",
+    "different matrices meet the data to their last digit, so this one may be far from the truth. "
+    "The measurements have so large a part in common that rounding hides the rest, or they are "
+    "too few. Remove that part when you record them, such as an offset in the vectors.",
+)
 
 
 def refined(fit: Candidate, imbalance: Imbalance) -> Strategy[Candidate | Verdict | None]:
@@ -61,3 +73,18 @@ def too_loose(fit: Candidate) -> bool:
     if tolerance <= Solver.tolerance or not 0 < fit.misfit <= NEARLY * fit.resolution:
         return False
     return fit.descent.ill_conditioned or not fit.distance <= _NEAR * min(tolerance, fit.misfit)
+
+
+def undetermined(fit: Candidate, factors: Array) -> Strategy[bool]:
+    """Whether a descent from near these factors meets the data without coming back to them.
+
+    It gets one more column if the measurements are enough for that, since the fit may lack one.
+    """
+    model, start = fit.problem.model, (factor := fit.pooled.mean(factors))
+    if fit.oversampling(factor.shape[1] + 1) > 1:
+        start = fit.best_column(factor).added_to(factor)
+    nudges = _NUDGE * gaussian(fit.search.shared_stream, start.shape, np.float64)
+    other = yield from fit.descend(start * (1 + nudges), PATIENCE, best=factors)
+    pair = in_joint_basis(*(model.low_rank(model.least(each)) for each in (other.factor, factor)))
+    apart = relative_difference(*(each @ adjoint(each) for each in pair))
+    return fit.pooled.any(other.misfit <= NEARLY * other.noiseless_misfit and apart > _BACK)

@@ -10,7 +10,13 @@ from dmsense_mpi.methods import units
 from dmsense_mpi.methods.certificate import Pooled
 from dmsense_mpi.methods.lbfgs import ROUNDING
 from dmsense_mpi.methods.strategies import PATIENCE, Descent, Search, Strategy, Verdict
-from dmsense_mpi.methods.strategies.accuracy import NEARLY, refined, too_loose
+from dmsense_mpi.methods.strategies.accuracy import (
+    LOST_DIGITS,
+    NEARLY,
+    refined,
+    too_loose,
+    undetermined,
+)
 from dmsense_mpi.methods.strategies.candidate import Candidate
 from dmsense_mpi.methods.strategies.challenge import (
     AGREEING,
@@ -69,6 +75,9 @@ def minimum_search(search: Search, first: Descent) -> Strategy[Verdict]:
         fit = yield from choose_rank(fit)
     search.earlier_fit = None
     verdict = yield from _minimize(fit, progress := _Progress())
+    hidden = problem.design.common_part and verdict.optimality == "global" and not problem.ridge
+    if hidden and (yield from undetermined(fit, verdict.factors)):
+        return Verdict(verdict.factors, "stalled", "local", [LOST_DIGITS])
     if not problem.design.pairwise:
         return verdict
 
