@@ -81,8 +81,10 @@ def contradiction(trials: Trials, problem: Problem, estimate: Array) -> Contradi
     sites.in_common_units(estimate)
     suspects = np.argsort(-levels.misfit / sites.gains, kind="stable")
     found, explained = sites.without([suspects[0]], estimate)
-    if found and linear:  # the others may only seem to agree, at a rank that is too low for all
-        found, explained = sites.without(found.sites, estimate, afresh=True)
+    # A rank that is too low for all can feign a contradiction, or hide one.
+    if linear and (found or sites.lack_a_column(estimate)):
+        worst = found.sites if found else [suspects[0]]
+        found, explained = sites.without(worst, estimate, afresh=True)
     if explained or (found and found.outvoted):
         return found
     # A site with much of the data may fit best, and leave the estimate a poor start for the others.
@@ -126,6 +128,10 @@ class _Sites:
             return True
         chances = self.chances(estimate, levels, _FEW_SIGNS)
         return bool(chances.min() * len(chances) < _SUSPICIOUS)
+
+    def lack_a_column(self, estimate: Array) -> bool:
+        column = self._pooled.best_column(estimate, self._search.shared_stream)
+        return self._pooled.evidence(estimate, column.added_to(estimate)).beyond_noise
 
     def in_common_units(self, estimate: Array) -> None:
         """Counts have no units, and their weights are as their noise is."""
@@ -179,6 +185,8 @@ class _Sites:
         # Few sites are so noisy that their values say nothing. There a weaker pattern is enough.
         useless = far & (relative > _USELESS**2) & (relative > _FAR**4 * others)
         chances = self.chances(factor, levels, _MANY_SIGNS)
+        for site in np.flatnonzero(useless & (chances * far.sum() >= _SUSPICIOUS)):
+            chances[site] = min(chances[site], self._chance_of_its_own_fit(site, factor, levels))
         named = far & (chances * far.sum() < np.where(useless, _SUSPICIOUS, _CERTAIN))
         if not (named.any() and self._noise_left(levels, trusted, factor)):
             doubtful = useless | (far & (chances * far.sum() < _SUSPICIOUS))
@@ -186,6 +194,20 @@ class _Sites:
         ratio = float(np.sqrt(noise[named].min() / usual))
         outvoted = 2 * named.sum() < np.count_nonzero(levels.counts)
         return Contradiction(np.flatnonzero(named).tolist(), ratio, bool(outvoted)), False
+
+    def _chance_of_its_own_fit(self, site: int, factor: Array, levels: _Levels) -> float:
+        """That noise lets a fit of this site alone remove so much of its residuals: an F-test."""
+        from scipy.special import fdtrc
+
+        unknowns = self._problem.model.unknowns(factor.shape[1], np.iscomplexobj(factor))
+        if self.counted or (spare := levels.counts[site] - unknowns) < 1:
+            return 1.0
+        alone = self._trials.searched(
+            self._weighted(1.0 * (np.arange(len(self.gains)) == site)), factor
+        )
+        after = self.levels(factor if alone is None else alone).misfit[site] + TINY
+        chance = fdtrc(unknowns, spare, max(levels.misfit[site] / after - 1, 0) * spare / unknowns)
+        return float(chance * _SUSPICIOUS / _CERTAIN)  # uneven noise makes that test too eager
 
     def _weighted(self, weights: Array) -> Problem:
         pairs = zip(self._problem.losses, (weights / self.gains)[self._here], strict=True)

@@ -19,6 +19,7 @@ _FAR_LOWER = 0.5  # a trial must reach this to replace a fit that is still on it
 _TRIAL = 1e-3  # the tolerance of a trial, as a share of the misfit that it sets out to beat
 _NEWTON_TRIAL = 1e-4  # or the radius at which one of Gauss-Newton steps ends
 _FEEBLE = 1e-3  # a trial that gains less, as a share of its column's promise, could not descend
+_POOR = 0.25  # a misfit that is as likely that of a bad minimum as that of noise
 _MOST_COLUMNS = 3  # that a trial adds, while each gains more than noise would
 _MOST_STARTS = 16
 AGREEING = 3  # fresh starts that must find a fit again, once there is a sign of other minima
@@ -41,7 +42,7 @@ class Evidence:
 
     # Of the last trials with more columns.
     stuck: bool = False  # whether they removed far less of the loss than a column promised
-    halved: bool = False  # whether they halved the loss, for whatever reason
+    poor: bool = False  # whether they halved the loss, or the fit misses much of the data
     gain: float = 0.0  # the share of the loss that they removed, if noise does not explain that
     widest: int = 0  # and the rank at which they did
     # Columns can fit the noise of a few dominant terms, so once a reweighted problem has given
@@ -51,7 +52,7 @@ class Evidence:
     @property
     def doubtful(self) -> bool:
         """Whether there is any sign of other minima."""
-        return bool(self.widest or self.halved or self.starts > self.agreed)
+        return bool(self.widest or self.poor or self.starts > self.agreed)
 
     @property
     def confirmed(self) -> bool:
@@ -82,7 +83,8 @@ def challenge(
         if not evidence.final:
             if _FEEBLE * promised < max(fit.loss - wider.loss, _UNSEEN * fit.loss):
                 evidence.stuck = False
-            evidence.halved = wider.loss < fit.loss / 2
+            missing = fit.misfit > _POOR and not fit.problem.ridge
+            evidence.poor = missing or wider.loss < fit.loss / 2
             if fit.pooled.evidence(wide, wider.factor).beyond_noise:
                 evidence.gain, evidence.widest = 1 - wider.loss / fit.loss, wider.rank
         wide = wider.factor
