@@ -31,7 +31,7 @@ ProperPortion = Annotated[float, _Bounds(gt=0, lt=1)]
 WeightRule = Literal["metropolis", "lazy_metropolis", "max_degree", "fastest"]
 GossipName = Literal["plain", "chebyshev", "relay"]
 SequenceName = Literal["matchings", "one_peer"]
-LossName = Literal["squared", "likelihood", "soft_l1"]
+LossName = Literal["auto", "squared", "likelihood", "soft_l1"]
 GeneratorName = Literal[
     "ring",
     "path",

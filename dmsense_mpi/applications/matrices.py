@@ -17,7 +17,7 @@ from dmsense_mpi.sensing.nodes import Nodes, pattern
 from dmsense_mpi.sensing.operator import Shape
 from dmsense_mpi.sensing.pairs import Pairs
 from dmsense_mpi.sensing.totals import Extent
-from dmsense_mpi.settings import Data
+from dmsense_mpi.settings import Data, Experiment
 
 _ZERO = 1e-8  # of the largest row
 _CHANCE = 25  # a row of a random factor holds r/d, and hardly ever more than (2 r + this)/d
@@ -73,11 +73,20 @@ class Completion(Application):
         takes=("rows",),
     )
 
+    @classmethod
+    def implied(cls, experiment: Experiment) -> Experiment:
+        """`loss: auto` may weigh entries by their scales, which a ridge or a refit cannot."""
+        solver = experiment.solver
+        plain = solver.ridge or experiment.uncertainty or experiment.data.synthetic
+        return super().implied(experiment) if plain else experiment
+
     def defaults_for(self, extent: Extent) -> dict[str, Any]:
         """Whoever gives every entry, some of them exact, wants the nearest matrix of any rank."""
         model = self.model(Nodes(extent.dimension))
+        if not extent.marked:
+            return {"loss": "auto"} if self.experiment.solver.method == "auto" else {}
         complete = extent.independent >= model.unknowns(model.highest_rank, False)
-        return {"rank": model.highest_rank} if complete and extent.marked else {}
+        return {"rank": model.highest_rank} if complete else {}
 
     def interpret(self, estimate: Array, truth: Array | None) -> Answers:
         """A spare column on a few rows, no pair of which is measured, changes no prediction."""

@@ -25,12 +25,15 @@ _SUSPICIOUS, _CERTAIN = 1e-2, 1e-4  # the chance that noise gives any site such 
 _FEW_SIGNS, _MANY_SIGNS = 4, 32  # draws of random signs, for a suspicion and for a verdict
 _UNEVEN = 1.3  # a site's squared residuals over the others', that are worth a look
 _FAR = 3.0  # a site's residuals, in units of the others'. Less than that hardly bends a fit.
-_USELESS = 0.5  # and in units of its signal
+_FAR_AMONG_UNLIKE = 15.0  # where each site measures a matrix of its own, such as its sample's
+_MUCH = 0.25  # of its signal, where no others show how far such matrices may differ
+_USELESS = 0.5  # of its signal
 _MOST_SUSPECTS = 4
 _ROUNDS = 6  # of fitting and reweighting
 _FIRST_WEIGHT, _LEAST_WEIGHT = 1e-3, 1e-8  # of a suspect
 _PROBES = 4
 _SOUND, _SOUND_SQUARE = 0.8, 1.64  # a quantile, and that of the square of a normal number
+_MEDIAN_SQUARE = 0.455
 
 
 class _Levels(NamedTuple):
@@ -39,6 +42,7 @@ class _Levels(NamedTuple):
     counts: Array  # of independent measurements
     misfit: Array  # the mean weighted square of a residual
     signal: Array  # and of a prediction
+    bulk: Array  # that of most residuals: less than `misfit` beside outliers that the loss resists
 
     def usual(self, values: Array) -> float:
         """The highest among the half of the measurements with the lowest."""
@@ -146,13 +150,14 @@ class _Sites:
         own, fits = [], (self._shares, self._problem.losses, self._pooled.measure(factor))
         for share, loss, predicted, count in zip(*fits, self._problem.independent, strict=True):
             squares = (loss.weights * (predicted - loss.observed) ** 2)[loss.weights > 0]
-            misfit, signal = squares.sum(), loss.weights @ predicted**2
+            misfit, signal, bulk = squares.sum(), loss.weights @ predicted**2, np.inf
             if self.counted and isinstance(share, Counts):
                 misfit, count = share.deviation(predicted)
                 signal = count
             elif isinstance(loss, SoftL1) and len(squares):  # which is not to go by its outliers
                 misfit = np.quantile(squares, _SOUND) / _SOUND_SQUARE * len(squares)
-            own.append((count, misfit / max(count, 1), signal / max(count, 1)))
+                bulk = np.median(squares) / _MEDIAN_SQUARE * len(squares)
+            own.append((count, *np.divide([misfit, signal, min(bulk, misfit)], max(count, 1))))
         return _Levels(*np.nan_to_num(self._by_site(own)).T)
 
     def without(
@@ -181,13 +186,17 @@ class _Sites:
         # A site of large values may have large residuals because the rank is too low for all.
         relative = levels.misfit / (levels.signal + TINY)
         others = levels._replace(counts=levels.counts * trusted).usual(relative) / (left or 1)
-        far = ~trusted & (relative > _FAR**2 * others)
+        far = ~trusted & (levels.bulk > _FAR**2 * others * levels.signal)
         # Few sites are so noisy that their values say nothing. There a weaker pattern is enough.
         useless = far & (relative > _USELESS**2) & (relative > _FAR**4 * others)
         chances = self.chances(factor, levels, _MANY_SIGNS)
-        for site in np.flatnonzero(useless & (chances * far.sum() >= _SUSPICIOUS)):
+        for site in np.flatnonzero(useless & (chances * far.sum() >= _SUSPICIOUS)).tolist():
             chances[site] = min(chances[site], self._chance_of_its_own_fit(site, factor, levels))
         named = far & (chances * far.sum() < np.where(useless, _SUSPICIOUS, _CERTAIN))
+        if np.count_nonzero(witnesses := trusted & (levels.counts > 0)) < 2:
+            named &= (relative > _MUCH**2) | self.counted
+        elif not self.counted and chances[witnesses].min() * witnesses.sum() < _SUSPICIOUS:
+            named &= relative > _FAR_AMONG_UNLIKE**2 * others
         if not (named.any() and self._noise_left(levels, trusted, factor)):
             doubtful = useless | (far & (chances * far.sum() < _SUSPICIOUS))
             return None, not doubtful.any() and chances.min() * len(chances) > _CERTAIN
@@ -200,7 +209,9 @@ class _Sites:
         from scipy.special import fdtrc
 
         unknowns = self._problem.model.unknowns(factor.shape[1], np.iscomplexobj(factor))
-        if self.counted or (spare := levels.counts[site] - unknowns) < 1:
+        spare, linear = levels.counts[site] - unknowns, self._trials.holding.plan.application.linear
+        # One unknown can remove a single entry's residual, however large.
+        if self.counted or spare < 1 or not (linear and self._problem.design.dense):
             return 1.0
         alone = self._trials.searched(
             self._weighted(1.0 * (np.arange(len(self.gains)) == site)), factor

@@ -72,7 +72,7 @@ def _ruled_out_by(plan: Plan, needs: Sequence[Need]) -> str:
     solver, gossip = plan.experiment.solver, plan.experiment.network.gossip
     causes = {
         f"solver.method: {solver.method} and gossip: {gossip}": not plan.method.coarsens,
-        f"solver.loss: {solver.loss}": solver.loss != "squared",
+        f"solver.loss: {solver.loss}": solver.loss not in ("auto", "squared"),
         "solver.floor": solver.floor,
         "these measurements, which are no dense square matrices": not any(n.size for n in needs),
     }

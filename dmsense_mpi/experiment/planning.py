@@ -163,8 +163,10 @@ def _plan(
     """Check the keys against each other, and fill in the defaults that depend on others."""
     method, solver = code["method"].load(), experiment.solver
     if solver.rank is None and not method.searches:
+        why = " That method is the default for synthetic data, a step_size or a compression."
         raise InputError(
             f"solver.rank is missing. Give a number, as {solver.method} cannot find it."
+            + why * (solver.method == "dgd2")
         )
     scale = solver.loss_scale or ("auto" if solver.loss == "soft_l1" else None)
     solver = replace(

@@ -120,6 +120,7 @@ def require_compatible(experiment: Experiment, kind: Kind, method: type[Method[A
 def _with_defaults(experiment: Experiment) -> Experiment:
     """With the keys that other keys imply. Those that stay None are for the plan or the data."""
     data, solver = experiment.data, experiment.solver
+    solver = replace(solver, loss=None) if solver.loss == "auto" else solver
     implied = dict((chosen_by(vars(data)) or of_operator(data.operator)).defaults)
     searching = "auto" in (solver.rank, solver.ridge) or experiment.uncertainty
     stepping = solver.step_size != "auto" or experiment.network.compression

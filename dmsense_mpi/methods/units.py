@@ -21,7 +21,7 @@ _PROBES, _PROBE_RANK = 8, 4  # random factors, which give a scale to within a fa
 _RUNAWAY = 100.0  # a row's norm, over the size that its measurements suggest
 _BALANCING_STEPS = 8  # each takes about the root of the sizes' errors
 _LIKELIER = 1.0  # in the logarithm of a variance, for each measurement
-_FAR_OFF, _BEYOND_NOISE = 0.2, 10.0  # an entry's error: as a share of its scale, and of its noise
+_FAR_OFF, _BEYOND_NOISE = 0.1, 10.0  # an entry's error: as a share of its scale, and of its noise
 
 RUNS_OFF = Diagnostic(
     "unbounded_row",
@@ -32,8 +32,8 @@ RUNS_OFF = Diagnostic(
 SMALL_ROWS = Diagnostic(
     "small_rows_ignored",
     "the rows are in very different units, and each measurement misses by a share of its own size. "
-    "Least squares spend the fit on the largest, so the entries of small rows are far off. Give "
-    "each measurement the weight 1 / size^2, where the size of Z[i, j] is sqrt(Z[i, i] Z[j, j]).",
+    "Least squares spend the fit on the largest, so the entries of small rows are far off. Set "
+    "solver.loss: auto, or give each measurement the weight 1 / (Z[i, i] Z[j, j]).",
 )
 
 
@@ -67,10 +67,12 @@ def worst_entry(factor: Array, reference: Array) -> float:
     return float(max(rows.max(), np.abs(np.vecdot(both, signed)).max()))
 
 
-def ignores_small_rows(own: Pooled, fit: Array, even: Pooled, even_fit: Array) -> bool:
-    """Whether a fit is far from that of the `equilibrated` problem, whose weights suit the noise.
+def relative_noise(own: Pooled, fit: Array, even: Pooled, even_fit: Array) -> float:
+    """An entry's noise over its scale, if the `equilibrated` problem's weights suit it better.
 
     Weights suit it as well as the residuals are likely under normal noise of variance 1 / weight.
+    A fit with many columns leaves too few residuals for that, so it is also enough that the plain
+    fit misses the entries, each at its own scale, by far more.
     """
 
     def squares_and_surprise(pooled: Pooled, factor: Array) -> tuple[float, float]:
@@ -90,9 +92,14 @@ def ignores_small_rows(own: Pooled, fit: Array, even: Pooled, even_fit: Array) -
         squares_and_surprise(own, fit),
         squares_and_surprise(even, even_fit),
     )
+    missed = squares_and_surprise(even, fit)[0] > _BEYOND_NOISE * variance
+    return float(variance**0.5) if own.any(weighted < plain - _LIKELIER or missed) else 0.0
+
+
+def far_apart(own: Pooled, fit: Array, even_fit: Array, noise: float) -> bool:
+    """Whether some entry differs by much of its scale, and by far more than that noise."""
     apart = worst_entry(*map(own.problem.model.low_rank, (fit, even_fit)))
-    far = weighted < plain - _LIKELIER and apart > max(_FAR_OFF, _BEYOND_NOISE * variance**0.5)
-    return own.any(far)
+    return own.any(apart > max(_FAR_OFF, _BEYOND_NOISE * noise))
 
 
 def equilibrated(pooled: Pooled, rng: Generator, spread: float) -> Problem | None:

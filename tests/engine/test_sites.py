@@ -140,3 +140,22 @@ def test_sites_with_single_shots_or_with_parts_of_settings_are_not():
     data = [*map(as_measurements, [*whole[:2], *halves, drawn_counts(state, 1, 3)])]
     result = dm.solve(data, nx.path_graph(5))
     assert (result.status, codes(result)) == ("converged", [])
+
+
+@pytest.mark.parametrize("samples", [(2000, 2000, 2000, 200), (500, 500)])
+@pytest.mark.parametrize("gain", [1, 3])
+def test_sites_that_sketch_their_own_samples_differ_but_only_a_gain_contradicts(samples, gain):
+    rng, data = np.random.default_rng(0), []
+    loadings = rng.normal(size=(2, 8))
+    for site, count in enumerate(samples):
+        draws, vectors = rng.normal(size=(count, 2)) @ loadings, rng.normal(size=(100, 8))
+        y = np.square(draws @ vectors.T).mean(axis=0) * (gain if site == 1 else 1)
+        data.append(dm.measurements("rank_one", a=vectors, y=y))
+    assert len(named(dm.solve(data, nx.path_graph(len(samples))))) == (gain > 1)
+
+
+def test_a_site_is_not_named_for_outliers_that_the_loss_resists():
+    rng, (_, shares) = np.random.default_rng(0), dense_problem([80] * 4, noise=0.01)
+    shares[2][1][:20] += rng.uniform(1, 5, 20)
+    result = dm.solve(measured(shares), nx.path_graph(4), 2, loss="soft_l1")
+    assert (result.status, named(result)) == ("converged", [])

@@ -82,15 +82,16 @@ def test_sketches_of_mixed_units_give_the_small_block_too(rank):
     assert worst_entry(result.matrix(), factor @ factor.T) < 1e-3
 
 
-def test_noise_in_each_entrys_own_unit_needs_weights_and_the_run_says_so():
+def test_noise_in_each_entrys_own_unit_gets_weights_unless_the_loss_is_named():
     truth = in_units(12, 2, 1e4)
     with pytest.warns(UserWarning):
-        plain = dm.solve(entries_of(truth, noise=0.01), PATH, 4)
+        plain = dm.solve(entries_of(truth, noise=0.01), PATH, 4, loss="squared")
     assert plain.status == "stalled" and "small_rows_ignored" in codes(plain)
     assert worst_entry(plain.matrix(), truth) > 0.1
-    weighted = dm.solve(entries_of(truth, noise=0.01, weighted=True), PATH, 2)
-    assert (weighted.status, codes(weighted)) == ("converged", [])
-    assert worst_entry(weighted.matrix(), truth) < 0.05
+    for weighted, loss in (True, "squared"), (False, None):
+        result = dm.solve(entries_of(truth, noise=0.01, weighted=weighted), PATH, 2, loss=loss)
+        assert (result.status, codes(result)) == ("converged", [])
+        assert worst_entry(result.matrix(), truth) < 0.05
 
 
 def test_noise_of_one_size_in_entries_of_many_sizes_needs_none():
@@ -145,3 +146,36 @@ def test_noisy_data_with_a_common_part_get_their_fit_and_its_error_bars():
         refits = fit.resamples @ fit.resamples.mT
         told, error = np.linalg.norm(refits.std(axis=0)), np.linalg.norm(fit.matrix() - truth)
         assert fit.status == "converged" and error / 2 < told < 2 * error
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_covariance_that_was_saved_with_six_digits_comes_back_to_about_as_many(seed):
+    matrix, (i, j) = in_units(6, 2, 1e6, seed=seed), np.triu_indices(6)
+    saved = [float(f"{value:.6g}") for value in matrix[i, j]]
+    result = dm.solve(dm.measurements("entries", i=i, j=j, value=saved), PATH)
+    assert (result.status, codes(result)) == ("converged", [])
+    assert worst_entry(result.matrix(), matrix) < 1e-4
+
+
+def sample_covariances(size, sites, own_variance, samples=20_000):
+    rng = np.random.default_rng(0)
+    loadings = rng.normal(size=(2, size))
+    shared = rng.normal(size=(sites, samples, 2)) @ loadings
+    draws = shared + own_variance**0.5 * rng.normal(size=shared.shape)
+    return draws.mT @ draws / samples
+
+
+@pytest.mark.parametrize(("size", "sites"), [(8, 3), (110, 1)])
+def test_a_whole_covariance_keeps_the_variance_that_each_variable_has_by_itself(size, sites):
+    matrices = sample_covariances(size, sites, 0.3)
+    result = dm.solve([*map(entries_of, matrices)], nx.path_graph(sites))
+    assert (result.status, codes(result)) == ("converged", [])
+    assert worst_entry(result.matrix(), matrices.mean(axis=0)) < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("own_variance", "floor"), [(0.3, False), (0.3, True), (0, False)])
+def test_a_completion_tells_of_such_variances_if_it_leaves_them_out(own_variance, floor):
+    (matrix,) = sample_covariances(30, 1, own_variance)
+    result = dm.solve(entries_of(matrix, 0.6, 0.01), PATH, floor=floor)
+    assert codes(result) == ["diagonal_too_low"] * (own_variance > 0 and not floor)

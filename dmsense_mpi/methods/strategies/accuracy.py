@@ -86,5 +86,5 @@ def undetermined(fit: Candidate, factors: Array) -> Strategy[bool]:
     nudges = _NUDGE * gaussian(fit.search.shared_stream, start.shape, np.float64)
     other = yield from fit.descend(start * (1 + nudges), PATIENCE, best=factors)
     pair = in_joint_basis(*(model.low_rank(model.least(each)) for each in (other.factor, factor)))
-    apart = relative_difference(*(each @ adjoint(each) for each in pair))
+    apart = float(relative_difference(*(each @ adjoint(each) for each in pair)))
     return fit.pooled.any(other.misfit <= NEARLY * other.noiseless_misfit and apart > _BACK)

@@ -6,6 +6,7 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.lbfgs import ROUNDING
 from dmsense_mpi.methods.strategies import PATIENCE, Strategy
 from dmsense_mpi.methods.strategies.candidate import Candidate
+from dmsense_mpi.methods.strategies.whole_matrix import all_measured
 from dmsense_mpi.sensing.models import DOMINANT, leverage
 
 _AMPLE = 3.0  # so many dense measurements for each unknown leave no second matrix
@@ -20,7 +21,8 @@ def least_rank(fit: Candidate) -> Strategy[Array]:
     # What rounding leaves in a vanished column can still be much of a very small row.
     if fit.noiseless_misfit <= ROUNDING and 0 < (rank := _rank_of(fit)) < columns:
         fit = (yield from _met(fit, fit.cut(fit.factor, rank), PATIENCE)) or fit
-    while not (fit.problem.design.dense and fit.oversampling(fit.rank) >= _AMPLE):
+    unique = all_measured(fit.pooled)
+    while not (unique or (fit.problem.design.dense and fit.oversampling(fit.rank) >= _AMPLE)):
         if (rank := _rank_of(fit)) <= 1:
             break
         ample = fit.oversampling(rank) >= _AMPLE

@@ -29,6 +29,7 @@ from dmsense_mpi.methods.strategies.challenge import (
 )
 from dmsense_mpi.methods.strategies.least_rank import least_rank, with_fewer_columns
 from dmsense_mpi.methods.strategies.rank_choice import choose_rank
+from dmsense_mpi.methods.strategies.whole_matrix import DIAGONAL_LEFT, leaves_a_diagonal
 from dmsense_mpi.sensing.losses import Relative
 from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.settings import Solver
@@ -57,7 +58,7 @@ class _Progress:
     evidence: Evidence = field(default_factory=Evidence)
     narrowed: bool = False  # whether it has tried fewer columns
     reweightings: int = 0
-    equilibrated: tuple[Pooled, Array] | None = None  # such a problem, and its fit
+    equilibrated: tuple[Pooled, Verdict] | None = None  # such a problem, and its fit
     met: bool = False  # whether a fit meets the data, and so is optimal under any weights
 
     def meeting(self, factors: Array) -> Verdict:
@@ -78,16 +79,31 @@ def minimum_search(search: Search, first: Descent) -> Strategy[Verdict]:
     hidden = problem.design.common_part and verdict.optimality == "global" and not problem.ridge
     if hidden and (yield from undetermined(fit, verdict.factors)):
         return Verdict(verdict.factors, "stalled", "local", [LOST_DIGITS])
-    if not problem.design.pairwise:
-        return verdict
+    return (
+        _judged_by_entry(search, problem, verdict, progress) if problem.design.pairwise else verdict
+    )
 
-    # The least squares of entries can be far from any matrix that explains them.
-    factor = (own := search.pooled(problem)).mean(verdict.factors)
+
+def _judged_by_entry(
+    search: Search, problem: Problem, verdict: Verdict, progress: _Progress
+) -> Verdict:
+    """The least squares of entries can be far from any matrix that explains them."""
+    settings, own = search.settings, search.pooled(problem)
+    judge, factor = own, own.mean(verdict.factors)
+    if progress.equilibrated and not (progress.met or problem.constrained):
+        even, its_verdict = progress.equilibrated
+        even_fit = even.mean(its_verdict.factors)
+        if noise := units.relative_noise(own, factor, even, even_fit):
+            judge = even
+            if settings.loss == "auto":
+                verdict, factor = its_verdict, even_fit
+            elif settings.loss == "squared" and units.far_apart(own, factor, even_fit, noise):
+                return Verdict(verdict.factors, "stalled", "local", [units.SMALL_ROWS])
     if units.runs_off(own, factor, search.shared_stream):
         return Verdict(verdict.factors, "stalled", "local", [units.RUNS_OFF])
-    even = settings.loss == "squared" and not problem.constrained and progress.equilibrated
-    if even and not progress.met and units.ignores_small_rows(own, factor, *even):
-        return Verdict(verdict.factors, "stalled", "local", [units.SMALL_ROWS])
+    chosen = settings.rank == "auto" and factor.shape[1] < len(factor) and not progress.met
+    if chosen and leaves_a_diagonal(judge, factor):
+        return verdict._replace(warnings=[*verdict.warnings, DIAGONAL_LEFT])
     return verdict
 
 
@@ -188,5 +204,5 @@ def _minimize_under(problem: Problem, fit: Candidate, progress: _Progress) -> St
     # Other weights may favour another minimum.
     evidence.final, evidence.owed = True, AGREEING * evidence.doubtful
     if isinstance(problem.losses[0], Relative):
-        progress.equilibrated = first.pooled, first.pooled.mean(verdict.factors)
+        progress.equilibrated = first.pooled, verdict
     return verdict

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, gaussian
+from dmsense_mpi.arrays import Array
 from dmsense_mpi.methods.certificate import Pooled
 from dmsense_mpi.methods.strategies import Search, Strategy
 from dmsense_mpi.methods.strategies.candidate import Candidate
+from dmsense_mpi.methods.strategies.whole_matrix import in_full
 from dmsense_mpi.seeds import Shuffle, stream
 from dmsense_mpi.sensing.measurements import held_out
 from dmsense_mpi.sensing.problem import Problem
 
 _MISSES = 2  # columns in a row that do not help, since one alone may be a poor fit's bad luck
 _HELD_OUT = 0.2  # the share of each agent's measurements
-_SMALL = 100  # rows, up to which a fit at full rank costs little
 FEWEST_GROUPS = 20  # with fewer none is held out
 
 
@@ -52,29 +52,9 @@ def choose_rank(fit: Candidate) -> Strategy[Candidate]:
             break
         best, lowest = fit.factor, min(loss, lowest)
 
-    if not met and (whole := (yield from _met_in_full(fit, weighted, best))) is not None:
+    if not met and (whole := (yield from in_full(fit, weighted, best))) is not None:
         best = whole
     return (yield from fit.moved_to(problem, best, None, reweighted=False))
-
-
-def _met_in_full(fit: Candidate, problem: Problem, best: Array) -> Strategy[Array | None]:
-    """A small matrix of any rank that meets entries which are enough to determine it.
-
-    Its columns predict no unseen entry, but noise would have left no such matrix.
-    """
-    model, pooled = problem.model, fit.search.pooled(problem)
-    unknowns = model.unknowns(model.highest_rank, np.iscomplexobj(best))
-    count = pooled.agents * pooled.mean(problem.independent)
-    square = model.highest_rank == model.dimension <= _SMALL
-    if problem.design.dense or problem.ridge or not square or count < unknowns - 0.5:
-        return None
-    spare = gaussian(fit.search.shared_stream, (len(best), len(best) - best.shape[1]), best.dtype)
-    spare *= np.linalg.norm(best, axis=1, keepdims=True) / len(best)
-    start, kept = np.hstack([best, spare]), pooled.stack(best)
-    trial = yield from fit.moved_to(problem, start, fit.scales, reweighted=True, best=kept)
-    while not trial.at_rest and trial.loss < trial.began / 2:
-        trial = yield from trial.descend(trial.factor, best=kept)
-    return trial.factor if trial.misfit <= trial.resolution**0.5 else None
 
 
 def _within_noise(narrow: Candidate, wide: Array) -> bool:
