@@ -9,7 +9,8 @@ import time
 from benchmarks.processes import ROOT
 from benchmarks.tables import machine
 
-DEFAULT = ("command", "solve", "uses", "iteration", "gossip", "gradient", "tomography", "scaling")
+BESIDE_PEERS = ("command", "solve", "uses", "reading", "iteration", "gossip", "gradient")
+DEFAULT = (*BESIDE_PEERS, "tomography", "scaling")
 ACCURACY = ("rounds", "honesty", "applications", "low_rank", "localization", "uncertainty")
 ON_REQUEST = (*ACCURACY, "faults", "survival", "endurance", "protection")
 ONLY_MEASURED = ("protection",)  # times alone, which depend on the machine

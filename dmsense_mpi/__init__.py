@@ -1,6 +1,7 @@
 """Decentralized low-rank matrix sensing over MPI. The names here are the public interface."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -40,6 +41,10 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if _HOMES[name] == "api" and sys.platform == "win32":
+        from dmsense_mpi.errors import NO_WINDOWS, DmsenseError
+
+        raise DmsenseError(NO_WINDOWS)
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 

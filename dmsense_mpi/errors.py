@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+NO_WINDOWS = "dmsense-mpi runs on Linux and macOS. On Windows, install it inside WSL."
+
 
 class DmsenseError(Exception):
     """A failure whose message says all there is to say, so that it needs no traceback."""
@@ -23,6 +25,12 @@ class InputError(DmsenseError, ValueError):
 
 class LaunchError(InputError):
     """The ranks cannot work together. Each finds that by itself, before any can tell the others."""
+
+
+class StoppedError(DmsenseError):
+    """A signal has ended the run before it began."""
+
+    exit_status = 4
 
 
 class Diagnostic(NamedTuple):
@@ -60,7 +68,8 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        error.args = (f"{place}: {error}",)
+        raise error from None
 
 
 @contextmanager
@@ -69,7 +78,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     with located(path):
         try:
             yield
-        except (InputError, MemoryError):
+        except (DmsenseError, MemoryError):
             raise
         except FileNotFoundError:
             raise InputError("no such file") from None

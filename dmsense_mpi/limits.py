@@ -19,7 +19,8 @@ GRAPH_FILE_BYTES = 64 * 2**20
 QUBITS = 30  # a Pauli string is numbered by one 64-bit integer
 MAGNITUDE = 1e75  # of a number in the data, whose fourth power must not overflow
 TITLE_ROWS = 100  # above the header of a table
-WORKING_BLOCKS = 64  # of d×r, a generous bound on what any method holds for one agent
+WORKING_BLOCKS = 64  # of d×r, a generous bound on what any descent holds for one agent
+_SEARCH_BLOCKS, _SEARCH_COLUMNS = 48, 192  # and the trials of `auto` besides: of d×r, and of d
 NETWORKX_BYTES = 250  # that a link takes in a networkx graph
 
 PROCESS = Path("/proc/self")
@@ -51,6 +52,17 @@ def require_memory(size: float, what: str) -> None:
             f"{what} would take {readable_size(size)} of memory, and {whose} "
             f"{readable_size(most)}. Make the problem smaller, or give it more memory or machines."
         )
+
+
+def iterate_bytes(rows: int, columns: int, searching: bool, copies: int = 1) -> int:
+    """What a method may hold for a factor of this shape, with so many real `copies` of it."""
+    search = _SEARCH_BLOCKS * columns + _SEARCH_COLUMNS if searching else 0
+    return 8 * rows * (WORKING_BLOCKS * columns * copies + search)
+
+
+def require_iterates(rows: int, columns: int, searching: bool, copies: int = 1) -> None:
+    size = iterate_bytes(rows, columns, searching, copies)
+    require_memory(size, f"iterates of {rows}×{columns} (solver.rank)")
 
 
 def require_room(name: str, shape: Sequence[int], item_bytes: int) -> None:

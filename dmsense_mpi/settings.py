@@ -59,6 +59,7 @@ FREE_ON_RESUME = (
     "data.anchors",
     "data.readout",
     "data.predict",
+    "data.columns",
     "network.topology",
     "network.sequence",
     "network.compression",
@@ -121,6 +122,7 @@ class Data:
         default=None, hash=False
     )
     predict: str | None = None
+    columns: dict[str, Natural | str | None] | None = field(default=None, hash=False)
 
 
 @dataclass(frozen=True)

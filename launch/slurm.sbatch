@@ -16,6 +16,9 @@ shift 2
 # Load your MPI module and activate your environment here. If srun does not start that MPI by
 # default, add --mpi=pmix or --mpi=pmi2; `srun --mpi=list` shows the choice.
 
+# Since Slurm 22.05, srun may not inherit --cpus-per-task, and each rank would get one core.
+export SRUN_CPUS_PER_TASK=${SRUN_CPUS_PER_TASK:-${SLURM_CPUS_PER_TASK:-1}}
+
 # In a new folder, --resume starts from the beginning. A task that fails must end the others. So
 # that an orderly end is no such failure, rank 0 prints its exit status in place of exiting with it.
 output=$(mktemp)

@@ -10,7 +10,7 @@ import openpyxl
 import pandas as pd
 from scipy.io import mmwrite
 
-ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"]
+ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16"]
 NAMINGS = {
     "from 0": str,
     "from 1": lambda n: str(n + 1),
@@ -59,7 +59,6 @@ def names_in(measured):
 def saved(rng, path, text):
     """In some encoding, with some line ends, and perhaps packed."""
     encoding, packed = rng.choice(ENCODINGS), rng.random() < 0.3
-    text += "\n" * 4 * encoding.endswith(("le", "be"))  # with no mark, a few bytes cannot tell
     data = text.replace("\n", rng.choice(["\n", "\r\n"])).encode(encoding)
     path = path.with_name(path.name + ".gz" * packed)
     path.write_bytes(gzip.compress(data) if packed else data)

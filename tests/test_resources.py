@@ -76,3 +76,10 @@ def test_a_complete_graph_of_two_million_links_runs_in_1_gb(tmp_path):
 def test_a_graph_too_large_to_write_is_refused_beforehand(tmp_path):
     command = "topology", "generate", "complete", "--agents", 1400, "--out", tmp_path / "g.graphml"
     assert "979,300 links would take" in dmsense(*command, status=2, **within(10**9))
+
+
+def test_rows_that_a_search_could_not_hold_are_refused_by_check(tmp_path):
+    (tmp_path / "e.csv").write_text("i,j,value\n0,0,1\n0,3000000,1\n")
+    data = {"operator": "entries", "files": "e.csv", "dimension": 3_000_001}
+    config = write_yaml(tmp_path / "x.yaml", experiment(1, "path", rank=1) | {"data": data})
+    assert "iterates of 3000001×1" in dmsense("check", config, status=2, **within(3 * 10**9))

@@ -1,5 +1,6 @@
 """`entries`: matrix completion."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.models import DOMINANT, leverage
 from dmsense_mpi.sensing.nodes import Nodes, pattern
 from dmsense_mpi.sensing.operator import Shape
-from dmsense_mpi.sensing.pairs import Pairs
+from dmsense_mpi.sensing.pairs import ENDS, ROW_AND_COLUMN, Pairs
 from dmsense_mpi.sensing.totals import Extent
 from dmsense_mpi.settings import Data, Experiment
 
+_SYNONYMS = {**ROW_AND_COLUMN, ("value",): [("rating",), ("score",), ("val",)]}
 _ZERO = 1e-8  # of the largest row
 _CHANCE = 25  # a row of a random factor holds r/d, and hardly ever more than (2 r + this)/d
 
@@ -28,10 +30,13 @@ class Entries(Pairs):
 
     kind = "entries"
 
-    def __init__(self, pairs: Array, dimension: int) -> None:
-        super().__init__(pairs, dimension)
-        self._pattern = pattern(pairs, (dimension, dimension))
-        self._mirrored = self._pattern.T
+    @cached_property
+    def _pattern(self) -> Any:
+        return pattern(self.pairs, (self.dimension, self.dimension))
+
+    @cached_property
+    def _mirrored(self) -> Any:
+        return self._pattern.T
 
     def measure(self, factor: Array) -> Array:
         return gathered(factor, factor, *self._pattern.coords).real
@@ -47,7 +52,7 @@ class Entries(Pairs):
         return np.bincount(self.pairs[used].ravel(), minlength=self.dimension)
 
     def in_shape(self, shape: Shape) -> Cells:
-        if (beyond := (self.pairs >= shape).any(axis=1)).any():
+        if (beyond := (self.pairs[:, 0] >= shape[0]) | (self.pairs[:, 1] >= shape[1])).any():
             raise InputError(
                 f"the entry {self.pairs[beyond.argmax()].tolist()}, counting from 0, lies outside "
                 f"the shape {list(shape)}. Correct that, or index_base."
@@ -66,7 +71,7 @@ class Completion(Application):
 
     KIND = Kind(
         Entries.kind,
-        (Layout(("i", "j", "value"), _read, whole=("i", "j"), labels=("i", "j")),),
+        (Layout(("i", "j", "value"), _read, whole=ENDS, labels=ENDS, synonyms=_SYNONYMS),),
         indexed=True,
         keys=("shape", "floor", "predict"),
         ensemble=Entries.ensemble,

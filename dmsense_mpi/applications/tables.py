@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -130,8 +131,15 @@ class Cells(Block):
 
     def __init__(self, pairs: Array, shape: Shape, parts: int = 1) -> None:
         super().__init__(len(pairs), shape, parts, complex_valued=False)
-        self.pairs, self._pattern = pairs, pattern(pairs, shape)
-        self._mirrored = self._pattern.T
+        self.pairs = pairs
+
+    @cached_property
+    def _pattern(self) -> Any:
+        return pattern(self.pairs, self.shape)
+
+    @cached_property
+    def _mirrored(self) -> Any:
+        return self._pattern.T
 
     def components(self, used: Array) -> Array:
         return components(self._ends[used[:: self.parts]], self.dimension)

@@ -7,11 +7,8 @@ import sys
 
 import click
 
-from dmsense_mpi.errors import DmsenseError, LaunchError, explained
+from dmsense_mpi.errors import NO_WINDOWS, DmsenseError, LaunchError, explained
 from dmsense_mpi.formats.writing import forgive_standard_streams
-from dmsense_mpi.mpi.environment import launched_as
-from dmsense_mpi.mpi.library import joined, leads
-from dmsense_mpi.mpi.status_lines import tell_status
 from dmsense_mpi.version import __version__
 
 COMMANDS = {  # and the module of each
@@ -43,11 +40,18 @@ def main() -> None:
     Of many ranks that fail alike, one says why. It alone fails, too, or a launcher might end it
     before it has spoken.
     """
+    if sys.platform == "win32":
+        sys.exit(f"error: {NO_WINDOWS}")
+    from dmsense_mpi.mpi.environment import cap_accelerate, launched_as
+    from dmsense_mpi.mpi.library import joined, leads
+    from dmsense_mpi.mpi.status_lines import tell_status
+
+    if launch := launched_as():
+        cap_accelerate(max(launch.ranks - 1, 1))
     # Idle BLAS threads spin for 2^22 cycles, not for a tenth of a second on other ranks' cores.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
     forgive_standard_streams()
     status, message, alike = _outcome()
-    launch = launched_as()
     if not leads() if joined() else launch and alike and not launch.speaks:
         return
     if message:

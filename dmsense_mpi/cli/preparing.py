@@ -81,6 +81,7 @@ def check(config: Path, assignments: tuple[str, ...]) -> None:
     "--shape", type=click.IntRange(1), nargs=2, metavar="ROWS COLUMNS", help="data.shape."
 )
 @click.option("--index-base", type=click.IntRange(0, 1), default=0, help="data.index_base.")
+@click.option("--columns", metavar="MAPPING", help="data.columns, as '{i: user, j: film}'.")
 @options.overwrite
 def split(
     file: Path,
@@ -90,17 +91,21 @@ def split(
     dimension: int | None,
     shape: tuple[int, int] | None,
     index_base: Literal[0, 1],
+    columns: str | None,
     overwrite: bool,
 ) -> None:
     """Cut a file of pooled measurements into one file per agent, in the same format."""
     from dmsense_mpi.experiment.classes import find_operator
     from dmsense_mpi.experiment.plan import kind_of
+    from dmsense_mpi.experiment.schema import checked
+    from dmsense_mpi.formats.yaml_files import parse_yaml
     from dmsense_mpi.sensing.split import split_file
     from dmsense_mpi.settings import Data
 
     code = find_operator(operator, Path.cwd()) if operator else None
     named = kind_of(code) if code else None
-    data = Data(dimension=dimension, index_base=index_base, shape=list(shape) if shape else None)
+    keys = {"dimension": dimension, "index_base": index_base, "shape": shape and list(shape)}
+    data = checked(Data, keys | {"columns": columns and parse_yaml(columns)}, "data.")
     with blaming(code.file if code else ""):
         kind, layout, total = split_file(file, agents, out, overwrite, named, data)
     fewest, left_over = divmod(total, agents)
@@ -112,6 +117,8 @@ def split(
     for key in "shape", "index_base":
         if value := getattr(data, key):
             click.echo(f"  data.{key}: {value}")
+    if columns:
+        click.echo(f"  data.columns: {columns}")
 
 
 @click.group(context_settings={"token_normalize_func": lambda word: word.replace("-", "_")})

@@ -15,7 +15,7 @@ from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import EXIT_STATUS, describe
 from dmsense_mpi.errors import LaunchError
 from dmsense_mpi.mpi import library
-from dmsense_mpi.mpi.environment import PLAN_FILE, Interruption, launched_as
+from dmsense_mpi.mpi.environment import PLAN_FILE, Interruption, launched_as, release_shared_memory
 from dmsense_mpi.mpi.status_lines import tell_running
 
 
@@ -52,7 +52,7 @@ def run(
 
     Under mpirun, mpiexec or srun this is one rank. Alone, it starts the ranks itself.
 
-    Exit status: 0 finished, 2 bad input, 3 diverged, 4 stopped early with a checkpoint.
+    Exit status: 0 finished, 2 bad input, 3 diverged, 4 stopped early, and can be resumed.
     """
     interrupted = Interruption()  # before the slow imports, so that an early signal does not kill
     with _uncollected():
@@ -79,6 +79,7 @@ def run(
 
     for attempt in attempts_on(library.world() if backend == "mpi" else None):
         with attempt as team:
+            release_shared_memory()
             own = None
             if team.leads:
                 tell_running()
@@ -87,7 +88,7 @@ def run(
                 own = team.plan or own or options.plan(config, assignments)
             shown = {"bar": Bar, "lines": Lines, "none": Quiet}[progress]()
             with closing(record := team.record_for(own, replace(folder))):
-                outcome = job.run(team, own, record, shown, interrupted=interrupted)
+                outcome = job.run(team, own, record, shown, None, interrupted, interrupted.loading)
     if not outcome:
         return 0
     again = ["dmsense", "run", *experiment, *["--backend", "local"] * (backend == "local")]

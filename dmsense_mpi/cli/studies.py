@@ -131,10 +131,11 @@ def plot(
     Runs that differ only in their seed give their median and a band. Against a swept key it draws
     final values. Against two, it maps the rate of success.
     """
+    from dmsense_mpi.results.result import PLOT
     from dmsense_mpi.studies.figure import save_figure
     from dmsense_mpi.studies.runs import find_runs
 
-    out = out or folders[0] / "plot.png"
+    out = out or folders[0] / PLOT
     save_figure(find_runs(folders, wanted), xs, ys, success, out)
     click.echo(f"Wrote {out}")
 

@@ -1,6 +1,7 @@
 """One run from start to end, as every process of a team goes through it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +26,8 @@ from dmsense_mpi.results.predictions import Asked
 from dmsense_mpi.results.result import Outcome
 from dmsense_mpi.results.summary import Conclusion
 
+Loading = Callable[[], AbstractContextManager[None]]
+
 
 def run(
     team: Team,
@@ -33,10 +36,11 @@ def run(
     progress: Observer | None = None,
     data: InMemory = None,
     interrupted: Callable[[], bool] = lambda: False,
+    loading: Loading = nullcontext,
 ) -> Outcome | None:
     """Only the leader brings the `plan`, has its observers called, and gets the outcome.
 
-    `data` are this process's measurements, if they are in memory.
+    `data` are this process's measurements, if they are in memory. Files are read inside `loading`.
     """
     plan = plan and team.seat(record.planned(plan), record, holding=bool(data))
     without_truth = team.share(plan and plan.without_truth())
@@ -44,7 +48,7 @@ def run(
     team.replicate(plan, record)
     team.assign(plan)
     with plan.loaded():
-        return _run(team, plan, record, progress or Observer(), data, interrupted)
+        return _run(team, plan, record, progress or Observer(), data, interrupted, loading)
 
 
 def _run(
@@ -54,15 +58,18 @@ def _run(
     progress: Observer,
     data: InMemory,
     interrupted: Callable[[], bool],
+    loading: Loading,
 ) -> Outcome | None:
     # Set up. Nothing on disk changes until the input has proved sound on every process.
     data = dealt_out(plan, data) if team.alone else data
-    shares = own_shares(plan, team.agents, data)
+    with loading():
+        shares = own_shares(plan, team.agents, data)
     plan, totals, holding = assemble(team, plan, shares, record.membership)
     del shares  # the agents may hold them in another form
     plan = plan.for_nodes(totals.nodes).with_coarse(totals.coarse)
     logger = Logger(plan, totals, record, progress) if team.leads else None
-    asked = Asked.by(plan, totals.nodes) if team.leads else None
+    with loading():
+        asked = Asked.by(plan, totals.nodes) if team.leads else None
     team.meet()
     plan, out, checkpoints, saved = _go_back(team, plan, holding, logger)
     team.begun(record, out)

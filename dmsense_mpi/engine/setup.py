@@ -1,7 +1,6 @@
 """From the agents' own measurements to their problems. Only counts and names are exchanged."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import cast
 
@@ -26,6 +25,8 @@ from dmsense_mpi.sensing.reading import PLACEHOLDER, file_of, load_shares
 from dmsense_mpi.sensing.split import split
 from dmsense_mpi.sensing.totals import Extent, Totals, Values, common_nodes, common_values, names_in
 from dmsense_mpi.settings import FILE_KEYS
+
+_FEW_ROWS = 1000
 
 InMemory = Measurements | list[Measurements | None] | None  # this process's data
 
@@ -87,9 +88,8 @@ class Holding:
         )
 
     def require_memory(self, columns: int) -> None:
-        dimension, blocks = self.totals.dimension, limits.WORKING_BLOCKS * len(self.sites)
-        size = blocks * dimension * columns * self.totals.dtype.itemsize
-        limits.require_memory(size, f"iterates of {dimension}×{columns} (solver.rank)")
+        copies = len(self.sites) * (1 + self.totals.complex_valued)
+        limits.require_iterates(self.totals.dimension, columns, self.plan.method.searches, copies)
 
     def _problem_of(self, shares: list[Measurements], weight: float) -> Problem:
         solver, scale = self.plan.experiment.solver, self.plan.topology.agents / weight
@@ -153,12 +153,12 @@ def assemble(
     After a loss, the leader's `membership` keeps the rows of U as they were.
     """
     extents = team.collect([Extent.of(share) for share in shares])
-    named = team.share(names_needed(plan, extents))
+    named = team.share(names_needed(plan, extents, membership.nodes) if team.leads else None)
     names = team.collect(list(names_in(shares))) if named else []
-    known, data = membership if plan.lost else Membership(), plan.experiment.data
+    known = membership if plan.lost else Membership()
     nodes, values, chosen = known.nodes, known.values, {}
     if team.leads:
-        nodes = nodes or common_nodes(data, plan.application.kind.indexed, extents, names)
+        nodes = nodes or nodes_of(plan, extents, names)
         values = values or common_values(extents)
         chosen = vars(for_data(plan, extents, nodes).experiment.solver)
     nodes, values, plan = (
@@ -177,8 +177,27 @@ def for_data(plan: Plan, extents: list[Extent], nodes: Nodes) -> Plan:
     return plan.with_defaults(plan.application.defaults_for(Extent.of_all(extents, nodes)))
 
 
-def names_needed(plan: Plan, extents: list[Extent]) -> bool:
-    return any(extent.named for extent in extents) or plan.application.numbers_may_be_names
+def names_needed(plan: Plan, extents: list[Extent], before: Nodes | None = None) -> bool:
+    """Whether the ids are names, or may be: numbers with gaps, such as the addresses of radios.
+
+    Those stay indices if they are few, or if an array or the run `before` has fixed the rows.
+    """
+    if any(extent.named for extent in extents):
+        return True
+    data, application = plan.experiment.data, plan.application
+    if not application.kind.indexed or data.shape or data.dimension:
+        return False
+    size, ids = (max(each) for each in zip(*((e.dimension, e.ids) for e in extents), strict=True))
+    fixed = plan.given is not None or (plan.truth is not None and not plan.truth_names)
+    harmless = application.linear and (fixed or size <= _FEW_ROWS)
+    return size >= 2 * ids and not (harmless or before == Nodes(size, (), data.index_base))
+
+
+def nodes_of(plan: Plan, extents: list[Extent], names: Iterable[tuple[int, str]]) -> Nodes:
+    """Refused before any array of their size is made, if a fit could not hold them."""
+    nodes = common_nodes(plan.experiment.data, plan.application.kind.indexed, extents, names)
+    limits.require_iterates(nodes.dimension, plan.experiment.solver.columns, plan.method.searches)
+    return nodes
 
 
 def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes, values: Values) -> Site:
@@ -187,8 +206,6 @@ def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes, values: 
     number, label = plan.topology.number(agent), plan.topology.label(agent)
     name_of = partial(file_of, experiment.data, number, plan.founding.names)
     with located(name_of("files") if experiment.data.files else label):
-        if share.exact and not values.marks_count:
-            share = replace(share, exact=share.exact.ignored())
         share = share.numbered(nodes).in_parts() if values.in_parts else share.numbered(nodes)
         share = share.as_counts() if experiment.solver.loss == "likelihood" else share.in_full()
     with located(label):

@@ -4,6 +4,7 @@ import socket
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from dmsense_mpi.experiment.remedies import with_conditions
 from dmsense_mpi.methods.strategies.rank_choice import FEWEST_GROUPS
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.sensing.design import Design
-from dmsense_mpi.sensing.measurements import ELSEWHERE, Counts
+from dmsense_mpi.sensing.measurements import Counts
 from dmsense_mpi.sensing.models import shows_a_floor
 from dmsense_mpi.sensing.nodes import Nodes, paired
 from dmsense_mpi.sensing.operator import Operator
@@ -96,7 +97,6 @@ class ShareSummary(NamedTuple):
     design: Design
     shows_a_floor: bool  # if one is asked for
     exact: int  # measurements
-    marks_doubt: str  # why its column `exact` is ignored, if that seems to be meant as marks
     unit: str
     coarse: Need
     told: list[Any]  # what the application asks for
@@ -122,33 +122,21 @@ def summarized(plan: Plan, site: Site) -> ShareSummary:
         design=Design.of(kept) if plan.application.linear else Design(),
         shows_a_floor=plan.experiment.solver.floor and shows_a_floor(kept.operator, used),
         exact=int(kept.binding[kept.grouping.starts].sum()),
-        marks_doubt=kept.exact.doubt if kept.exact else "",
         unit=kept.unit,
         coarse=Need.of(kept.operator),
         told=[each for each in told if each is not None],
     )
 
 
-def _mixed_units(topology: Topology, shares: list[ShareSummary]) -> list[Diagnostic]:
-    users = {share.unit: agent for agent, share in enumerate(shares) if share.unit}
-    units = ", ".join(f"{topology.label(agent)} in {unit}" for unit, agent in users.items())
-    mixed = Diagnostic(
-        "mixed_units",
-        f"the files state different units ({units}), and none is converted. Use one for all.",
-    )
-    return [mixed] if len(users) > 1 else []
-
-
-def _ignored_marks(topology: Topology, shares: list[ShareSummary]) -> list[Diagnostic]:
-    return [
-        Diagnostic(
-            "exact_ignored",
-            f"the column `exact` is ignored, so no measurement is held to its value. At "
-            f"{topology.label(agent)}, {share.marks_doubt}. Write 1 or 0 in every row.",
+def _require_one_unit(topology: Topology, shares: list[ShareSummary]) -> None:
+    stated = [(agent, share.unit) for agent, share in enumerate(shares) if share.unit]
+    users = {normalize("NFKC", unit).casefold(): (agent, unit) for agent, unit in stated}
+    if len(users) > 1:
+        units = listed([f"{topology.label(agent)} in {unit}" for agent, unit in users.values()])
+        raise InputError(
+            f"the files state different units ({units}), and none is converted. Use one unit for "
+            "all, and spell it one way."
         )
-        for agent, share in sorted(enumerate(shares), key=lambda p: p[1].marks_doubt == ELSEWHERE)
-        if share.marks_doubt
-    ][:1]
 
 
 def _scale_imbalance(plan: Plan, shares: list[ShareSummary]) -> list[Diagnostic]:
@@ -177,6 +165,7 @@ def _scale_imbalance(plan: Plan, shares: list[ShareSummary]) -> list[Diagnostic]
 
 def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary]) -> Totals:
     """The totals, once the settings, the truth and the start have been checked against them."""
+    _require_one_unit(plan.topology, shares)
     labels = [share.components for share in shares if share.components is not None]
     counts = [share.coverage for share in shares if share.coverage is not None]
     reached = np.sum(counts, axis=0) if len(counts) == len(shares) else None
@@ -218,7 +207,6 @@ def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[Diagnosti
     yield from (Diagnostic("ambiguous_topology", doubt) for doubt in topology.doubts)
     yield from out_of_order(experiment.data, plan.founding.names)
     yield from left_over(experiment.data, plan.founding.names, plan.folder)
-    yield from _mixed_units(topology, shares)
     yield from () if experiment.solver.loss == "likelihood" else _scale_imbalance(plan, shares)
     told = [(topology.label(a), each) for a, share in enumerate(shares) for each in share.told]
     yield from plan.application.review(told) if told else ()
@@ -235,7 +223,6 @@ def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[Diagnosti
             "some counts are not whole, but the error bars take each for a number of events. Give "
             "raw counts, with any time or efficiency as their exposure.",
         )
-    yield from _ignored_marks(topology, shares)
 
 
 def _require_possible(plan: Plan, totals: Totals, shares: list[ShareSummary]) -> None:

@@ -22,7 +22,7 @@ from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.models import Model, WithFloor
 from dmsense_mpi.sensing.nodes import Nodes, disconnected
 from dmsense_mpi.sensing.totals import Extent, Totals
-from dmsense_mpi.settings import Experiment
+from dmsense_mpi.settings import Experiment, LossName
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ class Application:
     def implied(cls, experiment: Experiment) -> Experiment:
         """With the defaults that depend on other keys, but not on the data."""
         solver = experiment.solver
-        return replace(experiment, solver=replace(solver, loss=solver.loss or "squared"))
+        loss: LossName = solver.loss if solver.loss and solver.loss != "auto" else "squared"
+        return replace(experiment, solver=replace(solver, loss=loss))
 
     def planned(self, method: type[Method[Any]], folder: Path) -> Experiment:
         """The experiment, checked and completed. Its paths are relative to `folder`."""
@@ -103,11 +104,6 @@ class Application:
     def identity(self) -> dict[str, Any]:
         """Its own input that a resumed run must not change, by a name that begins with "the"."""
         return {}
-
-    @property
-    def numbers_may_be_names(self) -> bool:
-        """Whether the agents are to merge `i` and `j` even if all hold numbers."""
-        return False
 
     def model(self, nodes: Nodes) -> Model:
         return (WithFloor if self.experiment.solver.floor else Model)(nodes.dimension)

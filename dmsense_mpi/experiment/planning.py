@@ -148,7 +148,8 @@ def as_stored(plan: Plan, stored: Experiment) -> Plan:
 
 
 def _unnamed(experiment: Experiment) -> list[str]:
-    return [key for key in _OPEN if getattr(experiment.solver, key) is None]
+    solver = vars(experiment.solver)
+    return [key for key in _OPEN if solver[key] is None or (key, solver[key]) == ("loss", "auto")]
 
 
 def _plan(

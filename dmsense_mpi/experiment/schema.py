@@ -24,7 +24,9 @@ from dmsense_mpi.methods.starts import STARTS
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.settings import Experiment, Generated, Matrix
 
-_WHOLE = re.compile(r"network.(topology|compression)|data.truth|data.anchors|solver.options\..+")
+_WHOLE = re.compile(
+    r"network.(topology|compression)|data.truth|data.(anchors|columns)|solver.options\..+"
+)
 
 
 def read_experiment(path: Path, settings: Mapping[str, Any]) -> Experiment:
@@ -120,7 +122,6 @@ def require_compatible(experiment: Experiment, kind: Kind, method: type[Method[A
 def _with_defaults(experiment: Experiment) -> Experiment:
     """With the keys that other keys imply. Those that stay None are for the plan or the data."""
     data, solver = experiment.data, experiment.solver
-    solver = replace(solver, loss=None) if solver.loss == "auto" else solver
     implied = dict((chosen_by(vars(data)) or of_operator(data.operator)).defaults)
     searching = "auto" in (solver.rank, solver.ridge) or experiment.uncertainty
     stepping = solver.step_size != "auto" or experiment.network.compression

@@ -1,6 +1,7 @@
 """The true answer, always as a factor X of X X^H."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,18 +9,11 @@ from numpy.typing import ArrayLike
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, adjoint
-from dmsense_mpi.errors import InputError, located, reading
-from dmsense_mpi.formats import columns, npz
-from dmsense_mpi.formats.table import (
-    Table,
-    Wanted,
-    double,
-    in_range,
-    labels_of,
-    plain,
-    require_numeric,
-)
-from dmsense_mpi.formats.text import TABLES, ending
+from dmsense_mpi.errors import InputError, located
+from dmsense_mpi.formats import npz
+from dmsense_mpi.formats.headings import POINT, Headings, plain
+from dmsense_mpi.formats.rows import numbered_from_1
+from dmsense_mpi.formats.table import Table, Wanted, double, in_range, read_table, require_numeric
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.settings import Truth
 
@@ -58,16 +52,21 @@ def read_truth_names(truth: Truth, folder: Path) -> list[str] | None:
     table = _read_table(folder / str(truth.factor))
     if not table.key("name"):
         return []
-    names, codes = labels_of(table["name"])
-    return [names[code] for code in codes]
+    with located(truth.factor):
+        return table.ids("name").by_row()
 
 
 def in_order_of(nodes: Nodes, truth: Array, names: list[str] | None, spatial: bool) -> Array:
     """The truth with a row for each node. For indices, `name` counts only in a space."""
     if nodes.names and names == []:
         raise InputError("the nodes have names, so the table of data.truth needs a column `name`")
-    if not (names and (nodes.names or spatial)):
+    if not names:
         return truth
+    if not nodes.names:
+        kept = [row for row, name in enumerate(names) if not name.startswith("#")]
+        from_1 = numbered_from_1(names) and len(names) == nodes.dimension
+        if from_1 or not spatial:
+            return truth[kept]
     rows, ordered = nodes.rows_of(names), np.full((nodes.dimension, truth.shape[1]), np.nan)
     for row in np.flatnonzero(np.bincount(rows[rows >= 0]) > 1):
         raise InputError(f"data.truth has several rows with the name {nodes.labels()[row]}")
@@ -114,7 +113,7 @@ def read_array(path: Path) -> Array:
 
 
 def _is_table(truth: Truth) -> bool:
-    return ending(Path(truth.factor or "")).lower() in TABLES
+    return bool(truth.factor and not name_of(truth) and not truth.factor.lower().endswith(".npy"))
 
 
 def _axes(names: list[str]) -> list[str]:
@@ -123,8 +122,12 @@ def _axes(names: list[str]) -> list[str]:
 
 
 def _read_table(path: Path) -> Table:
-    with reading(path, "a table"):
-        return columns.read(path, Wanted(_axes, example="x,y,z"))
+    def header(cells: list[str]) -> list[str]:
+        named = [cell for cell in cells if plain(cell) == "name"]
+        return (axes := _axes(cells)) and [*named, *axes]
+
+    wanted = Wanted(header, "x,y,z", ["name"], labels=["name"], everything=True, hashed_ids=True)
+    return read_table(path, replace(wanted, headings=Headings([POINT])))
 
 
 def _read_coordinates(path: Path) -> Array:

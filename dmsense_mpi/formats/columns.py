@@ -1,20 +1,20 @@
 """Tables with a header, as spreadsheets, R and pandas save them and as people type them."""
 
-import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, compress, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.dtypes import StringDType
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, slices
-from dmsense_mpi.errors import InputError
+from dmsense_mpi.errors import InputError, listed
 from dmsense_mpi.formats import text
+from dmsense_mpi.formats.headings import plain
+from dmsense_mpi.formats.numerals import WORDY, plainly
 from dmsense_mpi.formats.rows import (
     NAME_OR_COMMENT,
     NUMBER,
@@ -25,46 +25,84 @@ from dmsense_mpi.formats.rows import (
     commented_out,
     inert,
     numbered_from_1,
+    write_rows,
 )
-from dmsense_mpi.formats.table import MISSING, UNNAMED, Table, Wanted, plain
+from dmsense_mpi.formats.table import MISSING, UNNAMED, NoHeaderError, Table, Wanted
+from dmsense_mpi.ids import Ids
 
+if TYPE_CHECKING:
+    from dmsense_mpi.formats.bulk import Form
+
+BULK = 2**20  # bytes, from which it pays to load Arrow
 _DELIMITERS = ",;\t| "
 _CHUNK = 2**12  # rows that are held as Python objects at once, to be written
 _SPACED_HASH = re.compile(r"#([ #]|$)")
 _REMARK = re.compile(rf"\s*({NUMBER.pattern})\s+#.*")  # after a row's last number
-_NUMERAL = re.compile(r"[-+−]?[\d\s]*[.,]?\d*([eE][-+]?\d+)?\s*")
-_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+\s*")
-_SAVE_PLAINLY = (
-    "Save the table with commas between cells, decimal points and no thousands separators."
-)
 
 
 class _Header(NamedTuple):
     title: list[str]  # the lines above it
     delimiter: str
-    cells: list[str]
+    cells: list[str]  # under our names
+    written: list[str]  # as its line has them. Empty if there is none, and columns go by position.
     lead: str  # its line's first character: a space above an index of pandas, # from numpy.savetxt
 
 
 def read(path: Path, wanted: Wanted) -> Table:
-    """The columns below the wanted header, as text."""
-    lines = text.read_lines(path, fits=lambda top: any(_headers_in(top, wanted)))
+    """The columns below the wanted header. All are text, but for the numbers of a large file."""
+    utf8 = text.read_utf8(path, fits=lambda top: any(_headers_in(top, wanted)))
+    lines = text.lines_of(utf8)
     top = list(islice(lines, limits.TITLE_ROWS + 1))
     header = _find_header(top, wanted)
-    above = len(header.title) + 1
-    batches = batches_of(chain(top[above:], lines), header.delimiter, above + 1)
-    names, cells, numbers = _Body(header, wanted).read(batches)
-    names = _column_names(header._replace(cells=names), wanted)
-    arrays = dict(zip(names, cells.T, strict=True))
-    table = Table(arrays, row_name=lambda index: f"row {numbers[index]}", title=header.title)
-    return _with_decimal_points(wanted.reshaped(table), header.delimiter, wanted)
+    above, ragged = len(header.title) + bool(header.written), False
+    names, numbers = _column_names(header, wanted), None
+    start = len("".join(top[:above]).encode())
+    columns = _in_bulk(utf8, start, header, wanted) if len(utf8) >= BULK else None
+    if columns is None:
+        body = _Body(header, wanted)
+        batches = batches_of(chain(top[above:], lines), header.delimiter, above + 1)
+        found, cells, numbers = body.read(batches)
+        names, ragged = _column_names(header._replace(cells=found), wanted), body.ragged
+        columns = dict(zip(names, cells.T, strict=True))
+    written = zip(header.cells, header.written, strict=False)
+    table = Table.of(
+        columns,
+        unread=[name for name in names if name not in columns],
+        row_name=lambda index: f"row {above + 1 + index if numbers is None else numbers[index]}",
+        title=header.title,
+        headings={name: own for name, own in written if name != own},
+    )
+    return plainly(wanted.reshaped(table), header.delimiter, wanted, ragged)
+
+
+def _in_bulk(
+    utf8: bytes, start: int, header: _Header, wanted: Wanted
+) -> dict[str, Array | Ids] | None:
+    """Only the columns that are of use, and as numbers those that need no look at their marks."""
+    from dmsense_mpi.formats.bulk import regular_columns
+
+    numeric = wanted.header(names := _column_names(header, wanted))
+    wordy = header.delimiter == "," and any(WORDY.search(name.lower()) for name in names)
+
+    def form_of(name: str) -> "Form":
+        if wanted.everything or name not in numeric or not wanted.knows(name):
+            return "text"
+        if wanted.may_hold_names(name):
+            return "ids"
+        marks_matter = wordy or header.delimiter == ";" or plain(name) in wanted.whole
+        return "text" if marks_matter else "numbers"
+
+    useful = (n for n, name in enumerate(names) if wordy or name in wanted or name in numeric)
+    forms = {place: form_of(names[place]) for place in useful}
+    columns = regular_columns(utf8, start, header.delimiter, header.written or names, forms)
+    return None if columns is None else {names[place]: each for place, each in columns.items()}
 
 
 def write(path: Path, table: Table, original: Path) -> None:
     """Save the table below its title, with text kept from turning into a formula."""
     columns = list(table.arrays.values())
     rows: Iterable[Sequence[str]] = chain(
-        ([line] for line in table.title if not line.startswith("sep=")),
+        ([line] for line in table.title if line and not line.startswith("sep=")),
         [list(table.arrays)],
         chain.from_iterable(
             zip(*(each[chunk].tolist() for each in columns), strict=True)
@@ -78,20 +116,16 @@ def write(path: Path, table: Table, original: Path) -> None:
         return
     with text.open_to_write(path) as file:
         delimiter = "\t" if ".tsv" in text.ending(path).lower() else ","
-        plain = csv.writer(file, delimiter=delimiter)
-        quoting = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_ALL)
-        for row in rows:  # a name that begins with # must not pass for a comment
-            (quoting if row[1:] and row[0].startswith("#") else plain).writerow(map(inert, row))
+        write_rows(file, ([*map(inert, row)] for row in rows), delimiter)
 
 
 def _find_header(top: list[str], wanted: Wanted) -> _Header:
     """The first line that, with some delimiter, names the columns needed."""
     if not (found := list(_headers_in(top, wanted))):
         first = next(filter(None, (line.strip() for line in top)), "")
-        raise InputError(
-            f"no row names all the columns needed; the first is {first[:60]!r}. Put a header "
-            f"such as {wanted.example} above the data."
-        )
+        raise NoHeaderError(_no_header(first[:60], wanted))
+    if not found[0].written:
+        return found[0]
     # Cut at its spaces, a title such as "Lengths between i and j" names them too. So spaces come
     # last, and of such lines the one with the fewest words is the header.
     header = min(found, key=lambda each: len(each.cells) * (each.delimiter == " "))
@@ -109,14 +143,44 @@ def _find_header(top: list[str], wanted: Wanted) -> _Header:
     return header
 
 
+def _no_header(first: str, wanted: Wanted) -> str:
+    if wanted.headings.positions:
+        return (
+            f"no row has {wanted.example} at the positions of data.columns, which count from 0; "
+            f"the first is {first!r}."
+        )
+    if words := wanted.headings.words:
+        return (
+            f"no row names {listed(words)} once each, as data.columns asks, and the rest of "
+            f"{wanted.example}; the first is {first!r}."
+        )
+    return (
+        f"no row names all the columns needed; the first is {first!r}. Put a header such as "
+        f"{wanted.example} above the data{', or set data.columns' * wanted.choosable}."
+    )
+
+
 def _headers_in(top: list[str], wanted: Wanted) -> Iterator[_Header]:
-    """Each of these lines that could be the header."""
-    title = [line.strip() for line in top]
+    """Each of these lines that could be the header or, by position, the first row."""
+    title, by_position = [line.strip() for line in top], bool(wanted.headings.positions)
     for index, line in enumerate(top):
-        for delimiter in _DELIMITERS:
-            if wanted.header(cells := cells_of(line.lstrip("# ").rstrip(" \r\n"), delimiter)):
-                yield _Header(title[:index], delimiter, cells, line[:1])
+        if by_position and _SPACED_HASH.match(line.lstrip()):
+            continue
+        # A comma may be a decimal one, so without a header to go by it comes after the others.
+        for delimiter in "\t;|, " if by_position else _DELIMITERS:
+            written = cells_of(line.lstrip("# ").rstrip(" \r\n"), delimiter)
+            cells = wanted.renamed([""] * len(written) if by_position else written)
+            if not (cells and (numeric := wanted.header(cells))):
+                continue
+            values = (written[cells.index(n)] for n in numeric if not wanted.may_hold_names(n))
+            if not by_position or all(_is_value(cell) for cell in values):
+                written = [] if by_position else written
+                yield _Header(title[:index], delimiter, cells, written, line[:1])
                 break
+
+
+def _is_value(cell: str) -> bool:
+    return bool(NUMBER.match(cell) or SPREADSHEET_ERROR.match(cell)) or cell.lower() in MISSING
 
 
 def _column_names(header: _Header, wanted: Wanted) -> list[str]:
@@ -139,6 +203,7 @@ class _Body:
         self._names = header.cells  # with "" in front, if the rows have names and the header not
         self._first: tuple[int, str] | None = None  # row of data: its number and first character
         self._marked: list[int] = []  # the lines that look like data, but begin with #
+        self.ragged = False  # whether any row ends before the header does
 
     def read(self, batches: Iterable[Batch]) -> tuple[list[str], Array, Array]:
         """The header's cells, the rows' cells as one array, and the number of each row's line."""
@@ -146,7 +211,7 @@ class _Body:
         places: list[Array] = [np.zeros(0, int)]
         for rows, lines, numbers in batches:
             even = {*map(len, rows)} == {len(self._names)}
-            if not (self._first and even) or "#" in "".join(lines) or self._header.cells in rows:
+            if not (self._first and even) or "#" in "".join(lines) or self._header.written in rows:
                 fitted = list(map(self._fitted, rows, lines, numbers))
                 rows, numbers = list(filter(None, fitted)), list(compress(numbers, fitted))
             parts.append(np.array(list(chain.from_iterable(rows)), StringDType()))
@@ -167,7 +232,7 @@ class _Body:
         """The row with one cell for each column, or none if it is a comment or the header again."""
         lead, given = line.lstrip(" ")[:1], row
         row = self._without_remark(row, lead)
-        if given == self._header.cells or (lead == "#" and not self._looks_like_data(row)):
+        if given == self._header.written or (lead == "#" and not self._looks_like_data(row)):
             return []
         if self._header.delimiter == " " and len(given) < len(self._names):
             self._refuse_gaps(given, line, number)
@@ -182,6 +247,7 @@ class _Body:
             raise self._too_long(self._first[0], len(self._names))
         if lead == "#":
             self._marked.append(number)
+        self.ragged |= len(row) < len(self._names)
         return row + [""] * (len(self._names) - len(row))
 
     def _without_remark(self, row: list[str], lead: str) -> list[str]:
@@ -203,13 +269,15 @@ class _Body:
         given = [values.get(name, "absent").strip() for name in numeric]
         words = sum(not (NUMBER.fullmatch(cell) or cell.lower() in MISSING) for cell in given)
         fitting = words <= sum(map(self._wanted.may_hold_names, numeric))
-        fitting &= any(map(NUMBER.fullmatch, given)) and not any(row[len(self._names) :])
+        only_ids = all(map(self._wanted.may_hold_names, numeric)) and len(row) == len(self._names)
+        fitting &= only_ids or any(map(NUMBER.fullmatch, given))
+        fitting &= not any(row[len(self._names) :])
         return fitting or bool(SPREADSHEET_ERROR.fullmatch(row[0]))
 
     def _comments(self, cells: Array, numbers: Array) -> list[int]:
         """Which of the marked lines are comments. The other rows show what the columns hold."""
         wanted, column, marked = self._wanted, self._names[0], np.isin(numbers, self._marked)
-        hashed, firsts = cells[marked, 0].tolist(), {*cells[~marked, 0].tolist()}
+        hashed, firsts = cells[:, 0][marked].tolist(), {*cells[:, 0][~marked].tolist()}
         later = {cell for cell in {*cells[:, 1:].ravel().tolist()} if not NUMBER.fullmatch(cell)}
         if not firsts and column not in wanted and all(map(_SPACED_HASH.match, hashed)):
             return []  # all rows are labelled as "# 1", "# 2"
@@ -219,6 +287,8 @@ class _Body:
         for number, cell, comment in zip(self._marked, hashed, verdicts, strict=True):
             if SPREADSHEET_ERROR.fullmatch(cell):
                 continue
+            if wanted.hashed_ids is not None and wanted.may_hold_names(column):
+                comment = not wanted.hashed_ids
             if comment or never_a_name or _SPACED_HASH.match(cell):
                 comments.append(number)
             elif comment is None and in_doubt and not re.fullmatch(r"#\d\S*", cell):
@@ -250,32 +320,3 @@ class _Body:
             f"row {number} has {cells} cells, but the header has {len(self._header.cells)}. Name "
             "every column. If numbers have decimal commas, separate the cells with semicolons."
         )
-
-
-def _with_decimal_points(table: Table, delimiter: str, wanted: Wanted) -> Table:
-    """The table with a point for each decimal comma in a number, unless that takes a guess."""
-
-    def numeric(name: str) -> bool:
-        """The marks in a name such as 10.0.0.7 say nothing of the numbers beside it."""
-        named = wanted.may_hold_names(name) and not all(map(_NUMERAL.fullmatch, table[name]))
-        return not named and table.has_numbers(name)
-
-    def cells_with(mark: str, names: Iterable[str]) -> dict[str, Array]:
-        marked = {name: np.strings.find(table[name], mark) >= 0 for name in names}
-        return {name: found for name, found in marked.items() if found.any() and numeric(name)}
-
-    names = wanted.header(list(table.arrays))
-    commas = cells_with(",", names)
-    counted = [name for name in names if plain(name) in wanted.whole]
-    points = cells_with(".", names if commas else {",": [], ";": names}.get(delimiter, counted))
-    if commas and points:
-        name, found = next(iter(points.items()))
-        point = table.cite(name, int(found.argmax()))
-        table.refuse(*next(iter(commas.items())), f"with a comma, but at {point}. {_SAVE_PLAINLY}")
-    # One number that cannot be a grouping, such as 0,125 or 3,14, shows what the mark means.
-    marked = commas or points
-    if all(_THOUSANDS.fullmatch(cell) for name in marked for cell in table[name][marked[name]]):
-        for name, found in marked.items():
-            table.refuse(name, found, f"which may be a fraction or thousands. {_SAVE_PLAINLY}")
-    respelled = {name: np.strings.replace(table[name], ",", ".") for name in commas}
-    return replace(table, arrays=table.arrays | respelled)

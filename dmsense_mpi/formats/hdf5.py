@@ -1,7 +1,9 @@
 """HDF5 files with datasets at their top level. MATLAB's v7.3 is one, with all axes reversed."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from operator import ge
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from dmsense_mpi.formats.table import MATLAB_OBJECT, Table, Wanted
 from dmsense_mpi.limits import require_room
 
 MATLAB_HEADER_BYTES = 512
+_NESTING = 8  # of virtual datasets
 
 
 def read(path: Path, wanted: Wanted) -> Table:
@@ -72,6 +75,8 @@ def _why_unusable(name: str, item: h5py.HLObject | None) -> str:
     kind = item.attrs.get("MATLAB_class", b"")
     if isinstance(item, h5py.Dataset) and item.is_virtual and item.file.driver == "fileobj":
         return "is made from other files. Close this one in the program that has it open."
+    if isinstance(item, h5py.Dataset) and item.is_virtual and (gap := _gap_in(item)):
+        return f"is made from other files, and {gap}. HDF5 would read that part as zeros."
     if kind == b"cell":
         return f"is a cell array. Save char({name}) or cell2mat({name}), or save with -v7."
     if "MATLAB_object_decode" in item.attrs:
@@ -80,6 +85,50 @@ def _why_unusable(name: str, item: h5py.HLObject | None) -> str:
     if _is_sparse(item) or (dataset and not h5py.check_ref_dtype(item.dtype)):
         return ""
     return "is a group or a structure, but must be an array."
+
+
+def _gap_in(dataset: h5py.Dataset, depth: int = 0) -> str:
+    """What a virtual dataset lacks, if anything."""
+    covered = 0
+    for part, file_name, name, origin in dataset.virtual_sources():
+        if _is_unlimited(part):  # then the dataset ends where its sources do
+            return ""
+        covered += part.get_select_npoints()
+        if not (path := _source_file(Path(dataset.file.filename), file_name)):
+            return f"{file_name} is missing"
+        try:
+            with _opened(path) as file:
+                source = file.get(name)
+                if not isinstance(source, h5py.Dataset):
+                    return f"{file_name} has no dataset {name}"
+                whole = origin.get_select_type() == h5py.h5s.SEL_ALL
+                last = () if whole else origin.get_select_bounds()[1]
+                if source.size < part.get_select_npoints() or any(map(ge, last, source.shape)):
+                    return f"{name} in {file_name} is too short"
+                if source.is_virtual and depth >= _NESTING:
+                    return f"those are nested over {_NESTING} deep"
+                if source.is_virtual and (gap := _gap_in(source, depth + 1)):
+                    return gap
+        except OSError:
+            return f"{file_name} cannot be read"
+    return "none holds some of its entries" if covered < dataset.size else ""
+
+
+def _is_unlimited(space: Any) -> bool:
+    regular = space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and space.is_regular_hyperslab()
+    slab = space.get_regular_hyperslab() if regular else ()
+    return any(h5py.h5s.UNLIMITED in each for each in slab)
+
+
+def _source_file(virtual: Path, name: str) -> Path | None:
+    """Where HDF5 looks for it: as it is named, under a prefix, beside the virtual file, or here."""
+    if name == ".":
+        return virtual
+    given = Path(name.replace("%%", "%"))
+    prefixes = os.getenv("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(virtual.parent))
+    folders = [*filter(None, prefixes.split(os.pathsep)), str(virtual.parent), "."]
+    places = [Path(each, given.name if given.is_absolute() else given) for each in folders]
+    return next(filter(Path.is_file, [given] * given.is_absolute() + places), None)
 
 
 def _is_sparse(item: h5py.HLObject) -> bool:

@@ -8,18 +8,18 @@ import csv
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, compress, islice, tee
-from typing import NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from dmsense_mpi.errors import InputError
 
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
+UNCALCULATED = "#UNCALCULATED"  # with its cell, it stands for a formula that has no saved value
+SPREADSHEET_ERROR = re.compile(rf"#(N/A|[A-Z/0]+[!?])|{UNCALCULATED} [A-Z]+\d+")
 NAME_OR_COMMENT = (
     "may be a name, or begin a comment. Put a name in double quotes, and a space after the mark "
     "that begins a comment."
 )
 _FORMULA = re.compile(r"'*([\t\r]|\s*([=@]|[-+](?![\d.,\s]*([eE][-+]?\d+)?\s*$)))")  # but no number
-_WRAPPED = re.compile(r"""="(.*)"|'([-+=@].*[^']|[-+=@]|\d[\d.:/-]*(?:[eE]\d+)?)|'(.*)'""")
 _BATCH = 256  # rows; with more of them alive at once, the garbage collector slows the reading
 
 
@@ -115,7 +115,11 @@ def restored(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def unwrapped(cell: str) -> str:
-    """A name without what keeps it text in a spreadsheet: ="007", '007, or the quote of `inert`."""
-    found = _WRAPPED.fullmatch(cell.strip())
-    return found[found.lastindex or 0].strip() if found else cell.strip()
+def write_rows(file: TextIO, rows: Iterable[Sequence[Any]], delimiter: str = ",") -> None:
+    """So that they read back: a cell that begins with # must not pass for a comment."""
+    plain = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    quoting = csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for row in rows:
+        first = row[0]
+        marked = isinstance(first, str) and first.startswith("#")
+        (quoting if marked else plain).writerow(row)

@@ -4,8 +4,11 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
-from itertools import islice
+from contextlib import closing, nullcontext
+from datetime import datetime, time
+from decimal import Decimal
+from functools import cache, partial
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +17,11 @@ from openpyxl.cell import WriteOnlyCell
 
 from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError, listed
+from dmsense_mpi.formats.rows import UNCALCULATED
 
 _XML_BYTES = 8  # at least so many stand for one byte of such a line
+_FORMULA = re.compile(rb"<(\w+:)?f[ />]")
+_QUOTED = re.compile(r'"[^"]*"|\\.')  # in a number format: text that is only shown
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d*[1-9])?(e[-+]\d+)?", re.ASCII)
 
 
@@ -25,14 +31,18 @@ def read_lines(
     """Formulas give the values that were saved with them. `require` may refuse a size in bytes."""
     with zipfile.ZipFile(path) as archive:
         require(sum(member.file_size for member in archive.infolist()) // _XML_BYTES)
-        # So say programs that write formulas, but save no value with them, or a 0.
+        # So say programs that write formulas, but save a 0 with them.
         calculated = b'fullCalcOnLoad="1"' not in archive.read("xl/workbook.xml")
+        sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+        formulas = any(_FORMULA.search(archive.read(name)) for name in sheets)
+    opened = partial(openpyxl.load_workbook, path, read_only=True)
     with (
         warnings.catch_warnings(action="ignore"),  # of styles and extensions that it would lose
-        closing(openpyxl.load_workbook(path, read_only=True, data_only=calculated)) as book,
+        closing(opened(data_only=calculated)) as book,
+        closing(opened()) if calculated and formulas else nullcontext() as written,
     ):
-        lines, size = [], 0
-        for number, (line, cells) in enumerate(_lines(_chosen(book.worksheets, fits))):
+        sheet, lines, size = _chosen(book.worksheets, fits), [], 0
+        for number, (line, cells) in enumerate(_lines(sheet, written and written[sheet.title])):
             lines.append((line, cells))
             size += len(line)
             if not number % 2**12:  # many cells may share one long text
@@ -71,11 +81,12 @@ def _chosen(sheets: list[Any], fits: Callable[[list[str]], bool]) -> Any:
     return chosen[0]
 
 
-def _lines(sheet: Any) -> Iterator[tuple[str, int]]:
-    """Each row as a line, and the number of its cells."""
-    sheet.reset_dimensions()  # which some programs state wrongly
-    for row in sheet.iter_rows():
-        cells = [_text(cell) for cell in row]
+def _lines(sheet: Any, formulas: Any = None) -> Iterator[tuple[str, int]]:
+    """Each row as a line, and the number of its cells. `formulas` is the sheet without values."""
+    for each in filter(None, (sheet, formulas)):
+        each.reset_dimensions()  # which some programs state wrongly
+    for row, written in zip_longest(sheet.iter_rows(), formulas.iter_rows() if formulas else ()):
+        cells = [*map(_text, row, written or row)]
         while cells and not cells[-1]:
             cells.pop()
         if len(cells) < 2:  # a title, or a line of text that was pasted in
@@ -85,10 +96,23 @@ def _lines(sheet: Any) -> Iterator[tuple[str, int]]:
             yield ",".join([first, *map(_quoted, cells[1:])]), len(cells)
 
 
-def _text(cell: Any) -> str:
-    if cell.data_type == "f":
-        return "#UNCALCULATED!"
-    return "" if cell.value is None else " ".join(str(cell.value).splitlines())
+def _text(cell: Any, written: Any) -> str:
+    """A formula whose value is an empty text has that type."""
+    value = cell.value
+    if written.data_type == "f" and (cell is written or (value is None and cell.data_type == "n")):
+        return f"{UNCALCULATED} {written.coordinate}"
+    if value is None:
+        return ""
+    if cell.data_type == "n" and _in_percent(cell.number_format):
+        return f"{Decimal(str(value)).scaleb(2):f}%"
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    return " ".join(str(value).splitlines())
+
+
+@cache
+def _in_percent(number_format: str) -> bool:
+    return "%" in _QUOTED.sub("", number_format)
 
 
 def _quoted(cell: str) -> str:

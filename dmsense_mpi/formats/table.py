@@ -1,10 +1,9 @@
 """Named arrays: reading them from a file, and the checks that turn one into numbers or text."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +13,10 @@ from numpy.dtypes import StringDType
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, number_type
-from dmsense_mpi.errors import InputError, reading
-from dmsense_mpi.formats.rows import SPREADSHEET_ERROR, unwrapped
-from dmsense_mpi.formats.text import TABLES, ending
+from dmsense_mpi.errors import InputError, listed, reading
+from dmsense_mpi.formats.headings import Headings, plain
+from dmsense_mpi.formats.rows import SPREADSHEET_ERROR, UNCALCULATED
+from dmsense_mpi.ids import Ids
 
 PADDING = " \t\xa0'\"="  # what spreadsheets leave around text, as in ="001"
 THOUSANDS_SPACE = re.compile(r"(?<=\d)\s(?=\d{3}(?!\d))")
@@ -25,8 +25,7 @@ _NUMBER = re.compile(r"""[\s'"=]*[-+−]?[.,]?\d""")
 _IMAGINARY, _SIGN = re.compile(r"(?<=[\d.])[ijIJ](?=\)?$)"), re.compile(r"\s*([-+])\s*")
 MATLAB_OBJECT = "is a MATLAB object, such as a string. Save char({name})."
 UNNAMED = "column"  # and its place, for one that has no header
-MISSING = {"", "nan", "n/a", "#n/a", "na", "<na>", "none", "null", "-", "?"}
-_UNIT = re.compile(r"\s*[(\[](?!.*(2|²|squ)).*[)\]]$")  # a squared length is no length
+MISSING = {"", "nan", "n/a", "#n/a", "na", "<na>", "none", "null", "-", "?"}  # in place of a number
 
 
 def _real(cell: str) -> float:
@@ -37,6 +36,10 @@ def _complex(cell: str) -> complex:
     return complex(_IMAGINARY.sub("j", _SIGN.sub(r"\1", cell)))
 
 
+class NoHeaderError(InputError):
+    """A file does not name the columns that are wanted."""
+
+
 class Format(NamedTuple):
     """A file format. Its module, with `read` and `write`, is imported when a file needs it."""
 
@@ -44,13 +47,13 @@ class Format(NamedTuple):
     description: str
 
 
-_FORMATS = {
+ARCHIVES = {  # any other file is a table
     ".npz": Format("dmsense_mpi.formats.npz", "a NumPy .npz archive"),
     ".mat": Format("dmsense_mpi.formats.matlab", "a MATLAB file"),
     **dict.fromkeys((".h5", ".hdf5"), Format("dmsense_mpi.formats.hdf5", "HDF5")),
-    **dict.fromkeys(TABLES, Format("dmsense_mpi.formats.columns", "a table")),
+    **dict.fromkeys((".parquet", ".pq"), Format("dmsense_mpi.formats.parquet", "Parquet")),
 }
-ENDINGS = tuple(_FORMATS)
+_TABLE = Format("dmsense_mpi.formats.columns", "a table")
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,22 @@ class Wanted:
     names: Collection[str] = ()  # of the arrays
     text: Collection[str] = ()  # those that hold text
     whole: Collection[str] = ()  # those that hold whole numbers
-    labels: Collection[str] = ()  # those that may hold names in place of numbers
+    labels: Collection[str] = ()  # those that hold ids
     passing: Collection[str] = ()  # those that may be a view of the file, as they are not kept
     everything: bool = False  # whether to read arrays of other names too
     formats: Mapping[str, Format] = field(default_factory=dict)  # besides the usual, by suffix
     reshaped: Callable[["Table"], "Table"] = lambda table: table  # from a text file's other form
+    headings: Headings = field(default_factory=Headings)
+    choosable: bool = False  # whether `data.columns` is for this file
+    # Whether a row such as #7,b has an id, or is a comment. With None the other rows must tell.
+    hashed_ids: bool | None = None
+
+    def renamed(self, cells: Sequence[str]) -> list[str] | None:
+        """A file's names as ours. None if it lacks one of `data.columns`."""
+        named = self.headings.as_given(cells)
+        if named is None or (self.header(named) and len(self.headings.usual) > 1):
+            return named  # or the words of one kind of measurement could hide another
+        return self.headings.as_usual(named)
 
     def may_hold_names(self, name: str) -> bool:
         return plain(name) in self.labels
@@ -76,7 +90,7 @@ class Wanted:
         return plain(name) in map(plain, self.names)
 
     def __contains__(self, name: str) -> bool:
-        return self.everything or self.knows(name)
+        return self.everything or self.knows(name) or self.headings.concern(name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +103,50 @@ class Table:
     title: Sequence[str] = ()  # the lines above a text file's header
     matlab: bool = False  # its users stack along the last axis
     unusable: Mapping[str, str] = field(default_factory=dict)  # of those unread: why, if no array
+    headings: Mapping[str, str] = field(default_factory=dict)  # the file's own, where they differ
+    # Of a column of text that is held as whole numbers, the cell that each stands for.
+    dictionaries: Mapping[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, columns: Mapping[str, Array | Ids], **fields: Any) -> "Table":
+        arrays = {k: each.codes if isinstance(each, Ids) else each for k, each in columns.items()}
+        cells = {k: each.cells for k, each in columns.items() if isinstance(each, Ids)}
+        return cls(arrays, dictionaries=cells, **fields)
+
+    def decoded(self, but: Callable[[str], bool] = lambda key: False) -> "Table":
+        """With text in place of those numbers. Only ids can do without it."""
+        kept = {key: cells for key, cells in self.dictionaries.items() if but(key)}
+        texts = {
+            key: as_text(cells, self.arrays[key])
+            for key, cells in self.dictionaries.items()
+            if key not in kept
+        }
+        return replace(self, arrays=self.arrays | texts, dictionaries=kept)
+
+    def heading(self, key: str) -> str:
+        return self.headings.get(key, key)
+
+    def renamed(self, wanted: Wanted) -> "Table":
+        """Under our names."""
+        if (names := wanted.renamed([*self.arrays])) is None:
+            asked = [*wanted.headings.words, *map(str, wanted.headings.positions)]
+            for word in wanted.headings.words:
+                self.key(word)  # it may be there, but be no array
+            raise NoHeaderError(
+                f"data.columns asks for {listed(asked)}, but found {self.contents}."
+            )
+        arrays = dict(zip(names, self.arrays.values(), strict=True))
+        headings = dict(zip(names, self.arrays, strict=True))
+        cells = {
+            new: self.dictionaries[old] for new, old in headings.items() if old in self.dictionaries
+        }
+        table = replace(self, arrays=arrays, headings=headings, dictionaries=cells)
+        return table.decoded(but=lambda key: wanted.may_hold_names(key) and not wanted.everything)
 
     @property
     def contents(self) -> str:
         """The names of all that it holds, for a message."""
-        return ", ".join([*self.arrays, *self.unread]) or "nothing"
+        return ", ".join([*map(self.heading, self.arrays), *self.unread]) or "nothing"
 
     def key(self, name: str) -> str | None:
         """How the table spells this name, if it has it."""
@@ -132,17 +185,18 @@ class Table:
         except (TypeError, UnicodeError):
             raise InputError(f"{self.key(name)} must hold text.") from None
 
-    def labels(self, name: str, count: int | None = None) -> tuple[list[str], Array]:
-        """The distinct names in a column of text or numbers, and the place of each cell's."""
+    def ids(self, name: str, count: int | None = None) -> Ids:
+        """A column of text, numbers or dates, with an id in every row."""
         try:
-            names, codes = labels_of(self.column(name, count))
+            column, cells = self.column(name, count), self.dictionaries.get(self.key(name) or name)
+            ids = Ids.of(column) if cells is None else Ids(cells, column)
+            absent = [not each or bool(SPREADSHEET_ERROR.fullmatch(each)) for each in ids.names]
         except (TypeError, UnicodeError):
             raise InputError(f"{self.key(name)} must hold text or numbers.") from None
-        missing = np.array(
-            [n.lower() in MISSING or SPREADSHEET_ERROR.fullmatch(n) for n in names], bool
-        )
-        self.refuse(name, missing[codes], "but must name a node. Correct it, or leave it out.")
-        return names, codes
+        if any(absent):
+            complaint = "but must name a node. Correct it, or leave it out."
+            self.refuse(name, np.array(absent)[ids.codes], complaint)
+        return ids
 
     def missing(self, name: str, among: Array) -> Array:
         """Which of these entries are NaN or infinite, or say in words that there is none."""
@@ -151,16 +205,6 @@ class Table:
             return ~np.isfinite(column)
         cells = (str(cell).strip(PADDING).lower() for cell in column.tolist())
         return np.array([cell in MISSING or cell.lstrip("+-") == "inf" for cell in cells], bool)
-
-    def only_numbers(self, name: str) -> bool:
-        """Whether every cell is a number. To Python 1_2 is one, but not to people."""
-        column = self.column(name)
-        if is_numeric(column):
-            return True
-        with suppress(InputError):
-            self._parsed(name, column)
-            return not (np.strings.find(self.text(name, len(column)), "_") >= 0).any()
-        return False
 
     def reals(self, name: str, count: int | None = None) -> Array:
         """A column of finite real numbers, in double precision."""
@@ -209,8 +253,13 @@ class Table:
 
     def cite(self, name: str, index: int) -> str:
         """The start of a sentence that says where an entry is, and what."""
-        key, entry = self.key(name), str(self.column(name)[index])
-        if not is_numeric(self[name]):
+        if self.dictionaries:
+            return self.decoded().cite(name, index)
+        key, entry = self.heading(self.key(name) or name), str(self.column(name)[index])
+        if entry.startswith(UNCALCULATED):
+            cell = entry.removeprefix(UNCALCULATED).strip()
+            entry = f"a formula with no saved value (cell {cell}: open the file, and save it again)"
+        elif not is_numeric(self[name]):
             entry = repr(entry[:40]) if entry else "empty"
         if self.row_name:
             return f"{self.row_name(index)}: {key} is {entry}"
@@ -232,41 +281,17 @@ class Table:
         return numbers
 
 
+def as_text(cells: list[str], codes: Array) -> Array:
+    """Older versions of NumPy crash if text is indexed by another type."""
+    return np.array(cells, StringDType())[codes.astype(np.intp)]
+
+
 def cells_naming(
     names: Collection[str], cells: list[str], spelled: Callable[[str], str] = str
 ) -> list[str]:
     """For a `Wanted.header`: the cells that stand for these names, if each name has one."""
     found = {cell: plain(spelled(cell)) for cell in cells}
     return [cell for cell in cells if found[cell] in names] * ({*names} <= {*found.values()})
-
-
-def labels_of(column: Array) -> tuple[list[str], Array]:
-    """The distinct cells as names, and the place of each cell's. The number 7.0 is called 7."""
-    places: dict[Any, int] = {}
-    codes = [places.setdefault(cell, len(places)) for cell in column.tolist()]
-    names: dict[str, int] = {}
-    merged = [names.setdefault(_label(cell), len(names)) for cell in places]
-    return list(names), np.array(merged, np.intp)[codes]
-
-
-def _label(cell: Any) -> str:
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    text = cell.decode() if isinstance(cell, bytes) else str(cell)
-    return unwrapped(unicodedata.normalize("NFC", text).rstrip("\0"))
-
-
-def plain(name: str) -> str:
-    """A name without its letter case, unit or plural. `value` is another word for `y`."""
-    word = _UNIT.sub("", name.strip().lower())
-    word = word.removesuffix("s") if len(word) > 3 else word
-    return "y" if word == "value" else word
-
-
-def unit_of(name: str) -> str:
-    """The unit in a name such as `distance (cm)`, if it has one."""
-    found = _UNIT.search(name.strip())
-    return found[0].strip(" ([])") if found else ""
 
 
 def in_range(numbers: Array) -> Array:
@@ -296,21 +321,20 @@ def double(array: Array) -> np.dtype[Any]:
 
 
 def read_table(path: Path, wanted: Wanted) -> Table:
-    """The wanted arrays in a file."""
-    module, description = _format_of(path, wanted)
+    """The wanted arrays in a file, under our names."""
+    module, description = form = _format_of(path, wanted)
     with reading(path, description):
         if not path.stat().st_size:
             raise InputError("the file is empty.")
-        return import_module(module).read(path, wanted)
+        table: Table = import_module(module).read(path, wanted)
+        return table if form is _TABLE else table.renamed(wanted)
 
 
 def write_table(path: Path, table: Table, original: Path, wanted: Wanted) -> None:
     """Save a table cut from the file `original` in its format, with all that was left unread."""
+    table = replace(table, arrays={table.heading(k): array for k, array in table.arrays.items()})
     import_module(_format_of(original, wanted).module).write(path, table, original)
 
 
 def _format_of(path: Path, wanted: Wanted) -> Format:
-    formats = {**_FORMATS, **wanted.formats}
-    if ending(path).lower() not in formats:
-        raise InputError(f"{path}: a measurement file must end in one of {', '.join(formats)}.")
-    return formats[ending(path).lower()]
+    return {**ARCHIVES, **wanted.formats}.get(path.suffix.lower(), _TABLE)

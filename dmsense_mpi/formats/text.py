@@ -1,4 +1,4 @@
-"""A file as lines of text, packed or not, in any usual encoding, or a spreadsheet.
+"""A file as text, packed or not, or a spreadsheet as the text that it would be saved as.
 
 It is the one reader under tables, edge lists and sweeps' tables.
 """
@@ -13,9 +13,9 @@ from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError
 
 PACKED, SPREADSHEET = ".gz", ".xlsx"
-TABLES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".txt.gz", SPREADSHEET)
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "windows-1252")
 _PIECE = 2**24
+
+Fits = Callable[[list[str]], bool]  # given a sheet's top lines, whether it holds what is wanted
 
 
 class SizeLimit(NamedTuple):
@@ -34,22 +34,29 @@ def ending(path: Path) -> str:
     return "".join(path.suffixes[-2:]) if path.suffix.lower() == PACKED else path.suffix
 
 
-def read_lines(
-    path: Path, limit: SizeLimit | None = None, fits: Callable[[list[str]], bool] = lambda top: True
-) -> Iterator[str]:
-    """The lines with their endings. Of several sheets, exactly one must have a top that `fits`."""
+def read_lines(path: Path, limit: SizeLimit | None = None, fits: Fits = bool) -> Iterator[str]:
+    """The lines with their endings."""
+    return lines_of(read_utf8(path, limit, fits))
+
+
+def lines_of(utf8: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(utf8), "utf-8", newline="")
+
+
+def read_utf8(path: Path, limit: SizeLimit | None = None, fits: Fits = bool) -> bytes:
+    """The whole text. Of several sheets, exactly one must have a top that `fits`."""
     limit = limit or SizeLimit()
     if path.suffix.lower() == SPREADSHEET:
         from dmsense_mpi.formats import spreadsheets
 
-        return spreadsheets.read_lines(path, limit.require, fits)
-    import chardet
+        return "".join(spreadsheets.read_lines(path, limit.require, fits)).encode()
+    # A statistical detector would read one name differently in different sites' files.
+    from ftfy import guess_bytes
 
-    data = _unpacked(path, limit)
-    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_ENCODINGS)
-    if not found["encoding"] and found["mime_type"] != "application/octet-stream":
-        raise InputError(f"holds no text, but {found['mime_type']}. Is its ending the right one?")
-    return io.TextIOWrapper(io.BytesIO(data), found["encoding"] or "utf-8", newline="")
+    text = guess_bytes(_unpacked(path, limit))[0].removeprefix("\ufeff")
+    if "\0" in text[: io.DEFAULT_BUFFER_SIZE]:
+        raise InputError("holds no text. Check its ending, or save it as CSV in UTF-8.")
+    return text.encode(errors="replace")
 
 
 def open_to_write(path: Path) -> TextIO:

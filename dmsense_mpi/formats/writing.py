@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import socket
 import sys
 import time
@@ -42,6 +43,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def drafts_in(folder: Path) -> Iterator[Path]:
+    """A place for files that are to replace others only once all of them are whole."""
+    drafts = folder / f".dmsense{PARTIAL}"
+    try:
+        with writing(folder):
+            shutil.rmtree(drafts, ignore_errors=True)  # those of a run that was killed
+            drafts.mkdir()
+        yield drafts
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:

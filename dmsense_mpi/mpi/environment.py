@@ -2,12 +2,16 @@
 
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
+
+from dmsense_mpi.errors import StoppedError
 
 SUPERVISED = "DMSENSE_SUPERVISED"  # set if a supervisor reads the status lines
 RECOVERS = "DMSENSE_RECOVERS"  # set if it will start the ranks again after a loss
@@ -16,6 +20,8 @@ PLAN_FILE = "DMSENSE_PLAN"  # where it has left its plan for rank 0
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)  # in good order
 LONGEST_TICK = 1.0  # seconds: after a longer gap in a loop it was we who were suspended
 _PR_SET_PDEATHSIG = 1
+_MPICH_MEMORY = re.compile(rb"(?m) (/dev/shm/mpich_\w+)$")
+_GRACE = 2.0  # seconds, in which a load may still end, so that the run leaves a checkpoint
 
 Place = tuple[str, frozenset[int]]  # a host, and the cores that a rank may use there
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -67,6 +73,8 @@ def for_a_launcher() -> dict[str, str]:
     """The environment for a launcher that we start."""
     # It may call srun, which would wait for ever for the cores of the step that we are in.
     shared = {"SLURM_OVERLAP": "1"} if "SLURM_STEP_ID" in os.environ else {}
+    if cores := os.getenv("SLURM_CPUS_PER_TASK"):  # which srun has not always inherited
+        shared["SRUN_CPUS_PER_TASK"] = os.getenv("SRUN_CPUS_PER_TASK", cores)
     return _own_variables() | shared
 
 
@@ -102,16 +110,39 @@ class Interruption:
 
     def __init__(self) -> None:
         self._received: set[int] = set()
+        self._loading = False
         on_stopping_signals(self._note)
 
     def __call__(self) -> bool:
         """Whether a stop has been asked for."""
         return bool(self._received)
 
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Inside, nothing asks whether to stop and nothing can be lost, so a stop breaks off."""
+
+        def break_off(*_: object) -> None:
+            raise StoppedError("stopped while the input was being read. Nothing has changed.")
+
+        before, self._loading = signal.signal(signal.SIGALRM, break_off), True
+        try:
+            self._count_down()
+            yield
+        finally:
+            self._loading = False
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, before)
+
     def _note(self, number: int, _: object) -> None:
         if number == signal.SIGINT and number in self._received:
             raise KeyboardInterrupt
         self._received.add(number)
+        self._count_down()
+
+    def _count_down(self) -> None:
+        """Again and again, since a library may swallow any exception."""
+        if self._loading and self._received and not signal.getitimer(signal.ITIMER_REAL)[0]:
+            signal.setitimer(signal.ITIMER_REAL, _GRACE, _GRACE / 4)
 
 
 @contextmanager
@@ -126,6 +157,31 @@ def message_if_killed(text: str) -> Iterator[None]:
             yield
         finally:
             speaker.kill()
+
+
+def release_shared_memory(below: int | None = None) -> None:
+    """Take the name off MPICH's file in /dev/shm, so that it goes with the last rank that maps it.
+
+    That is the file of this process, once all ranks have started MPI, or else of the processes
+    `below` a launcher that is about to be killed. MPICH itself removes it only at an orderly end.
+    """
+    processes: list[object] = [] if below else ["self"]
+    if below:
+        import psutil
+
+        with suppress(psutil.Error):
+            processes = [child.pid for child in psutil.Process(below).children(recursive=True)]
+    for process in processes:
+        with suppress(OSError):
+            for name in {*_MPICH_MEMORY.findall(Path(f"/proc/{process}/maps").read_bytes())}:
+                Path(os.fsdecode(name)).unlink(missing_ok=True)
+
+
+def cap_accelerate(processes: int) -> None:
+    """macOS's BLAS reads its variable once, as NumPy loads, and cannot be capped afterwards."""
+    own = (os.getenv(name, "") for name in _THREAD_VARIABLES)
+    threads = next(filter(str.isdecimal, own), max(len(available_cores()) // processes, 1))
+    os.environ.setdefault("VECLIB_MAXIMUM_THREADS", str(threads))
 
 
 def end_with_parent() -> None:

@@ -30,6 +30,7 @@ from dmsense_mpi.mpi.environment import (
     SUPERVISED,
     end_with_parent,
     for_a_launcher,
+    release_shared_memory,
 )
 from dmsense_mpi.mpi.library import mpiexec
 from dmsense_mpi.mpi.status_lines import LaunchStatus
@@ -77,8 +78,7 @@ def supervise(
             stop(f"{fault} while the run was stopping.")
 
         if lost:
-            fewer = folder.again()
-            fewer.without = [*folder.without, *lost]
+            (fewer := folder.again()).lose(lost)
             try:
                 members, folder = fewer.planned(plan).topology, fewer
             except InputError as error:
@@ -118,6 +118,8 @@ def _launch(
                     start_up = PATIENCE + ranks + experiment.timeout if recovers else math.inf
                     told = _listen(process, interrupted, quiet, start_up)
             finally:
+                if process.poll() is None:
+                    release_shared_memory(below=process.pid)
                 process.kill()  # its ranks then die too; SIGTERM would only ask them
     if not (told.ended or told.running or told.watched):  # the launch itself has failed
         told.status = process.returncode if process.returncode in (0, 2, 3, 4) else 1

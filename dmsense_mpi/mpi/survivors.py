@@ -81,7 +81,7 @@ class Survivors(MpiTeam):
             flags = shlex.join(flags_without(names))
             hint = f", and with {flags} the others go on alone" * bool(names)
             raise DmsenseError(f"{fault}. {kept}: --resume continues from the last{hint}.")
-        record.without = [*record.without, *names]
+        record.lose(names)
         record.notices = [*record.notices, f"{fault}. The other ranks have gone on in place."]
         try:
             return record.planned(plan)

@@ -21,6 +21,7 @@ from dmsense_mpi.formats.rows import (
     commented_out,
     numbered_from_1,
 )
+from dmsense_mpi.ids import id_of
 from dmsense_mpi.network.graphs import Graph, empty_adjacency
 
 Row = tuple[str, ...]
@@ -50,7 +51,6 @@ _SURE_COMMENT = re.compile(
 _AFTER_NUMBERS = re.compile(r"^(\d+[\s,;]+\d[\d\s,;.]*)#.*")  # where a comment needs no space
 _BARRED = re.compile(r"[^ |]+\|[^ |]\S* +[^ |]+\|[^ |]")  # two names that each hold a bar
 _ARROW = re.compile(r"<?-+>?|<?=+>?|[–—→↔:]")
-_WHOLE = re.compile(r"\d{1,15}\.0+|\d\.\d+e\+\d\d")  # as pandas and numpy.savetxt may write them
 
 # A header's words for the first end of a link, and for the second. The sure ones name no agent.
 _SURE_ENDS = {
@@ -101,7 +101,8 @@ def read_edge_list(text: Iterable[str]) -> Graph:
     graph = _graph(_links_in(rows))
     _refuse_other_layouts(rows)
     return graph._replace(
-        doubts=_layout_warnings(rows, [] if header else listing.above),
+        doubts=_layout_warnings(rows, [] if header else listing.above)
+        + ([] if header or listing.spaced or listing.above else _pandas_header(rows)),
         if_disconnected=f"Or was a header or an index read as agents? {_NAME_THE_ENDS}",
     )
 
@@ -427,6 +428,20 @@ def _layout_warnings(numbered: Rows, comments: list[Row]) -> list[str]:
     return doubts
 
 
+def _pandas_header(numbered: Rows) -> list[str]:
+    """pandas calls unnamed columns 0 and 1. That matters if the others make a graph without it."""
+    (number, first), *later = numbered.items()
+    links = [(id_of(row[0]), id_of(row[1])) for _, row in later]
+    numbers = first == tuple(map(str, range(len(first))))
+    if not (numbers and links) or frozenset("01") in _link_set(links):
+        return []
+    doubt = (
+        f"line {number} was read as a link between the agents 0 and 1, but may be the header that "
+        f"pandas gives unnamed columns. If so, remove it. If it is a link: {_NAME_THE_ENDS}"
+    )
+    return [doubt] if nx.is_connected(nx.Graph(links)) else []
+
+
 def _is_index(rows: list[Row]) -> bool | None:
     """Whether the first column numbers links whose ends are the next two. None if it may."""
     if len(rows) < 2 or len(rows[0]) < 3 or not _counts_rows([row[0] for row in rows]):
@@ -480,12 +495,7 @@ def _graph(rows: list[Row]) -> Graph:
     """Each row's first agent is linked to the others. Agents are numbered as they first appear."""
     names: dict[str, int] = {}
     cells = dict.fromkeys(cell for row in rows for cell in row)
-    whole = all(
-        cell.isdecimal() or (_WHOLE.fullmatch(cell) and float(cell) % 1 == 0) for cell in cells
-    )
-    whole &= not all(cell.endswith(".0") for cell in cells)  # one spelling, so the names are those
-    spelled = {c: f"{float(c):.0f}" if whole and not c.isdecimal() else c for c in cells}
-    number = {cell: names.setdefault(name, len(names)) for cell, name in spelled.items()}
+    number = {cell: names.setdefault(id_of(cell), len(names)) for cell in cells}
     adjacent = empty_adjacency(len(names))
     for first, *others in rows:
         for other in others:

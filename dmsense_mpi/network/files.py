@@ -13,8 +13,8 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, listed, located, reading, suggestion
 from dmsense_mpi.formats.npz import read_npy
 from dmsense_mpi.formats.rows import NUMBER
-from dmsense_mpi.formats.table import ENDINGS, Wanted, read_table
-from dmsense_mpi.formats.text import TABLES, ending, read_lines
+from dmsense_mpi.formats.table import ARCHIVES, Wanted, read_table
+from dmsense_mpi.formats.text import ending, read_lines
 from dmsense_mpi.formats.yaml_files import format_yaml, read_yaml
 from dmsense_mpi.network.graphs import GRAPH_FILE_LIMIT, Graph, adjacency_of
 from dmsense_mpi.network.topology import Topology
@@ -162,13 +162,11 @@ def _weight(name: Any, other: Any, weight: Any) -> float:
 
 def read_matrix(path: Path, rule: str | None, directed: bool) -> Weighted:
     """Its links with their weights, or with those of a `rule`."""
-    kind = ending(path).lower()
-    if kind not in (ARRAY, *ENDINGS):
-        raise InputError(f"{path}: a file with W must end in one of {ARRAY}, {', '.join(ENDINGS)}")
+    kind = path.suffix.lower()
     if kind == ARRAY:
         matrix = read_npy(path, "W")
     else:
-        matrix = _rows(path) if kind in TABLES else _variable(path)
+        matrix = _variable(path) if kind in ARCHIVES else _rows(path)
     with located(path):
         return from_matrix(matrix, directed).with_rule(rule)
 

@@ -15,6 +15,7 @@ import numpy as np
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.formats.rows import inert
 from dmsense_mpi.formats.text import SPREADSHEET, read_lines
+from dmsense_mpi.ids import id_of
 from dmsense_mpi.network import edge_lists
 from dmsense_mpi.network.graphs import GRAPH_FILE_LIMIT, Graph, empty_adjacency
 
@@ -86,7 +87,8 @@ def _write_edge_list(graph: nx.Graph, separator: str) -> str:
     """Links ordered by their later agent, which keeps the agents' order where a list can."""
     number = {node: i for i, node in enumerate(graph)}
     links = sorted(graph.edges, key=lambda link: number[link[1]])
-    header = [("source", "target")] * any(map(edge_lists.ends_in, links))
+    doubtful = any(map(edge_lists.ends_in, links)) or (separator != " " and ("0", "1") in links[:1])
+    header = [("source", "target")] * doubtful
     return _list_text([*header, *links], separator)
 
 
@@ -96,7 +98,7 @@ def _write_adjacency_list(graph: nx.Graph) -> str:
 
 def _list_text(rows: Iterable[Iterable[str]], separator: str) -> str:
     def written(name: str) -> str:
-        if inert(name) != name or not name.isprintable() or name != name.strip() or not name:
+        if not (name and name.isprintable() and inert(name) == name == id_of(name)):
             raise InputError(f"a list of links cannot hold the name '{name}'. Use another format.")
         plain = re.fullmatch(r"[\w.-]+" if separator == " " else r"[\w. -]+", name)
         return name if plain else edge_lists.in_quotes(name)

@@ -4,18 +4,26 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, reading
+from dmsense_mpi.errors import InputError, listed, reading
 from dmsense_mpi.experiment.application import all_applications
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.truth import name_of
-from dmsense_mpi.formats.writing import LOCK, locked, make_folder, sync_folder, write_text, writing
+from dmsense_mpi.formats.writing import (
+    LOCK,
+    drafts_in,
+    locked,
+    make_folder,
+    sync_folder,
+    write_text,
+    writing,
+)
 from dmsense_mpi.network.topology import Round
 from dmsense_mpi.results import format1, result
 from dmsense_mpi.results.membership import Membership, flags_without
@@ -36,6 +44,7 @@ class Folder(Record):
     name: str = "run"
     overwrite: bool = False
     _held: ExitStack = field(default_factory=ExitStack, init=False)
+    _stale: dict[Path, int] = field(default_factory=dict, init=False)  # earlier results, by inode
 
     def flags(self) -> list[str]:
         """The options of `dmsense run` that stand for this folder."""
@@ -44,8 +53,11 @@ class Folder(Record):
         return flags + flags_without(self.without)
 
     def planned(self, plan: Plan) -> Plan:
-        if self.resume and (self.overwrite or self.path is None):
-            raise InputError("--resume needs the --out of the earlier run, and no --overwrite")
+        if self.resume and ((self.overwrite and not self.without) or self.path is None):
+            raise InputError(
+                "--resume needs the --out of the earlier run, and takes --overwrite only beside "
+                "--without"
+            )
         if self.path:
             with writing(self.path), locked(self.path) if _in_use(self.path) else nullcontext():
                 self._require_replaceable(self.path)
@@ -59,12 +71,20 @@ class Folder(Record):
             plan = format1.with_gossip(plan, earlier.network.gossip)
             if plan.experiment.solver.coarse is None:
                 plan = plan.with_coarse(earlier.solver.coarse)
-        return self._for_its_members(plan)
+        plan = self._for_its_members(plan)
+        self._require_consent(plan)
+        return plan
 
     def again(self, begun: Path | None = None) -> Self:
         """Until a run that overwrites has begun, the checkpoints there are an older one's."""
-        path, overwrite = begun or self.path, self.overwrite and not begun
-        return replace(self, path=path, resume=bool(path) and not overwrite, overwrite=overwrite)
+        path, overwrite = begun or self.path, self.overwrite and (self.resume or not begun)
+        resume = bool(path) and (self.resume or not overwrite)
+        return replace(self, path=path, resume=resume, overwrite=overwrite)
+
+    def lose(self, names: Sequence[str]) -> None:
+        """`on_failure: continue` allows the fit of the others to replace any earlier one."""
+        super().lose(names)
+        self.overwrite |= self.resume and bool(names)
 
     def open(self) -> Path:
         self.out = self.path or _fresh_folder(self.name)
@@ -80,7 +100,10 @@ class Folder(Record):
         if self.resume:
             self._require_resumable(header, checkpoint, plan.experiment)
         self._require_spared(plan)
-        clear(self.out, keep_checkpoints=self.resume)
+        if self.resume:
+            self._stale = {path: path.stat().st_ino for path in _concluded(self.out)}
+        else:
+            clear(self.out)
         _cut_log(self._log, header, checkpoint or 0)
         self.membership.save(self.out / result.MEMBERS)
         self._write_config(plan)
@@ -94,9 +117,21 @@ class Folder(Record):
             os.fsync(file.fileno())
 
     def end(self, outcome: result.Outcome) -> None:
-        for name, table in outcome.tables.items():
-            write_answer(self.out / name, table)
-        write_text(self.out / result.SUMMARY, json.dumps(outcome.summary, indent=2) + "\n")
+        """Any earlier results stay until all the new ones are whole."""
+        with drafts_in(self.out) as drafts:
+            try:
+                for name, table in outcome.tables.items():
+                    write_answer(drafts / name, table)
+                write_text(drafts / result.SUMMARY, json.dumps(outcome.summary, indent=2) + "\n")
+            except InputError as error:
+                raise InputError(str(error).replace(str(drafts), str(self.out))) from None
+            with writing(self.out):
+                for path, inode in self._stale.items():  # but for what an agent has written anew
+                    if path.exists() and path.stat().st_ino == inode:
+                        path.unlink()
+                for name in *outcome.tables, result.SUMMARY:
+                    (drafts / name).replace(self.out / name)
+        sync_folder(self.out)
 
     def metrics(self) -> dict[str, Array]:
         return result.read_columns(self._log)
@@ -114,6 +149,21 @@ class Folder(Record):
             raise InputError(
                 f"{path} already holds a run. Choose another --out, continue with --resume, "
                 "or replace the results with --overwrite."
+            )
+
+    def _require_consent(self, plan: Plan) -> None:
+        """A converged fit of all the data is worth more than one of fewer."""
+        if not (self.resume and self.without and self.path) or self.overwrite:
+            return
+        summary: dict[str, Any] = {}
+        with suppress(InputError):
+            summary = result.read_summary(self.path)
+        if summary.get("status") == "converged" and {*plan.lost} - {
+            *summary.get("lost_agents", ())
+        }:
+            raise InputError(
+                f"{self.path} holds a converged run, which a fit without {listed(self.without)} "
+                "would replace. Pass --overwrite too, or resume a copy of the folder."
             )
 
     def _require_spared(self, plan: Plan) -> None:
@@ -183,17 +233,22 @@ class Folder(Record):
         write_text(self.out / result.CONFIG, format_yaml(config))
 
 
-def clear(out: Path, keep_checkpoints: bool = False) -> None:
-    """Remove what an earlier run concluded. Files that are not a run's stay."""
-    listed = []
-    with suppress(InputError):
-        listed = result.files_listed(result.read_summary(out))
+def clear(out: Path) -> None:
+    """Remove what an earlier run concluded, and its checkpoints. Files that are no run's stay."""
     with writing(out):
-        progress = () if keep_checkpoints else (_CHECKPOINTS, _JOURNALS, result.MEMBERS)
-        for pattern in *_outcomes(), *listed, *progress:
-            for path in out.glob(pattern):
-                path.unlink()
+        progress = (_CHECKPOINTS, _JOURNALS, result.MEMBERS)
+        for path in *_concluded(out), *(path for each in progress for path in out.glob(each)):
+            path.unlink()
     sync_folder(out)
+
+
+def _concluded(out: Path) -> list[Path]:
+    """The files of an earlier run's results, with any plot of them."""
+    own = []
+    with suppress(InputError):
+        own = result.files_listed(result.read_summary(out))
+    patterns = *_outcomes(), *own, *[result.PLOT] * _holds_a_run(out)
+    return [*dict.fromkeys(path for pattern in patterns for path in out.glob(pattern))]
 
 
 def _outcomes() -> list[str]:

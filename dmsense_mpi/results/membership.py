@@ -33,7 +33,7 @@ class Membership(NamedTuple):
     def load(cls, path: Path) -> "Membership":
         with reading(path, "a list of members"):
             saved = read_json(path)
-            nodes, values = _nodes(*saved["nodes"]), Values(*saved["values"])
+            nodes, values = _nodes(*saved["nodes"]), Values(saved["values"][0])
             return cls(tuple(saved["lost"]), saved["measurements"], nodes, values)
 
 

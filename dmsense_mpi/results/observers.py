@@ -71,6 +71,10 @@ class Record(Observer):
         """A record for the same run after a fault, which came when it had `begun` in a folder."""
         return replace(self)
 
+    def lose(self, names: Sequence[str]) -> None:
+        """Go on without these agents as well."""
+        self.without = [*self.without, *names]
+
     def open(self) -> Path | None:
         """Where checkpoints go, if anywhere. No other run may write there until `close`."""
         return None

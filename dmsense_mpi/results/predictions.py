@@ -1,58 +1,64 @@
 """Single entries of Z, by their indices or names, with no full matrix formed."""
 
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, gathered
 from dmsense_mpi.errors import Diagnostic, InputError, listed, located
-from dmsense_mpi.formats.table import Table, Wanted, cells_naming, read_table
+from dmsense_mpi.formats.headings import Columns, Headings
+from dmsense_mpi.formats.table import NoHeaderError, Table, Wanted, cells_naming, read_table
 from dmsense_mpi.sensing.nodes import SIDES, Nodes
-from dmsense_mpi.sensing.pairs import indices_in
-from dmsense_mpi.settings import Data
+from dmsense_mpi.sensing.pairs import ENDS, ROW_AND_COLUMN
 
 if TYPE_CHECKING:  # a result loads without the methods
     from dmsense_mpi.experiment.plan import Plan
-
-_COLUMNS = "i", "j"
 
 
 class Asked(NamedTuple):
     """The entries to predict. Each field holds an array for `i` and one for `j`."""
 
     labels: list[Array]  # as they were asked for
-    places: list[Array]  # counted from 0, and −1 for a name that the data do not have
+    places: list[Array]  # counted from 0, and −1 for an id that the data do not have
 
     @classmethod
     def of(cls, table: Table, nodes: Nodes) -> "Asked":
-        count = table["i"].size
-        if not nodes.named:
-            shape, base = nodes.table and list(nodes.shape), nodes.index_base
-            keys = Data(dimension=nodes.dimension, index_base=1 if base else 0, shape=shape)
-            pairs = indices_in(table, count, keys)[0].T
-            return cls([*(pairs + base)], [*pairs])
-        found = [table.labels(column, count) for column in _COLUMNS]
+        found = [table.ids(column, table["i"].size) for column in ENDS]
         sided = zip(nodes.sides, found, strict=True)
-        return cls(
-            [np.array(names, object)[codes] for names, codes in found],
-            [side.rows_of(names)[codes] for side, (names, codes) in sided],
-        )
+        places = [side.rows_of(ids.names)[ids.codes] for side, ids in sided]
+        return cls([ids.as_given() for ids in found], places)
 
     @classmethod
     def by(cls, plan: "Plan", nodes: Nodes) -> "Asked | None":
         """Those in the columns or arrays `i` and `j` of `data.predict`."""
-        if not (file := plan.experiment.data.predict):
+        data = plan.experiment.data
+        if not data.predict:
             return None
-        path = plan.folder / file
-        header = partial(cells_naming, _COLUMNS)
-        wanted = Wanted(header, "i,j", _COLUMNS, whole=_COLUMNS, labels=_COLUMNS)
+        hashed = any(name.startswith("#") for side in nodes.sides for name in side.names)
+        wanted = Wanted(partial(cells_naming, ENDS), "i,j", ENDS, whole=ENDS, labels=ENDS)
+        wanted = replace(wanted, hashed_ids=hashed, choosable=True)
         with located("data.predict"):
-            table = read_table(path, wanted)
+            table = _read(path := plan.folder / data.predict, wanted, data.columns or {})
             with located(path):
-                if not all(map(table.key, _COLUMNS)):
-                    raise InputError("the entries to predict need the arrays i and j.")
                 return cls.of(table, nodes)
+
+
+def _read(path: Path, wanted: Wanted, columns: Columns) -> Table:
+    """A list may have the header of the data, or a usual one."""
+    own = Headings(given={name: columns[name] for name in columns if name.lower() in ENDS})
+    usual = Headings([ROW_AND_COLUMN])
+    failure = None
+    for headings in (usual, own) if own.positions else (own, usual) if own.given else (usual,):
+        try:
+            table = read_table(path, replace(wanted, headings=headings))
+            if all(map(table.key, ENDS)):
+                return table
+        except NoHeaderError as error:
+            failure = failure or error
+    raise failure or InputError(f"{path}: the entries to predict need the arrays i and j.")
 
 
 class Predictor(NamedTuple):

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array, adjoint, slices
 from dmsense_mpi.errors import InputError, reading
-from dmsense_mpi.formats.rows import inert, restored
+from dmsense_mpi.formats.rows import inert, restored, write_rows
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.formats.writing import replacing
 from dmsense_mpi.results import format1
@@ -32,6 +32,7 @@ ROUNDS = "network-rounds"
 START = "initial.npy"
 CHECKPOINTS = "checkpoints"
 MEMBERS = "dmsense-members.json"
+PLOT = "plot.png"
 STATE = "state.npy"
 COORDINATES = "coordinates.csv"
 RESAMPLES = "resamples.npy"
@@ -97,6 +98,12 @@ class Result:
         ]
         predictor = Predictor(*self._sides, summary.get("floor", 0.0), unmeasured)
         asked = Asked.of(Table({"i": rows.ravel(), "j": columns.ravel()}), nodes)
+        for side, what, ids, places in zip(nodes.sides, SIDES, *asked, strict=True):
+            for beyond in () if side.names else ids[places < 0]:
+                raise InputError(
+                    f"there is no {what} {beyond}: the indices run from {side.index_base} to "
+                    f"{side.dimension - 1 + side.index_base}."
+                )
         for warning in predictor.warnings(asked):
             warnings.warn(warning.message, stacklevel=2)
         return predictor.values(asked).reshape(rows.shape)[()]
@@ -205,12 +212,11 @@ def write_answer(path: Path, table: Array | Columns) -> None:
             np.save(file, table)
             return
         with io.TextIOWrapper(file, "utf-8", newline="") as text:
-            writer = csv.writer(text, lineterminator="\n")
-            writer.writerow(table)
+            write_rows(text, [[*table]])
             for chunk in slices(len(next(iter(table.values()))), _CHUNK):
                 cells = {name: column[chunk].tolist() for name, column in table.items()}
                 columns = (map(inert, map(str, v)) if k in TEXT else v for k, v in cells.items())
-                writer.writerows(zip(*columns, strict=True))
+                write_rows(text, zip(*columns, strict=True))
 
 
 def read_answer(path: Path) -> Columns:

@@ -11,7 +11,8 @@ from numpy.random import Generator
 from dmsense_mpi.arrays import Array, gaussian, number_type
 from dmsense_mpi.catalog import OPERATORS
 from dmsense_mpi.errors import InputError, suggestion
-from dmsense_mpi.formats.table import Format, Table, plain
+from dmsense_mpi.formats.headings import Synonyms, plain
+from dmsense_mpi.formats.table import Format, Table
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.settings import Data, Synthetic
@@ -27,7 +28,8 @@ class Layout:
     read: Callable[[Table, Data], Measurements]  # and check them
     text: tuple[str, ...] = ()  # the names that hold text
     whole: tuple[str, ...] = ()  # and whole numbers
-    labels: tuple[str, ...] = ()  # and of these, those that may hold the names of nodes instead
+    labels: tuple[str, ...] = ()  # and of these, those that hold ids
+    synonyms: Synonyms = field(default_factory=dict)
     optional: tuple[str, ...] | None = ()  # further names; None for any
     passing: tuple[str, ...] = ()  # the arrays that `read` neither changes nor keeps
     suits: Callable[[Table], bool] = lambda table: True  # by shape, where names leave a doubt

@@ -13,11 +13,10 @@ from threadpoolctl import ThreadpoolController
 
 from dmsense_mpi.arrays import Array, gaussian
 from dmsense_mpi.errors import Diagnostic, InputError
+from dmsense_mpi.ids import Ids
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.sensing.operator import Block, Operator
-
-ELSEWHERE = "it holds marks, but another agent's has other values"
 
 Readout = Path | Sequence[Sequence[float]]  # a calibration's file, or its rows
 _thread_pools = cache(ThreadpoolController)  # finding the libraries takes milliseconds
@@ -97,47 +96,35 @@ class Groups:
 class Ends:
     """One agent's columns `i` and `j` as it gave them, until all agents know what they are."""
 
-    columns: tuple[Array, ...]
-    labels: Callable[[Array], tuple[list[str], Array]]  # a column's names, and each cell's place
+    ids: Sequence[Ids]
     operator: Callable[[Array, Nodes], Operator]  # of pairs among such nodes
     index_base: int
-    named: bool = False  # whether any cell is no number
-    objection: str = ""  # why numbers cannot be indices, which is no fault if others have names
+    named: bool  # whether they cannot be indices
 
     def names(self, sides: Sequence[int] = (0, 1)) -> set[str]:
         """Those in `i`, which is side 0, and in `j`."""
-        return {name for side in sides for name in self.labels(self.columns[side])[0]}
+        return {name for side in sides for name in self.ids[side].names}
 
     def numbered(self, nodes: Nodes) -> Operator:
-        labelled = zip(nodes.sides, map(self.labels, self.columns), strict=True)
-        rows = [side.rows_of(names)[codes] for side, (names, codes) in labelled]
-        return self.operator(np.column_stack(rows), nodes)
-
-    def require_indices(self) -> None:
-        if self.objection:
-            raise InputError(self.objection)
+        pairs = np.empty((len(self.ids[0].codes), 2), np.intp)
+        for column, side, ids in zip(pairs.T, nodes.sides, self.ids, strict=True):
+            column[:] = side.rows_of(ids.names)[ids.codes]
+        return self.operator(pairs, nodes)
 
     def select(self, indices: Array) -> "Ends":
-        return replace(self, columns=tuple(column[indices] for column in self.columns))
+        return replace(self, ids=[ids.select(indices) for ids in self.ids])
 
 
 @dataclass(frozen=True, eq=False)
 class Exact:
-    """One agent's marks. A column `exact` with other values, at any agent, marks nothing."""
+    """One agent's marks."""
 
     marked: Array  # (n,), bool
     places: Array  # (n,): where each measurement stands in the file or the arrays
     row_name: Callable[[int], str] | None  # that of a text file
-    sound: bool = True  # whether all its values are 0 or 1
-    doubt: str = ""  # why it is ignored, if it seems to be meant as marks
 
     def select(self, indices: Array) -> "Exact":
         return replace(self, marked=self.marked[indices], places=self.places[indices])
-
-    def ignored(self) -> "Exact":
-        """Once any agent's column has proved not to be marks."""
-        elsewhere = ELSEWHERE * bool(self.marked.any())
-        return replace(self, marked=self.places < 0, doubt=self.doubt or elsewhere)
 
     def where(self, index: int) -> str:
         place = int(self.places[index])
@@ -202,8 +189,6 @@ class Measurements:
             return replace(self, operator=self.ends.numbered(nodes), ends=None)
         if nodes.named and len(self.y):
             raise InputError("other agents name their nodes, which these measurements cannot.")
-        if self.ends:
-            self.ends.require_indices()
         if nodes.table:
             return replace(self, operator=self.operator.in_shape(nodes.shape), ends=None)
         return replace(self, operator=self.operator.widened(nodes.dimension), ends=None)

@@ -3,17 +3,20 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, components
 from dmsense_mpi.errors import Diagnostic, InputError, listed
+from dmsense_mpi.ids import INDEX
 
 SIDES = "row", "column"
 _STRAY = 0.02  # the share of all names
 _DIGITS = re.compile(r"([0-9]+)")
+_NUMERAL = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
+_YEAR = re.compile(r"(19|20)\d\d")
+_DATE = re.compile(rf"({_YEAR.pattern}([-/.]\d\d?){{2}}|(\d\d?[-/.]){{2}}{_YEAR.pattern})\b")
 
 
 class Nodes(NamedTuple):
@@ -53,33 +56,46 @@ class Nodes(NamedTuple):
             return (rows + self.index_base).tolist()
         return [self.names[row] for row in rows[rows < len(self.names)]]
 
-    def rows_of(self, names: Iterable[str]) -> Array:
-        """The row of each name, or −1."""
-        rows = {name: row for row, name in enumerate(self.labels())}
-        spelled = names if self.names else map(_as_index, names)
-        return np.array([rows.get(name, -1) for name in spelled], np.intp)
+    def rows_of(self, ids: Iterable[str]) -> Array:
+        """The row of each, or −1."""
+        if self.names:
+            rows = {name: row for row, name in enumerate(self.names)}
+            return np.array([rows.get(name, -1) for name in ids], np.intp)
+        numbers = [int(name) if INDEX.fullmatch(name) else -1 for name in ids]
+        places = np.array(numbers, np.intp) - self.index_base
+        return np.where((places >= 0) & (places < self.dimension), places, -1)
 
     def lookalikes(self) -> Iterator[Diagnostic]:
         """A warning of names that a spreadsheet or a typist may have made from one."""
-        groups = defaultdict(list)
+        groups, dates = defaultdict(list), defaultdict[int, dict[str, str]](dict)
         for place, side in enumerate(self.table or [self]):
             for name in side.names:
                 groups[place, loosely(name)].append(name)
-        if alike := [" and ".join(names) for names in groups.values() if len(names) > 1]:
+                if date := _DATE.match(name):
+                    dates[place].setdefault(re.sub(r"\d+", "0", _YEAR.sub("Y", date[0])), name)
+        spellings = *groups.values(), *(each.values() for each in dates.values())
+        if alike := [" and ".join(names) for names in spellings if len(names) > 1]:
             yield Diagnostic(
                 "similar_names",
-                "names that differ only in letter case or leading zeros count as different "
-                f"nodes: {listed(alike)}. If they are one node, spell it one way.",
+                "names count as different nodes if they differ in letter case, leading zeros or "
+                f"the spelling of a date: {listed(alike)}. Spell each node one way.",
             )
 
-    def strays(self) -> Iterator[Diagnostic]:
-        """A warning if a few words, such as a typing error, have turned indices into names."""
-        names = [name for side in self.table or [self] for name in side.names]
-        words = [name for name in names if not _DIGITS.fullmatch(name)]
-        if 0 < len(words) <= max(_STRAY * len(names), 2) and 2 * len(words) < len(names):
+    def strays(self, words: bool = True) -> Iterator[Diagnostic]:
+        """A warning if a few ids, such as a typing error, have turned indices into names.
+
+        They are odd numbers, those beyond a table's shape, or with `words` anything else.
+        """
+        odd, count = [], 0
+        for side in self.table or [self]:
+            count, most = count + len(side.names), side.dimension if self.table else np.inf
+            numbers = [name for name in side.names if words or _NUMERAL.fullmatch(name)]
+            odd += [n for n in numbers if not _DIGITS.fullmatch(n) or float(n) > most]
+            count *= len(numbers) == len(side.names)
+        if 0 < len(odd) <= max(_STRAY * count, 2) and 2 * len(odd) < count:
             yield Diagnostic(
                 "stray_names",
-                f"i and j count as names and not as indices, because of {listed(words)}. The "
+                f"i and j count as names and not as indices, because of {listed(odd)}. The "
                 "factor's rows are in the order of the names. Correct any typing error.",
             )
 
@@ -98,7 +114,7 @@ def table_nodes(shape: Sequence[int], names: Sequence[Iterable[str]], index_base
         if (count := len(sides[-1].names)) > size:
             raise InputError(
                 f"the data name {count:,} {what}s, but data.shape allows {size:,}. Correct that, "
-                "or look for a name that is misspelt."
+                "or look for an id that is misspelt."
             )
     return Nodes(sum(shape), index_base=index_base, table=(sides[0], sides[1]))
 
@@ -108,18 +124,11 @@ def loosely(name: str) -> str:
     return name.casefold().lstrip("0")
 
 
-def _natural(name: str) -> tuple[Sequence[object], str]:
+def _natural(name: str) -> str:
+    """A number is ordered by its length first. No name holds the character that ends each part."""
     parts = _DIGITS.split(name.casefold())
-    return [
-        (len(p := part.lstrip("0")), p) if k % 2 else part for k, part in enumerate(parts)
-    ], name
-
-
-def _as_index(name: str) -> str:
-    with suppress(ValueError):
-        if float(name).is_integer():
-            return str(int(float(name)))
-    return name
+    parts[1::2] = [chr(1 + len(number := each.lstrip("0"))) + number for each in parts[1::2]]
+    return "\0".join([*parts, "", name])
 
 
 def pattern(pairs: Array, shape: tuple[int, int]) -> Any:

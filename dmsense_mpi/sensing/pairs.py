@@ -1,15 +1,16 @@
 """What the kinds that measure pairs of indices share."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from numpy.random import Generator
 
-from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, components
-from dmsense_mpi.errors import InputError, located
-from dmsense_mpi.formats.table import Table, labels_of
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.formats.headings import Synonyms
+from dmsense_mpi.formats.table import Table
+from dmsense_mpi.ids import Ids
 from dmsense_mpi.seeds import Shuffle
 from dmsense_mpi.sensing.kind import Draw, Ensemble
 from dmsense_mpi.sensing.measurements import Ends
@@ -17,7 +18,15 @@ from dmsense_mpi.sensing.nodes import Nodes, named_nodes, table_nodes
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.settings import Data, Synthetic
 
-BYTES_PER_ROW = 256  # the least that a solver holds for each row of the factor
+ENDS = "i", "j"
+ROW_AND_COLUMN: Synonyms = {
+    ENDS: [
+        ("row", "col"),
+        ("row", "column"),
+        *(("user", thing) for thing in ("item", "movie", "product", "book")),
+    ]
+}
+_BEYOND_ANY_SIZE = 2**31
 
 
 class Pairs(Operator):
@@ -39,21 +48,15 @@ class Pairs(Operator):
     @classmethod
     def read(cls, table: Table, count: int, data: Data) -> tuple[Operator, Ends]:
         """The operator of `i` and `j`. Any names in them are numbered among themselves for now."""
-        columns = tuple(table.column(name, count) for name in "ij")
-        ends = Ends(columns, labels_of, cls.among, data.index_base)
-        if table.only_numbers("i") and table.only_numbers("j"):
-            try:
-                return cls.among(*indices_in(table, count, data)), ends
-            except InputError as error:
-                ends = replace(ends, objection=f"{error} If these are names, give them a letter.")
-        else:
-            ends = replace(ends, named=True)
-        i, j = (table.labels(column)[0] for column in "ij")
-        if not data.shape:
-            return ends.numbered(named_nodes([*i, *j])), ends
-        if len(i) > data.shape[0] or len(j) > data.shape[1]:  # so that they cannot be names either
-            ends.require_indices()
-        return ends.numbered(table_nodes(data.shape, [i, j], data.index_base)), ends
+        i, j = ids = table.ids("i", count), table.ids("j", count)
+        if (pairs := _indices(table, ids, data)) is not None:
+            nodes = Nodes(data.dimension or int(pairs.max(initial=0)) + 1)
+            nodes = table_nodes(data.shape, [(), ()], data.index_base) if data.shape else nodes
+            return cls.among(pairs, nodes), Ends(ids, cls.among, data.index_base, named=False)
+        ends = Ends(ids, cls.among, data.index_base, named=True)
+        if data.shape:
+            return ends.numbered(table_nodes(data.shape, [i.names, j.names], data.index_base)), ends
+        return ends.numbered(named_nodes([*i.names, *j.names])), ends
 
     @classmethod
     def ensemble(cls, problem: Synthetic, order: Generator) -> Ensemble:
@@ -94,28 +97,14 @@ class Pairs(Operator):
         return components(self.pairs[used], self.dimension)
 
 
-def indices_in(table: Table, count: int, data: Data) -> tuple[Array, Nodes]:
-    """The pairs in `i` and `j`, counted from 0, and the least nodes that hold them."""
-    pairs = np.column_stack([_indices(table, side, count, data) for side in range(2)])
-    nodes = Nodes(data.dimension or int(pairs.max(initial=0)) + 1)
-    nodes = table_nodes(data.shape, [(), ()], data.index_base) if data.shape else nodes
-    limits.require_memory(float(BYTES_PER_ROW) * nodes.dimension, f"dimension {nodes.dimension}")
-    return pairs, nodes
-
-
-def _indices(table: Table, side: int, count: int, data: Data) -> Array:
-    name, index_base = "ij"[side], data.index_base
-    size, key = (data.shape[side], "shape") if data.shape else (data.dimension, "dimension")
-    indices = table.whole(name, count) - index_base
-    table.refuse(name, indices < 0, "but data.index_base is 1. Set it to 0 if indices start at 0.")
-    if size:
+def _indices(table: Table, ids: Sequence[Ids], data: Data) -> Array | None:
+    """The pairs, counted from 0, if all ids are plain whole numbers within any stated size."""
+    sizes, columns = data.shape or [data.dimension or _BEYOND_ANY_SIZE] * 2, []
+    for name, own, size in zip(ENDS, ids, sizes, strict=True):
+        if own.numbers is None or own.numbers.max(initial=0) >= size + data.index_base:
+            return None
+        columns.append(own.numbers[own.codes] - data.index_base)
         table.refuse(
-            name,
-            indices >= size,
-            f"but {key} {data.shape or size} allows {index_base} to {size - 1 + index_base}. "
-            f"Correct it or data.{key}; if indices start at 1, set data.index_base: 1.",
+            name, columns[-1] < 0, "but data.index_base is 1. Set it to 0 if indices start at 0."
         )
-    if count:
-        with located(table.cite(name, int(indices.argmax()))):
-            limits.require_memory(BYTES_PER_ROW * indices.max(), "a factor with so many rows")
-    return indices.astype(np.intp)
+    return np.column_stack(columns)

@@ -8,22 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.dtypes import StringDType
 from numpy.typing import ArrayLike
 
 from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.catalog import OPERATORS
 from dmsense_mpi.errors import Diagnostic, InputError, located, suggestion
-from dmsense_mpi.formats.table import (
-    MISSING,
-    PADDING,
-    Table,
-    Wanted,
-    is_numeric,
-    plain,
-    read_table,
-    unit_of,
-)
+from dmsense_mpi.formats.headings import Columns, Headings, plain, unit_of
+from dmsense_mpi.formats.table import PADDING, Table, Wanted, read_table
+from dmsense_mpi.ids import Ids
 from dmsense_mpi.sensing.kind import Kind, Layout, kind_named, shipped
 from dmsense_mpi.sensing.measurements import Counts, Exact, Measurements
 from dmsense_mpi.sensing.operator import Operator, Unmeasured
@@ -31,8 +23,7 @@ from dmsense_mpi.sensing.synthetic import generate
 from dmsense_mpi.settings import Data
 
 EXACT = "exact"
-_TRUTH = {"true": "1", "false": "0"}  # as pandas, R and spreadsheets save them
-_TICKS = {*MISSING, "yes", "no", "y", "n", "x", "t", "f"}  # which are meant as marks, but are none
+_MARKS = {"true": 1, "false": 0}  # as pandas, R and spreadsheets save them
 
 PLACEHOLDER = re.compile(r"\{(agent|name)(?::([^{}]{0,4}))?\}")
 _NUMBERED = re.compile(r"(\D*)(\d{1,9})(?:\.0)?")
@@ -45,6 +36,7 @@ def measurements(
     index_base: int = 0,
     shape: Sequence[int] | None = None,
     readout: str | os.PathLike[str] | ArrayLike | None = None,
+    columns: Columns | None = None,
     **arrays: ArrayLike,
 ) -> Measurements:
     """Checked measurements from arrays that are named as in a file, and `weight` and `exact`.
@@ -52,10 +44,10 @@ def measurements(
     `operator` is a name, such as "dense" with `A` and `y`, or an `Operator` of your own with `y`.
     `shape` is that of a rectangular Z, for entries and dense measurements.
     `readout` is the calibration of counts: its file, or its two chances for qubit 0, 1, ...
+    `columns` says which array holds what, as `data.columns` does, and the others are ignored.
     """
-    found = _from_arrays(operator, _keys(*map(builtin, (dimension, index_base, shape))), arrays)
-    if found.exact and not found.exact.sound:
-        raise InputError("exact must hold a 0 or a 1 for each measurement.")
+    keys = _keys(*map(builtin, (dimension, index_base, shape)))
+    found = _from_arrays(operator, replace(keys, columns=dict(columns or {})), arrays)
     if isinstance(readout, str | os.PathLike):
         return found.with_readout(Path(readout))
     return found if readout is None else found.with_readout(builtin(readout))
@@ -77,11 +69,15 @@ def _keys(dimension: Any, index_base: Any, shape: Any) -> Data:
 def _from_arrays(
     operator: str | Operator, data: Data, arrays: dict[str, ArrayLike]
 ) -> Measurements:
-    wanted = wanted_by(shipped().values())
-    table = Table({name: _as_array(name, array, wanted) for name, array in arrays.items()})
-    if isinstance(operator, str):
-        (kind := kind_named(operator)).require_takes({"shape": data.shape})
-        return _measured(kind, table, data, alone=all(map(is_numeric, table.arrays.values())))
+    kind = kind_named(operator) if isinstance(operator, str) else None
+    wanted = wanted_for(kind, data)
+    table = Table({name: _as_array(name, array) for name, array in arrays.items()}).renamed(wanted)
+    if [*table.arrays] == [*arrays] and not data.columns:  # else they are a whole data frame
+        for name in (name for name in arrays if not wanted.knows(name)):
+            raise InputError(f"unknown array '{name}'. {suggestion(name, wanted.names)}")
+    if kind:
+        kind.require_takes({"shape": data.shape})
+        return _measured(kind, table, data)
     if not isinstance(operator, Operator) or not table.key("y"):
         raise InputError("give an operator's name, or an instance of Operator with its values y.")
     y = _filled(table, "y")[0].reals("y", operator.count)
@@ -90,18 +86,28 @@ def _from_arrays(
     return _of_dimension(found, data.dimension)
 
 
-def read_file(kind: Kind, path: Path, data: Data, alone: bool) -> Measurements:
-    """The measurements in a file. Those of another shipped kind are found, to say so."""
-    wanted = wanted_by(shipped().values() if kind.name in OPERATORS else [kind])
+def read_file(kind: Kind, path: Path, data: Data) -> Measurements:
+    """The measurements in a file."""
     passing = [name for layout in kind.layouts for name in layout.passing]
-    table = read_table(path, replace(wanted, passing=passing))
+    table = read_table(path, replace(wanted_for(kind, data), passing=passing))
     with located(path):
         unit = unit_of(table.key(layout_for(kind, table).names[-1]) or "")
-        return replace(_measured(kind, table, data, alone), unit=unit)
+        return replace(_measured(kind, table, data), unit=unit)
 
 
-def wanted_by(kinds: Collection[Kind]) -> Wanted:
-    """All that these kinds look for in a file."""
+def wanted_for(kind: Kind | None, data: Data) -> Wanted:
+    """What to look for in a file of this kind, or of any. Other kinds are found too, to say so."""
+    chosen = [kind] if kind else [*shipped().values()]
+    kinds = chosen if kind and kind.name not in OPERATORS else shipped().values()
+    wanted, own = _wanted_by(kinds), [layout for each in chosen for layout in each.layouts]
+    headings = Headings([layout.synonyms for layout in own], data.columns or {})
+    if not wanted.everything:
+        headings.require_sound(_wanted_by(chosen).names)
+    example = " or ".join(",".join(layout.names) for layout in own if not layout.members)
+    return replace(wanted, example=example, headings=headings, choosable=True)
+
+
+def _wanted_by(kinds: Collection[Kind]) -> Wanted:
     layouts = [layout for kind in kinds for layout in kind.layouts]
     tabular = [layout for layout in layouts if not layout.members]
     text = {name for layout in layouts for name in layout.text}
@@ -123,7 +129,7 @@ def wanted_by(kinds: Collection[Kind]) -> Wanted:
 
     return Wanted(
         numeric_columns,
-        example=" or ".join(",".join(layout.names) for layout in tabular),
+        example="",
         names=[*names_in(layouts), EXACT],
         text=text,
         whole={name for layout in layouts for name in layout.whole},
@@ -141,7 +147,7 @@ def layout_for(kind: Kind, table: Table) -> Layout:
             return layout
     require_usable(table, [kind])
     needed = ", or else ".join(" and ".join(layout.names) for layout in kind.layouts)
-    remedy = _other_kinds(table) or " Rename or add arrays."
+    remedy = _other_kinds(table) or " Rename or add arrays, or set data.columns."
     raise InputError(
         f"the operator {kind.name} needs {needed}, but found {table.contents}.{remedy}"
     )
@@ -160,8 +166,8 @@ def kinds_in(table: Table) -> list[Kind]:
     return [kind for kind, layout in layouts if layout.fits(table.arrays) and layout.suits(table)]
 
 
-def from_table(kind: Kind, table: Table, data: Data, alone: bool = True) -> Measurements:
-    """The checked measurements in a table. Unless it is `alone`, its numbers may yet be names."""
+def from_table(kind: Kind, table: Table, data: Data) -> Measurements:
+    """The checked measurements in a table."""
     layout = layout_for(kind, table)
     if not (kind.indexed or table[layout.names[-1]].size):
         if any(table[name].size for name in layout.names):
@@ -169,8 +175,6 @@ def from_table(kind: Kind, table: Table, data: Data, alone: bool = True) -> Meas
         return Measurements(Unmeasured(data.dimension or 1), np.zeros(0), np.zeros(0))
     try:
         found = _marked(layout.read(_filled(table, layout.names[-1])[0], data), layout, table)
-        if found.ends and alone:
-            found.ends.require_indices()
         return found if found.ends else _of_dimension(found, data.dimension)
     except InputError as error:
         raise InputError(f"{error}{'' if layout.suits(table) else _other_kinds(table)}") from None
@@ -188,9 +192,9 @@ def _marked(found: Measurements, layout: Layout, table: Table) -> Measurements:
     return found
 
 
-def _measured(kind: Kind, table: Table, data: Data, alone: bool) -> Measurements:
+def _measured(kind: Kind, table: Table, data: Data) -> Measurements:
     """Without those that have neither a value nor a weight, if the operator can spare them."""
-    found = from_table(kind, table, data, alone)
+    found = from_table(kind, table, data)
     absent = _filled(table, layout_for(kind, table).names[-1])[1]
     if (
         not len(absent)
@@ -226,9 +230,7 @@ def _of_dimension(found: Measurements, dimension: int | None) -> Measurements:
     return found
 
 
-def _as_array(name: str, array: ArrayLike, wanted: Wanted) -> Array:
-    if name not in wanted:
-        raise InputError(f"unknown array '{name}'. {suggestion(name, wanted.names)}")
+def _as_array(name: str, array: ArrayLike) -> Array:
     if np.ma.is_masked(array):
         raise InputError(f"{name} has masked values. Leave those measurements out of all arrays.")
     try:
@@ -239,34 +241,23 @@ def _as_array(name: str, array: ArrayLike, wanted: Wanted) -> Array:
 
 def marks_in(table: Table, count: int) -> Exact | None:
     """`count` is the table's number of measurements."""
-    keys = [key for key in table.arrays if plain(key) == EXACT]
-    if not keys:
+    if not table.key(EXACT):
         return None
-    column, places = table.arrays[keys[0]], np.arange(count)
-    if keys[1:] or column.size != count or count not in (1, *column.shape):
-        return Exact(places < 0, places, table.row_name, sound=False)
-    cells, codes = np.unique(_cells(column.ravel()), return_inverse=True)
-    numbers = np.array([*map(_number, cells.tolist())])
-    other = (numbers != 0) & (numbers != 1)
-    if not other.any():
-        return Exact(numbers[codes] == 1, places, table.row_name)
-    odd = {str(cell) for cell in cells[other].tolist()}
-    meant = odd <= _TICKS and not (other.all() and odd <= MISSING)
-    doubt = f"{table.cite(keys[0], int(other[codes].argmax()))}, and not 0 or 1"
-    return Exact(places < 0, places, table.row_name, sound=False, doubt=doubt * meant)
+    cells = Ids.of(table.column(EXACT, count))
+    marks = np.array([*map(_mark, cells.cells)], complex)[cells.codes]
+    table.refuse(
+        EXACT,
+        (marks != 0) & (marks != 1),
+        "but must be 1 for a measurement that has to hold, and else 0. If that column means "
+        f"something else, rename it, or set data.columns: {{{EXACT}: null}}.",
+    )
+    return Exact(marks == 1, np.arange(count), table.row_name)
 
 
-def _cells(column: Array) -> Array:
-    if is_numeric(column):
-        return column
-    text = np.array([*map(str, column.tolist())], StringDType())
-    return np.strings.lower(np.strings.strip(text, PADDING))
-
-
-def _number(cell: object) -> complex:
-    text = str(cell).lower().replace(",", ".")
+def _mark(cell: object) -> complex:
+    text = str(cell).strip(PADDING).lower().replace(",", ".")
     try:
-        return complex(_TRUTH.get(text, text))
+        return complex(_MARKS.get(text, text))
     except ValueError:
         return np.nan
 
@@ -284,7 +275,7 @@ def load_shares(
             f"`dmsense split FILE --agents {len(names)} --out DIR`."
         )
     files = [folder / file_of(data, agent, names) for agent in agents]
-    return [read_file(kind, file, data, alone=len(names) == 1) for file in files]
+    return [read_file(kind, file, data) for file in files]
 
 
 def file_of(data: Data, agent: int, names: Sequence[str], key: str = "files") -> str:

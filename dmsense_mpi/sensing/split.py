@@ -22,7 +22,7 @@ from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.kind import Kind, Layout, shipped
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.own import agree
-from dmsense_mpi.sensing.reading import from_table, kinds_in, layout_for, require_usable, wanted_by
+from dmsense_mpi.sensing.reading import from_table, kinds_in, layout_for, require_usable, wanted_for
 from dmsense_mpi.settings import Data
 
 
@@ -49,10 +49,9 @@ def split_file(
     """
     _require_agents(agents)
     earlier = _earlier_shares(path, folder, overwrite)
-    wanted = replace(wanted_by([kind] if kind else shipped().values()), everything=True)
+    wanted = replace(wanted_for(kind, data := data or Data()), everything=True)
     table = read_table(path, wanted)
     with located(path):
-        data = data or Data()
         kind = kind or _kind_of(table, data.shape)
         kind.require_takes({"--shape": data.shape})
         layout, pooled = layout_for(kind, table), from_table(kind, table, data)

@@ -22,7 +22,6 @@ class Values(NamedTuple):
     """How all agents read their values, which any one's data may decide."""
 
     in_parts: bool = False  # whether they are complex, so that each is two measurements
-    marks_count: bool = True  # whether a column `exact` marks those that must hold
 
 
 class Totals(NamedTuple):
@@ -90,8 +89,8 @@ class Extent(NamedTuple):
     named: bool
     index_base: int
     complex_values: bool
-    sound_marks: bool  # whether any column `exact` holds only 0 and 1
-    marked: bool  # whether that marks anything
+    ids: int  # it has at least so many distinct ones
+    marked: bool  # whether any measurement is exact
     counted: bool  # whether they are counts, or none at all
     independent: int
 
@@ -99,17 +98,18 @@ class Extent(NamedTuple):
     def of(cls, share: Measurements) -> "Extent":
         ends, operator = share.ends, share.operator
         named, base = (ends.named, ends.index_base) if ends else (False, 0)
-        sound, marked = share.exact.sound if share.exact else True, bool(share.binding.any())
+        ids = max(len(each.cells) for each in ends.ids) if ends else int(operator.dimension)
+        marked = bool(share.binding.any())
         counted = isinstance(share, Counts) or not len(share.y)
-        values = np.iscomplexobj(share.y), sound, marked, counted, share.independent
+        values = np.iscomplexobj(share.y), ids, marked, counted, share.independent
         return cls(int(operator.dimension), int(operator.count), named, base, *values)
 
     @classmethod
     def of_all(cls, extents: list["Extent"], nodes: Nodes) -> "Extent":
-        _, sizes, named, _, complex_values, sound, marked, counted, independent = zip(
+        _, sizes, named, _, complex_values, ids, marked, counted, independent = zip(
             *extents, strict=True
         )
-        flags = any(complex_values), all(sound), all(sound) and any(marked), all(counted)
+        flags = any(complex_values), max(ids), any(marked), all(counted)
         return cls(
             nodes.dimension, sum(sizes), any(named), nodes.index_base, *flags, sum(independent)
         )
@@ -124,7 +124,10 @@ def names_in(shares: Iterable[Measurements]) -> set[tuple[int, str]]:
 def common_nodes(
     data: Data, indexed: bool, extents: list[Extent], found: Iterable[tuple[int, str]]
 ) -> Nodes:
-    """Indices can only bound d from below. Elsewhere the majority is taken to be right."""
+    """Indices can only bound d from below. Elsewhere the majority is taken to be right.
+
+    Numbers among the names `found` are indices, unless they would leave most rows empty.
+    """
     sided, base = set(found), max(extent.index_base for extent in extents)
     base = max(base, data.index_base)
     names = {name for _, name in sided}
@@ -135,7 +138,8 @@ def common_nodes(
         if stated not in (None, nodes.dimension):
             raise InputError(
                 f"the data name {nodes.dimension:,} nodes, but data.dimension is {stated}. Remove "
-                "that key: the names tell it."
+                "that key, since names tell it. If they are indices, raise it, or set "
+                "data.index_base."
             )
         return nodes
     dimensions = [extent.dimension for extent in extents]
@@ -146,8 +150,7 @@ def common_nodes(
 
 
 def common_values(extents: list[Extent]) -> Values:
-    in_parts = any(extent.complex_values for extent in extents)
-    return Values(in_parts, marks_count=all(extent.sound_marks for extent in extents))
+    return Values(in_parts=any(extent.complex_values for extent in extents))
 
 
 def _are_addresses(numbers: set[str]) -> bool:

@@ -11,7 +11,7 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.bootstrap.refits import batch_of
 from dmsense_mpi.engine import states
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
-from dmsense_mpi.engine.setup import Holding, for_data, names_needed, own_shares, prepared
+from dmsense_mpi.engine.setup import Holding, for_data, names_needed, nodes_of, own_shares, prepared
 from dmsense_mpi.engine.totals import add_up, summarized
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.application import Site
@@ -30,7 +30,7 @@ from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.predictions import Asked
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.nodes import Nodes
-from dmsense_mpi.sensing.totals import Extent, Totals, Values, common_nodes, common_values, names_in
+from dmsense_mpi.sensing.totals import Extent, Totals, Values, common_values, names_in
 from dmsense_mpi.settings import Network, Synthetic
 
 _BATCHES = 16  # in which the agents' data are loaded, so that all are never in memory at once
@@ -45,8 +45,7 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
     else:
         extents = [Extent.of(share) for share in _shares(plan)]
         named = names_needed(plan, extents)
-        names, indexed = names_in(_shares(plan)) if named else (), plan.application.kind.indexed
-        nodes = common_nodes(plan.experiment.data, indexed, extents, names)
+        nodes = nodes_of(plan, extents, names_in(_shares(plan)) if named else ())
         values, plan = common_values(extents), for_data(plan, extents, nodes)
     solver, summaries, data_bytes = plan.experiment.solver, [], 0
     for agent, share in enumerate(_shares(plan)):
@@ -70,6 +69,8 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
     if plan.code["method"].file:
         fullest = max(range(agents), key=lambda agent: summaries[agent].weight)
         rounds, sent = _rehearse(plan, totals, fullest)
+    parts = 1 + totals.complex_valued
+    iterates = limits.iterate_bytes(totals.dimension, solver.columns, plan.method.searches, parts)
     growing = "; that is at rank 1, and grows with the rank" * (solver.rank == "auto")
     rows = {
         "method": f"{solver.method}, rank {solver.rank}, at most {solver.iterations:,} iterations",
@@ -86,7 +87,7 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
         f"{readable_size(sent.max())} from the busiest agent, "
         f"{readable_size(sent.sum())} in all{growing}",
         "memory per agent": f"{readable_size(data_bytes)} of data and at most "
-        f"{readable_size(limits.WORKING_BLOCKS * block)} of iterates, besides Python "
+        f"{readable_size(iterates)} of iterates, besides Python "
         f"and MPI{growing}",
     }
     if wanted := plan.experiment.uncertainty:

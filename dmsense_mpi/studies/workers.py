@@ -16,7 +16,7 @@ import psutil
 
 from dmsense_mpi import limits
 from dmsense_mpi.errors import DmsenseError
-from dmsense_mpi.mpi.environment import on_stopping_signals
+from dmsense_mpi.mpi.environment import cap_accelerate, on_stopping_signals
 
 # A fork starts at once, where a new interpreter takes seconds. macOS's BLAS does not survive one.
 _CONTEXT = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
@@ -112,6 +112,7 @@ class _Room:
 
 @contextmanager
 def _pool(jobs: int, orders: _Orders, loaded: Any) -> Iterator[ProcessPoolExecutor]:
+    cap_accelerate(jobs)
     pool = ProcessPoolExecutor(jobs, _CONTEXT, _set_up_worker, (orders, loaded))
     try:
         yield pool

@@ -31,7 +31,7 @@ def lose(out, name="east", data=None, graph=RING, rank=2, after=10, **keys):
     """A run that goes on without an agent after so many iterations."""
     data = data or measured(SHARES)
     dm.solve(data, graph, rank, out=out, **keys | {"iterations": after})
-    return dm.solve(data, graph, rank, out=out, resume=True, without=name, **keys)
+    return dm.solve(data, graph, rank, out=out, resume=True, without=name, overwrite=True, **keys)
 
 
 @pytest.mark.parametrize(

@@ -56,13 +56,16 @@ def test_keys_that_cannot_work(data, keys, message):
 @pytest.mark.parametrize(
     ("operator", "arrays", "message"),
     [
-        ("entries", SEEN._asdict() | {"shape": (80, 120)}, r"i\[1\] is 115, but shape \[80, 120\]"),
+        (
+            "entries",
+            SEEN._asdict() | {"shape": (80, 120)},
+            "name 120 rows, but data.shape allows 80",
+        ),
         ("entries", SEEN._asdict() | {"shape": 120}, "shape is 120, but must be two positive"),
         ("entries", SEEN._asdict() | {"shape": (120, 80), "dimension": 200}, "Remove one"),
         ("entries", {"i": [*"ab"], "j": [*"cc"], "y": [1, 2], "shape": (1, 2)}, "name 2 rows"),
         ("entries", {"i": [0], "j": [0], "y": [1j]}, "must be real"),
-        ("entries", {"i": [0], "j": [0], "y": [1], "exact": [2]}, "exact must hold a 0 or a 1"),
-        ("entries", {"i": [0], "j": [0], "y": [1], "shape": (10**14, 1)}, "of memory"),
+        ("entries", {"i": [0], "j": [0], "y": [1], "exact": [2]}, "is 2, but must be 1 for"),
         ("dense", {"A": np.ones((4, 2, 3)), "y": np.ones(4)}, "rectangular, give data.shape"),
         ("dense", {"A": np.ones((4, 2, 3)), "y": np.ones(4), "shape": (3, 2)}, r"need \(4, 3, 2\)"),
         (
@@ -80,9 +83,9 @@ def test_arrays_that_cannot_work(operator, arrays, message):
 @pytest.mark.parametrize(
     ("i", "j", "message"),
     [
-        (120, 0, "allows 0 to 119"),
-        (0, -1, "negative"),
-        ("a", 0, "number"),
+        (120, 0, "no row 120: the indices run from 0 to 119"),
+        (0, -1, "no column -1"),
+        ("a", 0, "no row a"),
         ([0, 1], [0] * 3, "shape"),
     ],
 )
@@ -99,8 +102,8 @@ def test_synthetic_problems_have_no_shape():
 @pytest.mark.slow
 @pytest.mark.launches
 def test_a_bad_file_of_wanted_entries_stops_all_ranks_before_anything_is_written(tmp_path):
-    write_rows(tmp_path / "wanted.csv", "i,j", [8], [0])
+    write_rows(tmp_path / "wanted.csv", "i,j", [8], [""])
     config, out = write_yaml(tmp_path / "e.yaml", experiment(2, "path")), tmp_path / "out"
     printed = dmsense("run", config, "--out", out, "--set", "data.predict=wanted.csv", status=2)
-    assert printed.count("row 2: i is '8', but dimension 8 allows 0 to 7") == 1
+    assert printed.count("row 2: j is empty") == 1
     assert not out.exists()

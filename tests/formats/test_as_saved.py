@@ -204,5 +204,5 @@ def test_a_note_beside_a_sheets_table_is_passed_over(tmp_path, read):
 
 
 def test_a_formula_that_was_never_calculated_is_no_count_of_0(tmp_path, read):
-    with pytest.raises(dm.InputError, match="column 1: count is '#UNCALCULATED!'"):
+    with pytest.raises(dm.InputError, match="column 1: count is a formula with no saved value"):
         read(as_workbook(tmp_path / "t", [["setting", 0, 1], ["Z", 5, "=10-B2"]]), "pauli")

@@ -62,6 +62,7 @@ def test_a_graph_comes_back_or_the_cause_is_named(tmp_path, name):
             continue
         causes, text = [CAUSES[name]] if name in CAUSES else [], GRAPH_SPELLINGS[name](links)
         causes += ["may count the agents"] * (naming.startswith("from") and len(links) > 3)
+        causes += ["header that pandas"] * (links[0] == ("0", "1"))
         causes += ["comment"] * (naming == "leading hashes")
         causes += ["double quotes"] * (naming == "spaces" and name in UNQUOTED)
         try:

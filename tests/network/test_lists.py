@@ -66,7 +66,7 @@ def test_an_adjacency_list_is_refused_by_its_third_column_and_read_under_its_own
         ("# edges: source target\n0 1 5\n1 2 3\n2 3 1\n3 0 2\n", "0-1 1-2 2-3 3-0"),
         ("# weighted from to\n0 1 0.5\n1 2 0.3\n", "0-1 1-2"),
         ("0 1\n1 2#slow\n2 0\n", "0-1 1-2 2-0"),
-        ("1.0 2.0\n2.0 3.0\n", "1.0-2.0 2.0-3.0"),
+        ("1.0 2.0\n2.0 3.0\n", "1-2 2-3"),
         ("Lab\xa01,b\nb,c\nc,Lab 1\n", "Lab_1-b b-c c-Lab_1"),
         ("s1,s2\n#s7,s1\ns2,s3\n", "s1-s2 s2-s3"),
         ("# \x1b[1mours\x1b[0m\na,b\n", "a-b"),
@@ -180,3 +180,20 @@ def test_the_hops_of_a_dense_graph_are_those_of_a_search(tail):
     graph = nx.lollipop_graph(50, tail)
     graph.remove_edges_from(nx.gnp_random_graph(49, 0.3, tail).edges)
     assert np.array_equal(hops(nx.to_numpy_array(graph) > 0), nx.floyd_warshall_numpy(graph))
+
+
+@pytest.mark.parametrize(
+    ("text", "doubted"),
+    [
+        ("0,1\n1,2\n2,3\n3,1\n", True),
+        ("0,1\n0,2\n2,1\n", True),
+        ("0,1\n0,1\n1,2\n", False),  # the same graph either way
+        ("0,1\n0,2\n1,3\n", False),  # no graph without that link
+        ("0 1\n1 2\n2 0\n", False),
+        ("source,target\n0,1\n1,2\n2,0\n", False),
+    ],
+)
+def test_a_first_link_that_may_be_the_header_of_pandas_is_told(save, text, doubted):
+    topology = read_topology(save("g.csv", text))
+    assert as_graph(topology).has_edge("0", "1")
+    assert ["header that pandas" in doubt for doubt in topology.doubts] == [True] * doubted

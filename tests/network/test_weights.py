@@ -101,7 +101,6 @@ def test_w_is_the_same_however_it_was_saved(tmp_path, name):
         ("W.csv", "NaN,.5\n.5,.5", "line 1: 'NaN' is no number"),
         ("W.csv", "1,\n,1", "Write every 0"),
         ("W.csv", "", "has 0 agents"),
-        ("W.yaml", "", "must end in one of .npy"),
     ],
 )
 def test_text_that_is_not_just_w_is_refused(save, name, text, message):

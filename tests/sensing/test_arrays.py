@@ -42,7 +42,6 @@ class Diagonal(dm.Operator):
         ("rank_one", {"a": np.ones((2, 3)), "y": [1, 2, 3]}, "Transpose it"),
         ("rank_one", {"a": [[1], [1, 2]], "y": [1, 2]}, "differ in shape"),
         ("entries", {"i": [0], "j": [0, 1], "y": [1]}, "j has 2 entries"),
-        ("entries", {"i": [0], "j": [3], "y": [1], "dimension": 3}, "index_base: 1"),
         ("entries", {"i": [0], "j": [3], "y": [1], "index_base": 1}, r"i\[0\] is 0"),
         ("pauli", COUNTS | {"weight": [1, 2, 1, 1]}, "the same weight"),
         (Diagonal(), {"y": [1, 2]}, "there are 3 measurements"),

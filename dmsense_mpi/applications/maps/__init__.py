@@ -10,17 +10,22 @@ from numpy.random import Generator
 from dmsense_mpi.arrays import Array, distance
 from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.experiment.application import Answers, Application, Solution
+from dmsense_mpi.formats.headings import Synonyms
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.results import result
 from dmsense_mpi.sensing.kind import Kind, Layout
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.nodes import disconnected
 from dmsense_mpi.sensing.operator import Quadratic
-from dmsense_mpi.sensing.pairs import Pairs
+from dmsense_mpi.sensing.pairs import ENDS, Pairs
 from dmsense_mpi.sensing.totals import Totals
 from dmsense_mpi.settings import Data, Experiment, Synthetic
 
 RESIDUALS = "residuals"  # a folder of the results, into which each agent of a map writes
+_SYNONYMS: Synonyms = {
+    ENDS: [("from", "to"), ("source", "target"), ("tag", "anchor"), ("node1", "node2")],
+    ("distance",): [("range",), ("dist",), ("length",)],
+}
 _SPARE = 0.01  # the share of the extent that further axes may hold
 
 
@@ -79,7 +84,7 @@ class Embedding(Application):
 
     KIND = Kind(
         Distances.kind,
-        (Layout(("i", "j", "distance"), _read, whole=("i", "j"), labels=("i", "j")),),
+        (Layout(("i", "j", "distance"), _read, whole=ENDS, labels=ENDS, synonyms=_SYNONYMS),),
         indexed=True,
         keys=("space",),
         ensemble=Distances.ensemble,
@@ -108,6 +113,7 @@ class Embedding(Application):
 
     def diagnose(self, totals: Totals, components: list[Array]) -> Iterator[Diagnostic]:
         """Points often have names of which only some are words, so those draw no warning."""
+        yield from totals.nodes.strays(words=False)
         yield from self.underdetermined(totals, self.experiment.solver.columns)
         yield from disconnected(components)
 

@@ -18,7 +18,9 @@ from dmsense_mpi.applications.maps.unfolding import unfolding
 from dmsense_mpi.arrays import Array, adjoint, distance
 from dmsense_mpi.errors import Diagnostic, InputError, located, refuse_first
 from dmsense_mpi.experiment.application import Answers, Site, Solution
-from dmsense_mpi.formats.table import Table, Wanted, in_range, labels_of, plain, read_table
+from dmsense_mpi.formats.headings import POINT, Headings, plain
+from dmsense_mpi.formats.table import Table, Wanted, in_range, read_table
+from dmsense_mpi.ids import id_of
 from dmsense_mpi.methods.certificate import Pooled
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import STARTS
@@ -95,12 +97,8 @@ class Localization(Embedding):
         return replace(self.experiment, data=data, solver=solver)
 
     def identity(self) -> dict[str, Any]:
-        return {"the anchors": self.experiment.data.anchors}
-
-    @property
-    def numbers_may_be_names(self) -> bool:
-        """Radios have addresses."""
-        return not self.experiment.data.dimension
+        unmarked = {name: place for name, place in self._given.items() if name[:1] != "#"}
+        return {"the anchors": unmarked or self.experiment.data.anchors}
 
     def model(self, nodes: Nodes) -> Model:
         anchors = Anchors.among(nodes, self._given, self.experiment.solver.columns)
@@ -120,7 +118,7 @@ class Localization(Embedding):
         anchors = _anchors_of(totals.model)
         if self._given:
             reached = anchors.only(paired(components)[anchors.rows])
-            yield from unreached(list(self._given), reached, totals.nodes)
+            yield from unreached(_meant(list(self._given), totals.nodes), reached, totals.nodes)
             yield from reached.leave_open(self.experiment.solver.stated_scale or 0)
         yield from disconnected(components, anchors.rows)
 
@@ -210,6 +208,12 @@ class Localization(Embedding):
         return cast(_Places, self.experiment.data.anchors or {})
 
 
+def _meant(anchors: list[str], nodes: Nodes) -> list[str]:
+    """Where no node's name begins with #, a row of anchors that does is commented out."""
+    marked = any(name.startswith("#") for name in nodes.names)
+    return [name for name in anchors if marked or not name.startswith("#")]
+
+
 def _anchors_of(model: Model) -> Anchors:
     return cast(Positions, model).anchors
 
@@ -243,9 +247,7 @@ def _anchors(given: str | Mapping[Any, Any], folder: Path) -> _Places:
     if not isinstance(given, Mapping):
         return _read_anchors(folder / given)
     with located("data.anchors"):
-        positions = {
-            labels_of(np.array([name]))[0][0]: _position(name, given[name]) for name in given
-        }
+        positions = {id_of(name): _position(name, given[name]) for name in given}
         refuse_first(
             (len(positions) < len(given), "a name is repeated."),
             (len({*map(len, positions.values())}) > 1, "some have 2 coordinates, and some 3."),
@@ -256,11 +258,12 @@ def _anchors(given: str | Mapping[Any, Any], folder: Path) -> _Places:
 def _read_anchors(path: Path) -> _Places:
     """From the columns or arrays `name`, `x`, `y` and perhaps `z`."""
 
-    def axes(cells: list[str]) -> list[str]:
+    def header(cells: list[str]) -> list[str]:
         complete = {"name", "x", "y"} <= set(map(plain, cells))
-        return [cell for cell in cells if complete and plain(cell) in _AXES]
+        return [cell for cell in cells if complete and plain(cell) in ("name", *_AXES)]
 
-    table = read_table(path, Wanted(axes, "name,x,y", ("name", *_AXES), text=("name",)))
+    wanted = Wanted(header, "name,x,y", ("name", *_AXES), labels=("name",))
+    table = read_table(path, replace(wanted, headings=Headings([POINT]), hashed_ids=True))
     with located(path):
         return _positions_in(table)
 
@@ -268,12 +271,12 @@ def _read_anchors(path: Path) -> _Places:
 def _positions_in(table: Table) -> _Places:
     if missing := [name for name in ("name", "x", "y") if not table.key(name)]:
         raise InputError(f"anchors need name, x and y, but there is no {missing[0]}.")
-    names, codes = table.labels("name")
-    points = np.column_stack([table.reals(a, len(codes)) for a in _AXES if table.key(a)])
-    first = np.unique(codes, return_index=True)[1]
-    moved = (points != points[first[codes]]).any(axis=1)
-    table.refuse("name", moved, "which an earlier row puts elsewhere. Remove one.")
-    return {names[code]: point for code, point in zip(codes, points.tolist(), strict=True)}
+    names = table.ids("name").by_row()
+    points = np.column_stack([table.reals(a, len(names)) for a in _AXES if table.key(a)]).tolist()
+    places: _Places = {}
+    moved = [places.setdefault(name, p) != p for name, p in zip(names, points, strict=True)]
+    table.refuse("name", np.array(moved), "which an earlier row puts elsewhere. Remove one.")
+    return places
 
 
 def _position(name: Any, given: Any) -> list[float]:

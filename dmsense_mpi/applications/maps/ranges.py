@@ -36,8 +36,6 @@ class Anchors:
         """Those of the given anchors that are nodes."""
         rows = nodes.rows_of(given)
         found = [name for name, row in zip(given, rows, strict=True) if row >= 0]
-        if len(np.unique(rows[rows >= 0])) < len(found):
-            raise InputError("data.anchors: two names stand for the same index. Remove one.")
         known = np.array([given[name] for name in found]).reshape(len(found), space)
         return cls(tuple(found), rows[rows >= 0], known)
 

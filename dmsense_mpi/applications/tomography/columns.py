@@ -15,8 +15,9 @@ from dmsense_mpi.applications.tomography import as_numbers
 from dmsense_mpi.applications.tomography.counts import counted
 from dmsense_mpi.applications.tomography.expectations import LETTERS, PauliExpectations
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.table import PADDING, UNNAMED, Table, Wanted, plain
+from dmsense_mpi.errors import InputError, listed
+from dmsense_mpi.formats.headings import plain
+from dmsense_mpi.formats.table import PADDING, UNNAMED, Table, Wanted
 from dmsense_mpi.sensing.kind import Layout
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.settings import Data
@@ -58,7 +59,8 @@ def spelled_out(strings: Array, alphabet: str) -> Array:
 
 def outcome_bits(table: Table, qubits: int) -> Array:
     """Each row's outcome as `qubits` bits."""
-    cells = np.strings.replace(table.text("outcome", table["count"].size), " ", "")
+    cells = _without_idle_registers(table, table.text("outcome", table["count"].size), qubits)
+    cells = np.strings.replace(cells, " ", "")
     lengths, only_bits = np.strings.str_len(cells), np.strings.strip(cells, "01") == ""
     if only_bits.all() and (lengths == qubits).all():
         return cells
@@ -70,6 +72,30 @@ def outcome_bits(table: Table, qubits: int) -> Array:
         table.refuse("outcome", too_large, f"but {qubits} qubits have {2**qubits} outcomes.")
         return np.array([f"{n:0{qubits}b}" for n in numbers], StringDType())[places]
     return _with_leading_zeros(table, np.array(spellings, StringDType())[places], qubits)
+
+
+def _without_idle_registers(table: Table, outcomes: Array, qubits: int) -> Array:
+    """Qiskit parts registers by spaces, and one that nothing was measured into stays 0."""
+    registers = outcomes[0].split()
+    widths = [*map(len, registers)]
+    if len(widths) < 2 or sum(widths) <= qubits or "".join(registers).strip("01"):
+        return outcomes
+    distinct, places = np.unique(outcomes, return_inverse=True)
+    parts = [outcome.split() for outcome in distinct.tolist()]
+    uneven = np.array([[*map(len, each)] != widths for each in parts])[places]
+    table.refuse(
+        "outcome", uneven, f"but the first has registers of {listed([*map(str, widths)])}."
+    )
+    used = [n for n in range(len(widths)) if any(each[n].strip("0") for each in parts)]
+    if not used and qubits in widths:  # only zeros were seen, whichever register holds them
+        used = [widths.index(qubits)]
+    if sum(widths[n] for n in used) != qubits:
+        raise InputError(
+            f"{table.cite('outcome', 0)}, with {len(widths)} registers, but the setting has "
+            f"{qubits} letters. Registers that are always 0 are left out, and the others have "
+            f"{sum(widths[n] for n in used)} bits. Save the counts of the measured bits alone."
+        )
+    return np.array(["".join(each[n] for n in used) for each in parts], StringDType())[places]
 
 
 def _are_decimal(spellings: list[str], qubits: int) -> bool:

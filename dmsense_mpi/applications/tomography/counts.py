@@ -15,14 +15,16 @@ from dmsense_mpi.applications.tomography.products import REST, SeenOutcomes
 from dmsense_mpi.applications.tomography.settings import PauliCounts
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, listed, located
-from dmsense_mpi.formats.table import Table, Wanted, cells_naming, read_table, unit_of
+from dmsense_mpi.formats.headings import unit_of
+from dmsense_mpi.formats.numerals import PERCENT
+from dmsense_mpi.formats.table import Table, Wanted, cells_naming, read_table
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.measurements import Counts, Readout
 from dmsense_mpi.sensing.operator import Operator
 
 QUBIT, RATES = "qubit", ("prob_meas1_prep0", "prob_meas0_prep1")
 _NAMES = QUBIT, *RATES
-_WHOLES = {"": 1, "fraction": 1, "%": 100, "percent": 100, "pct": 100}
+_WHOLES = {"": 1, "fraction": 1} | dict.fromkeys(PERCENT, 100)
 
 
 class Misread(Operator):

@@ -192,26 +192,19 @@ def test_marks_are_read_from_every_archive_and_bind_unless_their_weight_is_0(sav
     assert np.diag(result.matrix())[1:] == pytest.approx(1, abs=1e-8)
 
 
-def test_another_column_of_that_name_is_ignored(tmp_path, save):
-    summary = fitted(tmp_path, UPPER.value).summary
-    assert "exact_measurements" not in summary and summary["warnings"] == []
-    result = from_one_file(save("data.npz", **UPPER._asdict(), exact=np.eye(4)))
-    assert "exact_measurements" not in result.summary
-
-
 @pytest.mark.parametrize(
     ("columns", "cause"),
     [
         ([np.where(DIAGONAL, "1", "")], "row 3: Exact is empty"),
         ([np.where(DIAGONAL, "yes", "no")], "row 2: Exact is 'yes'"),
-        ([DIAGONAL * 1, np.where(DIAGONAL, "1", "")], "agent 1, row 3: Exact is empty"),
-        ([UPPER.value, DIAGONAL * 1], "agent 1, it holds marks, but another agent's"),
+        ([DIAGONAL * 1, UPPER.value], "agent1.csv: row 3: Exact is '0.9'"),
     ],
 )
-def test_marks_that_are_ignored_are_told(tmp_path, columns, cause):
-    with pytest.warns(UserWarning):
-        result = fitted(tmp_path, *columns)
-    assert cause in message(result, "exact_ignored") and "exact_measurements" not in result.summary
+def test_other_marks_are_refused_unless_the_column_is_set_aside(tmp_path, columns, cause):
+    with pytest.raises(dm.InputError, match=f"{cause}.* data.columns: .exact: null"):
+        fitted(tmp_path, *columns)
+    document = from_files(tmp_path, len(columns), solver={"rank": 4}, columns={"exact": None})
+    assert "exact_measurements" not in dm.run(document).summary
 
 
 @pytest.mark.parametrize("method", ["auto", "tracking"])

@@ -105,9 +105,7 @@ def test_one_agents_names_make_names_of_the_others_numbers():
         dm.measurements("entries", i=i, j=j, value=value)
         for i, j, value in [([7, 7], [70, 80], [1, 2]), (["a", "a"], [70, 80], [2, 4])]
     ]
-    with pytest.warns(UserWarning):
-        result = dm.solve(shares, nx.path_graph(2), 1, shape=(2, 2))
-    assert codes(result) == ["stray_names"]
+    result = dm.solve(shares, nx.path_graph(2), 1, shape=(2, 2))
     assert result.predict([7, "a"], 80) == pytest.approx([2, 4])
 
 
@@ -236,8 +234,6 @@ def test_check_reads_the_entries_to_predict(tmp_path, command):
     config = write_yaml(tmp_path / "e.yaml", from_files(".", 1, shape=[14, 10], predict="w.csv"))
     write_rows(tmp_path / "w.csv", "i,j", [1], [2])
     assert "a 14 × 10 table" in command("check", config)
-    write_rows(tmp_path / "w.csv", "i,j", [1], [10])
-    with pytest.raises(
-        dm.InputError, match=r"w.csv: row 2: j is '10', but shape \[14, 10\] allows"
-    ):
+    write_rows(tmp_path / "w.csv", "i,j", [1], [""])
+    with pytest.raises(dm.InputError, match=r"w.csv: row 2: j is empty"):
         command("check", config)
