@@ -1,6 +1,7 @@
 """From the agents' own measurements to their problems. Only counts and names are exchanged."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import cast
 
@@ -195,7 +196,9 @@ def names_needed(plan: Plan, extents: list[Extent], before: Nodes | None = None)
 
 def nodes_of(plan: Plan, extents: list[Extent], names: Iterable[tuple[int, str]]) -> Nodes:
     """Refused before any array of their size is made, if a fit could not hold them."""
-    nodes = common_nodes(plan.experiment.data, plan.application.kind.indexed, extents, names)
+    causes = (f"{plan.topology.label(a)}, {e.beyond}" for a, e in enumerate(extents) if e.beyond)
+    with located(cause) if (cause := next(causes, "")) else nullcontext():
+        nodes = common_nodes(plan.experiment.data, plan.application.kind.indexed, extents, names)
     limits.require_iterates(nodes.dimension, plan.experiment.solver.columns, plan.method.searches)
     return nodes
 

@@ -130,7 +130,7 @@ def summarized(plan: Plan, site: Site) -> ShareSummary:
 
 def _require_one_unit(topology: Topology, shares: list[ShareSummary]) -> None:
     stated = [(agent, share.unit) for agent, share in enumerate(shares) if share.unit]
-    users = {normalize("NFKC", unit).casefold(): (agent, unit) for agent, unit in stated}
+    users = {normalize("NFKC", unit): (agent, unit) for agent, unit in stated}
     if len(users) > 1:
         units = listed([f"{topology.label(agent)} in {unit}" for agent, unit in users.values()])
         raise InputError(

@@ -12,8 +12,8 @@ from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.formats import npz
 from dmsense_mpi.formats.headings import POINT, Headings, plain
-from dmsense_mpi.formats.rows import numbered_from_1
 from dmsense_mpi.formats.table import Table, Wanted, double, in_range, read_table, require_numeric
+from dmsense_mpi.ids import INDEX
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.settings import Truth
 
@@ -64,15 +64,15 @@ def in_order_of(nodes: Nodes, truth: Array, names: list[str] | None, spatial: bo
         return truth
     if not nodes.names:
         kept = [row for row, name in enumerate(names) if not name.startswith("#")]
-        from_1 = numbered_from_1(names) and len(names) == nodes.dimension
-        if from_1 or not spatial:
+        counting = all(map(INDEX.fullmatch, names)) and {*np.diff([*map(int, names)])} == {1}
+        if (counting and len(names) == nodes.dimension) or not spatial:
             return truth[kept]
     rows, ordered = nodes.rows_of(names), np.full((nodes.dimension, truth.shape[1]), np.nan)
     for row in np.flatnonzero(np.bincount(rows[rows >= 0]) > 1):
-        raise InputError(f"data.truth has several rows with the name {nodes.labels()[row]}")
+        raise InputError(f"data.truth has several rows with the name or id {nodes.labels()[row]}")
     ordered[rows[rows >= 0]] = truth[rows >= 0]
     if missing := [nodes.labels()[row] for row in np.flatnonzero(np.isnan(ordered[:, 0]))[:1]]:
-        raise InputError(f"data.truth has no row with the name {missing[0]}")
+        raise InputError(f"data.truth has no row with the name or id {missing[0]}")
     return ordered
 
 
@@ -126,7 +126,7 @@ def _read_table(path: Path) -> Table:
         named = [cell for cell in cells if plain(cell) == "name"]
         return (axes := _axes(cells)) and [*named, *axes]
 
-    wanted = Wanted(header, "x,y,z", ["name"], labels=["name"], everything=True, hashed_ids=True)
+    wanted = Wanted(header, "x,y,z", ["name"], labels=["name"], everything=True, is_id=bool)
     return read_table(path, replace(wanted, headings=Headings([POINT])))
 
 

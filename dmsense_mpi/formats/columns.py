@@ -70,6 +70,7 @@ def read(path: Path, wanted: Wanted) -> Table:
         unread=[name for name in names if name not in columns],
         row_name=lambda index: f"row {above + 1 + index if numbers is None else numbers[index]}",
         title=header.title,
+        headed=bool(header.written),
         headings={name: own for name, own in written if name != own},
     )
     return plainly(wanted.reshaped(table), header.delimiter, wanted, ragged)
@@ -82,7 +83,7 @@ def _in_bulk(
     from dmsense_mpi.formats.bulk import regular_columns
 
     numeric = wanted.header(names := _column_names(header, wanted))
-    wordy = header.delimiter == "," and any(WORDY.search(name.lower()) for name in names)
+    wordy = header.delimiter == "," and any(plain(name) in WORDY for name in names)
 
     def form_of(name: str) -> "Form":
         if wanted.everything or name not in numeric or not wanted.knows(name):
@@ -124,8 +125,14 @@ def _find_header(top: list[str], wanted: Wanted) -> _Header:
     if not (found := list(_headers_in(top, wanted))):
         first = next(filter(None, (line.strip() for line in top)), "")
         raise NoHeaderError(_no_header(first[:60], wanted))
-    if not found[0].written:
-        return found[0]
+    if not (first_row := found[0]).written:
+        numbers = [*map(str, range(len(first_row.cells)))]
+        if cells_of(top[0].strip(), first_row.delimiter) == numbers and len(numbers) > 2:
+            raise InputError(
+                "row 1 may be the header that pandas gives unnamed columns. If so, remove it. If "
+                f"it is a measurement, put a header such as {wanted.example} above it."
+            )
+        return first_row
     # Cut at its spaces, a title such as "Lengths between i and j" names them too. So spaces come
     # last, and of such lines the one with the fewest words is the header.
     header = min(found, key=lambda each: len(each.cells) * (each.delimiter == " "))
@@ -180,7 +187,8 @@ def _headers_in(top: list[str], wanted: Wanted) -> Iterator[_Header]:
 
 
 def _is_value(cell: str) -> bool:
-    return bool(NUMBER.match(cell) or SPREADSHEET_ERROR.match(cell)) or cell.lower() in MISSING
+    """Or a slip in place of one. Only a word makes its line a header."""
+    return not cell[:1].isalpha() or cell.lower() in MISSING
 
 
 def _column_names(header: _Header, wanted: Wanted) -> list[str]:
@@ -287,8 +295,8 @@ class _Body:
         for number, cell, comment in zip(self._marked, hashed, verdicts, strict=True):
             if SPREADSHEET_ERROR.fullmatch(cell):
                 continue
-            if wanted.hashed_ids is not None and wanted.may_hold_names(column):
-                comment = not wanted.hashed_ids
+            if wanted.is_id and wanted.may_hold_names(column):
+                comment = not wanted.is_id(cell)
             if comment or never_a_name or _SPACED_HASH.match(cell):
                 comments.append(number)
             elif comment is None and in_doubt and not re.fullmatch(r"#\d\S*", cell):

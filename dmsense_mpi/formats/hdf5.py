@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from operator import ge
 from pathlib import Path
 from typing import Any
@@ -89,29 +90,39 @@ def _why_unusable(name: str, item: h5py.HLObject | None) -> str:
 
 def _gap_in(dataset: h5py.Dataset, depth: int = 0) -> str:
     """What a virtual dataset lacks, if anything."""
-    covered = 0
+    covered, virtual = 0, Path(dataset.file.filename)
     for part, file_name, name, origin in dataset.virtual_sources():
-        if _is_unlimited(part):  # then the dataset ends where its sources do
-            return ""
-        covered += part.get_select_npoints()
-        if not (path := _source_file(Path(dataset.file.filename), file_name)):
-            return f"{file_name} is missing"
-        try:
-            with _opened(path) as file:
-                source = file.get(name)
-                if not isinstance(source, h5py.Dataset):
-                    return f"{file_name} has no dataset {name}"
-                whole = origin.get_select_type() == h5py.h5s.SEL_ALL
-                last = () if whole else origin.get_select_bounds()[1]
-                if source.size < part.get_select_npoints() or any(map(ge, last, source.shape)):
-                    return f"{name} in {file_name} is too short"
-                if source.is_virtual and depth >= _NESTING:
-                    return f"those are nested over {_NESTING} deep"
-                if source.is_virtual and (gap := _gap_in(source, depth + 1)):
-                    return gap
-        except OSError:
-            return f"{file_name} cannot be read"
+        unlimited = _is_unlimited(part)  # then it takes as much as its sources hold
+        series = unlimited and "%b" in file_name + name  # of as many as there are
+        for block in map(str, count() if series else [0]):
+            own = (each.replace("%b", block).replace("%%", "%") for each in (file_name, name))
+            size, gap = _source(virtual, next(own), next(own), None if unlimited else origin, depth)
+            if gap and series and block != "0":
+                break
+            needed = size if unlimited else part.get_select_npoints()
+            if gap or size < needed:
+                return gap or f"{name} in {file_name} is too short"
+            covered += needed
     return "none holds some of its entries" if covered < dataset.size else ""
+
+
+def _source(virtual: Path, file_name: str, name: str, origin: Any, depth: int) -> tuple[int, str]:
+    """The entries of a source, or none if it ends before the part `origin`; and what it lacks."""
+    if not (path := _source_file(virtual, file_name)):
+        return 0, f"{file_name} is missing"
+    try:
+        with _opened(path) as file:
+            if not isinstance(source := file.get(name), h5py.Dataset):
+                return 0, f"{file_name} has no dataset {name}"
+            if source.is_virtual and depth >= _NESTING:
+                return 0, f"those are nested over {_NESTING} deep"
+            whole = origin is None or origin.get_select_type() == h5py.h5s.SEL_ALL
+            short = not whole and any(map(ge, origin.get_select_bounds()[1], source.shape))
+            return 0 if short else source.size, _gap_in(
+                source, depth + 1
+            ) if source.is_virtual else ""
+    except OSError:
+        return 0, f"{file_name} cannot be read"
 
 
 def _is_unlimited(space: Any) -> bool:
@@ -124,7 +135,7 @@ def _source_file(virtual: Path, name: str) -> Path | None:
     """Where HDF5 looks for it: as it is named, under a prefix, beside the virtual file, or here."""
     if name == ".":
         return virtual
-    given = Path(name.replace("%%", "%"))
+    given = Path(name)
     prefixes = os.getenv("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(virtual.parent))
     folders = [*filter(None, prefixes.split(os.pathsep)), str(virtual.parent), "."]
     places = [Path(each, given.name if given.is_absolute() else given) for each in folders]

@@ -10,7 +10,7 @@ from dmsense_mpi.errors import InputError, refuse_first, suggestion
 Synonyms = Mapping[tuple[str, ...], Sequence[tuple[str, ...]]]
 Columns = Mapping[str, str | int | None]  # by our name: a file's own, a position, or none at all
 
-POINT: Synonyms = {("name",): [("id",), ("node",), ("anchor",), ("point",), ("label",)]}
+POINT: Synonyms = {("name",): [("id",), ("node",)]}
 _UNIT = re.compile(r"\s*[(\[](?!.*(2|²|squ)).*[)\]]$")  # a squared length is no length
 
 
@@ -27,7 +27,7 @@ def unit_of(name: str) -> str:
     return found[0].strip(" ([])") if found else ""
 
 
-def _word(name: str) -> str:
+def word_of(name: str) -> str:
     """The same for userId, user_id and Users."""
     word = re.sub(r"[\s_.-]", "", plain(name))
     return word.removesuffix("id") or word
@@ -62,7 +62,7 @@ class Headings:
     def concern(self, name: str) -> bool:
         """Whether an array of this name may be renamed, and so has to be read."""
         options = (option for each in self.usual for options in each.values() for option in options)
-        usual = any(_word(name) in option for option in options)
+        usual = any(word_of(name) in option for option in options)
         return usual or bool(self.positions) or plain(name) in map(plain, self.words)
 
     def as_given(self, cells: Sequence[str]) -> list[str] | None:
@@ -82,12 +82,21 @@ class Headings:
 
     def as_usual(self, cells: list[str]) -> list[str]:
         """The cells with our names for any usual words, where only one reading fits."""
+        written = cells
         for names, options in (pair for each in self.usual for pair in each.items()):
-            words = [*map(_word, cells)]
+            words = [*map(word_of, cells)]
             fitting = [each for each in options if all(words.count(word) == 1 for word in each)]
-            if len(fitting) == 1 and not {*map(plain, names)} <= {*map(plain, cells)}:
-                places = dict(zip(map(words.index, fitting[0]), names, strict=True))
-                cells = _named([f"unused {c}" if plain(c) in names else c for c in cells], places)
+            ours = [cell for cell in cells if plain(cell) in map(plain, names)]
+            if len(fitting) != 1 or {*map(plain, names)} <= {*map(plain, self.given)}:
+                continue
+            places = dict(zip(map(words.index, fitting[0]), names, strict=True))
+            if len(ours) < len(names):
+                cells = _named([f"unused {c}" if c in ours else c for c in cells], places)
+            elif cells != written:  # a header in other words may use ours for something else
+                raise InputError(
+                    f"both '{cells[min(places)]}' and '{ours[0]}' could be {names[0]}. Name the "
+                    "right one in data.columns."
+                )
         return cells
 
 

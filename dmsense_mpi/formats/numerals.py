@@ -14,7 +14,7 @@ from dmsense_mpi.formats.rows import NUMBER
 from dmsense_mpi.formats.table import Table, Wanted, is_numeric
 
 PERCENT = "%", "percent", "pct"  # as a header's unit
-WORDY = re.compile(r"note|comment|remark|memo|description|text|review|info")  # a column's name
+WORDY = "note", "comment", "remark", "memo", "description", "text", "review", "info"  # as headers
 _NUMERAL = re.compile(r"[-+−]?[\d\s]*[.,]?\d*([eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+\s*")
 _SAVE_PLAINLY = (
@@ -26,7 +26,7 @@ def plainly(table: Table, delimiter: str, wanted: Wanted, ragged: bool) -> Table
     """The table with its numbers as Python reads them. If `ragged`, some rows ended early."""
     names = wanted.header(list(table.arrays))
     values = [name for name in names if not wanted.may_hold_names(name)]
-    if delimiter == "," and not wanted.headings.given:
+    if delimiter == ",":
         _refuse_cut_numbers(table, values, wanted, ragged)
     table = _with_decimal_points(table, names, delimiter, wanted)
     percentages = {name: _percentages(table[name], name) for name in values}
@@ -72,7 +72,7 @@ def _percentages(column: Array, name: str) -> Array:
     """1.5% is 0.015, but under a header in percent it is 1.5."""
     if is_numeric(column) or not (marked := np.flatnonzero(np.strings.find(column, "%") > 0)).size:
         return column
-    column, shift = column.copy(), 0 if unit_of(name).lower() in PERCENT else -2
+    column, shift = column.copy(), 0 if any(p in unit_of(name).lower() for p in PERCENT) else -2
     for row in marked:
         if NUMBER.fullmatch(number := column[row].strip().removesuffix("%").strip()):
             column[row] = str(Decimal(number.replace("−", "-").replace(",", ".")).scaleb(shift))
@@ -87,7 +87,8 @@ def _refuse_cut_numbers(table: Table, values: list[str], wanted: Wanted, ragged:
     for name, after in pairwise(table.arrays):
         ignored = not (after in values or wanted.knows(after))
         fractional = name in values and wanted.knows(name) and plain(name) not in wanted.whole
-        if not (fractional and ignored and (ragged or WORDY.search(after.lower()))):
+        named = plain(table.heading(name)) in map(plain, wanted.headings.words)
+        if named or not (fractional and ignored and (ragged or plain(after) in WORDY)):
             continue
         whole = np.strings.lstrip(np.strings.strip(table[name]), "+-−")
         if (np.strings.find(whole, ".") < 0).all():
@@ -95,6 +96,6 @@ def _refuse_cut_numbers(table: Table, values: list[str], wanted: Wanted, ragged:
                 after,
                 np.strings.isdigit(whole) & np.strings.isdigit(table[after]),
                 f"which may be the decimals of {table.heading(name)}. If numbers have decimal "
-                "commas, separate the cells with semicolons. If not, name the columns in "
+                "commas, separate the cells with semicolons. If not, name the value's column in "
                 "data.columns.",
             )

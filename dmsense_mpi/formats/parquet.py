@@ -24,7 +24,7 @@ def read(path: Path, wanted: Wanted) -> Table:
             raise InputError(f"two columns are called '{name}'. Rename one.")
         require_room("the table", (file.metadata.num_rows, len(chosen)), item_bytes=8)
         table = file.read(chosen, use_threads=False)
-    arrays = {name: _array(name, table[name]) for name in chosen}
+    arrays = {name: _array(table[name]) for name in chosen}
     return Table.of(arrays, unread=[name for name in names if name not in arrays])
 
 
@@ -37,19 +37,20 @@ def write(path: Path, table: Table, original: Path) -> None:
     parquet.write_table(pa.table(columns), path)
 
 
-def _array(name: str, column: Any) -> Array | Ids:
+def _array(column: Any) -> Array | Ids:
     if types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     kind = column.type
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
         lengths = compute.list_value_length(column).unique().to_pylist()
-        if len(lengths) > 1 or None in lengths:
-            raise InputError(f"the lists in {name} differ in length, so they make no array.")
-        if isinstance(items := _array(name, compute.list_flatten(column)), Ids):
-            raise InputError(f"the lists in {name} hold text, and no numbers.")
+        items = _array(compute.list_flatten(column))
+        if len(lengths) > 1 or None in lengths or isinstance(items, Ids):
+            return column.to_numpy()  # as objects, which are refused where numbers are needed
         return items.reshape(len(column), *(lengths or [0]), *items.shape[1:])
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         return coded(column.cast(pa.large_string()))
+    if types.is_timestamp(kind) and kind.tz:
+        return compute.local_timestamp(column).to_numpy()
     if types.is_integer(kind) and column.null_count:  # as floats, long ids would lose digits
         return np.array(column.to_pylist(), object)
     return column.to_numpy()

@@ -73,8 +73,8 @@ class Wanted:
     reshaped: Callable[["Table"], "Table"] = lambda table: table  # from a text file's other form
     headings: Headings = field(default_factory=Headings)
     choosable: bool = False  # whether `data.columns` is for this file
-    # Whether a row such as #7,b has an id, or is a comment. With None the other rows must tell.
-    hashed_ids: bool | None = None
+    # Whether a first cell such as #7 is an id, and begins no comment. Or else the other rows tell.
+    is_id: Callable[[str], bool] | None = None
 
     def renamed(self, cells: Sequence[str]) -> list[str] | None:
         """A file's names as ours. None if it lacks one of `data.columns`."""
@@ -101,6 +101,7 @@ class Table:
     unread: Sequence[str] = ()  # the names of what else the file holds
     row_name: Callable[[int], str] | None = None  # where a text file has the row of this index
     title: Sequence[str] = ()  # the lines above a text file's header
+    headed: bool = True  # whether it names its columns
     matlab: bool = False  # its users stack along the last axis
     unusable: Mapping[str, str] = field(default_factory=dict)  # of those unread: why, if no array
     headings: Mapping[str, str] = field(default_factory=dict)  # the file's own, where they differ

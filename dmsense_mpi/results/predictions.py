@@ -11,6 +11,7 @@ from dmsense_mpi.arrays import Array, gathered
 from dmsense_mpi.errors import Diagnostic, InputError, listed, located
 from dmsense_mpi.formats.headings import Columns, Headings
 from dmsense_mpi.formats.table import NoHeaderError, Table, Wanted, cells_naming, read_table
+from dmsense_mpi.ids import id_of
 from dmsense_mpi.sensing.nodes import SIDES, Nodes
 from dmsense_mpi.sensing.pairs import ENDS, ROW_AND_COLUMN
 
@@ -38,12 +39,19 @@ class Asked(NamedTuple):
         if not data.predict:
             return None
         hashed = any(name.startswith("#") for side in nodes.sides for name in side.names)
+        known = {*nodes.sides[0].labels(), *nodes.sides[1].labels()}
         wanted = Wanted(partial(cells_naming, ENDS), "i,j", ENDS, whole=ENDS, labels=ENDS)
-        wanted = replace(wanted, hashed_ids=hashed, choosable=True)
+        wanted = replace(
+            wanted, is_id=lambda c: hashed or id_of(c[1:]) not in known, choosable=True
+        )
         with located("data.predict"):
             table = _read(path := plan.folder / data.predict, wanted, data.columns or {})
             with located(path):
-                return cls.of(table, nodes)
+                asked = cls.of(table, nodes)
+        # By position, only its unknown words tell a header from a request.
+        unheaded = Headings(given=data.columns or {}).positions and not table.headed
+        header = bool(unheaded and all((places[:1] < 0).any() for places in asked.places))
+        return cls(*([column[header:] for column in each] for each in asked))
 
 
 def _read(path: Path, wanted: Wanted, columns: Columns) -> Table:

@@ -99,7 +99,9 @@ class Ends:
     ids: Sequence[Ids]
     operator: Callable[[Array, Nodes], Operator]  # of pairs among such nodes
     index_base: int
-    named: bool  # whether they cannot be indices
+    named: bool = False  # whether they cannot be indices
+    beyond: str = ""  # where a number is, if only its size rules that out
+    two_sided: bool = False  # whether the header says that i and j are different things
 
     def names(self, sides: Sequence[int] = (0, 1)) -> set[str]:
         """Those in `i`, which is side 0, and in `j`."""
@@ -185,6 +187,11 @@ class Measurements:
 
     def numbered(self, nodes: Nodes) -> "Measurements":
         """With the rows that all agents have agreed on."""
+        if self.ends and self.ends.two_sided and not nodes.table:
+            raise InputError(
+                "users and items are the two sides of a table, but with no data.shape they would "
+                "be one set of rows. Give it as [users, items]."
+            )
         if self.ends and nodes.named:
             return replace(self, operator=self.ends.numbered(nodes), ends=None)
         if nodes.named and len(self.y):

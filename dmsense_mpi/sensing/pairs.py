@@ -1,14 +1,16 @@
 """What the kinds that measure pairs of indices share."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array, components
-from dmsense_mpi.errors import InputError
-from dmsense_mpi.formats.headings import Synonyms
+from dmsense_mpi.errors import InputError, located
+from dmsense_mpi.formats.headings import Synonyms, word_of
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.ids import Ids
 from dmsense_mpi.seeds import Shuffle
@@ -49,14 +51,17 @@ class Pairs(Operator):
     def read(cls, table: Table, count: int, data: Data) -> tuple[Operator, Ends]:
         """The operator of `i` and `j`. Any names in them are numbered among themselves for now."""
         i, j = ids = table.ids("i", count), table.ids("j", count)
-        if (pairs := _indices(table, ids, data)) is not None:
-            nodes = Nodes(data.dimension or int(pairs.max(initial=0)) + 1)
-            nodes = table_nodes(data.shape, [(), ()], data.index_base) if data.shape else nodes
-            return cls.among(pairs, nodes), Ends(ids, cls.among, data.index_base, named=False)
-        ends = Ends(ids, cls.among, data.index_base, named=True)
-        if data.shape:
-            return ends.numbered(table_nodes(data.shape, [i.names, j.names], data.index_base)), ends
-        return ends.numbered(named_nodes([*i.names, *j.names])), ends
+        users = word_of(table.heading(table.key("i") or "")) == "user"
+        ends = Ends(ids, cls.among, data.index_base, two_sided=users)
+        if isinstance(pairs := _indices(table, ids, data), str):
+            ends = replace(ends, named=True, beyond=pairs)
+            with located(pairs) if pairs else nullcontext():
+                names = [i.names, j.names]
+                nodes = table_nodes(data.shape, names, data.index_base) if data.shape else None
+            return ends.numbered(nodes or named_nodes([*i.names, *j.names])), ends
+        nodes = Nodes(data.dimension or int(pairs.max(initial=0)) + 1)
+        nodes = table_nodes(data.shape, [(), ()], data.index_base) if data.shape else nodes
+        return cls.among(pairs, nodes), ends
 
     @classmethod
     def ensemble(cls, problem: Synthetic, order: Generator) -> Ensemble:
@@ -97,14 +102,16 @@ class Pairs(Operator):
         return components(self.pairs[used], self.dimension)
 
 
-def _indices(table: Table, ids: Sequence[Ids], data: Data) -> Array | None:
-    """The pairs, counted from 0, if all ids are plain whole numbers within any stated size."""
+def _indices(table: Table, ids: Sequence[Ids], data: Data) -> Array | str:
+    """The pairs, counted from 0. Or else where a number is too large, or nothing if it is words."""
     sizes, columns = data.shape or [data.dimension or _BEYOND_ANY_SIZE] * 2, []
     for name, own, size in zip(ENDS, ids, sizes, strict=True):
-        if own.numbers is None or own.numbers.max(initial=0) >= size + data.index_base:
-            return None
-        columns.append(own.numbers[own.codes] - data.index_base)
+        if own.numbers is None:
+            return ""
+        columns.append(indices := own.numbers[own.codes] - data.index_base)
         table.refuse(
-            name, columns[-1] < 0, "but data.index_base is 1. Set it to 0 if indices start at 0."
+            name, indices < 0, "but data.index_base is 1. Set it to 0 if indices start at 0."
         )
+        if indices.max(initial=0) >= size:
+            return f"{table.cite(name, int(indices.argmax()))}, which is too large for an index"
     return np.column_stack(columns)

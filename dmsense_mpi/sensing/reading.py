@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +73,9 @@ def _from_arrays(
     kind = kind_named(operator) if isinstance(operator, str) else None
     wanted = wanted_for(kind, data)
     table = Table({name: _as_array(name, array) for name, array in arrays.items()}).renamed(wanted)
-    if [*table.arrays] == [*arrays] and not data.columns:  # else they are a whole data frame
-        for name in (name for name in arrays if not wanted.knows(name)):
+    frame = [*table.arrays] != [*arrays] or data.columns  # which may have any other columns
+    for name in (name for name in table.arrays if not wanted.knows(name)):
+        if not frame or get_close_matches(name.lower(), ["weight", EXACT], cutoff=0.8):
             raise InputError(f"unknown array '{name}'. {suggestion(name, wanted.names)}")
     if kind:
         kind.require_takes({"shape": data.shape})
@@ -234,7 +236,14 @@ def _as_array(name: str, array: ArrayLike) -> Array:
     if np.ma.is_masked(array):
         raise InputError(f"{name} has masked values. Leave those measurements out of all arrays.")
     try:
-        return np.asarray(array)
+        found = np.asarray(array)
+        if (
+            found.dtype.kind == "U"
+            and isinstance(array, list | tuple)
+            and float in map(type, array)
+        ):
+            return np.array(array, object)  # or a NaN would become the name "nan"
+        return found
     except ValueError:
         raise InputError(f"{name} is not an array: its parts differ in shape.") from None
 

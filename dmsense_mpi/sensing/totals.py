@@ -93,6 +93,7 @@ class Extent(NamedTuple):
     marked: bool  # whether any measurement is exact
     counted: bool  # whether they are counts, or none at all
     independent: int
+    beyond: str = ""  # where it has a number that is too large for an index
 
     @classmethod
     def of(cls, share: Measurements) -> "Extent":
@@ -102,11 +103,12 @@ class Extent(NamedTuple):
         marked = bool(share.binding.any())
         counted = isinstance(share, Counts) or not len(share.y)
         values = np.iscomplexobj(share.y), ids, marked, counted, share.independent
-        return cls(int(operator.dimension), int(operator.count), named, base, *values)
+        beyond = ends.beyond if ends else ""
+        return cls(int(operator.dimension), int(operator.count), named, base, *values, beyond)
 
     @classmethod
     def of_all(cls, extents: list["Extent"], nodes: Nodes) -> "Extent":
-        _, sizes, named, _, complex_values, ids, marked, counted, independent = zip(
+        _, sizes, named, _, complex_values, ids, marked, counted, independent, _ = zip(
             *extents, strict=True
         )
         flags = any(complex_values), max(ids), any(marked), all(counted)

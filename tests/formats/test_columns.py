@@ -58,6 +58,10 @@ def test_columns_are_chosen_by_name_or_by_position(save, read, text, given, eith
     [
         ("a,b,c\n", None, r"such as i,j,value above the data, or set data.columns\.$"),
         ("user,item,row,col,rating\n", None, "set data.columns"),
+        ("user,item,rating,y\n", None, "both 'rating' and 'y' could be value"),
+        (f"u0,m0,<0.5,1\n{ROWS}", {"i": 0, "j": 1, "value": 2}, "row 1: value is '<0.5'"),
+        (f"0,1,2,3\n{ROWS}", {"i": 0, "j": 1, "value": 2}, "the header that pandas gives"),
+        ("i,j,value,note\nu0,b1,3,78\n", {"weight": None}, "may be the decimals"),
         ("user,item,rating\n", {"value": "stars"}, "no row names stars"),
         ("user,item,rating\n", {"valeu": "rating"}, "Did you mean 'value'"),
         ("user,item,rating\n", {"distance": "rating"}, "unknown name 'distance'"),
@@ -85,7 +89,12 @@ def test_arrays_are_chosen_too(save, read, archive, hermitian):
 
 def test_a_data_frame_with_the_usual_header_is_measurements():
     frame = FRAME.set_axis(["userId", "movieId", "rating"], axis=1).assign(timestamp=5)
-    assert dm.measurements("entries", **frame).fingerprint() == CLEAN
+    data = dm.measurements("entries", **frame)
+    assert data.fingerprint() == CLEAN
+    with pytest.raises(dm.InputError, match=r"with no data.shape they would be one set of rows"):
+        dm.solve(data, nx.path_graph(2))
+    with pytest.raises(dm.InputError, match="Did you mean 'weight'"):
+        dm.measurements("entries", **frame, wieght=[1, 1, 2])
 
 
 @pytest.mark.parametrize(
@@ -93,6 +102,7 @@ def test_a_data_frame_with_the_usual_header_is_measurements():
     [
         ("u.data", "{i: 0, j: 1, value: 2}", "u2\tm2\n"),
         ("u.data", "{i: 0, j: 1, value: 2}", "i,j\nu2,m2\n"),
+        ("u.data", "{i: 0, j: 1, value: 2}", "who\twhat\nu2\tm2\n"),
         ("r.csv", "{i: a, j: b, value: c}", "b,a\nm2,u2\n"),
         ("r.parquet", "{i: a, j: b, value: c}", "user,item\nu2,m2\n"),
     ],
@@ -145,7 +155,9 @@ def test_a_decimal_comma_that_fills_the_next_column_is_refused(
     assert read(path, "entries", columns={"value": "value"}).y[-1] == 3
 
 
-@pytest.mark.parametrize("text", ["note\nu0,b0,3.5,\nu0,b1,3,78", "day\nu0,b0,4,1\nu0,b1,3,78"])
+@pytest.mark.parametrize(
+    "text", ["note\nu0,b0,3.5,\nu0,b1,3,78", "review_id\nu0,b0,4,1\nu0,b1,3,78"]
+)
 def test_other_numbers_beside_a_value_are_passed_over(save, read, text, either_size):
     assert read(save("e.csv", f"i,j,value,{text}"), "entries").y[-1] == 3
 
@@ -192,13 +204,13 @@ def test_a_quotation_that_stays_open_in_a_large_file_swallows_no_rows(save, read
 
 
 def test_sites_that_state_different_units_are_refused(tmp_path, save):
-    for agent, unit in enumerate([" (m)", "", " [M]"]):
+    for agent, unit in enumerate([" (m)", "", " [m]"]):
         save(f"{agent}.csv", f"from,to,distance{unit}\n{agent},{(agent + 1) % 3},{3 + agent}\n")
     data = {"operator": "distances", "files": str(tmp_path / "{agent}.csv"), "space": 2}
     document = {"data": data, "network": {"topology": {"generator": "path", "agents": 3}}}
     assert dm.run(document).status == "converged"
     save("1.csv", "i,j,distance (ft)\n1,2,13\n")
-    with pytest.raises(dm.InputError, match=r"different units \(agent 2 in M, agent 1 in ft\)"):
+    with pytest.raises(dm.InputError, match=r"different units \(agent 2 in m, agent 1 in ft\)"):
         dm.run(document)
 
 

@@ -135,10 +135,10 @@ def test_a_whole_number_stays_an_index_as_programs_write_it(tmp_path, save, text
 
 def test_a_request_that_no_row_answers_comes_back_too_and_a_comment_does_not(tmp_path, save):
     save("e.csv", "i,j,value\n0,0,1\n0,1,2\n1,0,3\n")
-    save("w.csv", "i,j\n1,1\n#0,1\n5,1\nnew,0\n")
+    save("w.csv", "i,j\n1,1\n#0,1\n5,1\n#new,0\n")
     result = run(tmp_path, files="e.csv", predict="w.csv", shape=[2, 2])
-    assert [row[0] for row in rows_of(tmp_path / "out/predictions.csv")] == ["1", "5", "new"]
-    assert "row 5, row new" in message(result, "unmeasured_predictions")
+    assert [row[0] for row in rows_of(tmp_path / "out/predictions.csv")] == ["1", "5", "#new"]
+    assert "row 5, row #new" in message(result, "unmeasured_predictions")
 
 
 DAYS = [datetime.datetime(2024, 1, 5), datetime.datetime(2024, 1, 6, 7, 30)]
@@ -178,7 +178,7 @@ def test_a_square_matrix_gets_no_rows_for_a_wide_gap(last, size):
 @pytest.mark.parametrize("absent", [None, np.nan, "", "#N/A", pd.NA])
 def test_no_id_is_refused(absent):
     with pytest.raises(dm.InputError, match=r"i\[1\] is .* must name a node"):
-        dm.measurements("entries", i=np.array(["a", absent], object), j=[*"ab"], y=[1, 2])
+        dm.measurements("entries", i=["a", absent], j=[*"ab"], y=[1, 2])
 
 
 CORNERS = "0,0\n{},3,0\n{},0,4\n"
@@ -211,3 +211,23 @@ def test_an_edge_list_has_the_same_ids(save):
         "NA",
         "3",
     ]
+
+
+def test_an_index_that_is_mistyped_is_found(tmp_path, save):
+    save("e.csv", "i,j,value\n0,0,1\n0,1,2\n1,11,3\n")
+    for size in {"dimension": 2}, {"shape": [2, 2]}:
+        with pytest.raises(dm.InputError, match="row 4: j is '11', which is too large"):
+            run(tmp_path, files="e.csv", **size)
+
+
+def test_a_date_in_a_time_zone_is_its_local_one(tmp_path, read):
+    frame = pd.DataFrame({"i": pd.DatetimeIndex(DAYS[:1], tz="+01:00"), "j": "a", "value": 1})
+    frame.to_parquet(tmp_path / "e.parquet")
+    assert read(tmp_path / "e.parquet", "entries").ends.names([0]) == {"2024-01-05"}
+
+
+@pytest.mark.parametrize("column", ["id\n0,0,11\n3,0,12\n0,4,13", "label\n0,0,1\n3,0,1\n0,4,0"])
+def test_a_truth_in_order_may_have_other_numbers_beside_it(save, column):
+    ranges = dm.measurements("distances", i=[0, 0, 1], j=[1, 2, 2], distance=[3, 4, 5])
+    result = dm.solve(ranges, nx.path_graph(1), space=2, truth=save("t.csv", f"x,y,{column}"))
+    assert result.summary["rmsd"] < 1e-6

@@ -100,3 +100,18 @@ def test_a_register_that_was_never_used_is_left_out(save, read, key):
 def test_two_registers_in_use_are_refused_as_such(save, read):
     with pytest.raises(dm.InputError, match="2 registers, but the setting has 2 letters"):
         read(save("c.json", '{"XZ": {"01 00": 3, "00 01": 1}}'), "pauli")
+
+
+def test_a_virtual_dataset_that_grows_with_its_sources_needs_them_all(tmp_path, read):
+    path, endless = virtual(tmp_path), h5py.h5s.UNLIMITED
+    layout = h5py.VirtualLayout((4,), float, (None,))
+    for part in range(2):
+        source = h5py.VirtualSource(f"part{part}.h5", "y", (2,), maxshape=(None,))
+        layout[part:endless:2] = source[:endless]
+    with h5py.File(path, "a") as file:
+        del file["y"]
+        file.create_virtual_dataset("y", layout)
+    assert read(path, "rank_one").y.tolist() == [1, 3, 2, 4]
+    (tmp_path / "part0.h5").unlink()
+    with pytest.raises(dm.InputError, match=r"part0\.h5 is missing"):
+        read(path, "rank_one")

@@ -263,7 +263,7 @@ def _read_anchors(path: Path) -> _Places:
         return [cell for cell in cells if complete and plain(cell) in ("name", *_AXES)]
 
     wanted = Wanted(header, "name,x,y", ("name", *_AXES), labels=("name",))
-    table = read_table(path, replace(wanted, headings=Headings([POINT]), hashed_ids=True))
+    table = read_table(path, replace(wanted, headings=Headings([POINT]), is_id=bool))
     with located(path):
         return _positions_in(table)
 
