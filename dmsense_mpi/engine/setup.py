@@ -24,7 +24,15 @@ from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.sensing.reading import PLACEHOLDER, file_of, load_shares
 from dmsense_mpi.sensing.split import split
-from dmsense_mpi.sensing.totals import Extent, Totals, Values, common_nodes, common_values, names_in
+from dmsense_mpi.sensing.totals import (
+    Extent,
+    Totals,
+    Values,
+    common_nodes,
+    common_values,
+    names_in,
+    with_gaps,
+)
 from dmsense_mpi.settings import FILE_KEYS
 
 _FEW_ROWS = 1000
@@ -185,13 +193,12 @@ def names_needed(plan: Plan, extents: list[Extent], before: Nodes | None = None)
     """
     if any(extent.named for extent in extents):
         return True
-    data, application = plan.experiment.data, plan.application
-    if not application.kind.indexed or data.shape or data.dimension:
+    application = plan.application
+    if not (indexed := application.kind.indexed and with_gaps(plan.experiment.data, extents)):
         return False
-    size, ids = (max(each) for each in zip(*((e.dimension, e.ids) for e in extents), strict=True))
     fixed = plan.given is not None or (plan.truth is not None and not plan.truth_names)
-    harmless = application.linear and (fixed or size <= _FEW_ROWS)
-    return size >= 2 * ids and not (harmless or before == Nodes(size, (), data.index_base))
+    harmless = application.linear and (fixed or indexed.dimension <= _FEW_ROWS)
+    return not (harmless or before == indexed)
 
 
 def nodes_of(plan: Plan, extents: list[Extent], names: Iterable[tuple[int, str]]) -> Nodes:

@@ -101,6 +101,7 @@ class Ends:
     index_base: int
     named: bool = False  # whether they cannot be indices
     beyond: str = ""  # where a number is, if only its size rules that out
+    sized: bool = False  # whether the dimension was stated
     two_sided: bool = False  # whether the header says that i and j are different things
 
     def names(self, sides: Sequence[int] = (0, 1)) -> set[str]:

@@ -89,7 +89,7 @@ class Extent(NamedTuple):
     named: bool
     index_base: int
     complex_values: bool
-    ids: int  # it has at least so many distinct ones
+    ids: int  # at least so many distinct ones, or else its stated dimension
     marked: bool  # whether any measurement is exact
     counted: bool  # whether they are counts, or none at all
     independent: int
@@ -99,7 +99,9 @@ class Extent(NamedTuple):
     def of(cls, share: Measurements) -> "Extent":
         ends, operator = share.ends, share.operator
         named, base = (ends.named, ends.index_base) if ends else (False, 0)
-        ids = max(len(each.cells) for each in ends.ids) if ends else int(operator.dimension)
+        ids = int(operator.dimension)
+        if ends and not ends.sized:
+            ids = max(len(each.cells) for each in ends.ids)
         marked = bool(share.binding.any())
         counted = isinstance(share, Counts) or not len(share.y)
         values = np.iscomplexobj(share.y), ids, marked, counted, share.independent
@@ -149,6 +151,13 @@ def common_nodes(
         return Nodes(max(dimensions), index_base=base)
     told = Counter(each.dimension for each in extents if each.measurements) or Counter(dimensions)
     return Nodes(told.most_common(1)[0][0], index_base=base)
+
+
+def with_gaps(data: Data, extents: list[Extent]) -> Nodes | None:
+    """The nodes that indices would give, if no size is stated and most rows may stay empty."""
+    size, ids = max(each.dimension for each in extents), max(each.ids for each in extents)
+    open_size = not (data.shape or data.dimension)
+    return Nodes(size, (), data.index_base) if open_size and size >= 2 * ids else None
 
 
 def common_values(extents: list[Extent]) -> Values:

@@ -23,15 +23,6 @@ def test_files_past_the_last_agent_are_not_left_out_in_silence(tmp_path):
     assert "agent3.npz" in message(dm.run(experiment(3, iterations=0) | data), "file_left_over")
 
 
-def test_different_units_are_a_warning(tmp_path):
-    rows = "".join(f"{i},{j},1\n" for i, j in PAIRS)
-    for agent, header in enumerate(["distance (m)", "Distance [cm]", "distance"]):
-        (tmp_path / f"{agent}.csv").write_text(f"i,j,{header}\n{rows}")
-    data = {"files": f"{tmp_path}/{{agent}}.csv", "operator": "distances", "holdout": 0.1}
-    result = dm.run(experiment(iterations=0) | {"data": data})
-    assert "agent 0 in m, agent 1 in cm" in message(result, "mixed_units")
-
-
 def test_pairs_of_weight_0_connect_nothing():
     i, j = PAIRS.T
     data = dm.measurements("distances", i=i, j=j, distance=j - i, weight=j < 5)

@@ -231,3 +231,11 @@ def test_a_truth_in_order_may_have_other_numbers_beside_it(save, column):
     ranges = dm.measurements("distances", i=[0, 0, 1], j=[1, 2, 2], distance=[3, 4, 5])
     result = dm.solve(ranges, nx.path_graph(1), space=2, truth=save("t.csv", f"x,y,{column}"))
     assert result.summary["rmsd"] < 1e-6
+
+
+def test_a_stored_run_keeps_its_sparse_indices(tmp_path):
+    i, j = np.array([0, 1, 2, 1500])[np.array(np.triu_indices(4))]
+    for stated, limit in ({"dimension": 1501}, 2), ({}, 4):
+        data = dm.measurements("entries", i=i, j=j, y=np.ones(10), **stated)
+        result = dm.solve(data, nx.path_graph(2), 1, iterations=limit, out=tmp_path, resume=True)
+        assert (len(result.estimate), result.names) == (1501, None)
