@@ -124,6 +124,7 @@ class Interruption:
         def break_off(*_: object) -> None:
             raise StoppedError("stopped while the input was being read. Nothing has changed.")
 
+        signal.siginterrupt(signal.SIGUSR1, True)  # MPICH's handler would let a blocked read go on
         before, self._loading = signal.signal(signal.SIGALRM, break_off), True
         try:
             self._count_down()
