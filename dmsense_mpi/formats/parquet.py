@@ -50,7 +50,9 @@ def _array(column: Any) -> Array | Ids:
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         return coded(column.cast(pa.large_string()))
     if types.is_timestamp(kind) and kind.tz:
-        return compute.local_timestamp(column).to_numpy()
+        times = compute.dictionary_encode(column, null_encoding="encode").combine_chunks()
+        local = [str(t.replace(tzinfo=None)) if t else "" for t in times.dictionary.to_pylist()]
+        return Ids(local, times.indices.to_numpy())
     if types.is_integer(kind) and column.null_count:  # as floats, long ids would lose digits
         return np.array(column.to_pylist(), object)
     return column.to_numpy()
