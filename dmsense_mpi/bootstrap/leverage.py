@@ -55,11 +55,8 @@ def _unexplained(
     problem, stack = pooled.problem, pooled.stack(factor)
     roots, rests = [np.sqrt(loss.weights) for loss in problem.losses], [*probes]
     count, length = len(probes[0]), np.linalg.norm(factor)
-    search, slope, gained = (
-        np.zeros((count, *factor.shape), factor.dtype),
-        np.full(count, np.inf),
-        0.0,
-    )
+    search = np.zeros((count, *factor.shape), factor.dtype)
+    slope, gained = np.full(count, np.inf), 0.0
     for _ in range(_MOST_STEPS):
         own = [
             problem.product([w * r[b] for w, r in zip(roots, rests, strict=True)], stack)
@@ -70,15 +67,8 @@ def _unexplained(
         search = gradient + (slope / before)[:, None, None] * search
         steps = coordinates.to_step(search)
         scales = length / (np.sqrt(inner(steps, steps)) + TINY)
-        ahead, behind = (
-            map(
-                np.array,
-                zip(
-                    *map(pooled.measure, factor + sign * scales[:, None, None] * steps), strict=True
-                ),
-            )
-            for sign in (1, -1)
-        )
+        moves = scales[:, None, None] * steps
+        ahead, behind = _measured(pooled, factor + moves), _measured(pooled, factor - moves)
         changes = [
             w * (a - b) / (4 * scales[:, None])
             for w, a, b in zip(roots, ahead, behind, strict=True)
@@ -89,3 +79,8 @@ def _unexplained(
         if not pooled.any(gain > _ENOUGH * gained):
             break
     return rests
+
+
+def _measured(pooled: Pooled, factors: Array) -> list[Array]:
+    """For each agent held here, a row of predictions for each of the factors."""
+    return [np.array(rows) for rows in zip(*map(pooled.measure, factors), strict=True)]

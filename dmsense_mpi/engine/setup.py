@@ -170,11 +170,8 @@ def assemble(
         nodes = nodes or nodes_of(plan, extents, names)
         values = values or common_values(extents)
         chosen = vars(for_data(plan, extents, nodes).experiment.solver)
-    nodes, values, plan = (
-        team.share(nodes),
-        team.share(values),
-        plan.with_defaults(team.share(chosen)),
-    )
+    nodes, values = team.share(nodes), team.share(values)
+    plan = plan.with_defaults(team.share(chosen))
     sites = [prepared(plan, *pair, nodes, values) for pair in zip(team.agents, shares, strict=True)]
     summaries = team.collect([summarized(plan, site) for site in sites])
     totals = team.share(add_up(plan, nodes, values, summaries) if team.leads else None)

@@ -1,4 +1,4 @@
-"""The cells of a large table whose rows are all regular, cut by Arrow at ten times the speed."""
+"""The cells of a large table whose rows are all regular, which Arrow cuts far faster."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

@@ -57,7 +57,7 @@ def read(path: Path, wanted: Wanted) -> Table:
     above, ragged = len(header.title) + bool(header.written), False
     names, numbers = _column_names(header, wanted), None
     start = len("".join(top[:above]).encode())
-    columns = _in_bulk(utf8, start, header, wanted) if len(utf8) >= BULK else None
+    columns = _in_bulk(utf8, start, header, names, wanted) if len(utf8) >= BULK else None
     if columns is None:
         body = _Body(header, wanted)
         batches = batches_of(chain(top[above:], lines), header.delimiter, above + 1)
@@ -77,12 +77,12 @@ def read(path: Path, wanted: Wanted) -> Table:
 
 
 def _in_bulk(
-    utf8: bytes, start: int, header: _Header, wanted: Wanted
+    utf8: bytes, start: int, header: _Header, names: list[str], wanted: Wanted
 ) -> dict[str, Array | Ids] | None:
     """Only the columns that are of use, and as numbers those that need no look at their marks."""
     from dmsense_mpi.formats.bulk import regular_columns
 
-    numeric = wanted.header(names := _column_names(header, wanted))
+    numeric = wanted.header(names)
     wordy = header.delimiter == "," and any(plain(name) in WORDY for name in names)
 
     def form_of(name: str) -> "Form":

@@ -95,8 +95,8 @@ def _gap_in(dataset: h5py.Dataset, depth: int = 0) -> str:
         unlimited = _is_unlimited(part)  # then it takes as much as its sources hold
         series = unlimited and "%b" in file_name + name  # of as many as there are
         for block in map(str, count() if series else [0]):
-            own = (each.replace("%b", block).replace("%%", "%") for each in (file_name, name))
-            size, gap = _source(virtual, next(own), next(own), None if unlimited else origin, depth)
+            file, key = (each.replace("%b", block).replace("%%", "%") for each in (file_name, name))
+            size, gap = _source(virtual, file, key, None if unlimited else origin, depth)
             if gap and series and block != "0":
                 break
             needed = size if unlimited else part.get_select_npoints()
@@ -118,9 +118,8 @@ def _source(virtual: Path, file_name: str, name: str, origin: Any, depth: int) -
                 return 0, f"those are nested over {_NESTING} deep"
             whole = origin is None or origin.get_select_type() == h5py.h5s.SEL_ALL
             short = not whole and any(map(ge, origin.get_select_bounds()[1], source.shape))
-            return 0 if short else source.size, _gap_in(
-                source, depth + 1
-            ) if source.is_virtual else ""
+            gap = _gap_in(source, depth + 1) if source.is_virtual else ""
+            return 0 if short else source.size, gap
     except OSError:
         return 0, f"{file_name} cannot be read"
 

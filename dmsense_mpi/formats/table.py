@@ -114,7 +114,7 @@ class Table:
         cells = {k: each.cells for k, each in columns.items() if isinstance(each, Ids)}
         return cls(arrays, dictionaries=cells, **fields)
 
-    def decoded(self, but: Callable[[str], bool] = lambda key: False) -> "Table":
+    def decoded(self, but: Callable[[str], bool]) -> "Table":
         """With text in place of those numbers. Only ids can do without it."""
         kept = {key: cells for key, cells in self.dictionaries.items() if but(key)}
         texts = {
@@ -254,13 +254,13 @@ class Table:
 
     def cite(self, name: str, index: int) -> str:
         """The start of a sentence that says where an entry is, and what."""
-        if self.dictionaries:
-            return self.decoded().cite(name, index)
-        key, entry = self.heading(self.key(name) or name), str(self.column(name)[index])
+        own, cell = self.key(name) or name, self.column(name)[index]
+        cells = self.dictionaries.get(own)
+        key, entry = self.heading(own), cells[cell] if cells else str(cell)
         if entry.startswith(UNCALCULATED):
-            cell = entry.removeprefix(UNCALCULATED).strip()
-            entry = f"a formula with no saved value (cell {cell}: open the file, and save it again)"
-        elif not is_numeric(self[name]):
+            at = entry.removeprefix(UNCALCULATED).strip()
+            entry = f"a formula with no saved value (cell {at}: open the file, and save it again)"
+        elif cells or not is_numeric(self[name]):
             entry = repr(entry[:40]) if entry else "empty"
         if self.row_name:
             return f"{self.row_name(index)}: {key} is {entry}"

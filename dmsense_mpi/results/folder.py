@@ -158,9 +158,8 @@ class Folder(Record):
         summary: dict[str, Any] = {}
         with suppress(InputError):
             summary = result.read_summary(self.path)
-        if summary.get("status") == "converged" and {*plan.lost} - {
-            *summary.get("lost_agents", ())
-        }:
+        newly_lost = {*plan.lost} - {*summary.get("lost_agents", ())}
+        if summary.get("status") == "converged" and newly_lost:
             raise InputError(
                 f"{self.path} holds a converged run, which a fit without {listed(self.without)} "
                 "would replace. Pass --overwrite too, or resume a copy of the folder."

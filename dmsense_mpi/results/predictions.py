@@ -1,7 +1,8 @@
 """Single entries of Z, by their indices or names, with no full matrix formed."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -38,12 +39,8 @@ class Asked(NamedTuple):
         data = plan.experiment.data
         if not data.predict:
             return None
-        hashed = any(name.startswith("#") for side in nodes.sides for name in side.names)
-        known = {*nodes.sides[0].labels(), *nodes.sides[1].labels()}
         wanted = Wanted(partial(cells_naming, ENDS), "i,j", ENDS, whole=ENDS, labels=ENDS)
-        wanted = replace(
-            wanted, is_id=lambda c: hashed or id_of(c[1:]) not in known, choosable=True
-        )
+        wanted = replace(wanted, is_id=_hashed_ids(nodes), choosable=True)
         with located("data.predict"):
             table = _read(path := plan.folder / data.predict, wanted, data.columns or {})
             with located(path):
@@ -52,6 +49,17 @@ class Asked(NamedTuple):
         unheaded = Headings(given=data.columns or {}).positions and not table.headed
         header = bool(unheaded and all((places[:1] < 0).any() for places in asked.places))
         return cls(*([column[header:] for column in each] for each in asked))
+
+
+def _hashed_ids(nodes: Nodes) -> Callable[[str], bool]:
+    """#7 is the request 7 commented out, unless the data lack that id or have ids with a #."""
+
+    @cache
+    def known() -> set[str]:  # few lists need them
+        labels = {label for side in nodes.sides for label in side.labels()}
+        return set() if any(label.startswith("#") for label in labels) else labels
+
+    return lambda cell: id_of(cell[1:]) not in known()
 
 
 def _read(path: Path, wanted: Wanted, columns: Columns) -> Table:

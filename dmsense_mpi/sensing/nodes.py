@@ -86,12 +86,15 @@ class Nodes(NamedTuple):
 
         They are odd numbers, those beyond a table's shape, or with `words` anything else.
         """
-        odd, count = [], 0
-        for side in self.table or [self]:
-            count, most = count + len(side.names), side.dimension if self.table else np.inf
-            numbers = [name for name in side.names if words or _NUMERAL.fullmatch(name)]
-            odd += [n for n in numbers if not _DIGITS.fullmatch(n) or float(n) > most]
-            count *= len(numbers) == len(side.names)
+        sides = self.table or [self]
+        if not (words or all(_NUMERAL.fullmatch(name) for side in sides for name in side.names)):
+            return
+        odd, count = [], sum(len(side.names) for side in sides)
+        for side in sides:
+            most = side.dimension if self.table else np.inf
+            odd += [
+                name for name in side.names if not _DIGITS.fullmatch(name) or float(name) > most
+            ]
         if 0 < len(odd) <= max(_STRAY * count, 2) and 2 * len(odd) < count:
             yield Diagnostic(
                 "stray_names",

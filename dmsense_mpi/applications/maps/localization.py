@@ -141,10 +141,8 @@ class Localization(Embedding):
         own, numbers = _coordinates(estimate, _anchors_of(totals.model)), [s.number for s in sites]
         first = -pooled.largest(-np.array(numbers))
         points = pooled.total(np.array([own * (number == first) for number in numbers]))
-        graph, rng = (
-            RangeGraph(pooled, points.shape[1]),
-            stream(self.experiment.seed, "examination"),
-        )
+        graph = RangeGraph(pooled, points.shape[1])
+        rng = stream(self.experiment.seed, "examination")
         found = Findings.of(Misfit(graph, points, self.experiment.solver), rng)
         unit = graph.mean_weight * totals.weight / pooled.agents  # the mean weight, as given
         for site in sites:
