@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from numpy.typing import ArrayLike
 
@@ -42,7 +42,7 @@ def solve(
     method: str | type[Method[Any]] | None = None,
     weights: WeightRule | None = None,
     directed: bool = False,
-    init: str | ArrayLike | None = None,
+    init: FilePath | ArrayLike | Result | None = None,
     truth: str | ArrayLike | None = None,
     comm: "MPI.Intracomm | None" = None,
     out: FilePath | None = None,
@@ -67,10 +67,12 @@ def solve(
         weights: The rule for the gossip weights. The default is the file's, or "metropolis".
         directed: Whether the links of a matrix are one-way. A `DiGraph` says so itself.
         init: "small_random", "spectral", or factors of shape (d, r) or (m, d, r) or their file.
+            An earlier `Result`, or its folder, is matched to the data by names.
         truth: The factor X of a known answer X X^H, its file, or a state's name: "ghz", "w" or
             bits. For a table it may be Z. It is used for the error measures alone.
         comm: An mpi4py communicator of m or m + 1 ranks, all of which make this call and get the
-            result. Without it all agents run in this process, and no MPI is needed.
+            result; of a table, with only the rows that are theirs to know. Without it all agents
+            run in this process, and no MPI is needed.
         out: A results folder to write, which `resume` and `overwrite` refer to.
         without: The name of an agent to go on without, or a list of them. In `data`, such an
             agent may have None, or no place.
@@ -84,13 +86,12 @@ def solve(
             present = [share for share in shares if share is not None]
             operators = [share.operator for share in present if len(share.y)]
             kinds = set(team.collect([each.kind or _name_of(type(each)) for each in operators]))
-            blocks = [share.operator for share in present if isinstance(share.operator, Block)]
-            shapes = team.collect([block.shape for block in blocks])
+            shapes = team.collect([_shape_of(share) for share in present if share.is_block])
             if team.leads and not plan:
                 from dmsense_mpi.experiment.planning import plan_call
 
                 if shapes and keys.get("shape") is None:
-                    keys["shape"] = list(shapes[0])
+                    keys["shape"] = shapes[0]
                 kind = _one_kind(kinds)
                 plan = plan_call(kind, graph, weights, directed, rank, method, init, truth, keys)
             own = shares[0] if isinstance(data, Measurements) else shares
@@ -162,10 +163,15 @@ def _result(
     record = team.record_for(plan, record)
     with closing(record):
         outcome = job.run(team, plan, record, Bar() if progress else None, data)
-        result = outcome.result(record.metrics()) if outcome else None
+        metrics = record.metrics() if team.leads else {}
     for notice in () if progress else record.notices:
         warnings.warn(notice, stacklevel=3)
-    return team.share(result)
+    metrics, tables = team.share((metrics, outcome.tables if outcome.whole else None))
+    if tables is not None:
+        return outcome._replace(tables=tables).result(metrics)
+    if outcome.sites and not team.alone and (not team.leads or outcome.private):
+        (outcome,) = outcome.sites.values()
+    return outcome.result(metrics)
 
 
 def _warned(result: Result, aloud: bool) -> Result:
@@ -185,6 +191,11 @@ def _listed(data: Shares, graph: Any, gaps: bool) -> list[Measurements | None]:
     if not all(isinstance(share, Measurements) or (gaps and share is None) for share in shares):
         raise InputError("data must be Measurements, as dmsense_mpi.measurements(...) makes them")
     return [*shares]
+
+
+def _shape_of(share: Measurements) -> list[int] | str:
+    open_size = share.ends and not share.ends.sized
+    return "auto" if open_size else [*cast(Block, share.operator).shape]
 
 
 def _one_kind(kinds: set[str]) -> str:

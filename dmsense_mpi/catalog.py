@@ -13,6 +13,7 @@ OPERATORS = {  # the application of each `data.operator`
     "dense": "dmsense_mpi.applications.dense:DenseSensing",
     "rank_one": "dmsense_mpi.applications.sketches:Sketching",
     "entries": "dmsense_mpi.applications.matrices:Completion",
+    "table": "dmsense_mpi.applications.tables.samples:JointPca",
     "distances": "dmsense_mpi.applications.maps:Embedding",
     "pauli": "dmsense_mpi.applications.tomography.pauli:PauliTomography",
     "projectors": "dmsense_mpi.applications.tomography.projectors:ProjectorTomography",
@@ -21,4 +22,6 @@ APPLICATIONS = {  # those that take its place when this key of `data` is set; th
     "space": "dmsense_mpi.applications.maps.localization:Localization",
     "anchors": "dmsense_mpi.applications.maps.localization:Localization",
     "shape": "dmsense_mpi.applications.tables:TableCompletion",
+    "rows": "dmsense_mpi.applications.tables:TableCompletion",
 }
+PROCEDURE = "dmsense_mpi.engine.procedure:Procedure"  # unless an application has its own

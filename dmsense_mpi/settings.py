@@ -28,6 +28,8 @@ NonNegative = Annotated[float, _Bounds(ge=0)]
 Probability = Annotated[float, _Bounds(ge=0, lt=1)]
 Portion = Annotated[float, _Bounds(gt=0, le=1)]
 ProperPortion = Annotated[float, _Bounds(gt=0, lt=1)]
+Sizes = Annotated[list[Count], _Bounds(min_length=2, max_length=2)]
+Files = str | dict[str | int, str]  # a pattern, or a file for each agent's name
 WeightRule = Literal["metropolis", "lazy_metropolis", "max_degree", "fastest"]
 GossipName = Literal["plain", "chebyshev", "relay"]
 SequenceName = Literal["matchings", "one_peer"]
@@ -108,7 +110,7 @@ class Data:
     """Where the measurements come from."""
 
     synthetic: Synthetic | None = None
-    files: str | None = None
+    files: Files | None = field(default=None, hash=False)
     operator: str = "dense"
     dimension: Count | None = None
     index_base: Literal[0, 1] = 0
@@ -118,11 +120,15 @@ class Data:
     space: Literal[2, 3, "auto"] | None = None
     anchors: str | dict[Any, Any] | None = field(default=None, hash=False)  # positions by name
     readout: str | list[list[float]] | None = field(default=None, hash=False)  # rows by qubit
-    shape: Annotated[list[Count], _Bounds(min_length=2, max_length=2)] | None = field(
-        default=None, hash=False
-    )
-    predict: str | None = None
+    shape: Sizes | Literal["auto"] | None = field(default=None, hash=False)
+    rows: Literal["collected", "private"] | None = None  # None where every agent holds them all
+    predict: Files | None = field(default=None, hash=False)
     columns: dict[str, Natural | str | None] | None = field(default=None, hash=False)
+
+    @property
+    def sizes(self) -> list[int] | None:
+        """`shape`, if that is two numbers."""
+        return None if self.shape == "auto" else self.shape
 
 
 @dataclass(frozen=True)

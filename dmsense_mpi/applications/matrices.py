@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dmsense_mpi.applications.tables import Cells
+from dmsense_mpi.applications.tables.rectangle import Cells
 from dmsense_mpi.arrays import Array, gathered
 from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.experiment.application import Answers, Application
@@ -16,11 +16,11 @@ from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.models import DOMINANT, leverage
 from dmsense_mpi.sensing.nodes import Nodes, pattern
 from dmsense_mpi.sensing.operator import Shape
-from dmsense_mpi.sensing.pairs import ENDS, ROW_AND_COLUMN, Pairs
+from dmsense_mpi.sensing.pairs import ENDS, ROW_AND_COLUMN, VALUE, Pairs
 from dmsense_mpi.sensing.totals import Extent
 from dmsense_mpi.settings import Data, Experiment
 
-_SYNONYMS = {**ROW_AND_COLUMN, ("value",): [("rating",), ("score",), ("val",)]}
+_SYNONYMS = {**ROW_AND_COLUMN, **VALUE}
 _ZERO = 1e-8  # of the largest row
 _CHANCE = 25  # a row of a random factor holds r/d, and hardly ever more than (2 r + this)/d
 
@@ -73,7 +73,7 @@ class Completion(Application):
         Entries.kind,
         (Layout(("i", "j", "value"), _read, whole=ENDS, labels=ENDS, synonyms=_SYNONYMS),),
         indexed=True,
-        keys=("shape", "floor", "predict"),
+        keys=("shape", "rows", "floor", "predict"),
         ensemble=Entries.ensemble,
         takes=("rows",),
     )

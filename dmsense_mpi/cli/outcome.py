@@ -25,6 +25,8 @@ _FIGURES = {
     "loss_scale": ("loss scale", ".3g"),
     "ridge": ("ridge", ".4g"),
     "floor": ("floor", ".7g"),
+    "noise": ("noise of an entry", ".3g"),
+    "prediction_rmse": ("prediction RMSE", ".4g"),
     "exact_measurements": ("exact measurements", ","),
     "worst_violation": ("worst violation", ".2e"),
 }
@@ -87,8 +89,10 @@ def _findings(summary: dict[str, Any]) -> dict[str, str]:
     rows = {
         label: quoted(summary, key, style)
         for key, (label, style) in figures.items()
-        if summary.get(key) is not None
+        if isinstance(summary.get(key), int | float)
     }
+    if shares := summary.get("explained_variance_ratio"):
+        return rows | {"explained variance": _first([f"{share:.1%}" for share in shares])}
     if "loose_nodes" in summary:  # a map has no rank to report
         return rows | {"loose nodes": listed(summary["loose_nodes"]) or "none"}
     eigenvalues = _first([f"{value:.4g}" for value in summary["eigenvalues"]])

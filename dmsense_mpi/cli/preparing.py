@@ -59,14 +59,24 @@ def init(folder: Path, overwrite: bool) -> None:
 @click.command()
 @click.argument("config", type=options.PATH)
 @options.assignments
-def check(config: Path, assignments: tuple[str, ...]) -> None:
+@click.option("--agent", metavar="NAME", help="Read only this agent's own files, as on its host.")
+def check(config: Path, assignments: tuple[str, ...], agent: str | None) -> None:
     """Validate the experiment in CONFIG and all its data, and show what a run would cost."""
-    from dmsense_mpi.studies.check import forecast
+    from dmsense_mpi.experiment.planning import agent_called
+    from dmsense_mpi.studies.check import check_agent, forecast
 
-    plan = options.plan(config, assignments)
+    leaders = (
+        () if agent is None else ("data.truth=", "solver.init=")
+    )  # files that it need not have
+    plan = options.plan(config, (*assignments, *leaders))
     with plan.loaded():
-        rows, warnings = forecast(plan)
-    click.echo(table(f"{config} is valid", rows))
+        if agent is None:
+            headline, (rows, warnings) = f"{config} is valid", forecast(plan)
+        else:
+            number = agent_called(agent, plan.topology, "--agent")
+            headline = f"The files of {plan.topology.label(number)} are valid"
+            rows, warnings = check_agent(plan, number)
+    click.echo(table(headline, rows))
     for warning in warnings:
         click.echo(f"warning: {warning}", err=True)
 

@@ -89,7 +89,7 @@ def run(
             shown = {"bar": Bar, "lines": Lines, "none": Quiet}[progress]()
             with closing(record := team.record_for(own, replace(folder))):
                 outcome = job.run(team, own, record, shown, None, interrupted, interrupted.loading)
-    if not outcome:
+    if not team.leads:
         return 0
     again = ["dmsense", "run", *experiment, *["--backend", "local"] * (backend == "local")]
     again += ["--out", str(record.out), "--resume"]

@@ -8,6 +8,7 @@ there, and open the next.
 import math
 from collections.abc import Iterable
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,17 @@ class Ballot:
         self._mix.header = np.zeros(HEADER_WIDTH)
         self._mix.header[Event.UNSETTLED] = 1
         self.opened = self._mix.rounds  # at this round
-        objective = method.objective
+
+    @cached_property
+    def _probes(self) -> Array:
+        method, objective = self._method, self._method.objective
         shape = (_PROJECTIONS, objective.dimension * method.settings.columns)
-        self._probes = gaussian(stream(method.seed, "ballot"), shape, objective.dtype)
-        self._loss_at_zero = np.array(
-            [loss(np.zeros_like(loss.observed))[0] for loss in objective.losses]
-        )
+        return gaussian(stream(method.seed, "ballot"), shape, objective.dtype)
+
+    @cached_property
+    def _loss_at_zero(self) -> Array:
+        losses = self._method.objective.losses
+        return np.array([loss(np.zeros_like(loss.observed))[0] for loss in losses])
 
     def closed(self) -> bool:
         """Whether every vote has reached every agent."""

@@ -149,10 +149,10 @@ class Checkpoints:
             return []
         files = [self._read(agent, whole[-1]) for agent in self._identities]
         facts, rows = files[0]["facts"], len(files[0]["state.factor"])
-        if rows != self._holding.totals.model.rows:
+        if rows != (needed := self._holding.problem.dimension):
             raise InputError(
                 f"cannot resume: the checkpoints have {rows:,} rows, but the data that remain have "
-                f"{self._holding.totals.model.rows:,}, and {MEMBERS} is not there to match them. "
+                f"{needed:,}, and {MEMBERS} is not there to match them. "
                 "Start anew with --overwrite."
             )
         names = (name for file in files for name in file["facts"]["journal"])
@@ -193,10 +193,10 @@ class Checkpoints:
                 "signature": entry.signature,
                 "factors": entry.factors,
                 "streams": entry.position.streams,
-            }
+            } | {f"state.{name}": stack for name, stack in entry.state.items()}
             for key, stack in stacks.items():
                 arrays[f"{n}.{key}"] = stack[row]
-                digest.update(stack[row].tobytes())
+                digest.update(np.ascontiguousarray(stack[row]).data)
         name = f"journal-agent{agent}-{digest.hexdigest()[:16]}.npz"
         _write(self._folder / name, facts, arrays)
         return name
@@ -210,7 +210,8 @@ class Checkpoints:
             for n, (at_rest, step_size, rounds) in enumerate(files[0]["facts"]):
                 position = Position(rounds, stacks[f"{n}.streams"])
                 signature, factors = stacks[f"{n}.signature"], stacks[f"{n}.factors"]
-                entries.append(Entry(signature, factors, at_rest, step_size, position))
+                state = _under(f"{n}.state.", stacks)
+                entries.append(Entry(signature, factors, at_rest, step_size, position, state))
         return entries
 
     def _generation(self, counters: Counters) -> Generation:
@@ -234,7 +235,10 @@ class Checkpoints:
             raise InputError(f"{path} was written by a newer version of dmsense-mpi. Upgrade.")
         if file["facts"]["format"] < FORMAT:
             site = self._holding.sites[[*self._identities].index(agent)]
-            file = format1.checkpoint(file, self._plan, site, self._holding.problem.constrained)
+            problem = self._holding.problem
+            file = format1.checkpoint(
+                file, self._plan, site, problem.constrained, problem.dimension
+            )
         facts = file["facts"]
         written = len(facts["lost"]), facts["counters"]["iteration"]
         if (owners(facts["identity"]), written) != ([agent], generation):
@@ -280,9 +284,6 @@ def _unpacked(facts: dict[str, Any], stacks: dict[str, Any]) -> Snapshot:
         scales = stacks.get(f"{key}.violation_scales")
         return Choices(**facts[key] | {"violation_scales": None if scales is None else [*scales]})
 
-    def under(prefix: str) -> dict[str, Any]:
-        return {k.removeprefix(prefix): v for k, v in stacks.items() if k.startswith(prefix)}
-
     position, verdict = Position(facts["origin"], stacks.get("origin.streams")), None
     if facts["verdict"]:
         status, optimality, warnings = facts["verdict"]
@@ -297,12 +298,16 @@ def _unpacked(facts: dict[str, Any], stacks: dict[str, Any]) -> Snapshot:
         signature=stacks.get("signature"),
         best=stacks.get("best"),
         patience=facts["patience"],
-        state=under("state."),
+        state=_under("state.", stacks),
         streams=stacks.get("streams"),
         header=stacks["header"][0],
         opened=facts["opened"],
-        copies=under("copies."),
+        copies=_under("copies.", stacks),
     )
+
+
+def _under(prefix: str, stacks: dict[str, Any]) -> dict[str, Any]:
+    return {k.removeprefix(prefix): v for k, v in stacks.items() if k.startswith(prefix)}
 
 
 def _stacks_in(files: list[File]) -> dict[str, Any]:
@@ -387,7 +392,7 @@ def require_unchanged(before: dict[str, Any], now: dict[str, Any]) -> None:
     changes = [
         f"{key} changed" if key.startswith("the ") else f"{key} was {old} and is now {now[key]}"
         for key, old in before.items()
-        if key in now and now[key] != old
+        if key in now and (now[key] or None) != (old or None)
     ]
     if changes:
         raise InputError(

@@ -8,23 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.bootstrap.bars import with_error_bars
 from dmsense_mpi.bootstrap.refits import bootstrap
 from dmsense_mpi.engine.checkpoints import Checkpoints, Newest, Snapshot, whole_generations
-from dmsense_mpi.engine.examination import answers_of_exact, examine, violations_in
 from dmsense_mpi.engine.loop import Loop
+from dmsense_mpi.engine.procedure import SetUp, procedure_for
 from dmsense_mpi.engine.reports import Receiver, Reporter, Shape
-from dmsense_mpi.engine.setup import Holding, InMemory, assemble, dealt_out, own_shares
+from dmsense_mpi.engine.setup import Holding, InMemory, dealt_out, own_shares
 from dmsense_mpi.engine.team import Team
-from dmsense_mpi.experiment.application import Answers
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.methods.strategies import Choices
+from dmsense_mpi.results.folder import write_site
 from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
-from dmsense_mpi.results.predictions import Asked
-from dmsense_mpi.results.result import Outcome
-from dmsense_mpi.results.summary import Conclusion
+from dmsense_mpi.results.result import SITE, Outcome
 
 Loading = Callable[[], AbstractContextManager[None]]
 
@@ -37,14 +33,15 @@ def run(
     data: InMemory = None,
     interrupted: Callable[[], bool] = lambda: False,
     loading: Loading = nullcontext,
-) -> Outcome | None:
-    """Only the leader brings the `plan`, has its observers called, and gets the outcome.
+) -> Outcome:
+    """Only the leader brings the `plan`, has its observers called, and gets the whole outcome.
 
-    `data` are this process's measurements, if they are in memory. Files are read inside `loading`.
+    Each process gets the answers of its own sites. `data` are its measurements, if they are in
+    memory. Files are read inside `loading`.
     """
     plan = plan and team.seat(record.planned(plan), record, holding=bool(data))
-    without_truth = team.share(plan and plan.without_truth())
-    plan = plan or without_truth
+    shared = team.share(plan and plan.for_other_ranks())
+    plan = plan or shared
     team.replicate(plan, record)
     team.assign(plan)
     with plan.loaded():
@@ -59,26 +56,28 @@ def _run(
     data: InMemory,
     interrupted: Callable[[], bool],
     loading: Loading,
-) -> Outcome | None:
+) -> Outcome:
     # Set up. Nothing on disk changes until the input has proved sound on every process.
     data = dealt_out(plan, data) if team.alone else data
     with loading():
         shares = own_shares(plan, team.agents, data)
-    plan, totals, holding = assemble(team, plan, shares, record.membership)
+    plan, extents, procedure = procedure_for(team, plan, shares)
+    plan, totals, holding = procedure.assemble(plan, shares, extents, record.membership)
     del shares  # the agents may hold them in another form
-    plan = plan.for_nodes(totals.nodes).with_coarse(totals.coarse)
+    plan = plan.for_nodes(totals.nodes) if procedure.whole or team.leads else plan
+    plan = plan.with_coarse(totals.coarse)
     logger = Logger(plan, totals, record, progress) if team.leads else None
     with loading():
-        asked = Asked.by(plan, totals.nodes) if team.leads else None
+        procedure.read_lists(plan, totals)
     team.meet()
     plan, out, checkpoints, saved = _go_back(team, plan, holding, logger)
     team.begun(record, out)
 
     # Iterate.
     rank, columns = plan.experiment.solver.columns, len(plan.method.log_columns)
-    shape = Shape(plan.topology.agents, totals.model.rows, rank, totals.dtype, columns)
+    shape = Shape(plan.topology.agents, totals.logged.rows, rank, totals.dtype, columns)
     channel = team.start(plan, Receiver(logger, shape) if logger else None)
-    endings, choices, wanted = [], Choices(), plan.experiment.uncertainty
+    endings, loop, wanted = [], None, plan.experiment.uncertainty
     if holding:
         mix, reporter = Mix(team.transport(plan)), Reporter(channel, shape, len(team.agents))
         loop = Loop(plan, holding, mix, reporter, checkpoints, (interrupted, team.asked_to_stop))
@@ -86,33 +85,24 @@ def _run(
         sequel = (
             partial(bootstrap, holding.sites, totals, wanted.resamples, linear) if wanted else None
         )
-        endings, choices = [loop.run(saved, sequel)], loop.search.choices
+        endings = [loop.run(saved, sequel)]
     else:
         team.serve(interrupted)
 
-    # Conclude, once each agent has tested the common estimate on its own data.
-    endings = team.collect(endings)
-    conclusion = Conclusion(logger, endings) if logger else None
-    estimate = team.share(conclusion.estimate if conclusion else None)
-    goodness = team.collect([holding.goodness(estimate, choices)] if holding else [])
-    violations = team.collect(violations_in(holding, choices, estimate) if holding else [])
-    due = team.share(conclusion.tests_due(goodness) if conclusion else None)
-    findings = examine(team, holding, choices, estimate, due, out)
-    if not conclusion:
-        return None
-    solution = conclusion.solution(findings.application)
-    answers = plan.application.answers(solution)
-    if wanted:
-        answers = with_error_bars(answers, plan, solution, conclusion.ending)
-    answers += answers_of_exact(violations, totals.exact, conclusion.status, plan.method.iterative)
-    outcome = conclusion.outcome(
-        answers + Answers(warnings=findings.warnings, refuted=findings.refuted),
-        asked,
-        team.libraries(),
-    )
-    for observer in record, progress:
-        observer.end(outcome)
-    return outcome
+    # Conclude. The leader's summary is written last, once every site has written its own answers.
+    outcome, own = procedure.conclude(SetUp(plan, totals, holding), loop, endings, logger, out)
+    summary = team.share(outcome and procedure.summary_for_sites(outcome.summary))
+    sites = {
+        number: Outcome.of_a_site(number, summary, own[number]) for number in own if own[number]
+    }
+    if out:
+        for number in own:
+            write_site(out / SITE.format(number), sites.get(number))
+    team.meet()
+    if outcome:
+        record.end(outcome)
+        progress.end(outcome)
+    return (outcome or Outcome(summary, {}))._replace(sites=sites, whole=procedure.whole)
 
 
 class _Beginning(NamedTuple):

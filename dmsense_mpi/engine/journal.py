@@ -54,6 +54,7 @@ class Entry(NamedTuple):
     at_rest: bool
     step_size: float | None
     position: Position  # at its end
+    state: dict[str, Any]  # its last, if it is `remembered`
 
 
 def signature_of(descent: Descent) -> Array:
@@ -83,9 +84,10 @@ def replay(
         if _anywhere(search, _differs(descent, entry.signature)):
             return None
         entry.position.restore(search)
+        state = type(search.method_for(descent)).state_type(**entry.state) if entry.state else None
         try:
             descent = strategy.send(
-                Fit(search, descent, entry.factors, entry.at_rest, entry.step_size)
+                Fit(search, descent, entry.factors, entry.at_rest, entry.step_size, state)
             )
         except StopIteration:
             return None

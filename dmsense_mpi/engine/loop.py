@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from copy import copy, deepcopy
+from copy import deepcopy
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -18,10 +18,8 @@ from dmsense_mpi.engine.setup import Holding
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
-from dmsense_mpi.methods.gauss_newton import NewtonState
 from dmsense_mpi.methods.method import Method, State, step_size_of
 from dmsense_mpi.methods.strategies import Choices, Descent, Fit, Search, Strategy, Verdict
-from dmsense_mpi.methods.strategies.fitting import fitting
 from dmsense_mpi.results.facts import Counters, Ending, Status
 from dmsense_mpi.sensing.problem import Problem
 
@@ -45,6 +43,7 @@ class Loop:
     """Runs the descents that the strategies ask for, for the agents in this process."""
 
     search: Search
+    answer: State  # once it has run
     _origin: Origin
     _descent: Descent  # the one under way, with its method, state and ballot
     _method: Method[Any]
@@ -100,10 +99,8 @@ class Loop:
 
     def _fitting(self, origin: Origin) -> Strategy[Verdict]:
         """The strategy of the fit, at its top."""
-        holding = self._holding
         self._search_from(origin)
-        minimizer = self._plan.application.strategy
-        return fitting(self.search, holding.problem, minimizer, holding.given, origin.inherited)
+        return self._holding.strategy(self.search, origin.inherited)
 
     def _search_from(self, origin: Origin) -> None:
         experiment, geometry = self._plan.experiment, self._plan.application.geometry
@@ -125,7 +122,8 @@ class Loop:
             factors, step_size = self._state.factor.copy(), step_size_of(self._state)
             if self._checkpoints and not self._fit_ended:
                 signature, position = signature_of(self._descent), Position.of(self.search)
-                entry = Entry(signature, factors, at_rest, step_size, position)
+                kept = states.arrays_of(self._state) if self._descent.remembered else {}
+                entry = Entry(signature, factors, at_rest, step_size, position, kept)
                 self._checkpoints.record(entry)
             fit = Fit(self.search, self._descent, factors, at_rest, step_size, self._state)
             try:
@@ -182,10 +180,10 @@ class Loop:
         self._verdict, self._fit_ended = saved.verdict, saved.fitted
         self._search_from(saved.origin)
         self._count_from(saved.counters)
-        if saved.fitted or saved.state.keys() == NewtonState.__dataclass_fields__.keys():
+        if saved.fitted:
             self._state = State(saved.state["factor"], saved.state["loss"])
         else:
-            self._state = states.restored(self._plan.method, saved.state)
+            self._state = self._holding.last_state(saved.state)
 
     def _continue(self, descent: Descent, saved: Snapshot) -> None:
         self._count_from(saved.counters)
@@ -271,7 +269,7 @@ class Loop:
     def _report(self, counters: Counters, state: State) -> None:
         method = self.search.method
         own = states.own_columns(method, state) if method.log_columns else ()
-        self._reporter.add((*counters, state.loss, *own), state.factor)
+        self._reporter.add((*counters, state.loss, *own), self._holding.report(state, self._mix))
 
     def _show_progress(self) -> None:
         if self._fit_ended:
@@ -326,9 +324,7 @@ class Loop:
         if behind and not choices.ridge_chosen:
             choices.ridge = choices.ridge_path = None  # which are not those of the answer
         factors = verdict.factors if verdict else self._best()
-        if factors is not None:
-            state, loss = copy(state), self._holding.problem_under(choices).value(factors)
-            vars(state).update(factor=factors, loss=loss)
+        state = self.answer = self._holding.state_at(factors, state, self.search)
         self._report(self._fit_ended or counters, state)
         self._reporter.signal(Signal.END)
 

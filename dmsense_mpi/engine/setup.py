@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from copy import copy
 from functools import partial
 from typing import cast
 
@@ -9,33 +10,31 @@ import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array, copies
-from dmsense_mpi.engine.team import Team
-from dmsense_mpi.engine.totals import add_up, summarized
+from dmsense_mpi.engine import states
 from dmsense_mpi.errors import InputError, located
 from dmsense_mpi.experiment.application import Site
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.methods.strategies import Choices
+from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.methods.gauss_newton import NewtonState
+from dmsense_mpi.methods.method import State
+from dmsense_mpi.methods.strategies import Choices, Search, Strategy, Verdict
+from dmsense_mpi.methods.strategies.fitting import fitting
 from dmsense_mpi.results.facts import Goodness
-from dmsense_mpi.results.membership import Membership
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.losses import build_loss
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.sensing.problem import Problem
-from dmsense_mpi.sensing.reading import PLACEHOLDER, file_of, load_shares
-from dmsense_mpi.sensing.split import split
+from dmsense_mpi.sensing.reading import by_agent, file_of, load_shares
 from dmsense_mpi.sensing.totals import (
+    FEW_ROWS,
     Extent,
     Totals,
     Values,
     common_nodes,
-    common_values,
-    names_in,
     with_gaps,
 )
 from dmsense_mpi.settings import FILE_KEYS
-
-_FEW_ROWS = 1000
 
 InMemory = Measurements | list[Measurements | None] | None  # this process's data
 
@@ -60,6 +59,28 @@ class Holding:
             shape = (plan.founding.agents, totals.dimension, solver.columns)
             given = np.broadcast_to(plan.given, shape)[[site.number for site in sites]]
             self.given = totals.model.joined(given.astype(totals.dtype))
+
+    def strategy(self, search: Search, inherited: Array | None) -> Strategy[Verdict]:
+        """That of the whole fit. It goes on from any factors of a search that could not."""
+        return fitting(search, self.problem, self.plan.application.strategy, self.given, inherited)
+
+    def last_state(self, arrays: dict[str, Array]) -> State:
+        """That of a fit which has ended, from its checkpoint."""
+        if arrays.keys() == NewtonState.__dataclass_fields__.keys():
+            return State(arrays["factor"], arrays["loss"])
+        return states.restored(self.plan.method, arrays)
+
+    def state_at(self, factors: Array | None, state: State, search: Search) -> State:
+        """The last `state`, with the factors that are the answer if those are not its own."""
+        if factors is None:
+            return state
+        state, loss = copy(state), self.problem_under(search.choices).value(factors)
+        vars(state).update(factor=factors, loss=loss)
+        return state
+
+    def report(self, state: State, mix: Mix) -> Array:
+        """What the logger gets of a state: factors of `Totals.logged`."""
+        return state.factor
 
     def problem_under(self, choices: Choices) -> Problem:
         """The experiment's own, with any ridge and scale that have been chosen for it."""
@@ -91,7 +112,7 @@ class Holding:
             counts_tested,
             events,
             [
-                (site.fitted.size, _residual_rms(site.fitted, p))
+                (site.fitted.size, residual_rms(site.fitted, p))
                 for site, (_, p) in zip(self.sites, pairs, strict=True)
             ],
         )
@@ -114,7 +135,7 @@ class Holding:
         )
 
 
-def _residual_rms(share: Measurements, predicted: Array) -> float:
+def residual_rms(share: Measurements, predicted: Array) -> float:
     """By the weights. It is NaN for an agent with no measurements."""
     return float(np.sqrt(share.weight @ (predicted - share.y) ** 2 / share.weight.sum()))
 
@@ -143,39 +164,15 @@ def dealt_out(plan: Plan, data: InMemory) -> InMemory:
     agents = plan.founding.agents
     if isinstance(data, Measurements) and agents > 1:
         for key in FILE_KEYS:
-            if PLACEHOLDER.search(str(getattr(plan.experiment.data, key))):
+            if key != "predict" and by_agent(getattr(plan.experiment.data, key)):
                 raise InputError(
                     f"{key} names a file for each agent, but pooled measurements do not say which "
                     "agent took them. Pass a list with each agent's Measurements."
                 )
-        data = [*split(data, agents)]
+        data = [*plan.application.dealt(data, agents)]
     if isinstance(data, list) and len(data) == agents:
         return [data[plan.topology.number(agent)] for agent in range(plan.topology.agents)]
     return data
-
-
-def assemble(
-    team: Team, plan: Plan, shares: Sequence[Measurements], membership: Membership
-) -> tuple[Plan, Totals, Holding | None]:
-    """The plan for these data, what they amount to, and the agents held here if there are any.
-
-    After a loss, the leader's `membership` keeps the rows of U as they were.
-    """
-    extents = team.collect([Extent.of(share) for share in shares])
-    named = team.share(names_needed(plan, extents, membership.nodes) if team.leads else None)
-    names = team.collect(list(names_in(shares))) if named else []
-    known = membership if plan.lost else Membership()
-    nodes, values, chosen = known.nodes, known.values, {}
-    if team.leads:
-        nodes = nodes or nodes_of(plan, extents, names)
-        values = values or common_values(extents)
-        chosen = vars(for_data(plan, extents, nodes).experiment.solver)
-    nodes, values = team.share(nodes), team.share(values)
-    plan = plan.with_defaults(team.share(chosen))
-    sites = [prepared(plan, *pair, nodes, values) for pair in zip(team.agents, shares, strict=True)]
-    summaries = team.collect([summarized(plan, site) for site in sites])
-    totals = team.share(add_up(plan, nodes, values, summaries) if team.leads else None)
-    return plan, totals, Holding(plan, totals, team.agents, sites) if sites else None
 
 
 def for_data(plan: Plan, extents: list[Extent], nodes: Nodes) -> Plan:
@@ -188,13 +185,13 @@ def names_needed(plan: Plan, extents: list[Extent], before: Nodes | None = None)
 
     Those stay indices if they are few, or if an array or the run `before` has fixed the rows.
     """
-    if any(extent.named for extent in extents):
+    if any(extent.named for extent in extents) or plan.experiment.data.shape == "auto":
         return True
     application = plan.application
     if not (indexed := application.kind.indexed and with_gaps(plan.experiment.data, extents)):
         return False
     fixed = plan.given is not None or (plan.truth is not None and not plan.truth_names)
-    harmless = application.linear and (fixed or indexed.dimension <= _FEW_ROWS)
+    harmless = application.linear and (fixed or indexed.dimension <= FEW_ROWS)
     return not (harmless or before == indexed)
 
 
@@ -218,8 +215,14 @@ def prepared(plan: Plan, agent: int, share: Measurements, nodes: Nodes, values: 
     with located(label):
         model = application.model(nodes)
         share = application.prepared(share, model, lambda key: plan.folder / name_of(key))
-        share = share.balanced() if experiment.data.balance else share
-        if not experiment.data.holdout:
-            return Site(number, share, None)
-        rng = stream(experiment.seed, "holdout", number)
-        return Site(number, *share.hold_out(experiment.data.holdout, rng))
+        return weighed(plan, agent, share)
+
+
+def weighed(plan: Plan, agent: int, share: Measurements) -> Site:
+    """Under `data.balance` and `data.holdout`."""
+    data, number = plan.experiment.data, plan.topology.number(agent)
+    share = share.balanced() if data.balance else share
+    if not data.holdout:
+        return Site(number, share, None)
+    rng = stream(plan.experiment.seed, "holdout", number)
+    return Site(number, *share.hold_out(data.holdout, rng))

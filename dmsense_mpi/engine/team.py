@@ -15,8 +15,9 @@ T = TypeVar("T")
 class Team:
     """A team of one process, and the interface that `MpiTeam` extends to many.
 
-    The exchanges `meet`, `share` and `collect` serve the set-up and the final collection, and every
-    process makes the same ones. A `DmsenseError` on one process is raised on all at the next.
+    The exchanges `meet`, `share`, `collect` and `deal` serve the set-up and the final collection,
+    and every process makes the same ones.
+    A `DmsenseError` on one process is raised on all at the next.
     """
 
     leads = True  # whether this process plans, logs and concludes
@@ -33,6 +34,10 @@ class Team:
 
     def collect(self, values: Sequence[T]) -> list[T]:
         """All processes' values in one list, on the leader; an empty list elsewhere."""
+        return list(values)
+
+    def deal(self, values: Sequence[T]) -> list[T]:
+        """Of the leader's values, one for each agent, those of the agents held here."""
         return list(values)
 
     def record_for(self, plan: Plan | None, record: Record) -> Record:

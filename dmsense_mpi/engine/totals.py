@@ -102,8 +102,8 @@ class ShareSummary(NamedTuple):
     told: list[Any]  # what the application asks for
 
 
-def summarized(plan: Plan, site: Site) -> ShareSummary:
-    """What an agent tells of its measurements."""
+def summarized(plan: Plan, site: Site, by_row: bool = True) -> ShareSummary:
+    """What an agent tells of its measurements, with or without anything `by_row` of U."""
     _, kept, held = site
     told = (plan.application.tell(part) for part in (kept, held) if part)
     used = kept.weight > 0
@@ -117,9 +117,9 @@ def summarized(plan: Plan, site: Site) -> ShareSummary:
         weight=float(kept.weight.sum()),
         mean_square=kept.mean_square,
         held_weight=float(held.weight.sum()) if held else 0.0,
-        components=kept.operator.components(used),
-        coverage=kept.operator.coverage(used),
-        design=Design.of(kept) if plan.application.linear else Design(),
+        components=kept.operator.components(used) if by_row else None,
+        coverage=kept.operator.coverage(used) if by_row else None,
+        design=Design.of(kept) if plan.application.linear and by_row else Design(),
         shows_a_floor=plan.experiment.solver.floor and shows_a_floor(kept.operator, used),
         exact=int(kept.binding[kept.grouping.starts].sum()),
         unit=kept.unit,
@@ -163,8 +163,10 @@ def _scale_imbalance(plan: Plan, shares: list[ShareSummary]) -> list[Diagnostic]
     return []
 
 
-def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary]) -> Totals:
-    """The totals, once the settings, the truth and the start have been checked against them."""
+def add_up(
+    plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary], **known: Any
+) -> Totals:
+    """The totals, with any that are `known` otherwise. The settings are checked against them."""
     _require_one_unit(plan.topology, shares)
     labels = [share.components for share in shares if share.components is not None]
     counts = [share.coverage for share in shares if share.coverage is not None]
@@ -173,7 +175,7 @@ def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary])
     totals = Totals(
         nodes=nodes,
         values=values,
-        model=plan.application.model(nodes),
+        model=(model := plan.application.model(nodes)),
         complex_valued=any(np.dtype(share.dtype).kind == "c" for share in shares),
         measurements=sum(share.measurements for share in shares),
         independent=sum(share.independent for share in shares),
@@ -187,7 +189,8 @@ def add_up(plan: Plan, nodes: Nodes, values: Values, shares: list[ShareSummary])
         held_weight=sum(share.held_weight for share in shares),
         coarse=_coarse_chosen(plan, [share.coarse for share in shares]),
         warnings=(),
-    )
+        logged=model,
+    )._replace(**known)
     warnings = (
         *_of_the_agents(plan, shares),
         *nodes.lookalikes(),
@@ -234,7 +237,7 @@ def _require_possible(plan: Plan, totals: Totals, shares: list[ShareSummary]) ->
             "data.holdout is too small to hold back any measurement",
         ),
         (
-            solver.ridge == "auto" and totals.free < FEWEST_GROUPS,
+            solver.ridge == "auto" and totals.free < FEWEST_GROUPS and not experiment.data.rows,
             f"solver.ridge: auto holds measurements out, and needs {FEWEST_GROUPS} that are not "
             f"exact, but there are {totals.free}. Give a number.",
         ),

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.catalog import APPLICATIONS, OPERATORS
+from dmsense_mpi.catalog import APPLICATIONS, OPERATORS, PROCEDURE
 from dmsense_mpi.errors import Diagnostic, InputError
 from dmsense_mpi.methods.certificate import Pooled
 from dmsense_mpi.methods.geometry import Geometry
@@ -21,8 +21,9 @@ from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.models import Model, WithFloor
 from dmsense_mpi.sensing.nodes import Nodes, disconnected
+from dmsense_mpi.sensing.split import split
 from dmsense_mpi.sensing.totals import Extent, Totals
-from dmsense_mpi.settings import Experiment, LossName
+from dmsense_mpi.settings import Data, Experiment, LossName
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ class Application:
     figures: ClassVar[Mapping[str, tuple[str, str]]] = {}  # values to print: label and format
     plots: ClassVar[str] = ""  # the module with its `PANELS` and `default_panels`
 
+    @property
+    def procedure(self) -> str:
+        """The class that sets its runs up and concludes them."""
+        return PROCEDURE
+
     # Before a run.
 
     @classmethod
@@ -96,6 +102,17 @@ class Application:
         if self.experiment.solver.stated_scale and self.experiment.solver.loss != "soft_l1":
             raise InputError("solver.loss_scale goes with loss: soft_l1 only, or with data.space")
         return self.experiment
+
+    def resumed(self, stored: Experiment, at_rest: bool) -> tuple[Experiment, str]:
+        """The experiment as the `stored` run goes on, which may be `at_rest`, and any notice."""
+        return self.experiment, ""
+
+    def for_values(self, extents: Sequence[Extent], unnamed: Sequence[str]) -> Experiment:
+        """As it suits all agents' values. The user has left the `unnamed` keys of `solver` open."""
+        return self.experiment
+
+    def dealt(self, pooled: Measurements, agents: int) -> list[Measurements]:
+        return split(pooled, agents)
 
     def defaults_for(self, extent: Extent) -> dict[str, Any]:
         """For keys of `solver` that the experiment has left open, given all agents' data."""
@@ -197,10 +214,12 @@ class Application:
         return Answers(), others
 
 
-def chosen_by(data: Mapping[str, Any]) -> type[Application] | None:
-    """The application that a key of `data` asks for, in place of its operator's."""
-    places = (place for key, place in APPLICATIONS.items() if data.get(key) is not None)
-    return next(map(resolve_name, places), None)
+def chosen_by(data: Data, operator: str | None = None) -> type[Application]:
+    """That of the operator, unless a key of `data` asks for one that it is no form of."""
+    own = of_operator(operator or data.operator)
+    places = (place for key, place in APPLICATIONS.items() if getattr(data, key) is not None)
+    asked = next(map(resolve_name, places), own)
+    return own if issubclass(own, asked) else asked
 
 
 def of_operator(name: str) -> type[Application]:

@@ -25,7 +25,10 @@ _SEQUENCES = {"matchings": sequences.matchings, "one_peer": sequences.one_peer}
 
 
 def load_topology(experiment: Experiment, path: Path) -> Topology:
-    """The topology that the experiment in the file at `path` names or describes."""
+    """The topology that the experiment in the file at `path` names or describes.
+
+    A generator's agents take the names of `data.files`, if that lists any.
+    """
     source, sequence = experiment.network.topology, experiment.network.sequence
     topology = None
     if isinstance(source, Generated):
@@ -40,7 +43,11 @@ def load_topology(experiment: Experiment, path: Path) -> Topology:
         topology = topology_of(path.parent / source)
     rounds = [path.parent / name for name in sequence] if isinstance(sequence, list) else sequence
     with located(path):
-        return with_sequence(topology, rounds)
+        topology = with_sequence(topology, rounds)
+    files = experiment.data.files
+    names = [*map(str, files)] if isinstance(files, dict) else []
+    unnamed = isinstance(source, Generated) and not {*names} & {*topology.names}
+    return replace(topology, names=names) if unnamed and len(names) == topology.agents else topology
 
 
 def topology_of(graph: Any, rule: str | None = None, directed: bool = False) -> Topology:

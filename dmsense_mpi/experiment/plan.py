@@ -12,7 +12,7 @@ import numpy as np
 from dmsense_mpi import settings
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import blaming, located
-from dmsense_mpi.experiment.application import Application, chosen_by, of_operator
+from dmsense_mpi.experiment.application import Application, chosen_by
 from dmsense_mpi.experiment.lookup import Code
 from dmsense_mpi.experiment.truth import in_order_of, ket_named, name_of
 from dmsense_mpi.formats.writing import replacing
@@ -35,13 +35,14 @@ class Plan:
     code: dict[str, Code]  # of the "method", and of the "operator" unless the data are in memory
     schedule: Schedule
     folder: Path  # that the experiment's paths are relative to
-    given: Array | None  # the start, (d, r) or (m, d, r), if `init` names a file
+    given: Array | None  # the start, (d, r) or (m, d, r), if `init` names an array
     truth: Array | None  # a factor; never sent to other ranks
     gossip_named: bool  # by the experiment, and not left to the method
     limit_named: bool  # likewise, of the iterations
     unnamed: Sequence[str] = ()  # keys of `solver` that are left to the data, or to a stored run
     truth_names: list[str] | None = None  # of the truth's rows, if it is a table: [] for no names
     first: Topology | None = None  # the experiment's own, once the schedule's has fewer agents
+    earlier: Any = None  # the `Result` to start from, or its folder; never sent to other ranks
 
     @property
     def topology(self) -> Topology:
@@ -72,9 +73,12 @@ class Plan:
         """The version of each class that is named in a user's file or module."""
         return {code.label: code.digest for code in self.code.values() if code.file}
 
-    def without_truth(self) -> "Plan":
-        """As the other ranks get it."""
-        return replace(self, truth=None, truth_names=None)
+    def for_other_ranks(self) -> "Plan":
+        """Without the truth and the start, which may hold rows that are not theirs to know."""
+        return replace(self, truth=None, truth_names=None, given=None, earlier=None)
+
+    def with_experiment(self, experiment: settings.Experiment) -> "Plan":
+        return replace(self, experiment=experiment)
 
     def with_coarse(self, choice: bool | None) -> "Plan":
         solver = replace(self.experiment.solver, coarse=choice)
@@ -145,10 +149,12 @@ class Plan:
 def application_of(code: dict[str, Code], experiment: settings.Experiment) -> Application:
     """That of the experiment's data, be they in files or in memory."""
     name, operator = experiment.data.operator, code.get("operator")
-    in_memory = Kind(name, keys=("shape", *Kind.keys))  # their operators refuse for themselves
+    in_memory = Kind(
+        name, keys=("shape", "rows", *Kind.keys)
+    )  # their operators refuse for themselves
     kind = kind_of(operator) if operator else shipped().get(name, in_memory)
     like = operator.load().kind if operator and operator.file else name
-    return (chosen_by(vars(experiment.data)) or of_operator(like))(kind, experiment)
+    return chosen_by(experiment.data, like)(kind, experiment)
 
 
 def kind_of(code: Code) -> Kind:

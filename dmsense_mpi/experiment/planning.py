@@ -58,7 +58,8 @@ from dmsense_mpi.settings import Experiment, Generated, Synthetic
 if TYPE_CHECKING:
     import networkx as nx
 
-_OPEN = "method", "rank", "loss", "loss_scale"  # of `solver`: a stored run may have other defaults
+# Keys of `solver` for which a stored run may have other defaults.
+_OPEN = "method", "rank", "loss", "loss_scale", "ridge"
 _PATH_ITERATIONS = 20_000  # the default limit where a ridge or a scale is chosen by many descents
 
 
@@ -101,9 +102,11 @@ def plan_call(
 ) -> Plan:
     """The plan for the arguments of `solve`, whose data are in memory."""
     own = method if isinstance(method, type) and issubclass(method, Method) else None
-    given = None if isinstance(init, str | None) else np.asarray(init)
+    init = os.fspath(init) if isinstance(init, os.PathLike) else init
+    earlier = init if hasattr(init, "summary") else None  # a `Result`
+    given = None if earlier or isinstance(init, str | None) else np.asarray(init)
     solver = {"rank": rank, "method": own.__name__ if own else method and str(method)}
-    solver["init"] = init if given is None else "given"
+    solver["init"] = init if isinstance(init, str | None) else "given"
     named = os.fspath(truth) if isinstance(truth, str | os.PathLike) else None
     document = {"data": {"operator": operator, "truth": named}, "solver": solver}
     rounds, settings = keywords.get("sequence"), dotted(keywords)
@@ -118,7 +121,9 @@ def plan_call(
         raise InputError("weights must name a rule. A topology file can spell out its own.")
     with located("truth"):
         factor = (
-            None if truth is None or named else as_factor(truth, "factor", experiment.data.shape)
+            None
+            if truth is None or named
+            else as_factor(truth, "factor", _shape_of_truth(experiment))
         )
     if rule and listed:
         raise InputError("weights does not go with a list as sequence: each round has its own.")
@@ -126,7 +131,8 @@ def plan_call(
     topology = with_sequence(topology, listed or experiment.network.sequence)
     unnamed = _unnamed(experiment)
     experiment, code = look_up(experiment, Path.cwd(), own)
-    return _with_its_truth(_plan(experiment, code, topology, Path.cwd(), unnamed, factor, given))
+    plan = _plan(experiment, code, topology, Path.cwd(), unnamed, factor, given, earlier)
+    return _with_its_truth(plan)
 
 
 def as_stored(plan: Plan, stored: Experiment) -> Plan:
@@ -143,7 +149,8 @@ def as_stored(plan: Plan, stored: Experiment) -> Plan:
     network = network if plan.gossip_named else replace(network, gossip=None)
     experiment = replace(plan.experiment, solver=solver, network=network)
     with located("cannot resume with the stored settings"):
-        again = _plan(experiment, code, plan.topology, plan.folder, [], plan.truth, plan.given)
+        inputs = plan.truth, plan.given, plan.earlier
+        again = _plan(experiment, code, plan.topology, plan.folder, [], *inputs)
     return replace(again, truth_names=plan.truth_names)
 
 
@@ -160,6 +167,7 @@ def _plan(
     unnamed: list[str],
     truth: Array | None,
     given: Array | None = None,
+    earlier: Any = None,
 ) -> Plan:
     """Check the keys against each other, and fill in the defaults that depend on others."""
     method, solver = code["method"].load(), experiment.solver
@@ -175,14 +183,22 @@ def _plan(
     )
     application = application_of(code, experiment := replace(experiment, solver=solver))
     require_compatible(experiment, application.kind, method)
+    network, named = experiment.network, bool(experiment.network.gossip)
+    gossip, coding = gossip_for(network, topology, method.gossip), network.compression
+    coding = coding and replace(coding, damping=damping_of(coding))
+    network = replace(network, gossip=gossip, compression=coding)
+    application = application_of(code, replace(experiment, network=network))
     experiment = application.planned(method, folder)
-    solver, network, starts = experiment.solver, experiment.network, application.starts
+    solver, starts = experiment.solver, application.starts
     if solver.init and solver.init.lower().endswith(".npy"):
-        given = read_array(folder / solver.init)
+        given = read_array(path := folder / solver.init)
+        earlier = path.parent if _is_a_named_estimate(path) else None
+    elif solver.init not in (None, *starts) and os.path.isdir(folder / str(solver.init)):  # noqa: PTH112 (never raises)
+        earlier = earlier or folder / str(solver.init)
     refuse_first(
         (
-            given is None and solver.init not in (None, *starts),
-            f"solver.init: '{solver.init}' is no start and no .npy file. "
+            given is None and not earlier and solver.init not in (None, *starts),
+            f"solver.init: '{solver.init}' is no start, no .npy file and no folder. "
             + suggestion(str(solver.init), starts),
         ),
         (
@@ -194,7 +210,7 @@ def _plan(
             "solver.rank: auto goes with solver.method: auto only. Give a number.",
         ),
         (
-            solver.rank == "auto" and given is not None,
+            solver.rank == "auto" and given is not None and not earlier,
             "solver.rank: auto starts from one column of its own. Give the number of the start's "
             "columns as solver.rank, or remove solver.init.",
         ),
@@ -202,17 +218,14 @@ def _plan(
     if method.fixed_step:
         require_a_step(solver)
 
-    limited, named = solver.iterations is not None, bool(network.gossip)
+    limited = solver.iterations is not None
     if not limited:
         iterations = max(
             method.iterations, _PATH_ITERATIONS * ("auto" in (solver.ridge, solver.loss_scale))
         )
         solver = replace(solver, iterations=iterations)
     solver = replace(solver, init=solver.init or method.init)
-    gossip, coding = gossip_for(network, topology, method.gossip), network.compression
-    coding = coding and replace(coding, damping=damping_of(coding))
-    network = replace(network, gossip=gossip, compression=coding)
-    experiment = replace(experiment, solver=solver, network=network)
+    experiment = replace(experiment, solver=solver)
     if code["method"].file:  # its defaults have passed no check yet
         with located(place_of(method)):
             checked(Experiment, asdict(experiment))
@@ -221,14 +234,32 @@ def _plan(
     with blaming(code["method"].file):
         schedule = method.variant(gossip).schedule(topology, network)
     require_suited(method.variant(gossip), experiment, schedule)
-    return Plan(experiment, code, schedule, folder, given, truth, named, limited, unnamed)
+    return Plan(
+        experiment, code, schedule, folder, given, truth, named, limited, unnamed, earlier=earlier
+    )
+
+
+def _is_a_named_estimate(path: Path) -> bool:
+    """Its rows are matched by the names beside it, as those of a whole results folder are."""
+    return path.name == "estimate.npy" and all(
+        path.with_name(name).exists() for name in ("rows.csv", "summary.json")
+    )
+
+
+def _shape_of_truth(experiment: Experiment) -> list[int] | None:
+    data = experiment.data
+    refuse_first(
+        (data.rows == "private", "data.truth does not go with rows: private, as it has all rows."),
+        (data.shape == "auto", "data.truth needs two numbers as data.shape, and not auto."),
+    )
+    return data.sizes
 
 
 def _with_its_truth(plan: Plan) -> Plan:
     data = plan.experiment.data
     if truth := data.truth:
         factor, names = (
-            read_truth(truth, plan.folder, data.shape),
+            read_truth(truth, plan.folder, _shape_of_truth(plan.experiment)),
             read_truth_names(truth, plan.folder),
         )
         plan = replace(plan, truth=factor, truth_names=names)
@@ -260,7 +291,7 @@ def topology(generator: str, agents: int, **options: Any) -> "nx.Graph":
 def without(plan: Plan, names: Iterable[str]) -> Plan:
     """The plan without these agents too. The method chooses its rounds anew."""
     founding = plan.founding
-    lost = sorted({_agent_called(name, founding) for name in (*plan.lost, *names)})
+    lost = sorted({agent_called(name, founding, "--without") for name in (*plan.lost, *names)})
     if len(lost) == len(plan.lost):
         return plan
     with located(f"cannot go on without {listed([*map(founding.label, lost)])}"):
@@ -271,7 +302,7 @@ def without(plan: Plan, names: Iterable[str]) -> Plan:
     return replace(plan, schedule=schedule, first=founding)
 
 
-def _agent_called(word: str, topology: Topology) -> int:
+def agent_called(word: str, topology: Topology, option: str) -> int:
     """By its name; or else by that in another letter case, by its label, or by its number."""
     names = list(topology.names)
     if word in names:
@@ -285,5 +316,5 @@ def _agent_called(word: str, topology: Topology) -> int:
             alike.append(agent)
     if len(alike) != 1:
         hint = suggestion(word, names) if len(names) <= 20 else f"It has {listed(names)}."
-        raise InputError(f"--without: the topology has no agent '{word}'. {hint}")
+        raise InputError(f"{option}: the topology has no agent '{word}'. {hint}")
     return alike[0]

@@ -17,7 +17,7 @@ from dmsense_mpi.arrays import builtin
 from dmsense_mpi.catalog import METHODS, OPERATORS
 from dmsense_mpi.errors import InputError, located, refuse_first, suggestion
 from dmsense_mpi.experiment import format1
-from dmsense_mpi.experiment.application import Application, chosen_by, of_operator
+from dmsense_mpi.experiment.application import chosen_by
 from dmsense_mpi.formats.yaml_files import parse_yaml, read_yaml
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import STARTS
@@ -25,7 +25,7 @@ from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.settings import Experiment, Generated, Matrix
 
 _WHOLE = re.compile(
-    r"network.(topology|compression)|data.truth|data.(anchors|columns)|solver.options\..+"
+    r"network.(topology|compression)|data.truth|data.(anchors|columns|files|predict)|solver.options\..+"
 )
 
 
@@ -70,9 +70,9 @@ def validate(document: Any, settings: Mapping[str, Any]) -> Experiment:
     experiment = checked(Experiment, _with_a_factor(_tidied(document, Experiment)))
     solver, data = experiment.solver, experiment.data
     method, init = solver.method and _spelled(solver.method, METHODS), solver.init
-    init = init and _spelled(init, (*STARTS, *(chosen_by(vars(data)) or Application).starts))
-    solver = replace(solver, method=method, init=init)
     data = replace(data, operator=_spelled(data.operator, OPERATORS))
+    init = init and _spelled(init, (*STARTS, *chosen_by(data).starts))
+    solver = replace(solver, method=method, init=init)
     return _with_defaults(replace(experiment, solver=solver, data=data))
 
 
@@ -88,7 +88,7 @@ def require_a_source(experiment: Experiment) -> None:
 def require_compatible(experiment: Experiment, kind: Kind, method: type[Method[Any]]) -> None:
     """Refuse by name what cannot go together in any application."""
     data, solver, uncertainty = experiment.data, experiment.solver, experiment.uncertainty
-    models = {"data.shape": data.shape, "solver.floor": solver.floor}
+    models = {"data.shape": data.shape, "data.rows": data.rows, "solver.floor": solver.floor}
     readout = data.readout is not None
     kind.require_takes(models | {"data.predict": data.predict, "data.readout": readout})
     used = next((k for k, value in (models | {"solver.ridge": solver.ridge}).items() if value), "")
@@ -122,7 +122,7 @@ def require_compatible(experiment: Experiment, kind: Kind, method: type[Method[A
 def _with_defaults(experiment: Experiment) -> Experiment:
     """With the keys that other keys imply. Those that stay None are for the plan or the data."""
     data, solver = experiment.data, experiment.solver
-    implied = dict((chosen_by(vars(data)) or of_operator(data.operator)).defaults)
+    implied = dict(chosen_by(data).defaults)
     searching = "auto" in (solver.rank, solver.ridge) or experiment.uncertainty
     stepping = solver.step_size != "auto" or experiment.network.compression
     if searching or (solver.loss == "likelihood" and not stepping):
@@ -131,7 +131,7 @@ def _with_defaults(experiment: Experiment) -> Experiment:
         implied.setdefault("method", "dgd2")
     unset = {key: value for key, value in implied.items() if getattr(solver, key) is None}
     experiment = replace(experiment, solver=replace(solver, **unset))
-    return (chosen_by(vars(data)) or of_operator(data.operator)).implied(experiment)
+    return chosen_by(data).implied(experiment)
 
 
 def _with_a_factor(document: dict[str, Any]) -> dict[str, Any]:

@@ -112,7 +112,7 @@ class Pooled:
             return (self.mean(own) + problem.shrinkage(vector / rows)) / rows
 
         start = gaussian(rng, (problem.dimension, 1), problem.dtype)
-        value, spread, vector = _lowest_eigenpair(applied, start)
+        value, spread, vector = lowest_eigenpair(applied, start)
         return value, spread, vector / rows
 
     def best_column(self, factor: Array, rng: Generator, rows: Array | float = 1.0) -> Column:
@@ -158,8 +158,6 @@ class Pooled:
 
     def evidence(self, narrow: Array, wide: Array) -> Evidence:
         """An F-test of the loss that the further columns of `wide` remove against what is left."""
-        from scipy.special import fdtri
-
         own, (less, more) = [], map(self.problem.penalty, (narrow, wide))
         fits = self.problem.losses, self.tempered(narrow), self.tempered(wide)
         for loss, p, q, count, weight in zip(
@@ -174,10 +172,9 @@ class Pooled:
         few, many = (unknowns(f.shape[1], np.iscomplexobj(f)) for f in (narrow, wide))
         if not few < many < count:
             return Evidence(beyond_noise=False, within_noise=False)
-        bound = fdtri(many - few, count - many, _CONFIDENCE) * after * (many - few) / (count - many)
         witnessed = self.agents * gains**2 > _FEWEST_WITNESSES * squares
-        clear = (witnessed and before - after > _CHOICE * bound) or after < _BEYOND_DOUBT * before
-        return Evidence(bool(clear), bool(before - after <= bound))
+        clear = beyond_noise(before, after, few, many, count, witnessed)
+        return Evidence(clear, bool(before - after <= _gain_of_noise(after, few, many, count)))
 
     def _agent_weights(self) -> Array:
         """A weight for each agent that is low where its values are large, as its noise may be."""
@@ -187,6 +184,22 @@ class Pooled:
         inverses = telling * counts / np.where(telling, levels, 1)
         inverse, count = self.mean(np.column_stack([inverses, telling * counts]))
         return 1 / (1 + levels * inverse / (count or 1))
+
+
+def beyond_noise(
+    before: float, after: float, few: int, many: int, count: float, witnessed: bool = True
+) -> bool:
+    """Whether a loss has fallen by more than noise explains, with `many` unknowns for `few`."""
+    if not few < many < count:
+        return False
+    clear = witnessed and before - after > _CHOICE * _gain_of_noise(after, few, many, count)
+    return bool(clear or after < _BEYOND_DOUBT * before)
+
+
+def _gain_of_noise(after: float, few: int, many: int, count: float) -> float:
+    from scipy.special import fdtri
+
+    return fdtri(many - few, count - many, _CONFIDENCE) * after * (many - few) / (count - many)
 
 
 def rank_too_low(rank: int, wider: int, gain: float) -> Diagnostic:
@@ -200,7 +213,7 @@ def rank_too_low(rank: int, wider: int, gain: float) -> Diagnostic:
     )
 
 
-def _lowest_eigenpair(apply: Callable[[Array], Array], start: Array) -> tuple[float, float, Array]:
+def lowest_eigenpair(apply: Callable[[Array], Array], start: Array) -> tuple[float, float, Array]:
     """By the Lanczos method, and with the largest modulus seen. A negative value may be rough."""
     steps = min(_LANCZOS_STEPS, len(start))
     basis, projected = np.zeros((steps, len(start)), start.dtype), np.zeros((steps, steps))

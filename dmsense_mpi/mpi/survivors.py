@@ -91,8 +91,8 @@ class Survivors(MpiTeam):
             ) from None
 
     def replicate(self, plan: Plan, record: Record) -> None:
-        """Any rank may come to log, so all get the truth if the run is to go on."""
-        bare = plan.without_truth()
+        """Any rank may come to log, so all get the truth and the start if the run is to go on."""
+        bare = plan.for_other_ranks()
         plan = plan if plan.experiment.on_failure == "continue" else bare
         left = (plan, record.again(), self._seats) if self.leads else None
         self.plan, self._record, self._seats = self.share(left)

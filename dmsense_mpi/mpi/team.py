@@ -131,6 +131,12 @@ class MpiTeam(Team):
     def collect(self, values: Sequence[T]) -> list[T]:
         return self._exchange(values)[0]
 
+    def deal(self, values: Sequence[T]) -> list[T]:
+        hands: list[list[T]] = [[] for _ in range(self._size)]
+        for rank, value in zip(self._ranks, values if self.leads else (), strict=False):
+            hands[rank].append(value)
+        return self._exchange(shared=hands[0], hands=hands)[1]
+
     def seat(self, plan: Plan, record: Record, holding: bool) -> Plan:
         self._ranks = ranks_of(plan, self._size, holding)
         self._warn_if_unprotected(plan, record)
@@ -216,9 +222,13 @@ class MpiTeam(Team):
         end_job(error)
 
     def _exchange(
-        self, values: Sequence[T] = (), shared: Any = None, failure: DmsenseError | None = None
+        self,
+        values: Sequence[T] = (),
+        shared: Any = None,
+        failure: DmsenseError | None = None,
+        hands: Sequence[Any] = (),
     ) -> tuple[list[T], Any]:
-        """All ranks' `values` to the leader, and then its `shared` to all.
+        """All ranks' `values` to the leader, and then its `shared` to all, or to each its hand.
 
         Every exchange is of this one form, which lets a rank that has failed join the next.
         """
@@ -228,7 +238,9 @@ class MpiTeam(Team):
             sent = [(values, failure), *_receive_objects(waiter, others, patience)]
             collected = [value for own, _ in sent for value in own]
             failure = next((each for _, each in sent if each), None)
-            _send_object(waiter, (None if failure else shared, failure), others, patience)
+            replies = [(hands[rank], [rank]) for rank in others] if hands else [(shared, [*others])]
+            for reply, ranks in replies:
+                _send_object(waiter, (None if failure else reply, failure), ranks, patience)
         else:
             _send_object(waiter, (values, failure), others, patience * self._patience)
             ((shared, failure),) = _receive_objects(waiter, others, patience * self._patience)

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -69,6 +69,12 @@ class Folder(Record):
 
             plan = as_stored(plan, earlier)
             plan = format1.with_gossip(plan, earlier.network.gossip)
+            at_rest = self._summary().get("status") in ("converged", "stalled")
+            experiment, notice = plan.application.resumed(earlier, at_rest)
+            plan, self.notices = (
+                plan.with_experiment(experiment),
+                [*self.notices, *[notice] * bool(notice)],
+            )
             if plan.experiment.solver.coarse is None:
                 plan = plan.with_coarse(earlier.solver.coarse)
         plan = self._for_its_members(plan)
@@ -117,21 +123,8 @@ class Folder(Record):
             os.fsync(file.fileno())
 
     def end(self, outcome: result.Outcome) -> None:
-        """Any earlier results stay until all the new ones are whole."""
-        with drafts_in(self.out) as drafts:
-            try:
-                for name, table in outcome.tables.items():
-                    write_answer(drafts / name, table)
-                write_text(drafts / result.SUMMARY, json.dumps(outcome.summary, indent=2) + "\n")
-            except InputError as error:
-                raise InputError(str(error).replace(str(drafts), str(self.out))) from None
-            with writing(self.out):
-                for path, inode in self._stale.items():  # but for what an agent has written anew
-                    if path.exists() and path.stat().st_ino == inode:
-                        path.unlink()
-                for name in *outcome.tables, result.SUMMARY:
-                    (drafts / name).replace(self.out / name)
-        sync_folder(self.out)
+        stale = (p for p, inode in self._stale.items() if p.exists() and p.stat().st_ino == inode)
+        _write(self.out, outcome, stale)  # which is not what an agent has written anew
 
     def metrics(self) -> dict[str, Array]:
         return result.read_columns(self._log)
@@ -155,9 +148,7 @@ class Folder(Record):
         """A converged fit of all the data is worth more than one of fewer."""
         if not (self.resume and self.without and self.path) or self.overwrite:
             return
-        summary: dict[str, Any] = {}
-        with suppress(InputError):
-            summary = result.read_summary(self.path)
+        summary = self._summary()
         newly_lost = {*plan.lost} - {*summary.get("lost_agents", ())}
         if summary.get("status") == "converged" and newly_lost:
             raise InputError(
@@ -172,9 +163,14 @@ class Folder(Record):
             result.LISTED if data.predict or {*plan.application.files} & {*result.LISTED} else ()
         )
         for path in (self.out / name for name in names):
-            asked = data.predict and path.resolve() == (plan.folder / data.predict).resolve()
+            asked = path.resolve() == (plan.folder / str(data.predict)).resolve()
             if asked or (path.exists() and not _holds_a_run(self.out)):
                 raise InputError(f"results would replace {path}. Choose another --out.")
+
+    def _summary(self) -> dict[str, Any]:
+        with suppress(InputError):
+            return result.read_summary(self.path) if self.path else {}
+        return {}
 
     def _earlier(self) -> Experiment | None:
         """The experiment of the run to resume, if that can be read."""
@@ -214,12 +210,18 @@ class Folder(Record):
         for section, key in *paths, *((truth, key) for key in truth):
             if isinstance(section[key], str):
                 section[key] = str(plan.folder / section[key])
+            elif isinstance(section[key], dict):
+                section[key] = {
+                    name: str(plan.folder / each) for name, each in section[key].items()
+                }
         for section, key in (config["solver"], "method"), (data, "operator"):
             if (code := plan.code.get(key)) and code.file:
                 section[key] = f"{code.place}:{code.name}"
         if plan.given is not None:
             config["solver"]["init"] = result.START
             write_answer(self.out / result.START, plan.given)
+        elif isinstance(plan.earlier, Path):
+            config["solver"]["init"] = str(plan.earlier)
         topology, copies = plan.founding, dict[str, Round]()
         if isinstance(network["sequence"], list):
             make_folder(self.out / result.ROUNDS)
@@ -230,6 +232,35 @@ class Folder(Record):
         for name, links in copies.items():
             write_text(self.out / name, format_yaml(links.document(topology.names), compact=True))
         write_text(self.out / result.CONFIG, format_yaml(config))
+
+
+def write_site(folder: Path, outcome: result.Outcome | None) -> None:
+    """An agent's own answers, in place of those of any earlier run."""
+    stale = [path for name in result.OF_A_SITE if (path := folder / name).exists()]
+    if outcome:
+        make_folder(folder)
+        _write(folder, outcome, stale)
+    elif (folder / result.SUMMARY).exists():
+        with writing(folder):
+            for path in stale:
+                path.unlink()
+
+
+def _write(folder: Path, outcome: result.Outcome, stale: Iterable[Path]) -> None:
+    """The `stale` files stay until all the new ones are whole."""
+    with drafts_in(folder) as drafts:
+        try:
+            for name, table in outcome.tables.items():
+                write_answer(drafts / name, table)
+            write_text(drafts / result.SUMMARY, json.dumps(outcome.summary, indent=2) + "\n")
+        except InputError as error:
+            raise InputError(str(error).replace(str(drafts), str(folder))) from None
+        with writing(folder):
+            for path in stale:
+                path.unlink()
+            for name in *outcome.tables, result.SUMMARY:
+                (drafts / name).replace(folder / name)
+    sync_folder(folder)
 
 
 def clear(out: Path) -> None:
@@ -253,6 +284,8 @@ def _concluded(out: Path) -> list[Path]:
 def _outcomes() -> list[str]:
     """The summary comes first: once it is gone, the folder no longer claims a finished run."""
     answers = [name for application in all_applications() for name in application.files]
+    answers = [name for name in answers if name not in result.LISTED]
+    answers += [f"{result.SITE.format('*')}/{name}" for name in result.OF_A_SITE]
     return [result.SUMMARY, result.ESTIMATE, result.FACTORS, result.RESAMPLES, *answers]
 
 

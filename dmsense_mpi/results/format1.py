@@ -54,9 +54,12 @@ def with_gossip(plan: "Plan", earlier: GossipName | None) -> "Plan":
 
 
 def checkpoint(
-    old: dict[str, Any], plan: "Plan", site: "Site", constrained: bool
+    old: dict[str, Any], plan: "Plan", site: "Site", constrained: bool, width: int
 ) -> dict[str, Any]:
-    """One agent's file in format 2. `constrained` says whether the run has exact measurements."""
+    """One agent's file in format 2. `constrained` says whether the run has exact measurements.
+
+    `width` is the number of columns of a table whose rows are now eliminated.
+    """
     facts, stage = old["facts"], old["facts"].get("stage", {})
     outer = facts.get("terms", {}).get("notes", {})  # of the ridge path and the multipliers
     file = {key: array for key, array in old.items() if key.startswith(("state.", "copies."))}
@@ -89,7 +92,11 @@ def checkpoint(
         verdict = "converged", None, []
     if constrained and not outer:  # this fit has ignored the column `exact`
         verdict = None
-    if verdict:
+    if plan.experiment.data.rows:  # a path of ridges, which goes on as the Bayesian fit
+        verdict, best = None, np.zeros((width, 1))
+        file["state.factor"], file["signature"], file["best"] = best, _NO_DESCENT, best
+        choices = {}
+    elif verdict:
         verdict = *verdict[:2], [(_code_of(message), message) for message in verdict[2]]
         file["verdict.factors"] = best
     elif constrained or outer or not _is_first_descent(stage.get("notes", {}), old):
@@ -124,6 +131,10 @@ def _identity(facts: dict[str, Any], plan: "Plan", site: "Site") -> dict[str, An
     identity = {"network.compression": None} | facts["identity"]
     if identity.get("solver.loss") == "soft_l1":
         identity["solver.loss_scale"] = identity.get("solver.loss_scale") or 1.0
+    if plan.experiment.data.rows:  # that fit begins afresh, and numbers the rows in its own way
+        identity = {key: value for key, value in identity.items() if key != "solver.loss"}
+        now = site.fitted.fingerprint()
+        return {k: now if k.startswith("the data") else v for k, v in identity.items()}
     if "stage" in facts or plan.experiment.data.synthetic:
         return identity
     in_full, now = site.fitted.in_full().fingerprint(), site.fitted.fingerprint()

@@ -35,7 +35,7 @@ class Logger:
         if experiment.log.theory and synthetic:
             whole = pooled(plan.application.kind, synthetic, experiment.seed, plan.founding.agents)
             self._subspace = theory.spectral_subspace(whole, synthetic.rank)
-        shape = (1, plan.topology.agents, totals.model.rows, experiment.solver.columns)
+        shape = (1, plan.topology.agents, totals.logged.rows, experiment.solver.columns)
         rank = experiment.solver.rank
         self._values = min(totals.dimension, rank if isinstance(rank, int) else _UNKNOWN_RANK)
         zeros, factors = np.zeros(shape[:2]), np.zeros(shape, totals.dtype)
@@ -112,7 +112,7 @@ class Logger:
 
     def _columns(self, reports: Reports) -> dict[str, Array]:
         """One value of each metric for each report."""
-        model, counters = self.totals.model, reports.counters
+        model, counters = self.totals.logged, reports.counters
         factors = self._comparable(model.low_rank(reports.factors))
         columns = {name: counters[name][:, 0].astype(np.int64) for name in COUNT_COLUMNS}
         columns |= {

@@ -10,7 +10,7 @@ from dmsense_mpi.errors import Diagnostic, listed, reading
 from dmsense_mpi.formats.writing import write_text
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results.result import FORMAT, read_json
-from dmsense_mpi.sensing.nodes import Nodes
+from dmsense_mpi.sensing.nodes import Nodes, table_of
 from dmsense_mpi.sensing.totals import Totals, Values
 
 
@@ -23,17 +23,25 @@ class Membership(NamedTuple):
     values: Values | None = None
 
     def updated(self, lost: list[str], totals: Totals) -> "Membership":
-        measurements = self.measurements if lost else totals.measurements
-        return Membership(tuple(lost), measurements, totals.nodes, totals.values)
+        """Rows that stay at their sites leave with them, so their names are not kept."""
+        measurements, nodes = self.measurements if lost else totals.measurements, totals.nodes
+        if totals.values.columns:
+            nodes = table_of(nodes.sides[0]._replace(names=()), nodes.sides[1])
+        return Membership(tuple(lost), measurements, nodes, totals.values)
 
     def save(self, path: Path) -> None:
-        write_text(path, json.dumps({"format": FORMAT} | builtin(self._asdict())) + "\n")
+        in_parts, columns = self.values or Values()
+        own = self._asdict() | {"values": [in_parts], "columns": columns}
+        write_text(path, json.dumps({"format": FORMAT} | builtin(own)) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> "Membership":
         with reading(path, "a list of members"):
             saved = read_json(path)
-            nodes, values = _nodes(*saved["nodes"]), Values(saved["values"][0])
+            nodes, values = (
+                _nodes(*saved["nodes"]),
+                Values(saved["values"][0], saved.get("columns", ())),
+            )
             return cls(tuple(saved["lost"]), saved["measurements"], nodes, values)
 
 

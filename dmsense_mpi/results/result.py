@@ -5,9 +5,11 @@ import io
 import json
 import os
 import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +17,13 @@ from numpy.typing import ArrayLike
 from dmsense_mpi.arrays import Array, adjoint, slices
 from dmsense_mpi.errors import InputError, reading
 from dmsense_mpi.formats.rows import inert, restored, write_rows
-from dmsense_mpi.formats.table import Table
+from dmsense_mpi.formats.table import Table, is_numeric
 from dmsense_mpi.formats.writing import replacing
+from dmsense_mpi.ids import id_of
 from dmsense_mpi.results import format1
-from dmsense_mpi.results.predictions import Asked, Predictor
-from dmsense_mpi.sensing.nodes import SIDES, Nodes
+from dmsense_mpi.results.posterior import Posterior
+from dmsense_mpi.results.predictions import Asked, Misses, Predictor
+from dmsense_mpi.sensing.nodes import SIDES, Nodes, table_of
 
 FORMAT = 1
 SUMMARY = "summary.json"
@@ -39,7 +43,12 @@ RESAMPLES = "resamples.npy"
 LEFT, RIGHT = "left.npy", "right.npy"
 NAMES = "rows.csv", "columns.csv"
 PREDICTIONS = "predictions.csv"
-LISTED = LEFT, RIGHT, *NAMES, PREDICTIONS  # which are a run's only if its summary lists them
+POSTERIOR, COMPONENTS = "posterior.npz", "components.csv"
+# These are a run's only if its summary lists them.
+LISTED = LEFT, RIGHT, *NAMES, PREDICTIONS, POSTERIOR, COMPONENTS
+SITE = "sites/agent{}"  # a folder that this agent writes on its own host
+MEASURED, OUTLIERS, SCORES, IMPUTED = "measured.npz", "outliers.csv", "scores.csv", "imputed.csv"
+OF_A_SITE = SUMMARY, *LISTED, MEASURED, OUTLIERS, SCORES, IMPUTED
 ERROR = "error"  # a column of the coordinates
 COUNT_COLUMNS = ("iteration", "gossip_rounds", "gradient_evaluations", "bytes_sent")
 
@@ -54,7 +63,7 @@ class Result:
 
     summary: dict[str, Any]  # summary.json
     estimate: Array = field(repr=False)  # (d, r): the factor U of Z = U U^H
-    factors: Array = field(repr=False)  # (m, d, r): each agent's own
+    factors: Array | None = field(repr=False)  # (m, d, r): each agent's own, unless too large
     metrics: dict[str, Array] = field(repr=False)  # the columns of metrics.csv
     state: Array | None = field(default=None, repr=False)  # the factor of the trace-1 state
     coordinates: Array | None = field(default=None, repr=False)  # from distances
@@ -65,6 +74,15 @@ class Result:
     right: Array | None = field(default=None, repr=False)  # and R
     column_names: list[str] | None = field(default=None, repr=False)  # of R's rows
     predictions: Array | None = field(default=None, repr=False)  # of the entries in `predict`
+    prediction_std: Array | None = field(default=None, repr=False)  # of those, by the Bayesian fit
+    components: Columns | None = field(default=None, repr=False)  # the columns of that file
+    # A site's own: the columns of those files, and its scores as an array.
+    outliers: Columns | None = field(default=None, repr=False)
+    imputed: Columns | None = field(default=None, repr=False)
+    scores: Array | None = field(default=None, repr=False)
+    sites: "dict[int, Result]" = field(default_factory=dict, repr=False)  # by agent, if at hand
+    posterior: Posterior | None = field(default=None, repr=False)
+    measured: Columns | None = field(default=None, repr=False)  # a site's entries, row by row
 
     @property
     def status(self) -> str:
@@ -82,46 +100,98 @@ class Result:
     def predict(self, i: ArrayLike, j: ArrayLike) -> Any:
         """The entries Z[i, j], for indices or names as the data had them. They are broadcast.
 
-        An entry in a row or column that nobody measured is 0, with a warning.
+        A row or a column that nobody measured draws a warning. Its entries are what the offsets of
+        the Bayesian fit say, or else 0.
         """
+        asked, shape = self._asked(i, j)
+        values = self._predictor.values(*asked.places)
+        for warning in Misses.of(asked, self._predictor, values).warnings():
+            warnings.warn(warning.message, stacklevel=2)
+        return values.reshape(shape)[()]
+
+    def std(self, i: ArrayLike, j: ArrayLike) -> Any:
+        """The standard deviations of sound measurements about these predictions."""
+        asked, shape = self._asked(i, j)
+        if not self.posterior:
+            raise InputError("only the Bayesian fit of a table has a std: see solver.ridge: auto.")
+        return self.posterior.deviations(*asked.places).reshape(shape)[()]
+
+    def top(self, row: Any, n: int = 10) -> list[tuple[Any, float]]:
+        """The `n` columns that this row has no entry in, with the highest predictions first."""
+        if self.left is None or np.iscomplexobj(self.left) or np.ndim(row) or n < 0:
+            raise InputError("top takes one row of a real table, and a count from 0 up.")
+        columns = self.nodes.sides[1]
+        (place,) = self._asked(row, columns.labels()[:1])[0].places[0]
+        (blind,), _ = self._predictor.blind(np.array([place]), np.zeros(1, int))
+        seen = [site._columns_of(row) for site in (self, *self.sites.values())]
+        if not (blind or any(map(len, seen))):
+            raise InputError(
+                f"only the site of row {row} knows which columns it has. Ask that rank's result, "
+                f"or load its folder {SITE.format('N')}."
+            )
+        known = np.concatenate([self._predictor.unmeasured[1], *seen])
+        places = np.setdiff1d(np.arange(len(columns.labels())), known)
+        values = self._predictor.values(np.full(len(places), place), places)
+        best = np.argsort(-values, kind="stable")[:n]
+        return list(zip(columns.named_at(places[best]), values[best].tolist(), strict=True))
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        base, labelled = self.summary.get("index_base", 0), (self.names, self.column_names)
+        rows, columns = (
+            Nodes(len(side), tuple(names or ()), base)
+            for side, names in zip(self._sides, labelled, strict=True)
+        )
+        return rows if self.left is None else table_of(rows, columns)
+
+    def _asked(self, i: ArrayLike, j: ArrayLike) -> tuple[Asked, tuple[int, ...]]:
         try:
             rows, columns = np.broadcast_arrays(i, j)
         except ValueError:
             raise InputError(
                 "i and j must have the same shape, or shapes that broadcast."
             ) from None
-        nodes, summary = self._nodes, self.summary
+        if self.left is None and self.right is not None:
+            raise InputError(
+                "the rows are private, so only their sites predict. Ask result.sites[agent], or "
+                f"load the folder {SITE.format('N')}."
+            )
+        asked = Asked.of(Table({"i": rows.ravel(), "j": columns.ravel()}), self.nodes)
+        sides = zip(self.nodes.sides, SIDES, asked.labels, asked.places, strict=True)
+        for side, what, ids, places in sides:
+            for beyond in () if side.names or not side.dimension else ids[places < 0]:
+                raise InputError(
+                    f"there is no {what} {beyond}: the indices run from {side.index_base} to "
+                    f"{side.dimension - 1 + side.index_base}."
+                )
+        return asked, rows.shape
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        nodes, summary = self.nodes, self.summary
         keys = [f"unmeasured_{what}s" for what in (SIDES if nodes.table else SIDES[:1] * 2)]
         unmeasured = [
             side.rows_of(map(str, summary[key])) if key in summary else np.zeros(0, int)
             for side, key in zip(nodes.sides, keys, strict=True)
         ]
-        predictor = Predictor(*self._sides, summary.get("floor", 0.0), unmeasured)
-        asked = Asked.of(Table({"i": rows.ravel(), "j": columns.ravel()}), nodes)
-        for side, what, ids, places in zip(nodes.sides, SIDES, *asked, strict=True):
-            for beyond in () if side.names else ids[places < 0]:
-                raise InputError(
-                    f"there is no {what} {beyond}: the indices run from {side.index_base} to "
-                    f"{side.dimension - 1 + side.index_base}."
-                )
-        for warning in predictor.warnings(asked):
-            warnings.warn(warning.message, stacklevel=2)
-        return predictor.values(asked).reshape(rows.shape)[()]
+        return Predictor(*self._sides, summary.get("floor", 0.0), unmeasured, self.posterior)
+
+    @cached_property
+    def _own_rows(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names or ())}
+
+    def _columns_of(self, row: Any) -> Array:
+        """Those in which this site has an entry of that row."""
+        place = self._own_rows.get(id_of(row)) if self.measured else None
+        if place is None or not self.measured:
+            return np.zeros(0, int)
+        return self.measured["columns"][slice(*self.measured["starts"][place : place + 2])]
 
     @property
     def _sides(self) -> tuple[Array, Array]:
-        if self.left is None or self.right is None:
+        if self.right is None:
             return self.estimate, self.estimate
-        return self.left, self.right
-
-    @property
-    def _nodes(self) -> Nodes:
-        base, labelled = self.summary.get("index_base", 0), (self.names, self.column_names)
-        rows, columns = (
-            Nodes(len(side), tuple(names or ()), base)
-            for side, names in zip(self._sides, labelled, strict=True)
-        )
-        return rows if self.left is None else Nodes(len(self.estimate), (), base, (rows, columns))
+        return self.right[:0] if self.left is None else self.left, self.right
 
 
 class Outcome(NamedTuple):
@@ -129,16 +199,32 @@ class Outcome(NamedTuple):
 
     summary: dict[str, Any]
     tables: dict[str, Any]
+    sites: Mapping[int, "Outcome"] = {}  # the own answers of the agents in this process, by number
+    whole: bool = True  # whether its tables are for all agents to see
+
+    @classmethod
+    def of_a_site(cls, number: int, summary: dict[str, Any], tables: dict[str, Any]) -> "Outcome":
+        own: dict[str, Any] = {"site": number, "files": sorted(tables)}
+        if IMPUTED in tables:
+            own["text"] = [name for name, each in tables[IMPUTED].items() if not is_numeric(each)]
+        return cls(summary | own, tables)
+
+    @property
+    def private(self) -> bool:
+        """Whether it is of a table whose rows only their sites have."""
+        return RIGHT in self.tables and LEFT not in self.tables
 
     def result(self, metrics: dict[str, Array]) -> Result:
         tables, axes = self.tables, dict(self.tables.get(COORDINATES, {}))
         names, column_names = (tables[n]["name"].tolist() if n in tables else None for n in NAMES)
         names = axes.pop("name").tolist() if "name" in axes else names
-        errors = axes.pop(ERROR, None)
+        errors, predictions = axes.pop(ERROR, None), tables.get(PREDICTIONS, {})
+        sides = [tables[name] for name in (LEFT, RIGHT) if name in tables] or [np.zeros((0, 0))]
+        scores = [*tables.get(SCORES, {}).values()][1:]
         return Result(
             summary=self.summary,
-            estimate=tables[ESTIMATE],
-            factors=tables[FACTORS],
+            estimate=tables[ESTIMATE] if ESTIMATE in tables else np.vstack(sides),
+            factors=tables.get(FACTORS),
             metrics=metrics,
             state=tables.get(STATE),
             coordinates=np.column_stack([*axes.values()]) if axes else None,
@@ -148,18 +234,40 @@ class Outcome(NamedTuple):
             left=tables.get(LEFT),
             right=tables.get(RIGHT),
             column_names=column_names,
-            predictions=tables[PREDICTIONS]["value"] if PREDICTIONS in tables else None,
+            predictions=predictions.get("value"),
+            prediction_std=predictions.get("std"),
+            components=tables.get(COMPONENTS),
+            outliers=tables.get(OUTLIERS),
+            imputed=tables.get(IMPUTED),
+            scores=np.column_stack(scores) if scores else None,
+            sites={number: own.result(metrics) for number, own in self.sites.items()},
+            posterior=Posterior(**tables[POSTERIOR]) if POSTERIOR in tables else None,
+            measured=tables.get(MEASURED),
         )
 
 
 def load(folder: str | os.PathLike[str]) -> Result:
-    """The result in a folder that `dmsense run` or `solve` wrote."""
+    """The result in a folder that `dmsense run` or `solve` wrote, or in a site's own."""
     folder = Path(folder)
-    summary = read_summary(folder)
-    answers = [name for name in (STATE, COORDINATES, RESAMPLES) if (folder / name).exists()]
-    answers += files_listed(summary)
-    tables = {name: _read_table(folder / name) for name in (ESTIMATE, FACTORS, *answers)}
-    return Outcome(summary, tables).result(read_columns(folder / METRICS))
+    if "site" in (summary := read_summary(folder)):
+        return _of_a_site(folder, summary).result({})
+    answers = [
+        name for name in (FACTORS, STATE, COORDINATES, RESAMPLES) if (folder / name).exists()
+    ]
+    tables = {n: _read_table(folder / n) for n in (ESTIMATE, *answers, *files_listed(summary))}
+    found = [
+        (path.parent, read_summary(path.parent))
+        for path in folder.glob(f"{SITE}/{SUMMARY}".format("*"))
+    ]
+    sites = {own["site"]: _of_a_site(path, own) for path, own in found if "site" in own}
+    return Outcome(summary, tables, dict(sorted(sites.items()))).result(
+        read_columns(folder / METRICS)
+    )
+
+
+def _of_a_site(folder: Path, summary: dict[str, Any]) -> Outcome:
+    names = [name for name in OF_A_SITE if name in summary["files"]]
+    return Outcome(summary, {name: _read_table(folder / name) for name in names})
 
 
 def files_listed(summary: dict[str, Any]) -> list[str]:
@@ -197,6 +305,9 @@ def parse_columns(text: str) -> dict[str, Array]:
 
 
 def _read_table(path: Path) -> Array | dict[str, Array]:
+    if path.suffix == ".npz":
+        with reading(path, "a .npz file"), np.load(path) as archive:
+            return dict(archive)
     return read_answer(path) if path.suffix == ".csv" else read_array(path)
 
 
@@ -211,21 +322,29 @@ def write_answer(path: Path, table: Array | Columns) -> None:
         if not isinstance(table, dict):
             np.save(file, table)
             return
+        if path.suffix == ".npz":
+            np.savez(file, **cast(Any, table))
+            return
         with io.TextIOWrapper(file, "utf-8", newline="") as text:
-            write_rows(text, [[*table]])
+            write_rows(text, [[*map(inert, table)]])
             for chunk in slices(len(next(iter(table.values()))), _CHUNK):
-                cells = {name: column[chunk].tolist() for name, column in table.items()}
-                columns = (map(inert, map(str, v)) if k in TEXT else v for k, v in cells.items())
-                write_rows(text, zip(*columns, strict=True))
+                write_rows(
+                    text, zip(*(_cells(each[chunk]) for each in table.values()), strict=True)
+                )
+
+
+def _cells(column: Array) -> Iterable[Any]:
+    return column.tolist() if is_numeric(column) else map(inert, map(str, column.tolist()))
 
 
 def read_answer(path: Path) -> Columns:
     with reading(path, "a table of results"), path.open(encoding="utf-8", newline="") as file:
         header, *rows = csv.reader(file)
         cells = np.array(rows, object).reshape(len(rows), len(header)).T
+        text = read_json(path.with_name(SUMMARY))["text"] if path.name == IMPUTED else TEXT
         return {
-            name: np.array([*map(restored, each)], object) if name in TEXT else _numbers(each)
-            for name, each in zip(header, cells, strict=True)
+            name: np.array([*map(restored, each)], object) if name in text else _numbers(each)
+            for name, each in zip(map(restored, header), cells, strict=True)
         }
 
 

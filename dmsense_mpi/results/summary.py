@@ -10,12 +10,12 @@ import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import Diagnostic
-from dmsense_mpi.experiment.application import Answers, Solution
+from dmsense_mpi.experiment.application import Answers, Application, Solution
 from dmsense_mpi.experiment.remedies import with_conditions
 from dmsense_mpi.results import result, theory
 from dmsense_mpi.results.facts import Ending, Goodness
 from dmsense_mpi.results.logger import Logger
-from dmsense_mpi.results.predictions import Asked, Predictor
+from dmsense_mpi.results.predictions import Predictor
 from dmsense_mpi.sensing.measurements import beyond_shot_noise
 from dmsense_mpi.sensing.nodes import SIDES
 from dmsense_mpi.sensing.totals import Totals
@@ -102,11 +102,11 @@ class Conclusion:
         )
 
     def outcome(
-        self, answers: Answers, asked: Asked | None, libraries: dict[str, str]
+        self, answers: Answers, predictions: Answers, libraries: dict[str, str]
     ) -> result.Outcome:
         """`libraries` holds the versions of those that the backend uses: none, in one process."""
         plan, totals, logger = self._plan, self._totals, self._logger
-        answers += self._of_the_entries(asked)
+        answers += self._of_the_entries() + predictions
         status = "stalled" if answers.refuted and self.status == "converged" else self.status
         warnings = [*self.ending.warnings]
         if status not in ("diverged", "interrupted"):
@@ -141,14 +141,15 @@ class Conclusion:
         ours = {"dmsense_mpi": __version__, "python": platform.python_version()}
         summary["versions"] = ours | {"numpy": np.__version__} | libraries | plan.digests
         summary = {key: _finite(value) for key, value in summary.items() if value is not None}
-        low_rank = totals.model.low_rank
-        tables = {result.ESTIMATE: low_rank(self.estimate), result.FACTORS: low_rank(self._factors)}
-        return result.Outcome(summary, tables | answers.tables)
+        return result.Outcome(summary, self._factor_files() | answers.tables)
 
-    def _of_the_entries(self, asked: Asked | None) -> Answers:
-        """What `Result.predict` needs, and the entries that `data.predict` asks for."""
+    def _factor_files(self) -> dict[str, Array]:
+        low_rank = self._totals.model.low_rank
+        return {result.ESTIMATE: low_rank(self.estimate), result.FACTORS: low_rank(self._factors)}
+
+    def _of_the_entries(self) -> Answers:
+        """What `Result.predict` needs."""
         plan, nodes, unmeasured = self._plan, self._totals.nodes, self._totals.unmeasured
-        left, right = plan.application.sides(self._totals, self.estimate)
         values: dict[str, Any] = {"index_base": nodes.index_base or None}
         values |= {k: float(v) for k, v in self._totals.model.values(self.estimate).items()}
         tables, warnings = dict[str, Any](), []
@@ -157,14 +158,9 @@ class Conclusion:
             values[f"unmeasured_{what}s"] = side.named_at(places) or None
             if side.names and "predict" in plan.application.kind.keys:
                 tables[file] = {"name": np.array(side.names, object)}
-        vanished = not (left.any() or values.get("floor"))
+        vanished = not (self._spectrum.any() or values.get("floor"))
         if plan.experiment.solver.ridge and vanished and self._goodness.squared_data:
             warnings.append(_SHRUNK)
-        if asked:
-            predictor = Predictor(left, right, values.get("floor", 0.0), unmeasured)
-            columns = *asked.labels, predictor.values(asked)
-            tables[result.PREDICTIONS] = dict(zip(("i", "j", "value"), columns, strict=True))
-            warnings += predictor.warnings(asked)
         return Answers(values, tables, warnings)
 
     def _warnings(self, status: str) -> Iterator[Diagnostic]:
@@ -206,11 +202,15 @@ class Conclusion:
         return self._plan.application.comparable(model.roots(model.low_rank(self.estimate)))
 
     @cached_property
+    def _spectrum(self) -> Array:
+        return np.linalg.svd(self._roots, compute_uv=False) ** 2
+
+    @cached_property
     def _quality(self) -> dict[str, Any]:
         experiment, goodness, row = self._plan.experiment, self._goodness, self._logger.last_row
         # A ridge has already taken off what noise would give.
         count = math.inf if experiment.solver.ridge else self._totals.independent
-        eigenvalues = np.linalg.svd(self._roots, compute_uv=False) ** 2
+        eigenvalues = self._spectrum
         misfit = math.sqrt(goodness.squared_misfit / (goodness.squared_data or 1))
         agents = self._plan.topology.agents
         return {
@@ -220,8 +220,13 @@ class Conclusion:
             **{key: row.get(key) for key in ("consensus_error", "relative_error", "distance")},
             "rank": self.estimate.shape[1],
             "eigenvalues": eigenvalues.tolist(),
-            "effective_rank": _effective_rank(eigenvalues, misfit, len(self._roots), count),
+            "effective_rank": _effective_rank(eigenvalues, misfit, self._totals.dimension, count),
         }
+
+
+def predictor_of(application: Application, totals: Totals, estimate: Array) -> Predictor:
+    floor = float(totals.model.values(estimate).get("floor", 0.0))
+    return Predictor(*application.sides(totals, estimate), floor, totals.unmeasured)
 
 
 def _effective_rank(eigenvalues: Array, misfit: float, dimension: int, measurements: float) -> int:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from pkgutil import resolve_name
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +14,7 @@ from dmsense_mpi.arrays import Array, gaussian, number_type
 from dmsense_mpi.catalog import OPERATORS
 from dmsense_mpi.errors import InputError, suggestion
 from dmsense_mpi.formats.headings import Synonyms, plain
-from dmsense_mpi.formats.table import Format, Table
+from dmsense_mpi.formats.table import Format, Table, Wanted
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.settings import Data, Synthetic
@@ -69,12 +71,20 @@ def random_axes(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:
     return np.linalg.qr(gaussian(rng, shape, number_type(problem.complex))).Q * spectrum
 
 
+class Reader(NamedTuple):
+    """For files whose columns have any names, and so follow no `Layout`. They are split by row."""
+
+    wanted: Callable[[Path, Data], Wanted]
+    read: Callable[[Table, Data], Measurements]
+
+
 @dataclass(frozen=True)
 class Kind:
     """The measurements that one `data.operator` names."""
 
     name: str
     layouts: tuple[Layout, ...] = ()
+    reader: Reader | None = None
     formats: Mapping[str, Format] = field(default_factory=dict)  # of its own, by suffix
     indexed: bool = False  # its data hold indices, which bound d only from below
     alone: bool = False  # it fits a scale of its own, and so no other kind can join it

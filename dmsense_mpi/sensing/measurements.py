@@ -101,7 +101,7 @@ class Ends:
     index_base: int
     named: bool = False  # whether they cannot be indices
     beyond: str = ""  # where a number is, if only its size rules that out
-    sized: bool = False  # whether the dimension was stated
+    sized: bool = False  # whether the dimension or the shape was stated
     two_sided: bool = False  # whether the header says that i and j are different things
 
     def names(self, sides: Sequence[int] = (0, 1)) -> set[str]:
@@ -155,7 +155,12 @@ class Measurements:
 
     @cached_property
     def grouping(self) -> Groups:
-        return Groups(self.group, len(self.y), outcomes=not isinstance(self.operator, Block))
+        return Groups(self.group, len(self.y), outcomes=not self.is_block)
+
+    @property
+    def is_block(self) -> bool:
+        """Whether they are of a rectangular Z."""
+        return isinstance(self.operator, Block)
 
     @property
     def groups(self) -> int:
@@ -191,9 +196,9 @@ class Measurements:
         if self.ends and self.ends.two_sided and not nodes.table:
             raise InputError(
                 "users and items are the two sides of a table, but with no data.shape they would "
-                "be one set of rows. Give it as [users, items]."
+                "be one set of rows. Set it to auto."
             )
-        if self.ends and nodes.named:
+        if self.ends and (nodes.named or (nodes.table and not self.ends.sized and self.is_block)):
             return replace(self, operator=self.ends.numbered(nodes), ends=None)
         if nodes.named and len(self.y):
             raise InputError("other agents name their nodes, which these measurements cannot.")

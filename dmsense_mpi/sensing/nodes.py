@@ -44,7 +44,7 @@ class Nodes(NamedTuple):
 
     @property
     def named(self) -> bool:
-        return bool(self.sides[0].names)
+        return any(side.names for side in self.sides)
 
     def labels(self) -> list[str]:
         """A side of a table may end in rows that have none."""
@@ -109,17 +109,27 @@ def named_nodes(names: Iterable[str]) -> Nodes:
     return Nodes(max(len(ordered), 1), ordered)
 
 
-def table_nodes(shape: Sequence[int], names: Sequence[Iterable[str]], index_base: int) -> Nodes:
-    """The rows of U = [L; R], given the names in `i` and those in `j`, if they hold any."""
+def table_nodes(
+    shape: Sequence[int] | str, names: Sequence[Iterable[str]], index_base: int
+) -> Nodes:
+    """The rows of U = [L; R], given the names in `i` and those in `j`, if they hold any.
+
+    Under the shape `auto` it has just those.
+    """
     sides = []
-    for size, own, what in zip(shape, names, SIDES, strict=True):
-        sides.append(Nodes(size, named_nodes(own).names, index_base))
+    for place, (own, what) in enumerate(zip(map(named_nodes, names), SIDES, strict=True)):
+        size = len(own.names) if isinstance(shape, str) else shape[place]
+        sides.append(Nodes(size, own.names, index_base))
         if (count := len(sides[-1].names)) > size:
             raise InputError(
                 f"the data name {count:,} {what}s, but data.shape allows {size:,}. Correct that, "
                 "or look for an id that is misspelt."
             )
-    return Nodes(sum(shape), index_base=index_base, table=(sides[0], sides[1]))
+    return table_of(sides[0], sides[1])
+
+
+def table_of(rows: Nodes, columns: Nodes) -> Nodes:
+    return Nodes(rows.dimension + columns.dimension, (), columns.index_base, (rows, columns))
 
 
 def loosely(name: str) -> str:

@@ -28,6 +28,7 @@ ROW_AND_COLUMN: Synonyms = {
         *(("user", thing) for thing in ("item", "movie", "product", "book")),
     ]
 }
+VALUE: Synonyms = {("value",): [("rating",), ("score",), ("val",)]}
 _BEYOND_ANY_SIZE = 2**31
 
 
@@ -52,7 +53,13 @@ class Pairs(Operator):
         """The operator of `i` and `j`. Any names in them are numbered among themselves for now."""
         i, j = ids = table.ids("i", count), table.ids("j", count)
         users = word_of(table.heading(table.key("i") or "")) == "user"
-        ends = Ends(ids, cls.among, data.index_base, sized=bool(data.dimension), two_sided=users)
+        ends = Ends(
+            ids,
+            cls.among,
+            data.index_base,
+            sized=bool(data.dimension or data.sizes),
+            two_sided=users,
+        )
         if isinstance(pairs := _indices(table, ids, data), str):
             ends = replace(ends, named=True, beyond=pairs)
             with located(pairs) if pairs else nullcontext():
@@ -60,7 +67,9 @@ class Pairs(Operator):
                 nodes = table_nodes(data.shape, names, data.index_base) if data.shape else None
             return ends.numbered(nodes or named_nodes([*i.names, *j.names])), ends
         nodes = Nodes(data.dimension or int(pairs.max(initial=0)) + 1)
-        nodes = table_nodes(data.shape, [(), ()], data.index_base) if data.shape else nodes
+        if data.shape:
+            shape = data.sizes or (pairs.max(axis=0, initial=0) + 1).tolist()
+            nodes = table_nodes(shape, [(), ()], data.index_base)
         return cls.among(pairs, nodes), ends
 
     @classmethod
@@ -104,7 +113,7 @@ class Pairs(Operator):
 
 def _indices(table: Table, ids: Sequence[Ids], data: Data) -> Array | str:
     """The pairs, counted from 0. Or else where a number is too large, or nothing if it is words."""
-    sizes, columns = data.shape or [data.dimension or _BEYOND_ANY_SIZE] * 2, []
+    sizes, columns = data.sizes or [data.dimension or _BEYOND_ANY_SIZE] * 2, []
     for name, own, size in zip(ENDS, ids, sizes, strict=True):
         if own.numbers is None:
             return ""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,7 +35,7 @@ def measurements(
     *,
     dimension: int | None = None,
     index_base: int = 0,
-    shape: Sequence[int] | None = None,
+    shape: Sequence[int] | Literal["auto"] | None = None,
     readout: str | os.PathLike[str] | ArrayLike | None = None,
     columns: Columns | None = None,
     **arrays: ArrayLike,
@@ -60,17 +60,20 @@ def _keys(dimension: Any, index_base: Any, shape: Any) -> Data:
     if dimension is not None and not (isinstance(dimension, int) and dimension > 0):
         raise InputError(f"dimension is {dimension!r}, but must be a positive integer.")
     sides = list(shape) if isinstance(shape, list | tuple) else []
-    if shape is not None and [type(side) is int and side > 0 for side in sides] != [True] * 2:
-        raise InputError(f"shape is {shape!r}, but must be two positive integers.")
-    if sides and dimension:
+    numbers = [type(side) is int and side > 0 for side in sides] == [True] * 2
+    if not (numbers or shape is None or shape == "auto"):
+        raise InputError(f"shape is {shape!r}, but must be two positive integers, or 'auto'.")
+    if shape and dimension:
         raise InputError("shape takes the place of dimension. Remove one.")
-    return Data(dimension=dimension, index_base=1 if index_base else 0, shape=sides or None)
+    return Data(dimension=dimension, index_base=1 if index_base else 0, shape=sides or shape)
 
 
 def _from_arrays(
     operator: str | Operator, data: Data, arrays: dict[str, ArrayLike]
 ) -> Measurements:
     kind = kind_named(operator) if isinstance(operator, str) else None
+    if kind and kind.reader:
+        return kind.reader.read(Table({k: _as_array(k, v) for k, v in arrays.items()}), data)
     wanted = wanted_for(kind, data)
     table = Table({name: _as_array(name, array) for name, array in arrays.items()}).renamed(wanted)
     frame = [*table.arrays] != [*arrays] or data.columns  # which may have any other columns
@@ -90,6 +93,10 @@ def _from_arrays(
 
 def read_file(kind: Kind, path: Path, data: Data) -> Measurements:
     """The measurements in a file."""
+    if kind.reader:
+        table = read_table(path, kind.reader.wanted(path, data))
+        with located(path):
+            return kind.reader.read(table, data)
     passing = [name for layout in kind.layouts for name in layout.passing]
     table = read_table(path, replace(wanted_for(kind, data), passing=passing))
     with located(path):
@@ -277,7 +284,7 @@ def load_shares(
     """The shares of these agents. `names` lists all agents; file names are relative to `folder`."""
     if data.synthetic:
         return generate(kind, data.synthetic, seed, agents, len(names))
-    if len(names) > 1 and not PLACEHOLDER.search(str(data.files)):
+    if len(names) > 1 and not by_agent(data.files):
         raise InputError(
             f"data.files: '{data.files}' is one file, but each of the {len(names)} agents reads "
             "its own. Put {agent} or {name} in the file name. To cut a pooled file, run "
@@ -289,8 +296,21 @@ def load_shares(
 
 def file_of(data: Data, agent: int, names: Sequence[str], key: str = "files") -> str:
     """The name of an agent's file under this key."""
+    files = getattr(data, key)
     with located(f"data.{key}"):
-        return PLACEHOLDER.sub(lambda match: _fill(match, agent, names[agent]), getattr(data, key))
+        if not isinstance(files, dict):
+            return PLACEHOLDER.sub(lambda match: _fill(match, agent, names[agent]), files)
+        by_name = {str(name): file for name, file in files.items()}
+        for name in (name for name in by_name if name not in names):
+            raise InputError(f"the topology has no agent '{name}'. {suggestion(name, names)}")
+        if names[agent] not in by_name:
+            raise InputError(f"no file is listed for the agent '{names[agent]}'.")
+        return by_name[names[agent]]
+
+
+def by_agent(files: object) -> bool:
+    """Whether the value of a key gives each agent a file of its own."""
+    return isinstance(files, dict) or bool(isinstance(files, str) and PLACEHOLDER.search(files))
 
 
 def left_over(data: Data, names: Sequence[str], folder: Path) -> list[Diagnostic]:
@@ -325,7 +345,8 @@ def out_of_order(data: Data, names: Sequence[str]) -> list[Diagnostic]:
 
 
 def _by_number(data: Data) -> bool:
-    return {key for key, _ in PLACEHOLDER.findall(data.files or "")} == {"agent"}
+    pattern = data.files if isinstance(data.files, str) else ""
+    return {key for key, _ in PLACEHOLDER.findall(pattern)} == {"agent"}
 
 
 def _fill(placeholder: re.Match[str], agent: int, name: str) -> str:

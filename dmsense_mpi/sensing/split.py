@@ -49,13 +49,15 @@ def split_file(
     """
     _require_agents(agents)
     earlier = _earlier_shares(path, folder, overwrite)
-    wanted = replace(wanted_for(kind, data := data or Data()), everything=True)
-    table = read_table(path, wanted)
+    data, reader = data or Data(), kind.reader if kind else None
+    wanted = reader.wanted(path, data) if reader else wanted_for(kind, data)
+    table = read_table(path, wanted := replace(wanted, everything=True))
     with located(path):
-        kind = kind or _kind_of(table, data.shape)
+        kind = kind or _kind_of(table, data.sizes)
         kind.require_takes({"--shape": data.shape})
-        layout, pooled = layout_for(kind, table), from_table(kind, table, data)
-        if not (total := pooled.groups):
+        layout = Layout((), reader.read, dealt="rows") if reader else layout_for(kind, table)
+        pooled = layout.read(table, data) if reader else from_table(kind, table, data)
+        if not (total := len(next(iter(table.arrays.values()))) if reader else pooled.groups):
             raise InputError("there are no measurements to split.")
     table, groups = layout.groups(table) if layout.groups else (table, np.arange(total))
     dealt = _dealt(groups, agents)

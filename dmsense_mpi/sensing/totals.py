@@ -1,7 +1,7 @@
 """What all agents' data amount to, and how the agents come to number the rows of U alike."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from dmsense_mpi.sensing.models import Model
 from dmsense_mpi.sensing.nodes import Nodes, named_nodes, table_nodes
 from dmsense_mpi.settings import Data
 
+FEW_ROWS = 1000  # so many may stay empty, and their numbers still count as indices
 _VANISHED = 1e-4  # a column of this share of the largest has fitted nothing
 
 
@@ -22,6 +23,9 @@ class Values(NamedTuple):
     """How all agents read their values, which any one's data may decide."""
 
     in_parts: bool = False  # whether they are complex, so that each is two measurements
+    columns: Sequence[
+        int
+    ] = ()  # where rows stay at their sites, the places of those that are fitted
 
 
 class Totals(NamedTuple):
@@ -43,6 +47,7 @@ class Totals(NamedTuple):
     held_weight: float
     coarse: bool | None  # as chosen for `solver.coarse`
     warnings: tuple[Diagnostic, ...]  # all that is doubtful before the run
+    logged: Model  # of the factors in the agents' reports
 
     @property
     def dimension(self) -> int:
@@ -135,8 +140,9 @@ def common_nodes(
     sided, base = set(found), max(extent.index_base for extent in extents)
     base = max(base, data.index_base)
     names = {name for _, name in sided}
-    if shape := data.shape:
-        return table_nodes(shape, [[n for s, n in sided if s == side] for side in range(2)], base)
+    if data.shape:
+        sides = [[name for side, name in sided if side == place] for place in range(2)]
+        return common_table(data, extents, sides)
     if any(extent.named for extent in extents) or _are_addresses(names):
         nodes, stated = named_nodes(names), data.dimension
         if stated not in (None, nodes.dimension):
@@ -151,6 +157,18 @@ def common_nodes(
         return Nodes(max(dimensions), index_base=base)
     told = Counter(each.dimension for each in extents if each.measurements) or Counter(dimensions)
     return Nodes(told.most_common(1)[0][0], index_base=base)
+
+
+def common_table(data: Data, extents: Sequence[Extent], names: Sequence[Collection[str]]) -> Nodes:
+    """From the ids of its rows and its columns. `shape: auto` takes numbers with gaps for names."""
+    base, shape = max(data.index_base, *(each.index_base for each in extents)), data.shape or "auto"
+    if any(extent.named for extent in extents):
+        return table_nodes(shape, names, base)
+    if shape == "auto":
+        shape = [max(map(int, own), default=base - 1) + 1 - base for own in names]
+        if any(size > max(2 * len(own), FEW_ROWS) for size, own in zip(shape, names, strict=True)):
+            return table_nodes("auto", names, base)
+    return table_nodes(shape, [(), ()], base)
 
 
 def with_gaps(data: Data, extents: list[Extent]) -> Nodes | None:

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterator
+from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
@@ -11,7 +12,9 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.bootstrap.refits import batch_of
 from dmsense_mpi.engine import states
 from dmsense_mpi.engine.ballot import HEADER_WIDTH
+from dmsense_mpi.engine.procedure import procedure_for, with_its_start
 from dmsense_mpi.engine.setup import Holding, for_data, names_needed, nodes_of, own_shares, prepared
+from dmsense_mpi.engine.team import Team
 from dmsense_mpi.engine.totals import add_up, summarized
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.application import Site
@@ -26,11 +29,13 @@ from dmsense_mpi.methods.strategies import Descent, Search
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results import theory
 from dmsense_mpi.results.logger import Logger
+from dmsense_mpi.results.membership import Membership
 from dmsense_mpi.results.observers import Observer, Record
 from dmsense_mpi.results.predictions import Asked
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.nodes import Nodes
-from dmsense_mpi.sensing.totals import Extent, Totals, Values, common_values, names_in
+from dmsense_mpi.sensing.reading import file_of
+from dmsense_mpi.sensing.totals import Extent, Totals, Values, common_nodes, common_values, names_in
 from dmsense_mpi.settings import Network, Synthetic
 
 _BATCHES = 16  # in which the agents' data are loaded, so that all are never in memory at once
@@ -39,6 +44,14 @@ _BATCHES = 16  # in which the agents' data are loaded, so that all are never in 
 def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
     """Read and check all that a run would. Gives what it would be and cost, and its warnings."""
     synthetic, known = plan.experiment.data.synthetic, not {"rank", "loss"} & {*plan.unnamed}
+    if plan.experiment.data.rows:
+        team, shares = Team(), own_shares(plan, range(plan.topology.agents))
+        team.assign(plan)
+        plan, extents, procedure = procedure_for(team, plan, shares)
+        if not procedure.whole:
+            set_up = procedure.assemble(plan, shares, extents, Membership())
+            procedure.read_lists(set_up.plan, totals := set_up.totals)
+            return _outline(set_up.plan, totals) | procedure.forecast(set_up), totals.warnings
     if synthetic and known:
         nodes = Nodes(synthetic.dimension, index_base=plan.experiment.data.index_base)
         values = Values()
@@ -47,6 +60,7 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
         named = names_needed(plan, extents)
         nodes = nodes_of(plan, extents, names_in(_shares(plan)) if named else ())
         values, plan = common_values(extents), for_data(plan, extents, nodes)
+    plan = with_its_start(plan, nodes)
     solver, summaries, data_bytes = plan.experiment.solver, [], 0
     for agent, share in enumerate(_shares(plan)):
         site = prepared(plan, agent, share, nodes, values)
@@ -54,7 +68,9 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
         data_bytes = max(data_bytes, _size_in_memory(site))
     totals = add_up(plan, nodes, values, summaries)
     data_bytes += max(each.coarse.size for each in summaries) if totals.coarse else 0
-    Asked.by(plan, nodes)
+    for agent in range(plan.topology.agents if Asked.at_sites(plan) else 1):
+        if plan.experiment.data.predict:
+            Asked.by(plan, nodes, plan.topology.number(agent))
 
     topology, schedule, agents = plan.topology, plan.schedule, plan.topology.agents
     rho, bound = schedule.left(), agents**-6.0
@@ -72,13 +88,7 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
     parts = 1 + totals.complex_valued
     iterates = limits.iterate_bytes(totals.dimension, solver.columns, plan.method.searches, parts)
     growing = "; that is at rank 1, and grows with the rank" * (solver.rank == "auto")
-    rows = {
-        "method": f"{solver.method}, rank {solver.rank}, at most {solver.iterations:,} iterations",
-        "data": f"{totals.measurements:,} measurements, {nodes.size}, "
-        + ("complex" if totals.complex_valued else "real")
-        + f"; {totals.exact:,} exact" * bool(totals.exact),
-        "network": f"{agents} agents, {len(topology.links)} links, diameter {topology.diameter}, "
-        f"rho = {topology.rho:.4g}",
+    rows = _outline(plan, totals) | {
         "mixing step": f"K = {schedule.rounds:,} ({schedule.description}), rho = {rho:.3g}",
         "rho^K <= m^-6": f"{'yes' if rho <= bound else f'no; dgd2 needs K = {needed:,} for it'} "
         f"(m^-6 = {bound:.3g}). That is the rule of the paper's experiments; its condition (12) "
@@ -100,6 +110,38 @@ def forecast(plan: Plan) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
     if synthetic and plan.application.linear:
         rows |= _guarantees(plan, synthetic, totals, rho)
     return rows, totals.warnings
+
+
+def _outline(plan: Plan, totals: Totals) -> dict[str, str]:
+    solver, topology = plan.experiment.solver, plan.topology
+    return {
+        "method": f"{solver.method}, rank {solver.rank}, at most {solver.iterations:,} iterations",
+        "data": f"{totals.measurements:,} measurements, {totals.nodes.size}, "
+        + ("complex" if totals.complex_valued else "real")
+        + f"; {totals.exact:,} exact" * bool(totals.exact),
+        "network": f"{topology.agents} agents, {len(topology.links)} links, diameter "
+        f"{topology.diameter}, rho = {topology.rho:.4g}",
+    }
+
+
+def check_agent(plan: Plan, agent: int) -> tuple[dict[str, str], tuple[Diagnostic, ...]]:
+    """Read and check one agent's own files alone. Gives what they hold, and their warnings."""
+    (share,) = own_shares(plan, [agent])
+    data, extents = plan.experiment.data, [Extent.of(share)]
+    plan = plan.with_experiment(plan.application.for_values(extents, plan.unnamed))
+    names = names_in([share]) if names_needed(plan, extents) else ()
+    # Other agents may name the nodes that this one lacks.
+    alone = replace(data, dimension=None) if extents[0].named else data
+    nodes = common_nodes(alone, plan.application.kind.indexed, extents, names)
+    plan = for_data(plan, extents, nodes)
+    if not data.anchors:  # whose names may be the others'
+        prepared(plan, agent, share, nodes, common_values(extents))
+    rows = {"data": f"{share.size:,} measurements, {nodes.size}"}
+    if data.files:
+        rows = {"file": file_of(data, agent, plan.topology.names)} | rows
+    if data.predict and Asked.at_sites(plan):
+        rows["to predict"] = f"{len(Asked.by(plan, nodes, agent).places[0]):,} entries"
+    return rows, (*nodes.lookalikes(), *nodes.strays(plan.application.linear))
 
 
 class _Echo(Transport):

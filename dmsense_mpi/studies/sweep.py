@@ -41,7 +41,7 @@ _SECTIONS = ("experiment", "set", "cases", "grid", "exclude")
 _OPTIONAL_IN_NAME = {
     "solver": dict.fromkeys(("options", "ridge", "floor", "coarse")),
     "data": dict.fromkeys(("balance", "space", "anchors", "readout", "shape", "predict"))
-    | {"columns": None, "synthetic": {"shares": None}},
+    | {"columns": None, "rows": None, "synthetic": {"shares": None}},
     "network": {"sequence": None, "compression": None, "topology": {"directed": None}},
     "uncertainty": None,
     "on_failure": Experiment.on_failure,

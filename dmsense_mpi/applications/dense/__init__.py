@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from dmsense_mpi import limits
 from dmsense_mpi.applications.dense.operator import Dense, packing_for
-from dmsense_mpi.applications.tables import DenseBlock
+from dmsense_mpi.applications.tables.rectangle import DenseBlock
 from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.application import Application
@@ -22,8 +22,10 @@ from dmsense_mpi.settings import Data, Synthetic
 @np.errstate(over="ignore")  # in a cast, whose infinity is then refused
 def _read(table: Table, data: Data) -> Measurements:
     """`A` is packed a few matrices at a time."""
+    if data.shape == "auto":
+        raise InputError("shape: auto is for entries. Give the two sizes of the matrices A.")
     y = table.numbers("y") if data.shape else table.reals("y")
-    count, matrices = len(y), _matrices(table, data.shape)
+    count, matrices = len(y), _matrices(table, data.sizes)
     limits.require_memory(8.0 * (count + 8) * matrices[0].size, "A")
     if data.shape:
         stacks.require_in_range(matrices, "matrix", "A", table)
@@ -80,7 +82,7 @@ def _lopsided(matrices: Array) -> Array:
 
 
 def _members(table: Table, chosen: Array, data: Data) -> Array:
-    matrices = _matrices(table, data.shape)[chosen]
+    matrices = _matrices(table, data.sizes)[chosen]
     return np.moveaxis(matrices, 0, 2) if table.matlab else matrices
 
 

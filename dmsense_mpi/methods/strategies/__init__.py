@@ -39,6 +39,7 @@ class Descent:
     warm: bool = False  # whether the start is a fit of a problem like this one
     ill_conditioned: bool = False  # whether earlier descents have shown the problem to be so
     method: Callable[..., Method[Any]] | None = None  # in place of the experiment's
+    remembered: bool = False  # whether the journal keeps its last state, and not only the factors
 
     # For a run that ends during this descent: the factors that count, if they are not the
     # descent's own, and the warnings if it is the limit on iterations that ends the run.
@@ -150,7 +151,7 @@ class Fit:
     factors: Array  # (k, d, r): each agent's own
     at_rest: bool
     step_size: float | None  # if the method has a fixed one
-    state: State | None = None  # the method's last. The journal does not keep it.
+    state: State | None = None  # the method's last; in a replay only if the descent is `remembered`
 
     @cached_property
     def pooled(self) -> Pooled:

@@ -1,0 +1,259 @@
+"""A table whose rows are eliminated: given the columns, each site solves the rows that it holds.
+
+A row that several sites measure is *shared*, and solved by all from one sum. Only that sum, and
+sums for each column, ever leave a site. `kernels` has the layout of moments and sums.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dmsense_mpi.applications.tables import kernels
+from dmsense_mpi.arrays import Array, compiled
+from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.results.posterior import means_in, width_of
+from dmsense_mpi.sensing.losses import Squared
+from dmsense_mpi.sensing.problem import Problem, Work
+
+_NUMBERS, _ENTRIES = 2**16, 2**15  # of the moments and the entries of a block, to stay in the cache
+
+
+class Rows(NamedTuple):
+    """One site's entries by row, with the shared rows last. All weights are positive."""
+
+    starts: Array  # (rows + 1,)
+    columns: Array
+    values: Array
+    weights: Array
+    slots: Array  # of its shared rows, among all that are shared
+    holders: Array  # and how many sites measure each
+
+    @property
+    def height(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def alone(self) -> int:
+        """The rows that no other site measures."""
+        return self.height - len(self.slots)
+
+    @property
+    def portions(self) -> Array:
+        """What each row counts for in a sum over all sites."""
+        return np.concatenate([np.ones(self.alone), 1 / self.holders])
+
+    def sparse(self, numbers: Array, width: int) -> Any:
+        """The matrix with these numbers at its entries."""
+        from scipy.sparse import csr_array
+
+        return csr_array((numbers, self.columns, self.starts), (self.height, width))
+
+
+class Columns(NamedTuple):
+    """All that the rows are solved from. An entry is x·v + centre, for a row x and a column v."""
+
+    moments: Array  # of each v
+    size: int  # D
+    prior: Array  # (D,): the precisions of a row's coordinates, whose means are 0
+    # Those of the Bayesian fit, in which the last coordinate of x is 1.
+    centres: Array | None = None
+    noise: Array | None = None  # the variance of an entry of weight 1
+
+    @property
+    def means(self) -> Array:
+        return means_in(self.moments, self.size).copy()
+
+    @property
+    def vectors(self) -> Array:
+        """V of the table X V^T: the means with their centres."""
+        vectors = self.means
+        vectors[:, -1] += 0 if self.centres is None else self.centres
+        return vectors
+
+
+class Block(NamedTuple):
+    """Consecutive rows of the k-th site held here, solved."""
+
+    site: int
+    rows: slice
+    entries: slice
+    starts: Array  # counted from its first entry
+    columns: Array
+    values: Array  # less their centres
+    weights: Array
+    precisions: Array  # the weights over the noise
+    moments: Array
+    size: int
+
+    @property
+    def means(self) -> Array:
+        return np.ascontiguousarray(means_in(self.moments, self.size))
+
+    def residuals(self, means: Array) -> Array:
+        """Given the columns' means."""
+        found = np.empty(len(self.values))
+        compiled(kernels.subtract)(self.starts, self.columns, self.values, self.means, means, found)
+        return found
+
+    def scatter(self, weights: Array, sums: Array) -> None:
+        """Add these rows to the sums of their columns."""
+        entries = self.starts, self.columns, self.values, weights
+        compiled(kernels.scatter)(*entries, self.moments, self.size, sums)
+
+
+class Elimination(Problem):
+    """The problem of the columns alone, for the sites in this process."""
+
+    def __init__(
+        self,
+        sites: Sequence[Rows],
+        width: int,
+        shared: int,
+        height: int,
+        weight: float,
+        agents: int,
+    ) -> None:
+        """All `agents` have `height` rows, of which some are `shared`, and this total `weight`."""
+        self.sites, self.dimension, self.shared, self.height = sites, width, shared, height
+        self.losses = [Squared(site.values, site.weights) for site in sites]
+        self.dtype, self.ridge, self.work = np.dtype(np.float64), 0.0, Work()
+        self.weight, self.ridge_unit, self.constrained = weight, 1.0, False
+        self.loss_unit = agents / (4 * weight)  # from a site's sum of squares to its f_i
+
+    @cached_property
+    def portions(self) -> list[Array]:
+        return [site.portions for site in self.sites]
+
+    def solved(
+        self, mix: Mix, columns: Columns, credence: Sequence[Array] | None = None
+    ) -> Iterator[Block]:
+        """All rows held here. An entry's weight is multiplied by its `credence`."""
+        self.work.evaluations += 1
+        size, prior = columns.size, np.zeros(width_of(columns.size))
+        prior[diagonal(size)] = columns.prior
+        fixed, spread = (-1, 0.0) if columns.noise is None else (size - 1, 1.0)
+
+        def gathered(k: int, first: int, end: int, begun: Array) -> tuple[Block, Array]:
+            block, sums = self._block(k, first, end, columns), np.tile(begun, (end - first, 1))
+            weights = block.precisions
+            weights = weights if credence is None else weights * credence[k][block.entries]
+            entries = block.starts, block.columns, block.values, weights
+            compiled(kernels.gather)(*entries, columns.moments, size, sums)
+            return block, sums
+
+        for k, site in enumerate(self.sites):
+            for first, end in _cuts(site.starts[: site.alone + 1], _NUMBERS // len(prior)):
+                block, sums = gathered(k, first, end, prior)
+                yield block._replace(moments=solve(sums, size, fixed, spread))
+        if self.shared:
+            parts = [gathered(k, s.alone, s.height, 0 * prior) for k, s in enumerate(self.sites)]
+            totals = self.over_holders(mix, [sums for _, sums in parts])
+            for (block, _), sums in zip(parts, totals, strict=True):
+                yield block._replace(moments=solve(sums + prior, size, fixed, spread))
+
+    def over_holders(self, mix: Mix, parts: Sequence[Array]) -> Sequence[Array]:
+        """Each site's array by row, whose last rows are the shared ones, with those summed."""
+        if not self.shared:
+            return parts
+        own = np.zeros((len(parts), self.shared, *parts[0].shape[1:]))
+        tails = [
+            part[len(part) - len(s.slots) :] for part, s in zip(parts, self.sites, strict=True)
+        ]
+        for stack, site, tail in zip(own, self.sites, tails, strict=True):
+            stack[site.slots] = tail
+        total = mix.total(own)[0]
+        for site, tail in zip(self.sites, tails, strict=True):
+            tail[:] = total[site.slots]
+        return parts
+
+    def residuals(
+        self, mix: Mix, columns: Columns, credence: Sequence[Array] | None = None
+    ) -> list[Array]:
+        """Each site's, with its rows solved."""
+        found, means = [np.empty(len(site.values)) for site in self.sites], columns.means
+        for block in self.solved(mix, columns, credence):
+            found[block.site][block.entries] = block.residuals(means)
+        return found
+
+    def matrix(self, mix: Mix, numbers: Sequence[Array]) -> "Spread":
+        """The table with each site's `numbers` at its entries."""
+        pairs = zip(self.sites, numbers, strict=True)
+        return Spread(self, mix, [site.sparse(own, self.dimension) for site, own in pairs])
+
+    def by_column(self, mix: Mix, numbers: Sequence[Array]) -> Array:
+        """Each column's sum of a number for each entry, over all sites."""
+        pairs = zip(self.sites, numbers, strict=True)
+        return mix.total(np.array([np.bincount(s.columns, n, self.dimension) for s, n in pairs]))[0]
+
+    def _block(self, k: int, first: int, end: int, columns: Columns) -> Block:
+        site = self.sites[k]
+        entries = slice(site.starts[first], site.starts[end])
+        places, values, weights = (a[entries] for a in (site.columns, site.values, site.weights))
+        precisions = weights
+        if columns.centres is not None and columns.noise is not None:
+            values = values - columns.centres.take(places)
+            precisions = weights / columns.noise.take(places)
+        starts = site.starts[first : end + 1] - entries.start
+        own = starts, places, values, weights, precisions
+        return Block(k, slice(first, end), entries, *own, np.empty(0), columns.size)
+
+
+class Spread(NamedTuple):
+    """A sparse matrix E whose rows lie at the sites."""
+
+    problem: Elimination
+    mix: Mix
+    parts: list[Any]
+
+    def times(self, block: Array) -> Sequence[Array]:
+        """Each site's rows of E V."""
+        return self.problem.over_holders(self.mix, [part @ block for part in self.parts])
+
+    def transposed_times(self, rows: Sequence[Array]) -> Array:
+        """E^T U, given each site's rows of U."""
+        self.problem.work.evaluations += 1
+        own = [part.T @ block for part, block in zip(self.parts, rows, strict=True)]
+        return self.mix.total(np.array(own))[0]
+
+
+def solve(sums: Array, size: int, fixed: int = -1, spread: float = 0.0) -> Array:
+    moments = np.empty((len(sums), width_of(size)))
+    compiled(kernels.solve)(sums, size, fixed, spread, moments)
+    return moments
+
+
+def compile_kernels(index: np.dtype[Any]) -> None:
+    """In the set-up, where a rank may take its time. Its indices have this type."""
+    import scipy.sparse  # noqa: F401
+
+    starts, places, none, table = (
+        np.zeros(1, index),
+        np.zeros(0, index),
+        np.zeros(0),
+        np.zeros((0, 0)),
+    )
+    compiled(kernels.gather)(starts, places, none, none, table, 0, table)
+    compiled(kernels.scatter)(starts, places, none, none, table, 0, table)
+    compiled(kernels.subtract)(starts, places, none, table, table, none)
+    compiled(kernels.leave_out)(starts, places, none, none, table, table, 0, 0.0, none, none)
+    compiled(kernels.reweigh)(starts, none, none, 0.0, none, none)
+    compiled(kernels.locate)(places, none, none, none, table)
+    compiled(kernels.tally)(places, none, np.zeros(0, np.intp), table)
+    solve(table, 0)
+
+
+def diagonal(size: int) -> Array:
+    """Its places in a lower triangle that is stored by rows."""
+    return np.arange(size) * (np.arange(size) + 3) // 2
+
+
+def _cuts(starts: Array, most: int) -> Iterator[tuple[int, int]]:
+    """Runs of at most so many rows, and of about `_ENTRIES` entries unless one row has more."""
+    first, height = 0, len(starts) - 1
+    while first < height:
+        full = int(
+            starts.searchsorted(starts.dtype.type(min(int(starts[first]) + _ENTRIES, starts[-1])))
+        )
+        yield first, (first := max(min(full, first + most), first + 1))
