@@ -11,7 +11,15 @@ from benchmarks.tables import machine
 
 BESIDE_PEERS = ("command", "solve", "uses", "reading", "iteration", "gossip", "gradient")
 DEFAULT = (*BESIDE_PEERS, "tomography", "scaling")
-ACCURACY = ("rounds", "honesty", "applications", "low_rank", "localization", "uncertainty")
+ACCURACY = (
+    "rounds",
+    "honesty",
+    "applications",
+    "low_rank",
+    "completion",
+    "localization",
+    "uncertainty",
+)
 ON_REQUEST = (*ACCURACY, "faults", "survival", "endurance", "protection")
 ONLY_MEASURED = ("protection",)  # times alone, which depend on the machine
 

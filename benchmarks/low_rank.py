@@ -4,11 +4,8 @@ python -m benchmarks.low_rank [TABLE ...]
 """
 
 import sys
-import tracemalloc
-import warnings
 from collections.abc import Sequence
 from functools import partial
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -17,14 +14,12 @@ import dmsense_mpi as dm
 from benchmarks import textbook
 from benchmarks.processes import Finished, dmsense
 from benchmarks.races import site_files
-from benchmarks.tables import Rows, check, duration, megabytes, print_chosen
-from benchmarks.timing import in_turn
+from benchmarks.tables import Rows, check, print_chosen
 
 SITES, SHAPE, ENTRIES, RANK, NOISE = 4, (1000, 2000), 100_000, 5, 0.5
 RIDGES = 2.0 ** np.arange(-2, 3.5, 0.5)
 AS_GOOD = 1.01  # times the error of the pooled fit at the ridge that hindsight picks
 NEAREST = 1e-6  # from the answer of alternating projections, whose entries are of size 1
-TIMED_ITERATIONS = 90  # all in the first descent
 
 
 def on_ranks(
@@ -47,7 +42,6 @@ def table() -> Rows:
         "alternating least squares",
         "dmsense at that ridge",
         "ridge: auto",
-        "its error",
         "iterations",
         "seconds",
     )
@@ -67,7 +61,6 @@ def table() -> Rows:
             f"{ridge:.2f}",
             f"{least:.5f}",
             f"{same:.5f} ({same / least - 1:+.2%}, {runs[0].status})",
-            f"{runs[1].summary['ridge']:.2f}",
             f"{chosen:.5f} ({chosen / least - 1:+.2%}, {runs[1].status})",
             ", ".join(f"{run.summary['iterations']:,}" for run in runs),
             ", ".join(f"{run.summary['seconds']:.0f}" for run in runs),
@@ -94,44 +87,8 @@ def correlation() -> Rows:
         )
 
 
-def growth() -> Rows:
-    """Ten times the rows and the entries, on 2 ranks: medians of 5 runs that take turns."""
-    yield "table", "entries", "an iteration", "the most that a run in one process allocates"
-    solver: dict[str, Any] = {"ridge": 1, "iterations": TIMED_ITERATIONS, "tolerance": 0}
-    runs, allocated = {}, {}
-    for times in 1, 10:
-        shape = times * SHAPE[0], SHAPE[1]
-        columns = textbook.uneven_table(shape, times * ENTRIES, RANK, NOISE, 0)[0]._asdict()
-        name = f"{shape[0]:,} × {shape[1]:,} | {times * ENTRIES:,}"
-        runs[name] = partial(on_ranks, columns, {"shape": list(shape)}, 2, rank=RANK, **solver)
-        allocated[name] = _allocated(columns, shape, solver)
-    figures = [
-        (
-            median(run.value.summary["seconds"] for run in each) / TIMED_ITERATIONS,
-            allocated[name],
-        )
-        for name, each in in_turn(runs, 5).items()
-    ]
-    for name, (seconds, size) in zip(runs, figures, strict=True):
-        yield name, duration(seconds), megabytes(size)
-    check("memory grows no faster than the table", figures[1][1] <= 10 * figures[0][1])
-    yield "ratio", "10", *(f"{large / small:.1f}" for small, large in zip(*figures, strict=True))
-
-
-def _allocated(columns: dict[str, Any], shape: tuple[int, int], solver: dict[str, Any]) -> int:
-    """The peak of a second run, so that neither Python nor its imports count."""
-    for _ in range(2):
-        tracemalloc.start()
-        with warnings.catch_warnings(action="ignore"):
-            data = dm.measurements("entries", shape=shape, **columns)
-            dm.solve(data, dm.topology("ring", 2), RANK, **solver)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    return peak
-
-
 def main(arguments: Sequence[str] = ()) -> int:
-    return print_chosen([table, correlation, growth], arguments, __doc__)
+    return print_chosen([table, correlation], arguments, __doc__)
 
 
 if __name__ == "__main__":

@@ -82,3 +82,37 @@ def alternating_projections(matrix: np.ndarray) -> np.ndarray:
         unit = definite + np.diag(1 - np.diag(definite))
         if np.linalg.norm(unit - definite) < 1e-12 * len(matrix):
             return unit
+
+
+def ratings(
+    shape: tuple[int, int], count: int, rank: int, noise: float, seed: int
+) -> tuple[Cells, Cells]:
+    """An `uneven_table` with a mean, and an offset for each row and each column."""
+    rng = np.random.default_rng([seed, 1])
+    rows, columns = (0.4 * rng.standard_normal(size) for size in shape)
+    seen, unseen = (
+        cells._replace(value=cells.value + 3.5 + rows[cells.i] + columns[cells.j])
+        for cells in uneven_table(shape, count, rank, noise, seed)
+    )
+    return seen, unseen
+
+
+def least_squares_with_offsets(
+    cells: Cells, shape: tuple[int, int], rank: int, ridge: float, sweeps: int = 30
+) -> tuple[np.ndarray, np.ndarray]:
+    """Alternating least squares about the mean, with the ridge on the offsets too."""
+    from scipy.sparse import csr_array
+
+    seen, mean = csr_array((np.ones(len(cells.i)), (cells.i, cells.j)), shape), cells.value.mean()
+
+    def best(offsets: np.ndarray, other: np.ndarray, turned: bool) -> np.ndarray:
+        values = csr_array((cells.value - mean - offsets, (cells.i, cells.j)), shape)
+        other = np.column_stack([other[:, :-1], np.ones(len(other))])
+        return best_factor(*((seen.T, values.T) if turned else (seen, values)), other, ridge)
+
+    right = 0.1 * np.random.default_rng(0).standard_normal((shape[1], rank + 1))
+    for _ in range(sweeps):
+        left = best(right[cells.j, -1], right, turned=False)
+        right = best(left[cells.i, -1], left, turned=True)
+    left = np.column_stack([left, np.ones(shape[0])])
+    return left, np.column_stack([right[:, :-1], np.ones(shape[1]), right[:, -1] + mean])

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.bootstrap.refits import bootstrap
 from dmsense_mpi.engine.checkpoints import Checkpoints, Newest, Snapshot, whole_generations
 from dmsense_mpi.engine.loop import Loop
 from dmsense_mpi.engine.procedure import SetUp, procedure_for
@@ -77,15 +75,11 @@ def _run(
     rank, columns = plan.experiment.solver.columns, len(plan.method.log_columns)
     shape = Shape(plan.topology.agents, totals.logged.rows, rank, totals.dtype, columns)
     channel = team.start(plan, Receiver(logger, shape) if logger else None)
-    endings, loop, wanted = [], None, plan.experiment.uncertainty
+    endings, loop = [], None
     if holding:
         mix, reporter = Mix(team.transport(plan)), Reporter(channel, shape, len(team.agents))
         loop = Loop(plan, holding, mix, reporter, checkpoints, (interrupted, team.asked_to_stop))
-        linear = plan.application.linear
-        sequel = (
-            partial(bootstrap, holding.sites, totals, wanted.resamples, linear) if wanted else None
-        )
-        endings = [loop.run(saved, sequel)]
+        endings = [loop.run(saved, procedure.sequel(plan, holding))]
     else:
         team.serve(interrupted)
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from dmsense_mpi.bootstrap.bars import with_error_bars
+from dmsense_mpi.bootstrap.refits import bootstrap
 from dmsense_mpi.engine import setup
 from dmsense_mpi.engine.earlier import earlier_result, matched_start
 from dmsense_mpi.engine.examination import answers_of_exact, examine, violations_in
-from dmsense_mpi.engine.loop import Loop
+from dmsense_mpi.engine.loop import Loop, Sequel
 from dmsense_mpi.engine.setup import Holding
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.engine.totals import add_up, summarized
@@ -83,6 +85,13 @@ class Procedure:
     def nodes_at(self, number: int | None, totals: Totals) -> Nodes:
         """The rows that this agent knows of, or the leader."""
         return totals.nodes
+
+    def sequel(self, plan: Plan, holding: Holding) -> Sequel | None:
+        """What the loop is to run after the fit."""
+        if not (wanted := plan.experiment.uncertainty):
+            return None
+        linear = plan.application.linear
+        return partial(bootstrap, holding.sites, holding.totals, wanted.resamples, linear)
 
     def conclude(
         self,

@@ -185,7 +185,7 @@ def names_needed(plan: Plan, extents: list[Extent], before: Nodes | None = None)
 
     Those stay indices if they are few, or if an array or the run `before` has fixed the rows.
     """
-    if any(extent.named for extent in extents) or plan.experiment.data.shape == "auto":
+    if any(extent.named for extent in extents) or plan.application.needs_names:
         return True
     application = plan.application
     if not (indexed := application.kind.indexed and with_gaps(plan.experiment.data, extents)):

@@ -88,6 +88,11 @@ class Application:
         """The class that sets its runs up and concludes them."""
         return PROCEDURE
 
+    @property
+    def needs_names(self) -> bool:
+        """Whether only all agents' ids tell the rows, even if they are numbers."""
+        return False
+
     # Before a run.
 
     @classmethod

@@ -16,6 +16,12 @@ def with_conditions(warning: Diagnostic, experiment: Experiment) -> Diagnostic:
         "solver.rank: auto": {"solver.init": given},
         "solver.loss: likelihood": {"data.balance": data.balance, "solver.ridge": solver.ridge},
         "set solver.ridge": {"uncertainty": experiment.uncertainty},
+        "data.rows: private": {
+            "solver.method": solver.method != "auto",
+            "solver.loss": solver.loss == "soft_l1",
+            "uncertainty": experiment.uncertainty,
+            "network.compression": network.compression,
+        },
         "raise network.rounds": {"network.target_rho": network.target_rho},
     }
     named = (

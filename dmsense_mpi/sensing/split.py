@@ -104,7 +104,10 @@ def _earlier_shares(path: Path, folder: Path, overwrite: bool) -> list[Path]:
 def _kind_of(table: Table, shape: list[int] | None) -> Kind:
     """Given a shape, matrices of one row need not be told from vectors."""
     shaped = [kind for kind in shipped().values() if shape and "shape" in kind.keys]
-    for kind in *(k for k in shaped if k.layouts[0].fits(table.arrays)), *kinds_in(table):
+    for kind in (
+        *(k for k in shaped if k.layouts and k.layouts[0].fits(table.arrays)),
+        *kinds_in(table),
+    ):
         return kind
     require_usable(table, shipped().values())
     needed = "; ".join(", ".join(each.names) for k in shipped().values() for each in k.layouts)

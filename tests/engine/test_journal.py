@@ -8,7 +8,7 @@ import pytest
 
 from tests.engine import recorded
 
-RUNS = recorded.read("recorded_answers.json")
+RUNS = recorded.answers()
 AFRESH = "the search starts afresh"
 
 

@@ -15,7 +15,7 @@ from tests.engine import recorded
 from tests.killing import CHECKPOINTS, LOG, Moment
 from tests.support import TIMEOUT, dense_problem, dmsense, write_yaml
 
-RUNS = recorded.read("recorded_answers.json")
+RUNS = recorded.answers()
 STRATEGIES = {
     "trials": "auto-rank-too-low",
     "rank-auto": "auto-rank-auto-noisy",

@@ -10,8 +10,7 @@ from tests import support
 from tests.engine import recorded
 from tests.engine.recorded import SAMPLES
 
-RUNS = recorded.read("recorded_answers.json")
-RUNS["counts-squared"]["experiment"]["solver"]["loss"] = "squared"  # the default of that version
+RUNS = recorded.answers()
 del RUNS["extra-sketches"]  # its automatic step was too long to be stable, and is shorter now
 FOLDERS = recorded.read("format1/recorded_answers.json")
 STOPPED = [name for name in FOLDERS if "resumed" in FOLDERS[name]]
@@ -57,7 +56,22 @@ def test_a_stored_folder_is_plotted(name, tmp_path, command):
     assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("name", STOPPED)
+def test_a_table_that_stopped_in_its_path_of_ridges_goes_on_as_the_bayesian_fit(tmp_path):
+    folder = SAMPLES / "format1/in-a-ridge-path"
+    before, out = dm.load(folder), shutil.copytree(folder, tmp_path / "out")
+    settings = {"solver.iterations": 20_000}
+    with pytest.warns(UserWarning, match="goes on as the Bayesian fit"):
+        result = dm.run(folder / "config.yaml", settings, out=out, resume=True)
+    fresh = dm.run(folder / "config.yaml", settings | {"solver.loss": "auto"})
+    assert result.status == "converged"
+    assert (np.abs(result.predictions - fresh.predictions) < 0.1 * fresh.prediction_std).all()
+    kept = before.metrics["seconds"][:-1]
+    np.testing.assert_array_equal(result.metrics["seconds"][: len(kept)], kept)
+    again = dm.run(out / "config.yaml", out=out, resume=True)
+    assert np.array_equal(again.predictions, result.predictions)
+
+
+@pytest.mark.parametrize("name", [name for name in STOPPED if name != "in-a-ridge-path"])
 def test_a_stopped_run_resumes_to_the_answer_of_the_version_that_stopped_it(name, tmp_path):
     before, result = dm.load(SAMPLES / "format1" / name), resumed(name, tmp_path)
     recorded.assert_repeats(FOLDERS[name]["resumed"], result)

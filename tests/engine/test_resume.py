@@ -247,7 +247,7 @@ def test_a_stored_run_of_mixed_operators_resumes_and_is_called_mixed(tmp_path):
     "name", ["auto-rank-auto-gossip", "ridge-auto-rank-auto", "exact-tracking", "map-anchored"]
 )
 def test_a_search_that_met_its_limit_goes_on_bit_for_bit_under_a_higher_one(tmp_path, name):
-    document = recorded.read("recorded_answers.json")[name]["experiment"]
+    document = recorded.answers()[name]["experiment"]
     end = recorded.run(document, out=tmp_path / "whole").summary["iterations"]
     for limit in 0, 7, end // 2, end - 1, None, None:
         settings = {} if limit is None else {"solver.iterations": limit}

@@ -42,7 +42,7 @@ def unmeetable():
 
 # For each code, data and keys that draw it.
 CAUSES = {
-    "thin_rows": [(thin_table(120), {"rank": 2}), (thin_table(15), {"rank": 2})],
+    "thin_rows": [(thin_table(count), {"rank": 2, "ridge": 0}) for count in (120, 15)],
     "counts_under_squared_loss": [
         (
             as_measurements(drawn_counts(noisy_state(2, 0.9)[1], 200, 0)),

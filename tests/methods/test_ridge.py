@@ -20,6 +20,7 @@ from tests.low_rank import (
 from tests.support import ROOT, codes, dense_problem, measured, naive_gradients, relative_distance
 
 pytestmark = pytest.mark.filterwarnings("error")
+BY_A_PATH = {"loss": "soft_l1", "loss_scale": 1e8}  # a table then has no Bayesian fit
 HEAVY_BALL = {"method": f"{ROOT}/launch/heavy_ball.py:HeavyBall", "gossip": "relay"}
 
 
@@ -95,7 +96,7 @@ def test_another_method_is_told_of_a_low_rank_only_if_the_ridge_leaves_more():
     assert dm.solve(measured(shares), PATH, 1, method="tracking", ridge=500).status == "converged"
 
 
-@pytest.mark.parametrize("keys", [{"method": "tracking"}, {"rank": "auto"}])
+@pytest.mark.parametrize("keys", [{"method": "tracking"}, {"rank": "auto", **BY_A_PATH}])
 @pytest.mark.slow
 def test_the_chosen_ridge_is_about_the_best_and_its_fit_takes_all_the_data(keys):
     result = dm.solve(RATINGS, PATH, **{"rank": 3, "ridge": "auto"} | keys)
@@ -112,10 +113,12 @@ def test_the_chosen_ridge_is_about_the_best_and_its_fit_takes_all_the_data(keys)
 
 def test_data_without_noise_get_no_ridge_and_noise_alone_a_strong_one(rng):
     table, cells = small_table(shape=(20, 15))
-    exact = dm.solve(entries(cells, table.shape), PATH, 2, ridge="auto")
+    exact = dm.solve(entries(cells, table.shape), PATH, 2, ridge="auto", **BY_A_PATH)
     assert exact.summary["ridge"] == 0 and relative_distance(exact.matrix(), table) < 1e-8
     noise = entries(cells._replace(value=rng.normal(size=len(cells.i))), table.shape)
-    chosen, weak = (dm.solve(noise, PATH, 2, ridge=each).matrix() for each in ("auto", 1))
+    chosen, weak = (
+        dm.solve(noise, PATH, 2, ridge=each, **BY_A_PATH).matrix() for each in ("auto", 1)
+    )
     assert np.std(chosen) < 0.6 * np.std(weak)
     assert (
         not dm.solve(entries(cells._replace(value=0 * cells.i), table.shape), PATH, 2, ridge="auto")
@@ -127,10 +130,10 @@ def test_data_without_noise_get_no_ridge_and_noise_alone_a_strong_one(rng):
 def test_a_path_that_is_cut_off_says_so_and_resumes_with_no_other_ridge(tmp_path):
     data = entries(small_table(noise=0.3)[1])
     with pytest.warns(UserWarning):
-        result = dm.solve(data, PATH, 2, ridge="auto", iterations=7, out=tmp_path)
+        result = dm.solve(data, PATH, 2, ridge="auto", iterations=7, out=tmp_path, **BY_A_PATH)
     assert codes(result) == ["ridge_unfinished"]
     with pytest.raises(dm.InputError, match=r"solver\.ridge was auto and is now 1"):
-        dm.solve(data, PATH, 2, ridge=1, out=tmp_path, resume=True)
+        dm.solve(data, PATH, 2, ridge=1, out=tmp_path, resume=True, **BY_A_PATH)
 
 
 @pytest.mark.parametrize("rounds", [1, 40])

@@ -43,6 +43,10 @@ class TableCompletion(Application):
         return self.eliminating if self.experiment.data.rows else f"{__name__}.whole:WholeTable"
 
     @property
+    def needs_names(self) -> bool:
+        return self.experiment.data.shape == "auto"
+
+    @property
     def bayesian(self) -> bool:
         return bool(self.experiment.data.rows) and self.experiment.solver.ridge == "auto"
 

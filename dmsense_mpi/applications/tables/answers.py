@@ -118,9 +118,9 @@ def solved(holding: Eliminated, state: State, mix: Mix) -> list[SiteFit]:
         means[k][rows] = x = block.means
         grams[k] += x.T * problem.portions[k][block.rows] @ x
         residuals[k][block.entries] = own = block.residuals(vectors)
-        if belief and credence:
+        if belief:
             spreads[k][rows] = spreads_in(block.moments, size)
-        if belief and credence and belief.outlying:
+        if belief and credence is not None and belief.outlying:
             chances = belief.judged(block, credence[k][block.entries], own, census)[0]
             outlying[k][block.entries] = chances > _LISTED
     common = _common(holding, state, mix.total(grams)[0], census)

@@ -54,8 +54,7 @@ class RowsAtSites(Procedure):
         self, plan: Plan, shares: list[Measurements], extents: list[Extent], membership: Membership
     ) -> SetUp:
         team, self._private = self.team, plan.experiment.data.rows == "private"
-        labels = [*map(plan.topology.label, team.agents)]
-        sides = [self._sides_of(plan, *pair) for pair in zip(shares, labels, strict=True)]
+        sides = [*map(sides_of, shares)]
         told = team.collect(
             [(len(i.names), () if self._private else i.names, j.names) for i, j in sides]
         )
@@ -86,20 +85,11 @@ class RowsAtSites(Procedure):
         sizes = len(layout.fitted), layout.shared, layout.height
         problem = Elimination(rows, *sizes, totals.weight, plan.topology.agents)
         # A checkpoint does not ask for the same start, which may be the folder that it replaces.
-        unstarted = replace(experiment, solver=replace(experiment.solver, init=None))
+        unstarted = replace(experiment, solver=replace(experiment.solver, init=plan.method.init))
         known = replace(plan, experiment=unstarted, given=None)
         return SetUp(
             plan, totals, Eliminated(known, totals, team.agents, sites, self._own, problem, start)
         )
-
-    def _sides_of(self, plan: Plan, share: Measurements, label: str) -> tuple[Coded, Coded]:
-        data = plan.experiment.data
-        with located(label):
-            if (
-                data.sizes and share.ends and not share.ends.named
-            ):  # which refuses what lies outside
-                share.numbered(table_nodes(data.sizes, [(), ()], data.index_base))
-            return sides_of(share)
 
     def _numbered(
         self, plan: Plan, extents: list[Extent], told: list[Any], membership: Membership
@@ -172,7 +162,10 @@ class RowsAtSites(Procedure):
 
     def _site(self, plan: Plan, agent: int, share: Measurements, i: Coded, j: Coded) -> Site:
         """With the site's own numbers for its rows, and the common ones for the fitted columns."""
-        layout = self._layout
+        layout, data = self._layout, plan.experiment.data
+        if data.sizes and not layout.nodes.named:  # this refuses an entry that lies outside
+            with located(plan.topology.label(agent)):
+                share.numbered(table_nodes(data.sizes, [(), ()], data.index_base))
         places = self.places_of(j.names, layout.nodes.sides[1])
         if not np.isin(places, layout.fitted).all():
             raise InputError(

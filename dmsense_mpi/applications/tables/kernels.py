@@ -136,11 +136,10 @@ def subtract(
 ) -> None:
     """Each entry's value, less the product of its row and its column."""
     for i in range(len(starts) - 1):
-        row = rows[i]
-        for e in range(starts[i], starts[i + 1]):
-            column, fit = means[columns[e]], 0.0
-            for p in range(len(row)):
-                fit += row[p] * column[p]
+        for e in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            j, fit = np.uint64(columns[e]), 0.0  # unsigned, so that no index is checked for a sign
+            for p in range(rows.shape[1]):
+                fit += rows[i, p] * means[j, p]
             residuals[e] = values[e] - fit
 
 

@@ -29,6 +29,7 @@ _BATCH = 8  # components that are tried at once, or as many as there are already
 _WORTH_MORE = 0.02  # the share of the noise's variance that they must remove for more to be tried
 
 _FIRST_OUTLYING = 0.1
+_RARE = 1e-4  # a share of outliers that changes no fit
 _LEEWAY = 10.0  # under noise with heavy tails, whose outliers are that much farther out
 _FIRST_JUDGEMENTS = 3  # of the entries, before the columns of an earlier fit may move
 
@@ -59,7 +60,7 @@ def learned(
     state = yield from fits.grown(state, None if isinstance(start, Posterior) else start)
 
     belief = state.belief
-    if belief.outlying and noise.has_heavy_tails(
+    if belief.outlying > _RARE and noise.has_heavy_tails(
         problem, search.mix, belief.columns, state.credence
     ):
         state = yield from fits.after(state, belief._replace(leeway=np.array(_LEEWAY)), _ROUGH)

@@ -19,7 +19,7 @@ _LEAST = 1e-200
 
 _CAP = 4.0  # of a squared residual, in variances
 _SURE = 4.0  # standard errors
-_TELLING = 1.0  # a squared residual, in variances, below which it is not worth leaving it out
+_TELLING = 2.0  # a squared residual, in variances, below which it is not worth leaving it out
 
 
 def pooled_variances(squares: Array, counts: Array) -> Array:

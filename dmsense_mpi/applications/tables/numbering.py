@@ -70,6 +70,18 @@ class Layout(NamedTuple):
     shared: int  # and of those that several have
 
 
+def in_order(places: Array) -> Array:
+    """A stable `argsort` of whole numbers, by a sort of packed keys, which is far faster."""
+    bits = len(places).bit_length()
+    if bits + int(places.max(initial=0)).bit_length() > 63:
+        return np.argsort(places, kind="stable")
+    keys = places.astype(np.int64) << bits
+    keys |= np.arange(len(places))
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys
+
+
 def by_row(share: Measurements, sharing: Sharing) -> tuple[Rows, Array]:
     """The entries that have a weight, and the sequence of their rows."""
     assert isinstance(share.operator, Cells)
@@ -79,7 +91,7 @@ def by_row(share: Measurements, sharing: Sharing) -> tuple[Rows, Array]:
     )
     places = np.where(share.weight > 0, np.argsort(sequence)[rows], len(sequence))
     counts = np.bincount(places, minlength=len(sequence))[: len(sequence)]
-    order = np.argsort(places, kind="stable")[: counts.sum()]
+    order = in_order(places)[: counts.sum()]
     del places
     index = np.int32 if len(order) < 2**31 else np.int64  # as SciPy has them, so it copies none
     starts, last = (

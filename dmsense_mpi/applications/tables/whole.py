@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from dmsense_mpi.applications.tables.clashes import Marks, clashes
+from dmsense_mpi.applications.tables.numbering import in_order
 from dmsense_mpi.applications.tables.rectangle import Cells
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.loop import Loop
 from dmsense_mpi.engine.procedure import Procedure, SetUp, SiteTables
 from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.experiment.remedies import with_conditions
 from dmsense_mpi.results import result
 from dmsense_mpi.results.facts import Ending
 from dmsense_mpi.results.logger import Logger
@@ -32,7 +34,7 @@ class WholeTable(Procedure):
                 used = share.weight[:: cells.parts] > 0
                 (rows, columns), values = cells.pairs[used].T, share.y[:: cells.parts][used]
                 marks.append(Marks.of(rows, columns, values, cells.shape[1]))
-        self.refutations = clashes(self.team, marks)
+        self.refutations = [with_conditions(w, plan.experiment) for w in clashes(self.team, marks)]
         return SetUp(plan, totals._replace(warnings=(*totals.warnings, *self.refutations)), holding)
 
     def conclude(
@@ -57,7 +59,7 @@ class WholeTable(Procedure):
 def entries_of_a_site(names: Array, rows: Array, columns: Array) -> dict[str, dict[str, Array]]:
     """The files from which `Result.top` knows the columns that each of its rows has."""
     starts = np.append(0, np.bincount(rows, minlength=len(names)).cumsum())
-    columns = columns.astype(np.int32)[np.argsort(rows, kind="stable")]
+    columns = columns.astype(np.int32)[in_order(rows)]
     return {
         result.NAMES[0]: {"name": names},
         result.MEASURED: {"starts": starts, "columns": columns},

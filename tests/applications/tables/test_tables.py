@@ -96,7 +96,7 @@ def test_rows_and_columns_have_names_of_their_own_which_stay_text(tmp_path, comm
     assert (result.names, result.column_names) == ([*np.roll(names, 1)], [*names[:10]])
     assert "\n'=1+1,n0," in (tmp_path / "out/predictions.csv").read_text()
     with pytest.warns(UserWarning, match="1 of the 2 entries .* nobody measured column n12"):
-        assert result.predict("n2", ["n9", "n12"]) == pytest.approx([TABLE[2, 0], 0])
+        assert result.predict("n2", ["n9", "n12"]) == pytest.approx([TABLE[2, 0], TABLE[2].mean()])
     assert np.array_equal(dm.run("out/config.yaml").predictions, result.predictions)
 
 
@@ -161,20 +161,20 @@ def test_predictions_form_no_full_matrix():
     ("problem", "rank", "code"),
     [
         ({"share": 0.6, "shape": (30, 20), "dtype": complex, "noise": 1e-4}, 4, "spare_column"),
-        ({"share": 0.5, "shape": (30, 20), "noise": 1}, 4, "large_entries"),
+        ({"share": 0.4, "shape": (30, 20), "noise": 1}, 4, "large_entries"),
     ],
 )
 def test_a_completion_that_the_entries_do_not_determine_is_warned_of(problem, rank, code):
     table, cells = small_table(**problem)
     with pytest.warns(UserWarning):
-        result = dm.solve(entries(cells, table.shape), PATH, rank, iterations=600)
+        result = dm.solve(entries(cells, table.shape), PATH, rank, ridge=0, iterations=600)
     assert code in codes(result) and relative_distance(result.matrix(), table) > 0.01
 
 
 def test_a_row_with_fewer_entries_than_the_rank_needs_a_ridge():
     data = entries(CELLS.only(slice(np.count_nonzero(CELLS.i == 0) - 1, None)))
     with pytest.warns(UserWarning):
-        assert "row 0" in message(dm.solve(data, PATH, 2), "thin_rows")
+        assert "row 0" in message(dm.solve(data, PATH, 2, ridge=0), "thin_rows")
     assert dm.solve(data, PATH, 2, ridge=0.1).status == "converged"
 
 
