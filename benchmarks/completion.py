@@ -3,9 +3,11 @@
 python -m benchmarks.completion [TABLE ...]
 """
 
+import json
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from statistics import median
 from typing import NamedTuple
@@ -15,6 +17,7 @@ import numpy as np
 import dmsense_mpi as dm
 from benchmarks import textbook
 from benchmarks.low_rank import RIDGES, on_ranks
+from benchmarks.processes import work
 from benchmarks.races import CORES, ours, race, script, site_files
 from benchmarks.tables import Rows, check, duration, megabytes, print_chosen
 from benchmarks.textbook import Cells
@@ -161,16 +164,33 @@ def growth() -> Rows:
 
 
 def memory() -> Rows:
-    """The largest rank's peak for the large table, above that for a table of 2,000 entries."""
-    yield "rows", "one site", "four sites", "ratio"
-    tiny, big = (
-        textbook.ratings(shape, count, RANK, NOISE, 0)[0]._asdict()
-        for shape, count in (((100, 50), 2000), (LARGE, ENTRIES))
-    )
+    """What the large table adds to a rank's peak, above a run on 2,000 entries."""
+    yield "rows", "one site", "the largest of four", "ratio", "their logger"
+    sizes = ((100, 50), 2000), (LARGE, ENTRIES)
+    tables = [textbook.ratings(shape, count, RANK, NOISE, 0)[0] for shape, count in sizes]
     for rows in "private", "collected":
-        peak = partial(on_ranks, data={"shape": "auto", "rows": rows}, rank=RANK)
-        one, four = (peak(big, sites=n).peak_bytes - peak(tiny, sites=n).peak_bytes for n in (1, 4))
-        yield rows, megabytes(one), megabytes(four), f"{four / one:.2f}"
+        (_, one), (logger, *four) = (_added_memory(tables, rows, sites) for sites in (1, SITES))
+        yield (
+            rows,
+            megabytes(one),
+            megabytes(max(four)),
+            f"{max(four) / one:.2f}",
+            megabytes(logger),
+        )
+
+
+def _added_memory(tables: list[Cells], rows: str, sites: int) -> list[int]:
+    with ExitStack() as stack:
+        configs = []
+        for cells in tables:
+            own = (cells.only(cells.i % sites == n)._asdict() for n in range(sites))
+            configs.append(stack.enter_context(site_files(own)) / "experiment.json")
+            data = {"operator": "entries", "files": "site{agent}.npz", "rows": rows}
+            network = {"topology": {"generator": "ring", "agents": sites}}
+            configs[-1].write_text(
+                json.dumps({"data": data, "network": network, "solver": {"rank": RANK}})
+            )
+        return work("memory:added", *map(str, configs), ranks=sites + 1).value["bytes"].tolist()
 
 
 def main(arguments: Sequence[str] = ()) -> int:

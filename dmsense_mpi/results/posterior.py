@@ -69,12 +69,13 @@ def means_in(moments: Array, size: int) -> Array:
 
 def spreads_in(moments: Array, size: int) -> Array:
     (first, second), means = triangle(size), means_in(moments, size)
-    return moments[..., : len(first)] - means[..., first] * means[..., second]
+    return moments[..., : len(first)] - means.take(first, axis=-1) * means.take(second, axis=-1)
 
 
 def moments_of(means: Array, spreads: Array | float = 0.0) -> Array:
     first, second = triangle(means.shape[-1])
-    return np.concatenate([means[..., first] * means[..., second] + spreads, means], axis=-1)
+    outer = means.take(first, axis=-1) * means.take(second, axis=-1)
+    return np.concatenate([outer + spreads, means], axis=-1)
 
 
 def unpacked(triangles: Array, size: int) -> Array:

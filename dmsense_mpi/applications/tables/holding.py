@@ -98,13 +98,14 @@ class Eliminated(Holding):
             return LeastSquares(self.problem, search.mix, search.settings, 0).start(factors)
 
     def report(self, state: State, mix: Mix) -> Array:
-        columns, credence = self.columns_in(state)
-        vectors, agents = columns.vectors, len(self.sites)
+        vectors = state.belief.columns.vectors if isinstance(state, BayesState) else state.factor[0]
+        agents = len(self.sites)
         if isinstance(self.totals.logged, Spectrum):
             gram = self.gram_in(state) @ (vectors.T @ vectors)
             squares = np.linalg.eigvals(gram).real if np.isfinite(gram).all() else np.diag(gram)
             return copies(np.sort(squares.clip(0))[None, ::-1] ** 0.25, agents)
 
+        columns, credence = self.columns_in(state)
         factors, height = (
             np.zeros((agents, self.totals.dimension, columns.size)),
             self.totals.nodes.shape[0],

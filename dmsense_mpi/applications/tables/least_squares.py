@@ -11,13 +11,15 @@ import numpy as np
 
 from dmsense_mpi.applications.tables.elimination import Columns, Elimination, diagonal, solve
 from dmsense_mpi.arrays import TINY, Array, copies
-from dmsense_mpi.methods.lbfgs import ROUNDING, Memory
+from dmsense_mpi.methods.lbfgs import ROUNDING, Memory, Trust
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.results.posterior import means_in, moments_of, unpacked, width_of
 
+_PAIRS = 6  # the preconditioner is so good that more save little
+_SHRINK, _GROW, _SHORTEST = 0.4, 2.0, 0.05  # of the share of a step that is taken
 _DOUBT = 0.1  # the distance that remains falls no faster, since one short step proves nothing
 _SLACK = 1 + 1e-13  # by which rounding may make a lower objective seem higher
-_LEAST_RIDGE = 1e-4  # in the preconditioner, as a share of a Gram matrix's usual diagonal
+_LEAST_RIDGE = 1e-3  # in the preconditioner, as a share of a Gram matrix's usual diagonal
 
 
 class Point(NamedTuple):
@@ -41,7 +43,9 @@ class RidgeState(State):
     gram: Array
     pairs: Array  # with `gain`, the `Memory`
     gain: Array
-    remaining: Array  # the distance to the solution, as a share of ‖Z‖
+    trust: (
+        Array  # (k, 2): the `Trust`, whose radius is the share of a full step, or 0 for a plain one
+    )
 
     @property
     def point(self) -> Point:
@@ -60,29 +64,33 @@ class LeastSquares(Method[RidgeState]):
 
     def start(self, given: Array | None) -> RidgeState:
         assert given is not None
-        return self._state(given[0], *self._swept(given[0]), Memory.empty(given[:1], np.ones(1)), 1)
+        return self._state(given[0], *self._swept(given[0]), _forgotten(given[0]), Trust(radius=0))
 
     def step(self, state: RidgeState) -> RidgeState:
+        """A step that fails is shortened. The last resort is a plain one, which cannot."""
         factor, old, memory = state.factor[0], state.point, Memory(state.pairs[:1], state.gain[:1])
-        coordinates, plain = _Blocks(factor, old, self.objective.ridge), not memory.pairs.any()
-        if plain:
-            trial = balanced(means_in(solve(old.systems, len(old.gram)), len(old.gram)), old.gram)
+        coordinates, (share, remaining) = _Blocks(factor, old, self.objective.ridge), state.trust[0]
+        if share:
+            trial = factor + share * memory.step(old.gradient[None], coordinates)[0]
         else:
-            trial = factor + memory.step(old.gradient[None], coordinates)[0]
+            trial = balanced(means_in(solve(old.systems, len(old.gram)), len(old.gram)), old.gram)
         losses, new = self._swept(trial)
         step, change = (trial - factor)[None], (new.gradient - old.gradient)[None]
-        if not new.objective <= _SLACK * old.objective:  # which only rounding does to a plain step
-            forgotten = Memory.empty(step, np.ones(1))
-            return self._state(factor, state.loss, old, forgotten, state.remaining[0] * (not plain))
-        if np.vdot(step, change) > 0:
+        if np.vdot(step, change) > 0 and new.objective < 2 * old.objective:
             memory = memory.with_pair(step, change, coordinates)
-        elif not plain:
-            memory = Memory.empty(step, np.ones(1))
-        remaining = max(float(coordinates.reach(step)[0]), _DOUBT * state.remaining[0])
-        return self._state(trial, losses, new, memory, remaining)
+        if new.objective <= _SLACK * old.objective:
+            remaining = max(float(coordinates.reach(step)[0]) / (share or 1), _DOUBT * remaining)
+            return self._state(
+                trial, losses, new, memory, Trust(min(_GROW * share, 1) or 1, remaining)
+            )
+        if _SHRINK * share > _SHORTEST:
+            return self._state(factor, state.loss, old, memory, Trust(_SHRINK * share, remaining))
+        return self._state(
+            factor, state.loss, old, _forgotten(factor), Trust(0, remaining * bool(share))
+        )
 
     def settled(self, before: RidgeState, after: RidgeState) -> bool:
-        return not after.remaining[0] > max(self.settings.tolerance, ROUNDING)
+        return not Trust(*after.trust[0]).remaining > max(self.settings.tolerance, ROUNDING)
 
     def _swept(self, factor: Array) -> tuple[Array, Point]:
         problem, (width, rank), ridge = self.objective, factor.shape, self.objective.ridge
@@ -104,11 +112,15 @@ class LeastSquares(Method[RidgeState]):
         return losses, Point(objective, total, gradient, systems, gram)
 
     def _state(
-        self, factor: Array, losses: Array, point: Point, memory: Memory, remaining: float
+        self, factor: Array, losses: Array, point: Point, memory: Memory, trust: Trust
     ) -> RidgeState:
-        common = factor, *point, memory.pairs[0], memory.gain[0], remaining
+        common = factor, *point, memory.pairs[0], memory.gain[0], trust
         factor, *rest = (copies(np.asarray(each, float), len(losses)) for each in common)
         return RidgeState(factor, losses, *rest)
+
+
+def _forgotten(factor: Array) -> Memory:
+    return Memory(np.zeros((1, 2, _PAIRS, factor.size)), np.ones(1))
 
 
 def balanced(factor: Array, gram: Array) -> Array:

@@ -16,6 +16,8 @@ from dmsense_mpi.methods.strategies import PATIENCE, Descent, Search, Strategy, 
 from dmsense_mpi.methods.strategies.challenge import LOWER
 
 _MET = 1e-16  # the squared residuals of a fit that meets the data, as a share of theirs
+_ROUNDING = 1e-24  # and the square of a singular value of them
+_NOISE = 1.1  # such a value, over the largest that noise has, below which it may be chance
 _SLACK = 1e-5  # of the ridge, by which a singular value of the residuals may pass it
 _ROUGH = 3e-3  # the tolerance of a trial, as a share of the misfit
 _EASY = 30  # iterations. A descent that needs more has a landscape in which starts matter.
@@ -25,39 +27,47 @@ _SPARE = 1e-3  # the size of a column that is added to a start, beside the other
 def ridged(search: Search, problem: Elimination, given: Array | None) -> Strategy[Verdict]:
     """`given` holds columns to start from, in any number."""
     fits, choosing = _Fits(search, problem), search.settings.rank == "auto"
-    rank, second_start = search.settings.columns, False
+    rank, spectral = search.settings.columns, False
     if given is not None:
         start = fits.widened(given, given.shape[1] if choosing else rank)
     elif choosing or not problem.ridge:
         start = yield from fits.bayesian_start()
     else:
-        start, second_start = fits.spectral_start(rank), True
-    fit = yield from fits.descend(start, patience=_EASY if second_start else None)
+        start, spectral = fits.spectral_start(rank), True
+    fit = yield from fits.descend(start, patience=_EASY if spectral else None)
+    easy = spectral and fits.at_rest
     if not fits.at_rest:
         other = yield from fits.descend((yield from fits.bayesian_start(fit)), fit, rough=True)
         fit = yield from fits.descend(min(fit, other, key=_objective).factor[0])
 
-    while (column := fits.best_column(fit)) is not None:
-        factor = fits.cut(fit)
+    while not fits.meets(fit):
+        factor, residuals = fits.cut(fit), fits.residuals(fit)
+        if (column := fits.best_column(factor, residuals)) is None:
+            break
+        start = np.hstack([factor, column])
         if factor.shape[1] < min(rank, fits.highest_rank):  # there is room for it
-            wider = yield from fits.descend(np.hstack([factor, column]), fit)
-            if not _objective(wider) < LOWER * _objective(fit):
-                break
+            if not _lower(wider := (yield from fits.descend(start, fit)), fit):
+                return Verdict(fit.factor, optimality="local")
             fit = wider
             continue
-        wider = yield from fits.descend(np.hstack([factor, column]), fit, rough=True)
-        helps = fits.beyond_noise(fit, wider)
-        if helps and choosing:
+        if easy and not fits.stands_out(column, residuals):
+            return Verdict(fit.factor, optimality="local")
+
+        # Try one more column, and then the strongest ones of that fit.
+        wider = yield from fits.descend(start, fit, rough=True)
+        if (helps := fits.beyond_noise(fit, wider)) and choosing:
             fit = yield from fits.descend(wider.factor[0])
             continue
         trial = yield from fits.descend(fits.cut(wider, factor.shape[1]), fit, rough=True)
-        if _objective(trial) < LOWER * _objective(fit):
-            fit = yield from fits.descend(trial.factor[0])
-            continue
-        gain = 1 - _objective(wider) / _objective(fit)
-        warnings = [rank_too_low(rank, rank + 1, gain)] * helps
-        return Verdict(fit.factor, optimality="local", warnings=warnings)
-    return Verdict(fit.factor, optimality="global" if column is None else "local")
+        if not _lower(trial, fit):
+            warning = rank_too_low(rank, rank + 1, 1 - _objective(wider) / _objective(fit))
+            return Verdict(fit.factor, optimality="local", warnings=[warning] * helps)
+        fit = yield from fits.descend(trial.factor[0])
+    return Verdict(fit.factor, optimality="global")
+
+
+def _lower(state: RidgeState, other: RidgeState) -> bool:
+    return _objective(state) < LOWER * _objective(other)
 
 
 def _objective(state: RidgeState) -> float:
@@ -74,6 +84,7 @@ class _Fits:
         self._mix, sites = self.search.mix, self.problem.sites
         own = [(site.weights @ site.values**2, len(site.values)) for site in sites]
         self._at_zero, self._count = self._mix.total(np.array(own))[0]
+        self._weights = [site.weights for site in sites]
         self.highest_rank = min(self.problem.height, self.problem.dimension)
 
     def descend(
@@ -111,9 +122,9 @@ class _Fits:
 
     def spectral_start(self, rank: int) -> Array:
         problem, count = self.problem, min(rank, self.highest_rank)
-        values, weights = zip(*((site.values, site.weights) for site in problem.sites), strict=True)
+        values = [site.values for site in problem.sites]
         start = random_start(problem, count, self.search.shared_stream)
-        loadings = directions(problem, self._mix, values, weights, start).loadings
+        loadings = directions(problem, self._mix, values, self._weights, start).loadings
         return Sides.of(problem.height * np.eye(count), loadings).at_rank(count).right
 
     def widened(self, factor: Array, rank: int) -> Array:
@@ -131,19 +142,21 @@ class _Fits:
         alive = np.count_nonzero(sides.values**2 > _MET * self._at_zero)
         return sides.right[:, :alive] if rank is None else sides.at_rank(rank).right
 
-    def best_column(self, state: RidgeState) -> Array | None:
-        """None if the fit is the best of any rank.
+    def meets(self, state: RidgeState) -> bool:
+        return not self.problem.ridge and state.squares[0] <= _MET * self._at_zero
+
+    def residuals(self, state: RidgeState) -> list[Array]:
+        return self.problem.residuals(self._mix, columns_of(state.factor[0], self.problem.ridge))
+
+    def best_column(self, factor: Array, residuals: list[Array]) -> Array | None:
+        """None if the fit with these columns is the best of any rank.
 
         The objective is convex in Z, with the nuclear norm for the ridge. So that is the case if
         no singular value of the weighted residuals passes the ridge.
         """
-        problem, mix, factor = self.problem, self._mix, state.factor[0]
-        if not problem.ridge and state.squares[0] <= _MET * self._at_zero:
-            return None
-        residuals = problem.residuals(mix, columns_of(factor, problem.ridge))
-        pairs = zip(problem.sites, residuals, strict=True)
-        matrix = problem.matrix(mix, [site.weights * own for site, own in pairs])
-        axes, bound = np.linalg.qr(self.cut(state)).Q, ((1 + _SLACK) * problem.ridge) ** 2
+        problem, pairs = self.problem, zip(self._weights, residuals, strict=True)
+        matrix = problem.matrix(self._mix, [weights * own for weights, own in pairs])
+        axes, bound = np.linalg.qr(factor).Q, ((1 + _SLACK) * problem.ridge) ** 2
 
         def applied(vector: Array) -> Array:
             """On the fit's own axes the singular values equal the ridge, so those are left out."""
@@ -152,10 +165,15 @@ class _Fits:
 
         start = random_start(problem, 1, self.search.shared_stream)
         lowest, _, vector = lowest_eigenpair(applied, start)
-        if not lowest < -_MET * state.squares[0] * problem.weight / self._count:
+        if not lowest < -_ROUNDING * self._at_zero * problem.weight / self._count:
             return None
         density = problem.weight / (problem.height * problem.dimension)
         return vector * (((bound - lowest) ** 0.5 - problem.ridge) / density) ** 0.5
+
+    def stands_out(self, column: Array, residuals: list[Array]) -> bool:
+        """Whether the residuals have a direction, near this one, that noise would not have."""
+        found = directions(self.problem, self._mix, residuals, self._weights, column)
+        return bool(found.strengths[0] > _NOISE)
 
     def beyond_noise(self, narrow: RidgeState, wide: RidgeState) -> bool:
         size, ranks = self.problem.height + self.problem.dimension, wide.factor.shape[2]
