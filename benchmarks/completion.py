@@ -42,10 +42,8 @@ class Fresh(NamedTuple):
     @classmethod
     def of(cls, seed: int) -> "Fresh":
         rng, kind = np.random.default_rng(seed), ("plain", "outliers", "plain", "units")[seed % 4]
-        shape, rank = (
-            (int(rng.integers(200, 1000)), int(rng.integers(30, 300))),
-            int(rng.integers(2, 7)),
-        )
+        shape = (int(rng.integers(200, 1000)), int(rng.integers(30, 300)))
+        rank = int(rng.integers(2, 7))
         count = int(min(rng.uniform(4, 12) * (rank + 1) * sum(shape), 0.25 * shape[0] * shape[1]))
         seen, unseen = textbook.ratings(shape, count, rank, rng.uniform(0.1, 0.8), seed)
         units = 10 ** rng.uniform(-2, 3, shape[1]) if kind == "units" else np.ones(shape[1])

@@ -258,10 +258,8 @@ def _shape_of_truth(experiment: Experiment) -> list[int] | None:
 def _with_its_truth(plan: Plan) -> Plan:
     data = plan.experiment.data
     if truth := data.truth:
-        factor, names = (
-            read_truth(truth, plan.folder, _shape_of_truth(plan.experiment)),
-            read_truth_names(truth, plan.folder),
-        )
+        factor = read_truth(truth, plan.folder, _shape_of_truth(plan.experiment))
+        names = read_truth_names(truth, plan.folder)
         plan = replace(plan, truth=factor, truth_names=names)
     if plan.experiment.solver.floor and plan.truth is not None:
         return replace(plan, truth=above_the_floor(plan.truth))

@@ -71,10 +71,8 @@ class Folder(Record):
             plan = format1.with_gossip(plan, earlier.network.gossip)
             at_rest = self._summary().get("status") in ("converged", "stalled")
             experiment, notice = plan.application.resumed(earlier, at_rest)
-            plan, self.notices = (
-                plan.with_experiment(experiment),
-                [*self.notices, *[notice] * bool(notice)],
-            )
+            plan = plan.with_experiment(experiment)
+            self.notices = [*self.notices, *[notice] * bool(notice)]
             if plan.experiment.solver.coarse is None:
                 plan = plan.with_coarse(earlier.solver.coarse)
         plan = self._for_its_members(plan)

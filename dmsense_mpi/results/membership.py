@@ -38,10 +38,8 @@ class Membership(NamedTuple):
     def load(cls, path: Path) -> "Membership":
         with reading(path, "a list of members"):
             saved = read_json(path)
-            nodes, values = (
-                _nodes(*saved["nodes"]),
-                Values(saved["values"][0], saved.get("columns", ())),
-            )
+            nodes = _nodes(*saved["nodes"])
+            values = Values(saved["values"][0], saved.get("columns", ()))
             return cls(tuple(saved["lost"]), saved["measurements"], nodes, values)
 
 

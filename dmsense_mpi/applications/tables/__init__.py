@@ -53,10 +53,8 @@ class TableCompletion(Application):
     @classmethod
     def implied(cls, experiment: Experiment) -> Experiment:
         data, solver = experiment.data, experiment.solver
-        data, solver = (
-            replace(data, shape=data.shape or "auto"),
-            replace(solver, loss=solver.loss or "auto"),
-        )
+        data = replace(data, shape=data.shape or "auto")
+        solver = replace(solver, loss=solver.loss or "auto")
         return replace(experiment, data=data, solver=solver)
 
     def planned(self, method: type[Method[Any]], folder: Path) -> Experiment:

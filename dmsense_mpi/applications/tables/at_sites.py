@@ -62,11 +62,9 @@ class RowsAtSites(Procedure):
         if team.leads:
             nodes, layout, hands = self._numbered(plan, extents, told, membership)
             plan, start = self._start(plan, nodes, layout.fitted)
-        layout, (experiment, start), hands = (
-            team.share(layout),
-            team.share((plan.experiment, start)),
-            team.deal(hands),
-        )
+        layout = team.share(layout)
+        experiment, start = team.share((plan.experiment, start))
+        hands = team.deal(hands)
         plan, self._layout = plan.with_experiment(experiment), layout
 
         sites, rows, self._own = [], [], []
@@ -244,11 +242,9 @@ class RowsAtSites(Procedure):
         team, (_, totals, holding) = self.team, set_up
         fits, own, common = [], SiteTables(), Answers()
         if loop and isinstance(holding, Eliminated):
-            mix, rounds, sent = (
-                loop.search.mix,
-                loop.search.mix.rounds,
-                loop.search.mix.transport.bytes_sent,
-            )
+            mix = loop.search.mix
+            rounds = loop.search.mix.rounds
+            sent = loop.search.mix.transport.bytes_sent
             with np.errstate(all="ignore"):
                 fits = solved(holding, loop.answer, mix)
                 own = {

@@ -228,12 +228,10 @@ def compile_kernels(index: np.dtype[Any]) -> None:
     """In the set-up, where a rank may take its time. Its indices have this type."""
     import scipy.sparse  # noqa: F401
 
-    starts, places, none, table = (
-        np.zeros(1, index),
-        np.zeros(0, index),
-        np.zeros(0),
-        np.zeros((0, 0)),
-    )
+    starts = np.zeros(1, index)
+    places = np.zeros(0, index)
+    none = np.zeros(0)
+    table = np.zeros((0, 0))
     compiled(kernels.gather)(starts, places, none, none, table, 0, table)
     compiled(kernels.scatter)(starts, places, none, none, table, 0, table)
     compiled(kernels.subtract)(starts, places, none, table, table, none)

@@ -69,10 +69,8 @@ class Eliminated(Holding):
     ) -> None:
         self.plan, self.totals, self.agents, self.sites = plan, totals, agents, sites
         self.own, self._start, ridge = own, start, plan.experiment.solver.ridge
-        self.problem, self.bayesian = (
-            problem.with_ridge(0 if ridge == "auto" else ridge or 0),
-            ridge == "auto",
-        )
+        self.problem = problem.with_ridge(0 if ridge == "auto" else ridge or 0)
+        self.bayesian = ridge == "auto"
         self.require_memory(plan.experiment.solver.columns * (not self.bayesian))
 
     def strategy(self, search: Search, inherited: Array | None) -> Strategy[Verdict]:
@@ -106,10 +104,8 @@ class Eliminated(Holding):
             return copies(np.sort(squares.clip(0))[None, ::-1] ** 0.25, agents)
 
         columns, credence = self.columns_in(state)
-        factors, height = (
-            np.zeros((agents, self.totals.dimension, columns.size)),
-            self.totals.nodes.shape[0],
-        )
+        factors = np.zeros((agents, self.totals.dimension, columns.size))
+        height = self.totals.nodes.shape[0]
         factors[:, np.add(height, self.totals.values.columns)] = vectors / self.plan.topology.agents
         with self._uncounted(mix):
             for block in self.problem.solved(mix, columns, credence):

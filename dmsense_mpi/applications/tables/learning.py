@@ -114,10 +114,8 @@ class _Fits:
         named = isinstance(self.search.settings.rank, int)
         while (rank := state.belief.rank) < self.most and not state.exact:
             belief, count = state.belief, min(self.most - rank, max((1 + named) * _BATCH, rank))
-            roots, start = (
-                np.sqrt(belief.noise),
-                random_start(problem, count, self.search.shared_stream),
-            )
+            roots = np.sqrt(belief.noise)
+            start = random_start(problem, count, self.search.shared_stream)
             if hints is not None and not rank:
                 hinted = hints[:, :count] / roots[:, None]
                 start[:, : hinted.shape[1]] = np.where(

@@ -85,18 +85,14 @@ def in_order(places: Array) -> Array:
 def by_row(share: Measurements, sharing: Sharing) -> tuple[Rows, Array]:
     """The entries that have a weight, and the sequence of their rows."""
     assert isinstance(share.operator, Cells)
-    sequence, (rows, columns) = (
-        np.argsort(sharing.slots >= 0, kind="stable"),
-        share.operator.pairs.T,
-    )
+    sequence = np.argsort(sharing.slots >= 0, kind="stable")
+    rows, columns = share.operator.pairs.T
     places = np.where(share.weight > 0, np.argsort(sequence)[rows], len(sequence))
     counts = np.bincount(places, minlength=len(sequence))[: len(sequence)]
     order = in_order(places)[: counts.sum()]
     del places
     index = np.int32 if len(order) < 2**31 else np.int64  # as SciPy has them, so it copies none
-    starts, last = (
-        np.append(0, counts.cumsum()).astype(index),
-        sequence[np.sum(sharing.slots < 0) :],
-    )
+    starts = np.append(0, counts.cumsum()).astype(index)
+    last = sequence[np.sum(sharing.slots < 0) :]
     entries = columns.astype(index)[order], share.y[order], share.weight[order]
     return Rows(starts, *entries, sharing.slots[last], sharing.holders[last]), sequence

@@ -78,10 +78,8 @@ class Analysis(RowsAtSites):
         )
         headings = [f"pc{n}" for n in range(1, count + 1)]
         for sheet, fit, scores in zip(self._sheets, fits, table.times(axes), strict=True):
-            scores, places = (
-                scores[np.argsort(fit.own.sequence)],
-                self.places_of([*map(id_of, sheet.features)], columns),
-            )
+            scores = scores[np.argsort(fit.own.sequence)]
+            places = self.places_of([*map(id_of, sheet.features)], columns)
             imputed = dict(sheet.columns)
             for name, place in zip(sheet.features, places, strict=True):
                 expected = fit.means @ table.vectors[place] + table.means[place]
@@ -120,10 +118,8 @@ class _Filled:
         shifts = (vectors @ gram[-1] + by_row[:, -1]) / self._height  # the last of each x is 1
         vectors[:, -1] -= shifts
         counts = problem.by_column(mix, sound)
-        self.vectors, self.means = (
-            vectors,
-            np.where(counts, posterior.centres[:-1] + shifts, np.nan),
-        )
+        self.vectors = vectors
+        self.means = np.where(counts, posterior.centres[:-1] + shifts, np.nan)
 
         own = [p @ spreads for p, spreads in zip(problem.portions, self._spreads, strict=True)]
         holes = unpacked(
@@ -156,10 +152,8 @@ class _Filled:
         The subspace is found without the covariances between holes, which cost the most.
         """
         width = len(self.vectors)
-        image, before = (
-            rng.standard_normal((width, min(2 * count + _SPARE, width))),
-            np.zeros(count),
-        )
+        image = rng.standard_normal((width, min(2 * count + _SPARE, width)))
+        before = np.zeros(count)
         for _ in range(_PASSES):
             basis = orthonormal(image)
             filled, scaled = self._covariance_times(basis), self._inverse * basis

@@ -250,10 +250,8 @@ def _row_names(table: Table, name: str | None, height: int) -> Array:
     """With no ids, their numbers from 0. An error names no id, since the leader gets it."""
     if name is None:
         return np.array([*map(str, range(height))], object)
-    names, first = (
-        replace(table, arrays={name: table.arrays[name]}).ids(name).by_row(),
-        dict[str, int](),
-    )
+    names = replace(table, arrays={name: table.arrays[name]}).ids(name).by_row()
+    first = dict[str, int]()
     where = table.row_name or "row {} (counting from 0)".format
     for row, each in enumerate(names):
         if first.setdefault(each, row) != row:
