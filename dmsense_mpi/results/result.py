@@ -118,7 +118,7 @@ class Result:
 
     def top(self, row: Any, n: int = 10) -> list[tuple[Any, float]]:
         """The `n` columns that this row has no entry in, with the highest predictions first."""
-        if self.left is None or np.iscomplexobj(self.left) or np.ndim(row) or n < 0:
+        if self.right is None or np.iscomplexobj(self.right) or np.ndim(row) or n < 0:
             raise InputError("top takes one row of a real table, and a count from 0 up.")
         columns = self.nodes.sides[1]
         (place,) = self._asked(row, columns.labels()[:1])[0].places[0]
@@ -142,7 +142,7 @@ class Result:
             Nodes(len(side), tuple(names or ()), base)
             for side, names in zip(self._sides, labelled, strict=True)
         )
-        return rows if self.left is None else table_of(rows, columns)
+        return rows if self.right is None else table_of(rows, columns)
 
     def _asked(self, i: ArrayLike, j: ArrayLike) -> tuple[Asked, tuple[int, ...]]:
         try:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dmsense_mpi as dm
-from tests import killing
+from tests import killing, tabular
 from tests.engine import recorded
 from tests.killing import CHECKPOINTS, LOG, Moment
 from tests.support import TIMEOUT, dense_problem, dmsense, write_yaml
@@ -119,6 +119,25 @@ def test_so_does_one_that_chooses_a_scale_or_a_space_or_has_other_steps(tmp_path
     assert_survives_kills(experiment, tmp_path / "killed", tmp_path, strategy)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("kind", ["shared-rows", "given-ridge", "samples"])
+def test_so_does_a_table_whose_rows_stay_at_their_sites(tmp_path, kind):
+    assert_survives_kills(table_in_files(tmp_path, kind), tmp_path / "killed", tmp_path, kind)
+
+
+def table_in_files(folder, kind):
+    cells, sheets = tabular.Ratings.drawn().seen, tabular.frames(tabular.patients()[1], 2)
+    cells.value[::50] += 20 * (kind == "shared-rows")
+    for agent, own in enumerate(tabular.in_turn(cells, 2)):
+        tabular.write_cells(path := folder / f"agent{agent}.csv", own)
+        if kind == "samples":
+            path.write_text(tabular.as_csv(sheets[agent]))
+    data = {"operator": "table" if kind == "samples" else "entries", "shape": "auto"}
+    data["files"] = str(folder / "agent{agent}.csv")
+    solver = {"ridge": 1, "rank": 2} if kind == "given-ridge" else {}
+    return {"data": data, "network": {"topology": PAIR}, "solver": solver}
+
+
 def in_files(folder, strategy):
     if strategy == "scale":
         given = RUNS["auto-soft_l1"]["experiment"]
@@ -158,14 +177,26 @@ def assert_survives_kills(experiment, out, tmp_path, strategy):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_run_on_ranks_gives_the_recorded_answer_and_resumes_bit_for_bit(tmp_path, strategy):
     (tmp_path / "data").symlink_to(recorded.SAMPLES / "data")
-    experiment, rng = RUNS[STRATEGIES[strategy]]["experiment"], random.Random(strategy)
-    config, out = write_yaml(tmp_path / "run.yaml", experiment), tmp_path / "killed"
+    experiment = RUNS[STRATEGIES[strategy]]["experiment"]
+    config = write_yaml(tmp_path / "run.yaml", experiment)
     ranks = experiment["network"]["topology"]["agents"]
     dmsense("run", config, "--out", tmp_path / "whole", ranks=ranks)
     recorded.assert_repeats(RUNS[STRATEGIES[strategy]], dm.load(tmp_path / "whole"))
     recorded.run(experiment, out=tmp_path / "local")
     assert tables_in(tmp_path / "whole") == tables_in(tmp_path / "local")
+    assert_survives_kills_on_ranks(config, ranks, tmp_path, strategy)
 
+
+@pytest.mark.slow
+@pytest.mark.launches
+def test_so_does_a_table_with_shared_rows_and_outliers(tmp_path):
+    config = write_yaml(tmp_path / "run.yaml", table_in_files(tmp_path, "shared-rows"))
+    dmsense("run", config, "--out", tmp_path / "whole", ranks=2)
+    assert_survives_kills_on_ranks(config, 2, tmp_path, "table")
+
+
+def assert_survives_kills_on_ranks(config, ranks, tmp_path, strategy):
+    out, rng = tmp_path / "killed", random.Random(strategy)
     chosen, kept = moments(dm.load(tmp_path / "whole"), rng, each=1)[-3:], []
     for moment in [Moment(1, None, CHECKPOINTS, 1)] * (strategy == "trials") + chosen:
         # Rank 0 writes the log, and knows that its checkpoint is behind the log's rows.

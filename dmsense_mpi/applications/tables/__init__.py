@@ -136,7 +136,7 @@ class TableCompletion(Application):
         yield from totals.nodes.strays()
         yield from self.underdetermined(totals, self.experiment.solver.columns)
         yield from findings.unmeasured(totals, self.bayesian)
-        yield from findings.in_pieces(components)
+        yield from findings.in_pieces(components, totals.coverage)
 
     def underdetermined(self, totals: Totals, rank: int) -> Iterator[Diagnostic]:
         """Rows and columns that nobody measured are no unknowns."""

@@ -147,8 +147,7 @@ class RowsAtSites(Procedure):
                 return plan, None  # or the totals refuse it
             given = plan.given.real.reshape(-1, *plan.given.shape[-2:]).mean(axis=0)
             return plan, given[nodes.shape[0] :][fitted].astype(float)
-        with located("solver.init"):
-            places = places_in(earlier, nodes, 1)[fitted]
+        places = places_in(earlier, nodes, 1)[fitted]
         require_a_match(places)
         plan, known, old = replace(plan, given=None), places >= 0, earlier.posterior
         if old and plan.experiment.solver.ridge == "auto":
@@ -186,7 +185,8 @@ class RowsAtSites(Procedure):
             return team.share(None)
         by_rows, by_columns, labels, thin = zip(*told, strict=True)
         coverage, height = np.zeros(nodes.dimension, int), nodes.shape[0]
-        coverage[np.add(height, layout.fitted).astype(int)] = np.sum(by_columns, axis=0)
+        by_column = np.sum(by_columns, axis=0)
+        coverage[np.add(height, layout.fitted).astype(int)] = by_column
         if self._private:
             coverage[:height] = width
         for places, counts in () if self._private else zip(self._places, by_rows, strict=True):
@@ -194,9 +194,9 @@ class RowsAtSites(Procedure):
         logged = Spectrum(1) if plan.truth is None else Scattered(nodes.dimension, nodes.shape)
         known = {"coverage": coverage, "measured": np.count_nonzero(coverage), "logged": logged}
         totals = add_up(plan, nodes, Values(columns=layout.fitted), summaries, **known)
-        warnings = *findings.in_pieces(labels), *self._thin(plan, sum(thin)), *self.refutations
+        warnings = *findings.in_pieces(labels, by_column), *self._thin(plan, sum(thin))
         team.share(totals._replace(nodes=layout.nodes, coverage=None, warnings=()))
-        return totals._replace(warnings=(*totals.warnings, *warnings))
+        return totals._replace(warnings=(*totals.warnings, *warnings, *self.refutations))
 
     def _coverage(self, plan: Plan, rows: Rows, own: Own) -> tuple[Array | None, Array, Array, int]:
         """Its entries by row and by column, what they connect, and its count of thin rows."""
@@ -243,8 +243,7 @@ class RowsAtSites(Procedure):
         fits, own, common = [], SiteTables(), Answers()
         if loop and isinstance(holding, Eliminated):
             mix = loop.search.mix
-            rounds = loop.search.mix.rounds
-            sent = loop.search.mix.transport.bytes_sent
+            rounds, sent = mix.rounds, mix.transport.bytes_sent
             with np.errstate(all="ignore"):
                 fits = solved(holding, loop.answer, mix)
                 own = {

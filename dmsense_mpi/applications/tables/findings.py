@@ -20,10 +20,8 @@ _CHANCE = 1e-4  # that a row of a random factor draws the warning
 
 _FEWEST = 20  # entries of a site, for its residuals to tell anything
 _FAR = 3.0  # its typical residual, in units of the others'
-_PATTERN, _SURE = (
-    0.25,
-    30.0,
-)  # the share of its squares that a gain removes; and that times their count
+_PATTERN = 0.25  # the share of its squares that a gain removes
+_SURE = 30.0  # and that share times their count
 _MET = 1e-12  # squared residuals, as a share of the predictions'
 
 
@@ -46,10 +44,11 @@ def unmeasured(totals: Totals, by_offsets: bool) -> Iterator[Diagnostic]:
             )
 
 
-def in_pieces(labels: Sequence[Array]) -> Iterator[Diagnostic]:
-    """`labels` holds each agent's `components`."""
-    sizes = np.bincount(pieces(labels)) if labels else np.zeros(0)
-    if (count := np.count_nonzero(sizes > 1)) > 1:
+def in_pieces(labels: Sequence[Array], coverage: Array | None) -> Iterator[Diagnostic]:
+    """`labels` holds each agent's `components`, and `coverage` the entries of their first nodes."""
+    if not labels or coverage is None:
+        return
+    if (count := len(np.unique(pieces(labels)[np.flatnonzero(coverage)]))) > 1:
         yield Diagnostic(
             "disconnected",
             f"the measured entries fall into {count:,} blocks that share no row and no column, "

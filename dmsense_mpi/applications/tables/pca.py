@@ -165,7 +165,7 @@ class _Filled:
         if self._noise.any():
             image = filled + self._inverse * np.column_stack([*map(self._holes_times, scaled.T)])
         values, turn = leading_axes(basis.T @ image)
-        axes = basis @ turn[:, :count]
+        axes = self.varying[:, None] * basis @ turn[:, :count]
         return values[:count] / self._height, axes * signs_of(axes)
 
     def _covariance_times(self, block: Array) -> Array:

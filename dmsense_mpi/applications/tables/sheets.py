@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -31,6 +32,7 @@ from dmsense_mpi.settings import Data
 
 _DELIMITERS = "\t;|, "  # a comma may be a decimal one, and a space part of a name
 _SAMPLED = 50  # rows below the longest title, that show what the columns hold
+_LONG = 6  # steps in one direction, which few samples have by chance
 _HOLES = MISSING | {"."}  # as SAS and Stata write one
 _TRUTHS = {"true": "1", "false": "0"}
 _ID = re.compile(rf"(?i:(.*[\s_.-])?id|unnamed: 0|{UNNAMED} 1|index)|.*[a-z]I[dD]")  # as a header
@@ -97,7 +99,7 @@ def _header_of(top: list[str]) -> tuple[list[str], list[str]] | None:
     """The cells of the header, and those among them that stand above numbers.
 
     The separator is the one under which most rows are as wide as each other. Of the rows above the
-    first numbers, the header is the fullest. Numbers that rise, such as years, may be one too.
+    first numbers, the header is the fullest. Numbers such as years may be one too.
     """
     lines = [line.rstrip(" \r\n") for line in top if line.strip(_DELIMITERS + "\r\n")]
 
@@ -124,7 +126,7 @@ def _header_of(top: list[str]) -> tuple[list[str], list[str]] | None:
     )
     if fullest is None or 2 * sum(map(bool, rows[fullest])) < width:
         fullest = first
-        if first == len(rows) or not _rise(rows[first][1:]):
+        if first == len(rows) or not _are_labels(*rows[first : first + 2]):
             return None
     header, below = cells_of(lines[fullest].lstrip("# "), delimiter), rows[fullest + 1 :]
     named = [
@@ -143,11 +145,21 @@ def _are_values(cells: list[str]) -> bool:
     return 0 < len(filled) <= 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in filled)
 
 
-def _rise(cells: list[str]) -> bool:
-    if len(cells) < 2 or not all(map(NUMBER.fullmatch, cells)):
+def _are_labels(row: list[str], below: Sequence[str] = ()) -> bool:
+    """Whether numbers in order are a header, and not a sample that is in order by chance."""
+    if not (steps := _steps(row[1:])).size:
         return False
+    even = np.allclose(steps, steps[0]) and (len(steps) > 1 or steps[0] == 1)
+    unlike = len(steps) >= _LONG and not _steps(below[1:]).size
+    return bool(even or unlike or not row[0] or _ID.fullmatch(row[0]))
+
+
+def _steps(cells: Sequence[str]) -> Array:
+    """Between these numbers, or none unless they all rise or all fall."""
+    if not all(map(NUMBER.fullmatch, cells)):
+        return np.zeros(0)
     steps = np.diff([float(cell.replace(",", ".").replace("−", "-")) for cell in cells])
-    return bool((steps > 0).all() or (len(steps) > 5 and (steps < 0).all()))
+    return steps if (steps > 0).all() or (steps < 0).all() else np.zeros(0)
 
 
 def read_samples(table: Table, data: Data) -> Samples:
