@@ -3,10 +3,7 @@
 data:
   operator: entries
   files: ratings/site{agent}.csv  # i,j,value
-  shape: [150, 60]
-  predict: ratings/wanted.csv     # i,j
+  shape: auto                     # a table, as large as the data say
+  predict: ratings/wanted.csv     # i,j, and here the true value too
 network:
   topology: ../topologies/three_sites.yaml
-solver:
-  rank: auto
-  ridge: auto

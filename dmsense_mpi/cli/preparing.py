@@ -65,9 +65,8 @@ def check(config: Path, assignments: tuple[str, ...], agent: str | None) -> None
     from dmsense_mpi.experiment.planning import agent_called
     from dmsense_mpi.studies.check import check_agent, forecast
 
-    leaders = (
-        () if agent is None else ("data.truth=", "solver.init=")
-    )  # files that it need not have
+    # An agent's host need not have the files that only rank 0 reads.
+    leaders = () if agent is None else ("data.truth=", "solver.init=")
     plan = options.plan(config, (*assignments, *leaders))
     with plan.loaded():
         if agent is None:

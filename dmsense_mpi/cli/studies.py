@@ -108,7 +108,8 @@ _WHERE = click.option(
     "ys",
     multiple=True,
     metavar="NAME",
-    help="A column of metrics.csv, singular_values, network, state, map, residuals or a swept key.",
+    help="A column of metrics.csv, singular_values, network, state, map, residuals, "
+    "explained_variance, loadings or a swept key.",
 )
 @_WHERE
 @click.option(

@@ -108,9 +108,11 @@ def _default_ys(runs: Sequence[Run], xs: Sequence[str]) -> list[str]:
     error = "relative_error" if all("relative_error" in run.metrics for run in runs) else "loss"
     if xs:
         return [error]
+    relayed = all(run.summary.get("gossip") == "relay" for run in runs)
+    apart = [] if relayed else ["consensus_error"]  # a relay leaves only rounding to draw
     if len(runs) > 1:
-        return [error, "consensus_error"]
-    usual = [error, "consensus_error", "singular_values", "network"]
+        return [error, *apart]
+    usual = [error, *apart, "singular_values", "network"]
     return next(filter(None, (module.default_panels(runs[0], usual) for module in _PLOTS)), usual)
 
 

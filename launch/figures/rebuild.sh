@@ -28,5 +28,7 @@ cp runs/figures/networks/comparison.png docs/figures/networks.png
 python launch/figures/applications.py docs/figures
 dmsense run launch/localization.yaml --out runs/figures/localization --overwrite
 dmsense plot runs/figures/localization --out docs/figures/localization.png
+dmsense run launch/clinics.yaml --out runs/figures/clinics --overwrite
+dmsense plot runs/figures/clinics --out docs/figures/clinics.png
 dmsense run launch/ghz.yaml --out runs/figures/state --overwrite
 dmsense plot runs/figures/state --y state --out docs/figures/tomography.png

@@ -7,9 +7,9 @@ import numpy as np
 FOLDER, READERS, BOOKS, NOISE = Path(__file__).parent, 150, 60, 0.4
 
 rng = np.random.default_rng(0)
-true = 3 + 0.6 * rng.normal(size=(READERS, 2)) @ rng.normal(size=(2, BOOKS))  # of rank 3
+true = 3 + 0.6 * rng.normal(size=(READERS, 2)) @ rng.normal(size=(2, BOOKS))
 popularity = rng.lognormal(sigma=0.5, size=BOOKS)
-sites, wanted = [["i,j,value"] for _ in range(3)], ["i,j,truth"]
+sites, wanted = [["i,j,value"] for _ in range(3)], ["i,j,value"]
 for reader, row in enumerate(true):
     count = rng.integers(6, 25)
     unread, *read = rng.choice(BOOKS, count, replace=False, p=popularity / popularity.sum())

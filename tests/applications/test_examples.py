@@ -18,16 +18,21 @@ def test_an_example_converges_without_a_warning(name, error):
     assert summary["relative_error"] < error
 
 
-@pytest.mark.slow
 def test_the_ratings_example_predicts_more_closely_than_its_ratings_are_known():
     result = dmsense_mpi.run(ROOT / "launch/ratings.yaml")
     truth = np.loadtxt(ROOT / "launch/ratings/wanted.csv", delimiter=",", skiprows=1, usecols=2)
     assert (result.status, result.summary["rank"], result.summary["warnings"]) == (
         "converged",
-        3,
+        2,
         [],
     )
-    assert np.sqrt(np.mean((result.predictions - truth) ** 2)) < 0.4
+    assert np.sqrt(np.mean((result.predictions - truth) ** 2)) < 0.3
+
+
+def test_the_clinics_example_finds_its_three_traits_and_its_one_slip():
+    result = dmsense_mpi.run(ROOT / "launch/clinics.yaml")
+    assert (result.status, result.summary["rank"]) == ("converged", 3)
+    assert [own.outliers["value"].tolist() for own in result.sites.values()] == [[], [812], []]
 
 
 @pytest.mark.slow

@@ -62,6 +62,11 @@ class Columns(NamedTuple):
     noise: Array | None = None  # the variance of an entry of weight 1
 
     @property
+    def frozen(self) -> Array:
+        """The moments as read-only, as a state's are, so that each kernel is compiled once."""
+        return np.broadcast_to(self.moments, self.moments.shape)
+
+    @property
     def means(self) -> Array:
         return means_in(self.moments, self.size).copy()
 
@@ -140,7 +145,7 @@ class Elimination(Problem):
             weights = block.precisions
             weights = weights if credence is None else weights * credence[k][block.entries]
             entries = block.starts, block.columns, block.values, weights
-            compiled(kernels.gather)(*entries, columns.moments, size, sums)
+            compiled(kernels.gather)(*entries, columns.frozen, size, sums)
             return block, sums
 
         for k, site in enumerate(self.sites):
@@ -220,6 +225,7 @@ class Spread(NamedTuple):
 
 def solve(sums: Array, size: int, fixed: int = -1, spread: float = 0.0) -> Array:
     moments = np.empty((len(sums), width_of(size)))
+    sums = np.require(sums, requirements=("C", "W"))  # or it would be compiled a second time
     compiled(kernels.solve)(sums, size, fixed, spread, moments)
     return moments
 
@@ -228,14 +234,13 @@ def compile_kernels(index: np.dtype[Any]) -> None:
     """In the set-up, where a rank may take its time. Its indices have this type."""
     import scipy.sparse  # noqa: F401
 
-    starts = np.zeros(1, index)
-    places = np.zeros(0, index)
-    none = np.zeros(0)
-    table = np.zeros((0, 0))
-    compiled(kernels.gather)(starts, places, none, none, table, 0, table)
+    starts, places = np.zeros(1, index), np.zeros(0, index)
+    none, table = np.zeros(0), np.zeros((0, 0))
+    frozen = np.broadcast_to(table, table.shape)
+    compiled(kernels.gather)(starts, places, none, none, frozen, 0, table)
     compiled(kernels.scatter)(starts, places, none, none, table, 0, table)
     compiled(kernels.subtract)(starts, places, none, table, table, none)
-    compiled(kernels.leave_out)(starts, places, none, none, table, table, 0, 0.0, none, none)
+    compiled(kernels.leave_out)(starts, places, none, none, table, frozen, 0, 0.0, none, none)
     compiled(kernels.reweigh)(starts, none, none, 0.0, none, none)
     compiled(kernels.locate)(places, none, none, none, table)
     compiled(kernels.tally)(places, none, np.zeros(0, np.intp), table)

@@ -73,7 +73,7 @@ def judged(
     """Each entry's chance of being an outlier, and its new credence."""
     residuals, variances = residuals.copy(), np.empty(len(residuals))
     entries = block.starts, block.columns, block.precisions, credence
-    moments = block.moments, columns.moments, columns.size
+    moments = block.moments, columns.frozen, columns.size
     compiled(kernels.leave_out)(*entries, *moments, _TELLING, residuals, variances)
     squares, chances, credence = residuals**2, np.empty(len(credence)), np.empty(len(credence))
     if steps.any():
