@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -34,13 +35,14 @@ _DELIMITERS = "\t;|, "  # a comma may be a decimal one, and a space part of a na
 _SAMPLED = 50  # rows below the longest title, that show what the columns hold
 _LONG = 6  # steps in one direction, which few samples have by chance
 _HOLES = MISSING | {"."}  # as SAS and Stata write one
+_SUMMARY = re.compile(r"(?i:(grand )?totals?|sum|mean|average|median):?")  # as the last id
 _TRUTHS = {"true": "1", "false": "0"}
 _ID = re.compile(rf"(?i:(.*[\s_.-])?id|unnamed: 0|{UNNAMED} 1|index)|.*[a-z]I[dD]")  # as a header
 
 
 def feature_key(name: str) -> str:
     """The same for names that differ in letter case or spaces alone."""
-    return " ".join(name.casefold().split())
+    return " ".join(normalize("NFKC", name).casefold().split())
 
 
 class Features(Cells):
@@ -271,4 +273,6 @@ def _row_names(table: Table, name: str | None, height: int) -> Array:
                 f"{where(first[each])} and {where(row)} have the same {name}. Give each sample its "
                 f"own id, or number them with data.columns: {{i: null, {name}: null}}."
             )
+    if height and _SUMMARY.fullmatch(names[-1]):
+        raise InputError(f"{where(height - 1)} is called '{names[-1]}', so is no sample. Remove it.")
     return np.array(names, object)

@@ -169,6 +169,7 @@ def test_which_column_holds_the_ids(save, read, header, columns, names, features
         ("id,a,A\np,1,2\nq,2,3\n", "two columns are called"),
         ("id,a,b\np,1,2\np,2,3\n", "row 2 and row 3 have the same id"),
         ("p,56,79,170\nq,41,66,181\n", "no row names the columns"),
+        ("id,a,b\np,1,2\nq,2,3\nTotal,3,5\n", "row 4 is called 'Total'"),
         ("id,a,b\np,1,inf\nq,2,3\n", "inf"),
     ],
 )
