@@ -1,7 +1,7 @@
 """What the Bayesian fit of a table knows of each row and column, and the predictions from it."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,14 @@ class Posterior(NamedTuple):
     def row_offsets(self) -> Array:
         """Their variance. The last numbers of x are the offset and 1."""
         return np.array(unpacked(self.row_spreads[-1], self.rows.shape[1])[-2, -2], float)
+
+    def at(self, places: Array) -> "Posterior":
+        """With these columns alone, which are zeros at the place −1, and only the unseen row."""
+        own: dict[str, Any] = {
+            name: (getattr(self, name)[places].T * (places >= 0)).T
+            for name in ("columns", "column_spreads", "centres", "noise")
+        }
+        return self._replace(rows=self.rows[-1:], row_spreads=self.row_spreads[-1:], **own)
 
     def values(self, i: Array, j: Array) -> Array:
         return gathered(self.rows, self.columns, i, j) + self.centres[j]

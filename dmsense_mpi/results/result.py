@@ -91,6 +91,7 @@ class Result:
 
     def matrix(self) -> Array:
         """The whole estimate Z: U U^H with any floor on its diagonal, or L R^H."""
+        self._require_rows()
         left, right = self._sides
         matrix = left @ adjoint(right)
         if floor := self.summary.get("floor"):
@@ -105,8 +106,7 @@ class Result:
         """
         asked, shape = self._asked(i, j)
         values = self._predictor.values(*asked.places)
-        for warning in Misses.of(asked, self._predictor, values).warnings():
-            warnings.warn(warning.message, stacklevel=2)
+        self._warn_of_unseen(asked, values)
         return values.reshape(shape)[()]
 
     def std(self, i: ArrayLike, j: ArrayLike) -> Any:
@@ -133,7 +133,10 @@ class Result:
         places = np.setdiff1d(np.arange(len(columns.labels())), known)
         values = self._predictor.values(np.full(len(places), place), places)
         best = np.argsort(-values, kind="stable")[:n]
-        return list(zip(columns.named_at(places[best]), values[best].tolist(), strict=True))
+        names = columns.named_at(places[best])
+        if blind and len(best):
+            self._warn_of_unseen(self._asked(row, names)[0], values[best])
+        return list(zip(names, values[best].tolist(), strict=True))
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -144,6 +147,18 @@ class Result:
         )
         return rows if self.right is None else table_of(rows, columns)
 
+    def _require_rows(self) -> None:
+        if self.left is None and self.right is not None:
+            raise InputError(
+                "the rows are private, so only their sites predict. Ask result.sites[agent], or "
+                f"load the folder {SITE.format('N')}."
+            )
+
+    def _warn_of_unseen(self, asked: Asked, values: Array) -> None:
+        named = "site" not in self.summary  # or else another site may have those rows
+        for warning in Misses.of(asked, self._predictor, values, named).warnings():
+            warnings.warn(warning.message, stacklevel=3)
+
     def _asked(self, i: ArrayLike, j: ArrayLike) -> tuple[Asked, tuple[int, ...]]:
         try:
             rows, columns = np.broadcast_arrays(i, j)
@@ -151,11 +166,7 @@ class Result:
             raise InputError(
                 "i and j must have the same shape, or shapes that broadcast."
             ) from None
-        if self.left is None and self.right is not None:
-            raise InputError(
-                "the rows are private, so only their sites predict. Ask result.sites[agent], or "
-                f"load the folder {SITE.format('N')}."
-            )
+        self._require_rows()
         asked = Asked.of(Table({"i": rows.ravel(), "j": columns.ravel()}), self.nodes)
         sides = zip(self.nodes.sides, SIDES, asked.labels, asked.places, strict=True)
         for side, what, ids, places in sides:

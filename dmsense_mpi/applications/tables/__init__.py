@@ -50,6 +50,11 @@ class TableCompletion(Application):
     def bayesian(self) -> bool:
         return bool(self.experiment.data.rows) and self.experiment.solver.ridge == "auto"
 
+    @property
+    def unmeasured(self) -> str:
+        """What becomes of the entries of a row or column that has none."""
+        return "predicted from the offsets" if self.bayesian else "predicted as 0"
+
     @classmethod
     def implied(cls, experiment: Experiment) -> Experiment:
         data, solver = experiment.data, experiment.solver
@@ -135,7 +140,7 @@ class TableCompletion(Application):
     def diagnose(self, totals: Totals, components: list[Array]) -> Iterator[Diagnostic]:
         yield from totals.nodes.strays()
         yield from self.underdetermined(totals, self.experiment.solver.columns)
-        yield from findings.unmeasured(totals, self.bayesian)
+        yield from findings.unmeasured(totals, self.unmeasured)
         yield from findings.in_pieces(components, totals.coverage)
 
     def underdetermined(self, totals: Totals, rank: int) -> Iterator[Diagnostic]:

@@ -37,7 +37,6 @@ from dmsense_mpi.sensing.totals import Extent, Totals, Values, common_table
 
 # These warnings may name rows, and so only the leader has their text.
 _NAMING = "similar_names", "stray_names", "unmeasured_rows", "thin_rows", "unmeasured_predictions"
-_BY_COLUMN = "columns", "column_spreads", "centres", "noise"  # of a `Posterior`
 _ENTRY_BYTES = 120  # of the arrays that an agent keeps for each entry
 
 # For one site: which of its rows are shared, and their places if the log needs those.
@@ -149,13 +148,11 @@ class RowsAtSites(Procedure):
             return plan, given[nodes.shape[0] :][fitted].astype(float)
         places = places_in(earlier, nodes, 1)[fitted]
         require_a_match(places)
-        plan, known, old = replace(plan, given=None), places >= 0, earlier.posterior
-        if old and plan.experiment.solver.ridge == "auto":
-            own: dict[str, Any] = {name: getattr(old, name) for name in _BY_COLUMN}
-            own = {name: (each[places].T * known).T for name, each in own.items()}
-            return plan, old._replace(rows=old.rows[-1:], row_spreads=old.row_spreads[-1:], **own)
+        plan = replace(plan, given=None)
+        if earlier.posterior and plan.experiment.solver.ridge == "auto":
+            return plan, earlier.posterior.at(places)
         assert earlier.right is not None
-        return plan, earlier.right.real[places] * known[:, None]
+        return plan, earlier.right.real[places] * (places >= 0)[:, None]
 
     def _site(self, plan: Plan, agent: int, share: Measurements, i: Coded, j: Coded) -> Site:
         """With the site's own numbers for its rows, and the common ones for the fitted columns."""

@@ -30,7 +30,7 @@ from dmsense_mpi.results.posterior import (
 )
 
 FLOOR = 1e-12  # of a variance, beside the signal's: sums of squares have no more digits
-_ROUNDING = 1e-30  # and beside the square of a column's mean
+_ROUNDING = 1e-30  # and beside a column's mean square
 
 # A component's strength is the share of its second moments that its means hold.
 _DEAD, _WEAK = 1e-3, 0.05  # below the second it dies if it is also fading
@@ -50,6 +50,7 @@ class Census(NamedTuple):
     steps: Array  # `noise.steps_between_ties`
     offsets: bool  # whether the rows have any
     unit: float  # 1 over the mean weight
+    variances: Array | float = 0.0  # by column, about its mean; the usual one if it is constant
 
 
 class Belief(NamedTuple):
@@ -252,7 +253,7 @@ def _with_columns_from(sums: Array, old: Belief, census: Census) -> tuple[Belief
     pull = moments[:, : width_of(rank) - rank] @ (packed(among) * twice[: width_of(rank) - rank])
     pull += (old.mean[:-1] - 2 * loadings) @ among @ old.mean[:-1]
     signal = moments[:, np.flatnonzero(first == second)[:rank]].sum(axis=1) + old.offsets
-    floor = FLOOR * signal + _ROUNDING * centres**2 + TINY**0.25
+    floor = FLOOR * signal + _ROUNDING * (centres**2 + census.variances) + TINY**0.25
     weight = sums[:, count - 1]
     squares = np.maximum(squares, floor * weight)
     exact = bool((squares <= 4 * floor * weight).all())

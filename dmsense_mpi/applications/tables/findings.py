@@ -30,7 +30,7 @@ def remedy(totals: Totals) -> str:
     return f"Set solver.ridge{ridge}, or lower solver.rank."
 
 
-def unmeasured(totals: Totals, by_offsets: bool) -> Iterator[Diagnostic]:
+def unmeasured(totals: Totals, fate: str) -> Iterator[Diagnostic]:
     for side, what, places in zip(totals.nodes.sides, SIDES, totals.unmeasured, strict=True):
         if len(places):
             names = [*map(str, side.named_at(places))]
@@ -39,7 +39,7 @@ def unmeasured(totals: Totals, by_offsets: bool) -> Iterator[Diagnostic]:
             yield Diagnostic(
                 "unmeasured_rows",
                 f"nobody measured {len(places):,} of the {side.dimension:,} {what}s, whose "
-                f"entries are predicted {'from the offsets' if by_offsets else 'as 0'}{which}. "
+                f"entries are {fate}{which}. "
                 f"{f'The data name {len(side.names):,} {what}s' if side.names else hint}.",
             )
 

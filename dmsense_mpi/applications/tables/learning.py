@@ -32,6 +32,8 @@ _FIRST_OUTLYING = 0.1
 _RARE = 1e-4  # a share of outliers that changes no fit
 _LEEWAY = 10.0  # under noise with heavy tails, whose outliers are that much farther out
 _FIRST_JUDGEMENTS = 3  # of the entries, before the columns of an earlier fit may move
+# A column of so many entries has changed at this ratio of variances, or this share of outliers.
+_TELLING, _UNLIKE, _ASIDE = 10, 25.0, 0.5
 
 _SMALL = 5000  # entries, up to which it costs nothing to try whether a table is exact
 _MET = 1e-20  # the squared residuals of such a fit, as a share of the data's
@@ -51,10 +53,8 @@ def learned(
     """
     census, first, credence, losses = _first_look(search, problem, offsets, robust)
     fits = _Fits(search, problem, census, best)
-    if isinstance(start, Posterior):
-        first = _continued(first, start, census, fits.most)
-        credence = fits.first_judged(first, credence)
-        state = yield from fits.descend(first, credence, losses, _ROUGH)
+    if isinstance(start, Posterior) and (warm := fits.continued(first, start, credence)):
+        state = yield from fits.descend(*warm, losses, _ROUGH)
     else:
         state = yield from fits.descend(first, credence, losses, _FIRST)
     state = yield from fits.grown(state, None if isinstance(start, Posterior) else start)
@@ -138,7 +138,21 @@ class _Fits:
                 break
         return state
 
-    def first_judged(self, belief: Belief, credence: list[Array]) -> list[Array]:
+    def continued(
+        self, first: Belief, earlier: Posterior, credence: list[Array]
+    ) -> tuple[Belief, list[Array]] | None:
+        """None if a column has changed, as by a new unit. That fit would take it for outliers."""
+        before = np.sum(earlier.columns[:, :-2] ** 2, axis=1) + earlier.noise + earlier.row_offsets
+        now, counts = first.noise * self.census.unit, self.census.counts
+        unlike = (now > _UNLIKE * before) & (earlier.noise > 0)
+        unlike |= _UNLIKE * now < earlier.row_offsets
+        belief = _continued(first, earlier, self.census, self.most)
+        credence = self._first_judged(belief, credence)
+        aside = self.problem.by_column(self.search.mix, [1.0 * (own < 0.5) for own in credence])
+        changed = (counts >= _TELLING) & (unlike | (aside > _ASIDE * counts))
+        return None if changed.any() else (belief, credence)
+
+    def _first_judged(self, belief: Belief, credence: list[Array]) -> list[Array]:
         credence = [own.copy() for own in credence]
         for _ in range(_FIRST_JUDGEMENTS if belief.outlying else 0):
             columns, earlier = belief.columns, [own.copy() for own in credence]
@@ -214,7 +228,7 @@ def _first_look(
     )
     losses = [site.weights @ own for site, own in zip(sites, squares, strict=True)]
     return (
-        Census(counts, steps, offsets, unit),
+        Census(counts, steps, offsets, unit, variances),
         belief,
         credence,
         problem.loss_unit * np.array(losses),

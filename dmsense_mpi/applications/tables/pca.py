@@ -1,7 +1,7 @@
 """The joint principal components of the sites' tables, from sums over their rows.
 
 They are those of the expected correlation matrix. A sound entry counts as it was measured, and a
-hole or an outlier with its mean and covariance under the fit. Without any, this is plain PCA.
+hole or a fault with its mean and covariance under the fit. Without any, this is plain PCA.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,10 @@ import numpy as np
 from dmsense_mpi.applications.tables.answers import SiteFit
 from dmsense_mpi.applications.tables.at_sites import RowsAtSites
 from dmsense_mpi.applications.tables.directions import leading_axes, orthonormal, signs_of
+from dmsense_mpi.applications.tables.elimination import Elimination
 from dmsense_mpi.applications.tables.holding import Eliminated
 from dmsense_mpi.applications.tables.sheets import Samples, Sheet, feature_key
-from dmsense_mpi.arrays import CHUNK, Array, slices
+from dmsense_mpi.arrays import CHUNK, TINY, Array, slices
 from dmsense_mpi.engine.procedure import SetUp, SiteTables
 from dmsense_mpi.errors import Diagnostic, InputError, listed
 from dmsense_mpi.experiment.application import Answers
@@ -32,6 +33,8 @@ from dmsense_mpi.sensing.totals import Extent
 
 _SPARE, _PASSES, _SETTLED = 20, 50, 1e-12  # further vectors of the subspace iteration, and its end
 _CONSTANT = 1e-12  # a feature's standard deviation, as a share of its mean
+_OCTAVES = 12  # of the distance from its mean, from 2 standard deviations up
+_SEVERAL, _RARE = 3, 0.01  # so many faults in a feature, and such a share, are no mere slips
 
 _FEWEST = 10  # values of a feature at a site, for their spread to tell anything
 _UNLIKE, _APART = 5.0, 6.0  # a ratio of spreads, and a distance of centres in the larger one
@@ -97,7 +100,8 @@ class Analysis(RowsAtSites):
         for each in own.values():
             each |= tables
         shares = variances / max(table.varying.sum(), 1)
-        return Answers({"explained_variance_ratio": shares.tolist(), "noise": None}, tables)
+        values = {"explained_variance_ratio": shares.tolist(), "noise": None}
+        return Answers(values, tables, _set_aside(table, columns.names))
 
 
 class _Filled:
@@ -109,7 +113,8 @@ class _Filled:
         self._problem, self._mix, self._height = problem, mix, problem.height
         self._rows = [fit.means[fit.own.sequence] for fit in fits]
         self._spreads = [fit.spreads[fit.own.sequence] for fit in fits]
-        sound = [1.0 - fit.outlying for fit in fits]
+        sound = _without_faults(problem, mix, [1.0 - fit.outlying for fit in fits])
+        self.faults = problem.by_column(mix, [1 - own for own in sound])
         residuals = [own * fit.residuals for own, fit in zip(sound, fits, strict=True)]
         self._sound, self._residuals = problem.matrix(mix, sound), problem.matrix(mix, residuals)
 
@@ -117,9 +122,11 @@ class _Filled:
         gram, by_row = self._over_rows(self._rows), self._residuals.transposed_times(self._rows)
         shifts = (vectors @ gram[-1] + by_row[:, -1]) / self._height  # the last of each x is 1
         vectors[:, -1] -= shifts
-        counts = problem.by_column(mix, sound)
-        self.vectors = vectors
-        self.means = np.where(counts, posterior.centres[:-1] + shifts, np.nan)
+        counts, centres, deviations = _moments(problem, mix, sound)
+        self.varying = deviations > _CONSTANT * np.abs(centres)
+        self.counts, self.vectors = counts, self.varying[:, None] * vectors
+        self.means = np.where(self.varying, posterior.centres[:-1] + shifts, centres)
+        self.means[counts == 0] = np.nan
 
         own = [p @ spreads for p, spreads in zip(problem.portions, self._spreads, strict=True)]
         holes = unpacked(
@@ -131,12 +138,6 @@ class _Filled:
         )
         squares = np.vecdot(vectors @ gram + 2 * by_row, vectors) + self._unknown + self._noise
         squares += problem.by_column(mix, [each**2 for each in residuals])
-        deviations = [
-            (s.values - self.means.take(s.columns)) * own
-            for s, own in zip(problem.sites, sound, strict=True)
-        ]
-        measured = np.sqrt(problem.by_column(mix, [d**2 for d in deviations]) / counts.clip(1))
-        self.varying = (counts > 1) & (measured > _CONSTANT * np.abs(self.means))
         self.scales = np.where(self.varying, np.sqrt(squares.clip(0) / self._height), 1)
         self._inverse = (self.varying / self.scales)[:, None]
 
@@ -191,6 +192,46 @@ class _Filled:
         return self._mix.total(np.array([x.T * portions @ block for x, portions, block in parts]))[
             0
         ]
+
+
+def _moments(problem: Elimination, mix: Mix, kept: Sequence[Array]) -> tuple[Array, Array, Array]:
+    """Each column's count, mean and standard deviation, of the entries that are `kept`."""
+    counts, pairs = problem.by_column(mix, kept), [*zip(problem.sites, kept, strict=True)]
+    means = problem.by_column(mix, [own * s.values for s, own in pairs]) / counts.clip(1)
+    squares = [own * (s.values - means.take(s.columns)) ** 2 for s, own in pairs]
+    return counts, means, np.sqrt(problem.by_column(mix, squares) / counts.clip(1))
+
+
+def _without_faults(problem: Elimination, mix: Mix, sound: Sequence[Array]) -> list[Array]:
+    """The `sound` entries, and those outliers of the fit that are only the tail of their feature.
+
+    A tail thins out: each doubling of the distance has some entries, and no more than the last.
+    """
+    _, means, deviations = _moments(problem, mix, sound)
+    octaves, counts = [], np.zeros((len(sound), problem.dimension, _OCTAVES))
+    for site, own in zip(problem.sites, counts, strict=True):
+        away = np.abs(site.values - means.take(site.columns)) / (
+            deviations.take(site.columns) + TINY
+        )
+        octaves.append(np.log2(away.clip(2, 2**_OCTAVES)).astype(int) - 1)
+        np.add.at(own, (site.columns, octaves[-1]), away >= 2)
+    totals = mix.total(counts)[0]
+    tail = np.logical_and.accumulate((np.diff(totals, prepend=np.inf) <= 0) & (totals > 0), axis=1)
+    tail[:, 0] = True
+    triples = zip(problem.sites, sound, octaves, strict=True)
+    return [np.maximum(own, tail[site.columns, octave]) for site, own, octave in triples]
+
+
+def _set_aside(table: _Filled, names: Sequence[str]) -> list[Diagnostic]:
+    shares = table.faults / (table.faults + table.counts).clip(1)
+    many = np.flatnonzero((table.faults >= _SEVERAL) & (shares > _RARE)).tolist()
+    warning = Diagnostic(
+        "many_outliers",
+        "the components leave out values that are far from the rest: "
+        f"{listed([f'{shares[j]:.0%} of {names[j]}' for j in many])}. Each site lists them in "
+        "outliers.csv. If they are real, take logarithms, or set solver.loss: squared.",
+    )
+    return [warning] if many else []
 
 
 class _Level(NamedTuple):

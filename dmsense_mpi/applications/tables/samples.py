@@ -29,6 +29,10 @@ class JointPca(TableCompletion):
     eliminating: ClassVar = "dmsense_mpi.applications.tables.pca:Analysis"
     plots = "dmsense_mpi.applications.tables.plots"
 
+    @property
+    def unmeasured(self) -> str:
+        return "left empty in a column, and get its mean in a row"
+
     @classmethod
     def implied(cls, experiment: Experiment) -> Experiment:
         data = replace(experiment.data, rows=experiment.data.rows or "private")

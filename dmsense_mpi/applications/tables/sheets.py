@@ -34,6 +34,7 @@ from dmsense_mpi.settings import Data
 _DELIMITERS = "\t;|, "  # a comma may be a decimal one, and a space part of a name
 _SAMPLED = 50  # rows below the longest title, that show what the columns hold
 _LONG = 6  # steps in one direction, which few samples have by chance
+_DISTINCT = 10  # so many whole numbers of a feature seldom all differ
 _HOLES = MISSING | {"."}  # as SAS and Stata write one
 _SUMMARY = re.compile(r"(?i:(grand )?totals?|sum|mean|average|median):?")  # as the last id
 _TRUTHS = {"true": "1", "false": "0"}
@@ -89,7 +90,7 @@ def wanted_in(path: Path, data: Data) -> Wanted:
         feature_key(str(key if word is None else word))
         for key, word in (data.columns or {}).items()
     }
-    ids = [name for name in header[:1] if _ID.fullmatch(name) and data.columns != {"i": None}]
+    ids = [name for name in header if _ID.fullmatch(name) and data.columns != {"i": None}]
     numeric = [n for n in numeric if feature_key(n) not in left_out and n not in ids] or header[-1:]
     named = {*filter(None, header)}
     return Wanted(
@@ -170,7 +171,7 @@ def read_samples(table: Table, data: Data) -> Samples:
     if not headings:
         raise InputError("a table needs a column for each feature, but found none.")
     height, given = table.arrays[headings[0]].size, dict(data.columns or {})
-    choice = given.pop("i", _id_column(table))
+    choice = given.pop("i") if "i" in given else _id_column(table, {*map(feature_key, given)})
     id_column = None if choice is None else _heading(choice, headings)
     for name in (name for name in given if given[name] is not None):
         raise InputError(
@@ -222,12 +223,23 @@ def _by_column(table: Table) -> Table:
     return replace(table, arrays=arrays)
 
 
-def _id_column(table: Table) -> str | None:
-    """The first, if it holds text or is called an id."""
-    name, cells = next(iter(table.arrays.items()))
-    sample = [] if is_numeric(cells) else [*map(as_given, cells.ravel()[: 20 * _SAMPLED].tolist())]
+def _id_column(table: Table, left_out: set[str]) -> str | None:
+    """The first if it holds text, or the one that is called an id."""
+    first, cells = next(iter(table.arrays.items()))
+    sample = [*map(as_given, cells.ravel()[: 20 * _SAMPLED].tolist())]
     wordy = any(cell.lower() not in _HOLES for cell in sample) and not _are_values(sample)
-    return name if wordy or _ID.fullmatch(name) else None
+    if wordy:
+        return first
+    for name in table.arrays:
+        if _ID.fullmatch(name) and feature_key(name) not in left_out:
+            return name
+    whole = all(cell.isdecimal() for cell in sample) and len({*sample}) == len(sample)
+    if whole and len(sample) >= _DISTINCT and feature_key(first) not in left_out:
+        raise InputError(
+            f"the first column '{first}' has a different whole number in each row. If those are "
+            f"ids, set data.columns: {{i: {first}}}. If they are a feature, set {{i: null}}."
+        )
+    return None
 
 
 def _heading(choice: str | int, headings: list[str]) -> str:
@@ -274,5 +286,7 @@ def _row_names(table: Table, name: str | None, height: int) -> Array:
                 f"own id, or number them with data.columns: {{i: null, {name}: null}}."
             )
     if height and _SUMMARY.fullmatch(names[-1]):
-        raise InputError(f"{where(height - 1)} is called '{names[-1]}', so is no sample. Remove it.")
+        raise InputError(
+            f"{where(height - 1)} is called '{names[-1]}', so is no sample. Remove it."
+        )
     return np.array(names, object)

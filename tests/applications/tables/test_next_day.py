@@ -34,6 +34,22 @@ def test_a_start_is_matched_by_name_and_takes_new_rows_and_columns(tmp_path, key
     assert keys or warm.summary["iterations"] < cold.summary["iterations"]
 
 
+@pytest.mark.parametrize(("gain", "shift"), [(100, 0), (1, 273), (1, 3), (0.01, 0)])
+def test_a_column_whose_unit_has_changed_since_is_fitted_afresh(gain, shift):
+    seen = TODAY.seen
+    seen = seen._replace(value=np.where(seen.j == 4, gain * seen.value + shift, seen.value))
+    warm, cold = (fitted(seen, **keys) for keys in ({"init": fitted(YESTERDAY)}, {}))
+    rows = np.unique(CELLS[0])
+    assert rms(warm.predict(rows, "c4") - cold.predict(rows, "c4")) < 0.1 * gain
+    assert warm.summary["outliers"] <= cold.summary["outliers"] + 1
+
+
+def test_so_is_one_that_was_constant():
+    constant = YESTERDAY._replace(value=np.where(YESTERDAY.j == 4, 2, YESTERDAY.value))
+    warm = fitted(TODAY.seen, init=fitted(constant))
+    assert rms(warm.predict(*CELLS) - fitted(TODAY.seen).predict(*CELLS)) < 0.01
+
+
 def test_a_start_may_be_the_folder_that_the_run_replaces(tmp_path):
     fitted(YESTERDAY, out=tmp_path, rows="private")
     keys = {"rows": "private", "init": tmp_path, "out": tmp_path}
@@ -79,4 +95,5 @@ def test_top_of_a_private_row_is_its_sites_to_give():
 
 
 def test_top_of_a_new_row_has_all_columns():
-    assert len(fitted(TODAY.seen).top("newcomer", 100)) == 30
+    with pytest.warns(UserWarning, match="nobody measured row newcomer"):
+        assert len(fitted(TODAY.seen).top("newcomer", 100)) == 30

@@ -35,8 +35,9 @@ def test_private_rows_are_fitted_alike_whatever_their_names(keys):
         found = own.predict(np.arange(30)[:, None], np.arange(30))
         assert relative_distance(found, pooled[site::3]) < 1e-7
     assert private.left is None and private.summary["shape"] == [90, 30] and not codes(private)
-    with pytest.raises(dm.InputError, match="only their sites predict"):
-        private.predict(0, 0)
+    for asking in private.matrix, lambda: private.predict(0, 0):
+        with pytest.raises(dm.InputError, match="only their sites predict"):
+            asking()
 
 
 @pytest.mark.parametrize("keys", [{}, {"rank": 3, "method": "tracking", "iterations": 5}])

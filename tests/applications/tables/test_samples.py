@@ -88,6 +88,30 @@ def test_a_constant_an_empty_and_a_yes_or_no_feature_do_no_harm():
     assert np.isnan(result.sites[0].imputed["none"]).all()
 
 
+@pytest.mark.parametrize("values", [[0.0] * 180, [0.0, np.nan] * 90, [0.011] + [np.nan] * 179])
+def test_a_feature_of_one_value_is_filled_with_it_and_has_no_variance(values):
+    result = analysed(frames(np.column_stack([WHOLE, values])))
+    assert np.allclose(result.summary["explained_variance_ratio"], plain_pca(WHOLE, 2)[0])
+    assert (result.sites[2].imputed["f8"] == values[0]).all()
+
+
+def test_the_long_tails_of_skewed_features_count_as_measured():
+    skewed = np.exp(0.6 * (WHOLE - WHOLE.mean(axis=0)) / WHOLE.std(axis=0))
+    result = analysed(frames(skewed), 2)
+    assert result.summary["outliers"] > 5 and not codes(result)
+    whole = np.isclose(result.components["scale"], skewed.std(axis=0), 1e-9)
+    assert whole.sum() >= 6  # a feature's very largest value may lie apart
+    assert np.allclose(result.summary["explained_variance_ratio"], plain_pca(skewed, 2)[0], 0.03)
+
+
+def test_a_group_of_far_values_is_left_out_with_a_warning():
+    table = WHOLE.copy()
+    table[::20, 2] += 30 * WHOLE[:, 2].std()
+    result = analysed(frames(table))
+    assert "5% of f2" in message(result, "many_outliers")
+    assert np.allclose(loadings(result), plain_pca(WHOLE, 2)[1], atol=0.02)
+
+
 def test_a_feature_in_other_units_at_one_site_is_named():
     sites = frames(HOLED)
     sites[2]["f4"] = 18 * sites[2]["f4"]
@@ -149,6 +173,7 @@ def test_so_does_one_of_a_data_frame(tmp_path, save, read, form):
     [
         ("age,a,b", None, ["0", "1"], ["age", "a", "b"]),
         ("Patient ID,a,b", None, ["17", "4"], ["a", "b"]),
+        ("a,b,patient_id", None, ["2", "1"], ["a", "b"]),
         ("bed,a,b", {"i": "bed"}, ["17", "4"], ["a", "b"]),
         ("bed,a,b", {"bed": None}, ["0", "1"], ["a", "b"]),
         ("id,1990,2020", None, ["17", "4"], ["1990", "2020"]),
@@ -170,6 +195,7 @@ def test_which_column_holds_the_ids(save, read, header, columns, names, features
         ("id,a,b\np,1,2\np,2,3\n", "row 2 and row 3 have the same id"),
         ("p,56,79,170\nq,41,66,181\n", "no row names the columns"),
         ("id,a,b\np,1,2\nq,2,3\nTotal,3,5\n", "row 4 is called 'Total'"),
+        ("mrn,a\n" + "".join(f"{n * 37 % 101},2.5\n" for n in range(12)), r"ids.*\{i: mrn\}"),
         ("id,a,b\np,1,inf\nq,2,3\n", "inf"),
     ],
 )
