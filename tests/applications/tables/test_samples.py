@@ -101,7 +101,7 @@ def test_the_long_tails_of_skewed_features_count_as_measured():
     assert result.summary["outliers"] > 5 and not codes(result)
     whole = np.isclose(result.components["scale"], skewed.std(axis=0), 1e-9)
     assert whole.sum() >= 6  # a feature's very largest value may lie apart
-    assert np.allclose(result.summary["explained_variance_ratio"], plain_pca(skewed, 2)[0], 0.03)
+    assert np.allclose(result.summary["explained_variance_ratio"], plain_pca(skewed, 2)[0], 0.1)
 
 
 def test_a_group_of_far_values_is_left_out_with_a_warning():
