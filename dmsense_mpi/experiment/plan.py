@@ -149,9 +149,8 @@ class Plan:
 def application_of(code: dict[str, Code], experiment: settings.Experiment) -> Application:
     """That of the experiment's data, be they in files or in memory."""
     name, operator = experiment.data.operator, code.get("operator")
-    in_memory = Kind(
-        name, keys=("shape", "rows", *Kind.keys)
-    )  # their operators refuse for themselves
+    # Operators in memory refuse these keys for themselves.
+    in_memory = Kind(name, keys=("shape", "rows", *Kind.keys))
     kind = kind_of(operator) if operator else shipped().get(name, in_memory)
     like = operator.load().kind if operator and operator.file else name
     return chosen_by(experiment.data, like)(kind, experiment)

@@ -23,9 +23,7 @@ class Values(NamedTuple):
     """How all agents read their values, which any one's data may decide."""
 
     in_parts: bool = False  # whether they are complex, so that each is two measurements
-    columns: Sequence[
-        int
-    ] = ()  # where rows stay at their sites, the places of those that are fitted
+    columns: Sequence[int] = ()  # the places of the fitted ones, where rows stay at their sites
 
 
 class Totals(NamedTuple):

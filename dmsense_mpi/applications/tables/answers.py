@@ -104,7 +104,7 @@ def solved(holding: Eliminated, state: State, mix: Mix) -> list[SiteFit]:
     problem, (columns, credence) = holding.problem, holding.columns_in(state)
     size, vectors = columns.size, columns.means
     belief = state.belief if isinstance(state, BayesState) else None
-    counts = problem.by_column(mix, [np.ones(len(site.values)) for site in problem.sites])
+    counts = problem.by_column(mix, problem.ones())
     steps = steps_between_ties(problem, mix, counts) if belief and belief.outlying else 0 * counts
     census = Census(counts, steps, True, counts.sum() / problem.weight)
     width = len(triangle(size)[0]) * bool(belief)

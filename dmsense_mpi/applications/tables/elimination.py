@@ -192,6 +192,17 @@ class Elimination(Problem):
         pairs = zip(self.sites, numbers, strict=True)
         return mix.total(np.array([np.bincount(s.columns, n, self.dimension) for s, n in pairs]))[0]
 
+    def ones(self) -> list[Array]:
+        """A 1 for each entry of each site."""
+        return [np.ones(len(site.values)) for site in self.sites]
+
+    def about_means(self, mix: Mix, weights: Sequence[Array], totals: Array) -> tuple[Array, Array]:
+        """Each column's mean and its sum of squares about that, under weights of these `totals`."""
+        pairs = [*zip(self.sites, weights, strict=True)]
+        means = self.by_column(mix, [w * site.values for site, w in pairs]) / totals
+        squares = [w * (site.values - means.take(site.columns)) ** 2 for site, w in pairs]
+        return means, self.by_column(mix, squares)
+
     def _block(self, k: int, first: int, end: int, columns: Columns) -> Block:
         site = self.sites[k]
         entries = slice(site.starts[first], site.starts[end])

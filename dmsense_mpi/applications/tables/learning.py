@@ -67,7 +67,7 @@ def learned(
         state = yield from fits.grown(state)
     state = yield from fits.after(state, state.belief, _FINE)
     if not state.exact and census.counts.sum() <= _SMALL and (exact := fits.exact_fit(state)):
-        state = yield from fits.descend(exact, _ones(problem), state.loss, _FINE)
+        state = yield from fits.descend(exact, problem.ones(), state.loss, _FINE)
     return state
 
 
@@ -189,26 +189,18 @@ class _Fits:
         return None
 
 
-def _ones(problem: Elimination) -> list[Array]:
-    return [np.ones(len(site.values)) for site in problem.sites]
-
-
 def _first_look(
     search: Search, problem: Elimination, offsets: bool, robust: bool
 ) -> tuple[Census, Belief, list[Array], Array]:
     """With the belief that each column is its mean and noise, and each site's credence and loss."""
     mix, sites = search.mix, problem.sites
-    counts = problem.by_column(mix, _ones(problem))
+    counts = problem.by_column(mix, problem.ones())
     unit = counts.sum() / problem.weight
     steps = noise.steps_between_ties(problem, mix, counts) if robust else 0 * counts
-    credence = noise.first_credence(problem, mix, counts, steps) if robust else _ones(problem)
+    credence = noise.first_credence(problem, mix, counts, steps) if robust else problem.ones()
     kept = [site.weights * (own == 1) for site, own in zip(sites, credence, strict=True)]
     weights = problem.by_column(mix, kept) + TINY
-    centres = (
-        problem.by_column(mix, [w * s.values for w, s in zip(kept, sites, strict=True)]) / weights
-    )
-    squares = [(site.values - centres.take(site.columns)) ** 2 for site in sites]
-    totals = problem.by_column(mix, [w * own for w, own in zip(kept, squares, strict=True)])
+    centres, totals = problem.about_means(mix, kept, weights)
     totals[totals <= 1e-28 * weights * centres**2] = 0  # which is the rounding of the means
     seen, varied = weights > TINY, (totals > 0) & (centres != 0)
     if varied.any():  # in mixed units, the size of a lone entry is all that tells its column's
@@ -226,7 +218,7 @@ def _first_look(
         outlying=np.array(_FIRST_OUTLYING * robust),
         leeway=np.array(1.0),
     )
-    losses = [site.weights @ own for site, own in zip(sites, squares, strict=True)]
+    losses = [s.weights @ (s.values - centres.take(s.columns)) ** 2 for s in sites]
     return (
         Census(counts, steps, offsets, unit, variances),
         belief,

@@ -112,9 +112,8 @@ def first_credence(problem: Elimination, mix: Mix, counts: Array, steps: Array) 
     that. One with too few entries for a majority is judged by the others, if they are alike.
     """
     sites, many = problem.sites, counts > 2
-    centres = problem.by_column(mix, [site.values for site in sites]) / counts.clip(1)
-    squares = [(site.values - centres.take(site.columns)) ** 2 for site in sites]
-    scales = problem.by_column(mix, squares) / counts.clip(1) + _LEAST  # squared
+    centres, squares = problem.about_means(mix, problem.ones(), counts.clip(1))
+    scales = squares / counts.clip(1) + _LEAST  # squared
     for _ in range(_CENTRINGS):
         own = np.zeros((len(sites), len(counts), 3))
         for site, sums in zip(sites, own, strict=True):

@@ -196,10 +196,9 @@ class _Filled:
 
 def _moments(problem: Elimination, mix: Mix, kept: Sequence[Array]) -> tuple[Array, Array, Array]:
     """Each column's count, mean and standard deviation, of the entries that are `kept`."""
-    counts, pairs = problem.by_column(mix, kept), [*zip(problem.sites, kept, strict=True)]
-    means = problem.by_column(mix, [own * s.values for s, own in pairs]) / counts.clip(1)
-    squares = [own * (s.values - means.take(s.columns)) ** 2 for s, own in pairs]
-    return counts, means, np.sqrt(problem.by_column(mix, squares) / counts.clip(1))
+    counts = problem.by_column(mix, kept)
+    means, squares = problem.about_means(mix, kept, counts.clip(1))
+    return counts, means, np.sqrt(squares / counts.clip(1))
 
 
 def _without_faults(problem: Elimination, mix: Mix, sound: Sequence[Array]) -> list[Array]:
