@@ -6,21 +6,24 @@ from functools import partial
 import numpy as np
 
 from benchmarks import fields, low_rank, textbook
-from benchmarks.localization import AS_GOOD, FIRST_SEED, ROBUST, in_strips, keys_of
+from benchmarks.localization import AS_GOOD, FIRST_SEED, in_strips, keys_of
 from benchmarks.problems import Problem, Synthetic
 from benchmarks.races import CORES, Race, ours, print_races, race, script, site_files
 from benchmarks.timing import require_close
 from dmsense_mpi import Result
 
-NODES = 2000
+NODES = 2_000, 10_000
 RIDGE, NEARLY = 1.0, 1 + 1e-6  # of the table, and the multiple of the least objective to reach
 STATE_RANK = 8  # no lower than that of the fit over all PSD matrices, so that the fits are one
 AGREEMENT = 1e-3  # of those fits. The shots leave both about 3e-2 from the true state.
 
 
-def field() -> Race:
-    """Both start from the product's landmark map, which neither is timed for."""
-    survey, errors = fields.square(NODES, FIRST_SEED), {}
+def field(nodes: int) -> list[Race]:
+    """All start from the product's landmark map, which none is timed for.
+
+    The peers are told the noise. The product finds it, and searches for folds besides.
+    """
+    survey, errors = fields.square(nodes, FIRST_SEED), {}
     bound = AS_GOOD * survey.error(fields.from_the_truth(survey))
 
     def check(name: str, points: np.ndarray) -> None:
@@ -29,16 +32,15 @@ def field() -> Race:
             raise SystemExit(f"error: the map of {name} is {errors[name]:.2g} m off")
 
     with site_files(in_strips(survey, CORES), anchors=survey.anchors) as folder:
-        product = partial(ours, folder, keys_of(survey), lambda run: run.coordinates, **ROBUST)
+        product = partial(ours, folder, keys_of(survey), lambda run: run.coordinates)
         start = product(iterations=0)().value.answer
-        start[survey.anchors] = survey.points[survey.anchors]
         np.save(file := folder / "start.npy", start)
-        peers = {"SciPy's least_squares": script("ranges", folder, fields.NOISE)}
-        (row,) = race(
-            f"a field of {NODES:,} nodes from a given start", product(init=str(file)), peers, check
-        )
-    apart = " against ".join(f"{error:.2f} m" for error in errors.values())
-    return row._replace(work=f"{row.work}, {apart} off").aiming(solve=3)
+        scripts = {"SciPy's least_squares": "ranges", "GTSAM": "factor_graph"}
+        peers = {peer: script(name, folder, fields.NOISE) for peer, name in scripts.items()}
+        rows = race(f"a field of {nodes:,} nodes", product(init=str(file)), peers, check)
+    apart = (f"{errors['dmsense']:.2f} m against {errors[row.peer]:.2f} m off" for row in rows)
+    pairs = zip(rows, apart, strict=True)
+    return [row._replace(work=f"{row.work}, {off}").aiming(solve=3) for row, off in pairs]
 
 
 def table() -> Race:
@@ -82,7 +84,9 @@ def _counts(problem: Problem, site: int) -> dict[str, np.ndarray]:
 
 
 def races() -> Iterator[Race]:
-    for each in field, table, state:
+    for nodes in NODES:
+        yield from field(nodes)
+    for each in table, state:
         yield each()
 
 

@@ -152,14 +152,14 @@ class Refits(Method[RefitState]):
             gain,
             self._copies(np.zeros(2, int)),
             [mean[:0]] * len(mean),
-            *map(self._copies, _fresh(np.arange(0), start, gain[0])),
+            *map(self._copies, _fresh(np.arange(0), start, gain[0], self.geometry.memory)),
         )
 
     def step(self, state: RefitState) -> RefitState:
         batch, begun = [getattr(state, name)[0] for name in _BATCH], int(state.tally[0, 0])
         new = np.arange(begun, min(begun + self.width - len(batch[0]), self.count))
         if len(new):
-            fresh = _fresh(new, state.start[0], state.first_gain[0])
+            fresh = _fresh(new, state.start[0], state.first_gain[0], state.pairs.shape[-2])
             batch = [*map(np.concatenate, zip(batch, fresh, strict=True))]
         numbers, steps, *now = batch
         after, resting = self._descend(numbers, Iterates(*now), steps == 0, state.factor[0])
@@ -235,10 +235,10 @@ class NewtonRefits(Refits):
         return now._replace(factors=factors, trust=trust), resting
 
 
-def _fresh(numbers: Array, start: Array, gain: float) -> list[Array]:
+def _fresh(numbers: Array, start: Array, gain: float, places: int) -> list[Array]:
     """The fields of refits that have yet to begin."""
     size = len(numbers)
     factors, zeros = np.tile(start, (size, 1, 1)), np.zeros(size)
-    pairs = Memory.empty(start[None], zeros).pairs.repeat(size, axis=0)
+    pairs = Memory.empty(start[None], zeros, places).pairs.repeat(size, axis=0)
     trust = np.tile(Trust(), (size, 1))
     return [numbers, 0 * numbers, factors, zeros, 0 * factors, pairs, zeros + gain, trust]

@@ -18,10 +18,9 @@ from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.gauss_newton import NewtonState
 from dmsense_mpi.methods.method import State
 from dmsense_mpi.methods.strategies import Choices, Search, Strategy, Verdict
-from dmsense_mpi.methods.strategies.fitting import fitting
 from dmsense_mpi.results.facts import Goodness
 from dmsense_mpi.seeds import stream
-from dmsense_mpi.sensing.losses import build_loss
+from dmsense_mpi.sensing.losses import Cauchy, SoftL1, build_loss
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.nodes import Nodes
 from dmsense_mpi.sensing.problem import Problem
@@ -62,7 +61,7 @@ class Holding:
 
     def strategy(self, search: Search, inherited: Array | None) -> Strategy[Verdict]:
         """That of the whole fit. It goes on from any factors of a search that could not."""
-        return fitting(search, self.problem, self.plan.application.strategy, self.given, inherited)
+        return self.plan.application.fitting(search, self.problem, self.given, inherited)
 
     def last_state(self, arrays: dict[str, Array]) -> State:
         """That of a fit which has ended, from its checkpoint."""
@@ -123,6 +122,7 @@ class Holding:
 
     def _problem_of(self, shares: list[Measurements], weight: float) -> Problem:
         solver, scale = self.plan.experiment.solver, self.plan.topology.agents / weight
+        mean_weight = scale * self.totals.weight / max(self.totals.independent, 1)
         return Problem(
             [self.totals.model.wrapped(share.operator) for share in shares],
             [build_loss(solver.loss, solver.stated_scale, s.y, s.weight * scale) for s in shares],
@@ -132,6 +132,7 @@ class Holding:
             [share.binding for share in shares],
             constrained=bool(self.totals.exact),
             ridge_unit=1 / (4 * weight),  # as the loss is the sum of squares over that
+            robust=partial(Cauchy, unit=mean_weight) if solver.loss == "auto" else SoftL1,
         )
 
 

@@ -17,12 +17,15 @@ from dmsense_mpi.errors import Diagnostic, listed
 from dmsense_mpi.methods.lbfgs import ROUNDING
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.results.membership import flags_without
-from dmsense_mpi.sensing.losses import Likelihood, SoftL1
+from dmsense_mpi.sensing.losses import Likelihood, Robust
 from dmsense_mpi.sensing.measurements import Counts
 from dmsense_mpi.sensing.problem import Problem
 
 _SUSPICIOUS, _CERTAIN = 1e-2, 1e-4  # the chance that noise gives any site such a pattern
 _FEW_SIGNS, _MANY_SIGNS = 4, 32  # draws of random signs, for a suspicion and for a verdict
+# Outliers of one sign leave every site a faint pattern. One that takes more measurements than this
+# to show is too faint to be a contradiction.
+_TELLING_COUNT = 1000
 _UNEVEN = 1.3  # a site's squared residuals over the others', that are worth a look
 _FAR = 3.0  # a site's residuals, in units of the others'. Less than that hardly bends a fit.
 _FAR_AMONG_UNLIKE = 15.0  # where each site measures a matrix of its own, such as its sample's
@@ -154,7 +157,7 @@ class _Sites:
             if self.counted and isinstance(share, Counts):
                 misfit, count = share.deviation(predicted)
                 signal = count
-            elif isinstance(loss, SoftL1) and len(squares):  # which is not to go by its outliers
+            elif isinstance(loss, Robust) and len(squares):  # which is not to go by its outliers
                 misfit = np.quantile(squares, _SOUND) / _SOUND_SQUARE * len(squares)
                 bulk = np.median(squares) / _MEDIAN_SQUARE * len(squares)
             own.append((count, *np.divide([misfit, signal, min(bulk, misfit)], max(count, 1))))
@@ -274,6 +277,8 @@ def _chance(
     loss, operator = problem.losses[k], problem.operators[k]
     roots = np.sqrt(loss.weights)
     residuals, count = roots * (loss.observed - predicted), np.count_nonzero(roots)
+    if isinstance(loss, Robust):  # outliers count as far as they pull
+        residuals *= 2 * loss.curvature(predicted) / np.where(roots > 0, loss.weights, 1)
     if count < 4 or not np.isfinite(residuals).all() or not residuals.any():
         return 1.0
     axes, sizes, _ = np.linalg.svd(
@@ -297,6 +302,8 @@ def _chance(
     mean = np.mean(random) + TINY
     # Those squares are about chi-squared. Few draws tell their spread poorly, so it is widened.
     freedom = max(1.0, 2 / ((1 + 16 / draws) * np.var(np.array(random) / mean, ddof=1) + TINY))
+    if draws == _FEW_SIGNS and isinstance(loss, Robust):
+        wald *= min(_TELLING_COUNT / count, 1)
     longer = chdtrc(
         freedom, freedom * squared_gradient(slopes) / mean / (1 + 2 / (freedom * draws) ** 0.5)
     )

@@ -16,11 +16,13 @@ from dmsense_mpi.methods.geometry import Geometry
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import STARTS
 from dmsense_mpi.methods.strategies import Descent, Search, Strategy, Verdict
+from dmsense_mpi.methods.strategies.fitting import fitting
 from dmsense_mpi.methods.strategies.minimum_search import minimum_search
 from dmsense_mpi.sensing.kind import Kind
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.models import Model, WithFloor
 from dmsense_mpi.sensing.nodes import Nodes, disconnected
+from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.sensing.split import split
 from dmsense_mpi.sensing.totals import Extent, Totals
 from dmsense_mpi.settings import Data, Experiment, LossName
@@ -163,6 +165,12 @@ class Application:
             )
 
     # During a run.
+
+    def fitting(
+        self, search: Search, problem: Problem, given: Array | None, inherited: Array | None
+    ) -> Strategy[Verdict]:
+        """The whole fit, from the factors of `solver.init` or of a search that could not go on."""
+        return fitting(search, problem, self.strategy, given, inherited)
 
     def strategy(self, search: Search, first: Descent) -> Strategy[Verdict]:
         """The search among minima, for a method that searches."""

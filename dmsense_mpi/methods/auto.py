@@ -45,7 +45,7 @@ class Auto(QuasiNewton[AutoState]):
 
     def start(self, given: Array | None) -> AutoState:
         factor, gain = self.geometry.start_and_gain(given)
-        memory = Memory.empty(factor[:1], gain[:1])
+        memory = Memory.empty(factor[:1], gain[:1], self.geometry.memory)
         return self._exactly(factor, memory.pairs, memory.gain, np.array([Trust()]))
 
     def step(self, state: AutoState) -> AutoState:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -38,9 +39,11 @@ class Geometry:
     mix: Mix
     settings: Solver
     seed: int
-    scales: Array | None = None  # of the preconditioner, as `scales_at` found them at some factor
+    scales: Any = None  # of the preconditioner, as `scales_at` found them at some factor
 
-    def scales_at(self, factor: Array, streams: list[Generator]) -> Array | None:
+    memory: ClassVar[int] = 10  # the pairs that L-BFGS keeps
+
+    def scales_at(self, factor: Array, streams: list[Generator]) -> Any:
         """A scale for each row, shape (d, 1), unless the rows are measured about evenly."""
         return row_scales(Pooled.of(self.problem, self.mix), factor, streams)
 

@@ -9,7 +9,6 @@ import numpy as np
 from dmsense_mpi.arrays import Array, copies, inner, norm
 from dmsense_mpi.gossip.mix import Mix
 
-_PAIRS = 10  # the usual memory of L-BFGS
 _BOOST = 2.0  # of the gain, after a full step along which the loss is concave
 
 _WIDEST = 1.0  # the trust radius, as a share of ‖U‖_F: a quartic is no quadratic beyond it
@@ -46,8 +45,8 @@ class Memory:
     gain: Array  # (k,): the inverse curvature that is assumed wherever the pairs say nothing
 
     @classmethod
-    def empty(cls, factor: Array, gain: Array) -> "Memory":
-        return cls(np.zeros((len(factor), 2, _PAIRS, _rows(factor).shape[-1])), gain)
+    def empty(cls, factor: Array, gain: Array, places: int) -> "Memory":
+        return cls(np.zeros((len(factor), 2, places, _rows(factor).shape[-1])), gain)
 
     def after_concave(self, shortened: bool) -> "Memory":
         """The memory after a step along which the loss is concave, and so no pair can tell of."""

@@ -136,7 +136,7 @@ class TrackedAuto(QuasiNewton[TrackedState]):
         loss, gradient = self.objective.evaluate(factor)
         largest, tracker = self.mix.agree(loss[:, None], gradient, accuracy=_ORDINARY * accuracy)
         controls = np.array([Controls(misfit, accuracy) for misfit in largest[:, 0]])
-        memory = Memory.empty(factor, gain)
+        memory = Memory.empty(factor, gain, self.geometry.memory)
         return TrackedState(factor, loss, gradient, tracker, memory.pairs, memory.gain, controls)
 
     @np.errstate(all="ignore")  # a trial may overflow, and is then rejected

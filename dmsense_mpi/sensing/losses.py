@@ -63,22 +63,37 @@ class Squared(Loss):
         slopes = 0.5 * self.weights * residual
         return 0.5 * float(slopes.dot(residual)), slopes
 
+    def terms(self, predicted: Array) -> Array:
+        return self.weights * np.square(predicted - self.observed) / 4
+
 
 class Relative(Squared):
     """Its weights are 1 over the squares of the measurements' own scales."""
 
 
 @dataclass(frozen=True, eq=False)
-class SoftL1(Loss):
-    """sum_j w_j s^2 (sqrt(1 + (p_j − y_j)^2 / s^2) − 1) / 2: `Squared` below s, linear above."""
+class Robust(Loss):
+    """It is `Squared` for residuals below its scale, and grows more slowly beyond."""
 
     scale: float  # s
+
+    @abstractmethod
+    def terms(self, predicted: Array) -> Array:
+        """What each measurement adds to the loss."""
+
+
+class SoftL1(Robust):
+    """sum_j w_j s^2 (sqrt(1 + (p_j − y_j)^2 / s^2) − 1) / 2, which is linear far beyond s."""
 
     def __call__(self, predicted: Array) -> tuple[float, Array]:
         residual = predicted - self.observed
         root = np.sqrt(1 + np.square(residual / self.scale))
         pull = 0.5 * self.weights * residual
         return float(pull.dot(residual / (1 + root))), pull / root
+
+    def terms(self, predicted: Array) -> Array:
+        residual = predicted - self.observed
+        return self.weights * residual**2 / (2 + 2 * np.hypot(1, residual / self.scale))
 
     def curvature(self, predicted: Array) -> Array:
         return self.weights / 2 / np.hypot(1, (predicted - self.observed) / self.scale)
@@ -87,6 +102,42 @@ class SoftL1(Loss):
         sizes = np.abs(self.observed[self.weights * self.observed != 0])
         reach = _FARTHEST * max(self.scale, float(np.median(sizes)) if len(sizes) else 0.0)
         return np.clip(predicted, self.observed - reach, self.observed + reach)
+
+
+@dataclass(frozen=True, eq=False)
+class Cauchy(Robust):
+    """sum_j u s^2 log(1 + w_j (p_j − y_j)^2 / (u s^2)) / 4. The pull of a far outlier fades.
+
+    So s is the scale for a measurement of the weight u, and a lighter one has a wider scale.
+    """
+
+    unit: float = 1.0  # u
+
+    def __call__(self, predicted: Array) -> tuple[float, Array]:
+        residual, width = predicted - self.observed, self.unit * self.scale**2
+        pull = self.weights * residual
+        ratio = pull * residual / width
+        return _sum_of_log1p(ratio) * width / 4, pull / (2 + 2 * ratio)
+
+    def terms(self, predicted: Array) -> Array:
+        return np.log1p(self._ratio(predicted)) * (self.unit * self.scale**2 / 4)
+
+    def curvature(self, predicted: Array) -> Array:
+        return self.weights / (2 + 2 * self._ratio(predicted))
+
+    def _ratio(self, predicted: Array) -> Array:
+        return self.weights * np.square(predicted - self.observed) / (self.unit * self.scale**2)
+
+
+def _sum_of_log1p(values: Array) -> float:
+    """In pairs, as log1p(a + b + a b), since the logarithms take most of a gradient's time."""
+    odd = 0.0
+    for _ in range(2):
+        half = len(values) // 2
+        odd += float(np.log1p(values[2 * half :]).sum())
+        a, b = values[:half], values[half : 2 * half]
+        values = a * (1 + b) + b
+    return odd + float(np.log1p(values).sum())
 
 
 class Likelihood(Loss):

@@ -1,6 +1,6 @@
 """The problem that a stack of agents solves: the terms of each one's loss, and a penalty."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Self
@@ -40,6 +40,7 @@ class Problem:
         exact: Sequence[Array] = (),
         constrained: bool = False,
         ridge_unit: float = 1.0,
+        robust: Callable[[Array, Array, float], Loss] = SoftL1,
     ) -> None:
         self.operators = [
             operator.tuned(loss, len(operators))
@@ -53,6 +54,7 @@ class Problem:
         self.exact = exact or [np.zeros(len(loss.observed), bool) for loss in losses]
         self.constrained = constrained  # whether any agent, here or not, has exact measurements
         self.ridge, self.ridge_unit = 0.0, ridge_unit  # the second is what `solver.ridge: 1` makes
+        self.robust = robust  # the loss that a scale makes, from the values and the weights
         self.coarse: Sequence[CoarseCopy | None] = [None] * len(operators)
         self.design = Design()  # of all agents' measurements, here or not
         self.work = Work()
@@ -68,10 +70,10 @@ class Problem:
         return self.with_losses([replace(loss, weights=each) for loss, each in pairs])
 
     def with_scale(self, scale: float | None) -> Self:
-        """Under `soft_l1` with this as `solver.loss_scale`, if it is a number."""
+        """Under its `robust` loss at this scale, if that is a number."""
         if scale is None:
             return self
-        return self.with_losses([SoftL1(f.observed, f.weights, scale) for f in self.losses])
+        return self.with_losses([self.robust(f.observed, f.weights, scale) for f in self.losses])
 
     def with_ridge(self, ridge: float) -> Self:
         """With this as `solver.ridge`."""

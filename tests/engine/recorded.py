@@ -42,7 +42,8 @@ def answers():
     """The recorded runs, with the keys that keep the meaning which they had in that version."""
     runs = read("recorded_answers.json")
     solvers = {name: run["experiment"]["solver"] for name, run in runs.items()}
-    solvers["counts-squared"]["loss"] = "squared"
+    for name in "counts-squared", "map-wrong-anchor":
+        solvers[name]["loss"] = "squared"
     solvers["table"]["ridge"] = runs["table"]["summary"]["ridge"] = 0
     for name in "ridge-auto", "ridge-auto-rank-auto", "cut-short-ridge-path":
         solvers[name] |= {"loss": "soft_l1", "loss_scale": 1e8}  # squared, but not the Bayesian fit

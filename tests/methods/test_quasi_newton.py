@@ -22,7 +22,7 @@ def test_the_step_is_that_of_dense_bfgs_updates_with_the_last_pairs(dtype, pairs
     rng = np.random.default_rng(0)
     factor, gradient = gaussian(rng, SHAPE, dtype), gaussian(rng, SHAPE, dtype)
     whitening = Whitening(factor, MISFIT, GAIN)
-    memory, history = Memory.empty(factor, np.array([0.7])), []
+    memory, history = Memory.empty(factor, np.array([0.7]), 10), []
     root = sqrtm(factor[0].conj().T @ factor[0] + DAMPING * np.eye(2))
     inverse = np.linalg.inv(root)
     for _ in range(pairs):

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from dmsense_mpi.arrays import Array, distance
 from dmsense_mpi.errors import Diagnostic, InputError
-from dmsense_mpi.experiment.application import Answers, Application, Solution
+from dmsense_mpi.experiment.application import Answers, Application, Solution, chosen_by
 from dmsense_mpi.formats.headings import Synonyms
 from dmsense_mpi.formats.table import Table
 from dmsense_mpi.results import result
@@ -26,6 +26,7 @@ _SYNONYMS: Synonyms = {
     ENDS: [("from", "to"), ("source", "target"), ("tag", "anchor"), ("node1", "node2")],
     ("distance",): [("range",), ("dist",), ("length",)],
 }
+_BELOW_ZERO = 0.05  # of the median range: noise and an offset may take a short one so far
 _SPARE = 0.01  # the share of the extent that further axes may hold
 
 
@@ -51,9 +52,22 @@ class Distances(Pairs, Quadratic):
 
 
 def _read(table: Table, data: Data) -> Measurements:
-    y = table.non_negative("distance") ** 2
+    """The squares keep the ranges' signs."""
+    ranges = table.reals("distance")
+    usual = np.median(np.abs(ranges)) if len(ranges) else 0
+    table.refuse(
+        "distance",
+        ranges < -_BELOW_ZERO * usual,
+        "but cannot be negative by more than noise. Correct it, or leave it out.",
+    )
+    table.refuse(
+        "distance",
+        (ranges == -1) & (ranges % 1).any(),
+        "which is what loggers write for a range that failed. Leave those out.",
+    )
+    y = ranges * np.abs(ranges)
     operator, ends = Distances.read(table, len(y), data)
-    to_itself = np.equal(*cast(Distances, operator).pairs.T) & (y > 0)
+    to_itself = np.equal(*cast(Distances, operator).pairs.T) & (y != 0)
     table.refuse("distance", to_itself, "but i and j are the same point. Correct one of them.")
     return Measurements(operator, y, table.weights(len(y)), ends=ends)
 
@@ -95,6 +109,7 @@ class Embedding(Application):
     figures: ClassVar = {
         "residual_rms": ("RMS residual", ".3g"),
         "range_noise": ("noise of a range", ".2g"),
+        "range_offset": ("offset of the ranges", ".3g"),
         "median_node_error": ("median node error", ".2g"),
         "outliers": ("likely outliers", ","),
         "rmsd": ("RMSD", ".3g"),
@@ -109,6 +124,7 @@ class Embedding(Application):
         if unplaced and solver.rank is None and solver.method in (None, "auto"):
             solver = replace(solver, rank="auto", method="auto")
             experiment = replace(experiment, data=replace(data, space="auto"), solver=solver)
+            return chosen_by(experiment.data).implied(experiment)
         return super().implied(experiment)
 
     def diagnose(self, totals: Totals, components: list[Array]) -> Iterator[Diagnostic]:

@@ -6,22 +6,26 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from dmsense_mpi.applications.maps.anchors import Anchors
+from dmsense_mpi.applications.maps.graph import RangeGraph
 from dmsense_mpi.applications.maps.misfit import OUTLIER, Misfit
-from dmsense_mpi.applications.maps.ranges import Anchors
 from dmsense_mpi.applications.maps.rigidity import Frame, Rivals, mirrorable
 from dmsense_mpi.applications.maps.trilateration import TIE, WORTH, gain
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import Diagnostic, listed
+from dmsense_mpi.sensing.losses import Cauchy, Robust
 from dmsense_mpi.settings import Solver
 
 _GROUP = 4  # so many loose nodes together are a part of the map
 _SMALL = 0.1  # of all nodes: the side on which a larger part lies is not left to non-edges
 _FAR = 0.5  # of a mean range: a loose node's other place matters by itself beyond this
+_CREASE = 0.025  # of a mean range: a fold shows even beside so much noise
 _CLOSE = 2.0  # nats, within which the ranges do not choose between two places
 _MATERIAL = 5.0  # in units of the noise: the RMS doubt over all nodes that is worth a warning
 
 _WELL_ABOVE = 3.0  # times `loss_scale`
 _PULLING = 2.0  # the outliers' squares over the sound ranges', under a loss that they rule
+_SQUARED_PULL = 0.5  # the same beyond chance under the squared loss, which spreads them over all
 
 
 class Findings(NamedTuple):
@@ -37,29 +41,37 @@ class Findings(NamedTuple):
     ranged: Array  # whether it has any range
     loose: Array  # whether the ranges that the map meets leave it another place
     unfixed: Array  # and whether nothing else speaks against that one
+    scarce: Array  # and whether that is for want of ranges, wherever those may end
     gathered: Array  # the share of outliers around it, where that is beyond chance
     crowded: Array  # whether it has no range to several nodes beside it
+    creased: Array  # whether it has ranges that are far too short, as few others have
+    heavy_tailed: bool  # whether there are more outliers than noise gives
     mirrorable: bool  # the whole map, in its anchors
     narrow: bool  # whether most nodes could change sides and make no outlier
 
     @classmethod
     def of(cls, misfit: Misfit, rng: Generator) -> "Findings":
         graph, points, outlying = misfit.graph, misfit.points, misfit.outlying
-        plain = graph.residuals(points)
-        pulls = misfit.residuals**2 / (1 + (plain / misfit.scale) ** 2)
+        plain = graph.length - misfit.offset - graph.lengths(points)
+        loss = graph.problem.losses[0]
+        scale = loss.scale if isinstance(loss, Robust) else np.inf
+        fading = 2 if isinstance(loss, Cauchy) else 1
+        pulls = misfit.residuals**2 / (1 + (plain / scale) ** 2) ** fading
         squares, wrong, sound = graph.overall(plain**2, pulls * outlying, pulls * ~outlying)
 
         frame = Frame(graph, points, ~outlying, misfit.noise / 2)
         loose = frame.loose()
-        unfixed = Frame(graph, points, np.ones_like(outlying), misfit.rounding).dangling()
-        unfixed |= _adrift(misfit, frame, loose)
+        whole = Frame(graph, points, np.ones_like(outlying), misfit.rounding)
+        unfixed = whole.dangling() | _adrift(misfit, frame, loose)
         unfixed |= Rivals.of(misfit, loose, _FAR * graph.typical, rng).nats < WORTH
+        unfixed |= Rivals.of(misfit, misfit.outvoted, _FAR / 2 * graph.typical, rng).nats < _CLOSE
         torn, material = _torn(misfit, rng)
         unfixed = (unfixed | (torn & material)) & (graph.degree > 0)
         blurred = (
             frame.mirror_errors()[(graph.degree > graph.space) & ~graph.fixed]
             < OUTLIER * misfit.spread
         )
+        rough = misfit.resolving(_CREASE * graph.typical)
         return cls(
             residual_rms=float(np.sqrt(squares / max(2 * graph.ranges, 1))),
             spread=misfit.spread,
@@ -71,8 +83,11 @@ class Findings(NamedTuple):
             ranged=graph.degree > 0,
             loose=loose | unfixed | torn,
             unfixed=unfixed,
+            scarce=unfixed & _scarce(graph, unfixed),
             gathered=misfit.gathered,
             crowded=misfit.crowded & (loose.any() or not misfit.noiseless),
+            creased=rough.creased | (misfit.outvoted & (rough.too_short > 0) & ~unfixed),
+            heavy_tailed=misfit.heavy_tailed,
             mirrorable=mirrorable(misfit),
             narrow=bool(2 * blurred.sum() > len(blurred)),
         )
@@ -85,8 +100,28 @@ def _adrift(misfit: Misfit, frame: Frame, loose: Array) -> Array:
     if not (large := sizes >= _GROUP).any():
         return large
     points, braced = frame.mirrored(large, groups)
-    nats = gain(misfit, misfit.at(points), np.where(large, groups, -1))
-    return large & ~(braced & (nats[groups] < -TIE) & (sizes <= _SMALL * len(sizes)))
+    nats = gain(misfit, misfit.at(points), np.where(large, groups, -1), misfit.noise)
+    return large & ~(braced & (nats < -TIE) & (sizes <= _SMALL * len(sizes)))
+
+
+def _scarce(graph: RangeGraph, unfixed: Array) -> Array:
+    """Which groups of these nodes have ranges to at most s others, or no more than ways to move."""
+    nodes, space = np.flatnonzero(unfixed), graph.space
+    groups, group = np.unique(graph.clusters(unfixed)[nodes], return_inverse=True)
+    arcs, slots = graph.leaving(nodes)
+    outward = ~unfixed[graph.head[arcs]]
+    arcs, bins = arcs[outward], group[slots[outward]]
+    bars, ends = graph.sums(bins, len(groups), np.ones(len(arcs)), arcs), np.zeros(len(groups))
+    last = np.full(len(groups), graph.nodes)
+    for _ in range(space + 1):  # each group's ends, from the highest down
+        own, below = np.full((graph.stacked, len(groups)), -1), graph.head[arcs] < last[bins]
+        np.maximum.at(own, (graph.owner[arcs][below], bins[below]), graph.head[arcs][below])
+        last = graph.largest(own)
+        ends += last >= 0
+    few = (ends <= space) | ((np.bincount(group) > 1) & (bars <= space * (space + 1) // 2))
+    scarce = graph.degree <= space
+    scarce[nodes] |= few[group]
+    return scarce
 
 
 def _torn(misfit: Misfit, rng: Generator) -> tuple[Array, bool]:
@@ -117,6 +152,13 @@ def warnings_of_fit(
             "beside nodes to which they have no range, and elsewhere such neighbours have one. "
             "Unless something blocks their view, measure those pairs.",
         )
+    if found.creased.any() and not (found.gathered.any() or found.crowded.any()):
+        yield Diagnostic(
+            "ranges_too_short",
+            f"the map may be folded around {listed(labels[found.creased].tolist())}: some of their "
+            "ranges are far shorter than the map has them, which no blocked path explains. Check "
+            "those ranges in residuals/, or measure more there.",
+        )
     if solver.stated_scale and found.spread > _WELL_ABOVE * solver.stated_scale:
         yield Diagnostic(
             "misfit_above_scale",
@@ -125,9 +167,13 @@ def warnings_of_fit(
             "map is wrong. Check data.space, and that ranges, anchors and loss_scale have one "
             "unit.",
         )
-    if found.pull > _PULLING:
-        remedy = "set solver.loss: soft_l1"
-        if solver.loss == "soft_l1":
+    if found.pull > (
+        _SQUARED_PULL if solver.loss == "squared" and found.heavy_tailed else _PULLING
+    ):
+        remedy = f"set solver.loss: {'auto' if solver.method == 'auto' else 'soft_l1'}"
+        if solver.loss == "auto":
+            remedy = "remove them"
+        elif solver.loss == "soft_l1":
             lower = f", or lower solver.loss_scale to {found.spread:.2g} or less"
             remedy = "remove them" + lower * bool(solver.stated_scale)
         yield Diagnostic(
@@ -144,11 +190,19 @@ def warnings_of_geometry(
     shape = "line" if space == 2 else "plane"
     unknowns = anchors.unknowns(nodes, space)
     if found.unfixed.any():
+        scarce, torn = (
+            labels[each].tolist() for each in (found.scarce, found.unfixed & ~found.scarce)
+        )
+        causes = [f"too few ranges fix {listed(scarce)}: other places would fit as well"] * bool(
+            scarce
+        )
+        causes += [f"other places would fit the ranges of {listed(torn)} about as well"] * bool(
+            torn
+        )
         yield Diagnostic(
             "loose_nodes",
-            f"too few ranges fix {listed(labels[found.unfixed].tolist())}: other places would "
-            f"fit as well. A node or a group needs sound ranges to {space + 1} others that are "
-            f"not near one {shape}. The summary lists them as loose_nodes.",
+            f"{'. Also, '.join(causes)}. A node or a group needs ranges that agree, to {space + 1} "
+            f"others that are not near one {shape}. The summary lists them as loose_nodes.",
         )
     elif found.narrow:
         flatter = "data.space: 2, or " * (space == 3 and not len(anchors))

@@ -1,131 +1,164 @@
 """The range graph, of which each agent holds some edges and learns only sums by node."""
 
+from copy import copy
 from functools import cached_property
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
-from dmsense_mpi.applications.maps.ranges import Ranges
-from dmsense_mpi.arrays import Array, components
+from dmsense_mpi.applications.maps import kernels
+from dmsense_mpi.applications.maps.kernels import plain
+from dmsense_mpi.applications.maps.messages import Messages, symmetric
+from dmsense_mpi.applications.maps.ranges import Ranges, holding, lengths_between
+from dmsense_mpi.arrays import Array, compiled
 from dmsense_mpi.methods.certificate import Pooled
 
+Arcs = Array | slice
+_ALL = slice(None)
 
-class RangeGraph:
-    """Each range held here is two arcs, from `tail` to `head` and back.
 
-    All agents make the same calls, and get the same results. Points have shape (d, s).
+class RangeGraph(Messages):
+    """Each range held here is two arcs, from `tail` to `head` and back, in the order of those.
+
+    Points have shape (d, s). Work on some nodes costs only their arcs, and sends only their sums.
     """
 
     def __init__(self, pooled: Pooled, space: int) -> None:
-        problem, self._total, self._largest = pooled.problem, pooled.total, pooled.largest
-        operators, self._stacked = cast(list[Ranges], problem.operators), len(problem.operators)
+        super().__init__(pooled)
+        self.problem = problem = pooled.problem
+        operators = cast(list[Ranges], problem.operators)
         self.anchors, self.holding = operators[0].anchors, operators[0].holding
-        self.nodes, self.space = problem.dimension, space
-        self.scale: float = getattr(problem.losses[0], "scale", np.inf)  # if the loss is robust
+        self.nodes, self.space = problem.model.dimension, space
 
         pairs = np.concatenate([operator.pairs for operator in operators])
         weights = np.concatenate([loss.weights for loss in problem.losses])
         lengths = np.concatenate([loss.observed for loss in problem.losses])
         owners = np.repeat(np.arange(len(operators)), [each.count for each in operators])
         used = np.flatnonzero((weights > 0) & np.not_equal(*pairs.T))
-        self.tail, self.head = pairs[used].ravel(), pairs[used, ::-1].ravel()
-        self.length, self._owner = lengths[used].repeat(2), owners[used].repeat(2)
-        weights = weights[used].repeat(2)
-        arcs, weight, length = self.overall(np.ones(len(weights)), weights, self.length)
-        self.ranges, self.mean_weight = int(arcs) // 2, float(weight / arcs) if arcs else 1.0
-        self.weight = weights / self.mean_weight
-        self.typical = float(length / arcs) if length else 1.0  # the mean length
+        pairs = pairs.take(used, axis=0)
+        arcs = np.stack([pairs, pairs[:, ::-1]], axis=1).reshape(-1, 2)
+        order = np.lexsort(arcs.T[::-1].astype(np.min_scalar_type(self.nodes)))
+        self.arcs, used = arcs.take(order, axis=0), used[order // 2]
+        self.tail, self.head = np.array(self.arcs.T, order="C")
+        self.starts = np.searchsorted(self.tail, np.arange(self.nodes + 1))
+        self.length, self.owner, weights = lengths[used], owners[used], weights[used]
 
-    @cached_property
-    def degree(self) -> Array:
-        """The number of ranges at each node."""
-        return self.at_nodes(np.ones(len(self.tail)))
+        count, weight, length = self.overall(np.ones(len(used)), weights, self.length.clip(0))
+        self.ranges, self.mean_weight = int(count) // 2, float(weight / count) if count else 1.0
+        self.weight = weights / self.mean_weight
+        self.root_weight = np.sqrt(self.weight)
+        self.typical = float(length / count) if length else 1.0  # the mean length
+        self.degree = self.at_nodes(np.ones(len(used)))  # the number of ranges at each node
+        self.is_anchor = np.zeros(self.nodes, bool)
+        self.is_anchor[self.anchors.rows] = True
+
+    def with_anchors(self, held: bool) -> "RangeGraph":
+        other = copy(self)
+        other.holding, other.problem = held, holding(self.problem, held)
+        return other
 
     @cached_property
     def pieces(self) -> Array:
         """The labels of `clusters` for the whole graph."""
         return self.clusters(np.ones(self.nodes, bool))
 
-    @cached_property
-    def keys(self) -> Array:
-        """tail × d + head for the arcs held here, in order."""
-        return np.unique(self.tail.astype(np.int64) * self.nodes + self.head)
-
     @property
     def fixed(self) -> Array:
         """Which nodes may not move."""
-        return np.isin(np.arange(self.nodes), self.anchors.rows) & self.holding
+        return self.is_anchor & self.holding
 
-    def spans(self, points: Array) -> Array:
-        """From each arc's head to its tail. `take` is several times as fast as an index."""
-        return points.take(self.tail, axis=0) - points.take(self.head, axis=0)
+    def leaving(self, nodes: Array) -> tuple[Array, Array]:
+        """The arcs that leave these nodes, and the place of each one's tail among them."""
+        counts = self.starts[nodes + 1] - self.starts[nodes]
+        slots = np.repeat(np.arange(len(nodes)), counts)
+        return np.arange(len(slots)) + (self.starts[nodes + 1] - counts.cumsum())[slots], slots
 
-    def residuals(self, points: Array) -> Array:
-        """Each arc's measured length less its length on the map."""
-        return self.length - lengths_of(self.spans(points))
+    def lengths(self, points: Array, arcs: Arcs = _ALL) -> Array:
+        """Those of the arcs on a map."""
+        return lengths_between(self.arcs[arcs], points)
 
-    def sums(
-        self, bins: Array, count: int, values: Array, arcs: Array | slice = slice(None)
-    ) -> Array:
+    def sums(self, bins: Array, count: int, values: Array, arcs: Arcs = _ALL) -> Array:
         """The sums over all agents of these arcs' `values`, each into one of `count` bins."""
-        room = self._room(count)
-        places, shape = self._owner[arcs] * room + bins, values.shape[1:]
-        columns = values.reshape(len(values), int(np.prod(shape))).T
-        own = np.stack([np.bincount(places, each, self._stacked * room) for each in columns], 1)
-        return self._total(own.reshape(self._stacked, room, *shape).astype(float))[:count]
+        width = int(np.prod(values.shape[1:]))
+        own = np.zeros((self.stacked * count, width))
+        rows = plain(values).reshape(len(values), width)
+        compiled(kernels.add_rows)(self._places(bins, count, arcs), rows, own)
+        return self.total(own.reshape(self.stacked, count, *values.shape[1:]))
 
-    def at_nodes(self, values: Array, arcs: Array | slice = slice(None)) -> Array:
+    def moments(self, bins: Array, count: int, rows: Array, weights: Array, arcs: Arcs) -> Array:
+        """Likewise the sums of w x x^T, for `rows` x of shape (n, c, t) and weights (n, c)."""
+        _, columns, size = rows.shape
+        own = np.zeros((self.stacked * count, columns, size * (size + 1) // 2))
+        places = self._places(bins, count, arcs)
+        compiled(kernels.add_moments)(places, plain(rows), plain(weights), own)
+        return symmetric(self.total(own.reshape(self.stacked, count, *own.shape[1:])), size)
+
+    def at_nodes(self, values: Array, arcs: Arcs = _ALL) -> Array:
         """The sums over the arcs that leave each node."""
         return self.sums(self.tail[arcs], self.nodes, values, arcs)
 
     def overall(self, *values: Array) -> Array:
         """The sums over all arcs."""
-        return self.sums(np.zeros(len(self.tail), int), 1, np.column_stack(values))[0]
+        return self.sums(np.zeros(len(self.tail), np.intp), 1, np.column_stack(values))[0]
 
-    def agreed(self, values: Array) -> Array:
-        """The largest of all agents' values: a choice that rests on it is the same on all."""
-        return np.asarray(self._largest(values[None].astype(float))).astype(values.dtype)
+    def beside(self, marked: Array) -> Array:
+        """Which nodes have a range to a marked one."""
+        if not marked.any():
+            return marked
+        arcs, own = self.leaving(np.flatnonzero(marked))[0], self._flags()
+        own[self.owner[arcs], self.head[arcs]] = True
+        return self.anywhere(own)
 
-    def padded(self, values: Array) -> Array:
-        return np.pad(values, [(0, self._room(len(values)) - len(values))] + [(0, 0)] * 2)
+    def joins(self, nodes: Array, others: Array) -> Array:
+        """Whether a range held here joins each node to each in its row of `others`."""
+        found, ends = np.empty(others.shape, bool), (plain(a, np.intp) for a in (nodes, others))
+        compiled(kernels.find_arcs)(self.starts, self.head, *ends, found)
+        return found
 
-    def _room(self, count: int) -> int:
-        """Messages come in few lengths, since a transport keeps buffers for each."""
-        return count if count == self.nodes else 1 << (count - 1).bit_length()
+    def shared(self) -> Array:
+        """Which nodes have ranges at more than one agent."""
+        own = self._flags()
+        own[self.owner, self.tail] = True
+        return self.total(own) > 1
 
-    def least_onward(self, values: Array, steps: Array, arcs: Array) -> Array:
-        """The least of `values`, shape (d, c), over paths of these arcs, plus their `steps`."""
-        changed: Any = np.isfinite(values).any(axis=1)
-        while changed.any():
-            live = arcs[changed[self.head[arcs]]]
-            own = values.copy()
-            tails = self.tail[live]
-            onward = values.take(self.head[live], axis=0) + steps[live, None]
-            for column, offers in zip(own.T, onward.T, strict=True):  # `at` is quick on one axis
-                np.minimum.at(column, tails, offers)
-            merged = -self.agreed(-own)
-            changed, values = (merged < values).any(axis=1), merged
-        return values
+    def clusters(self, among: Array, along: Array | None = None) -> Array:
+        """For each node, the first that it is connected to `among` these nodes, `along` arcs.
 
-    def clusters(self, among: Array, along: Array | bool = True) -> Array:
-        """For each node, the first that it is connected to `among` these nodes, `along` arcs."""
-        inside = np.flatnonzero(among[self.tail] & among[self.head] & along)
-        labels, before = np.arange(self.nodes), np.zeros(0, np.intp)
-        while not np.array_equal(labels, before):
-            own, before = labels.copy(), labels
-            np.minimum.at(own, labels[self.tail[inside]], labels[self.head[inside]])
-            roots = np.column_stack([np.arange(self.nodes), -self.agreed(-own)])
-            joined = components(roots, self.nodes)
-            labels = np.unique(joined, return_index=True)[1][joined]
+        Each agent joins the clusters that its own ranges connect, until none has any more.
+        """
+        roots, labels = np.flatnonzero(among), np.arange(self.nodes)
+        arcs = self.leaving(roots)[0]
+        arcs = arcs[among[self.head[arcs]] & (self.tail[arcs] < self.head[arcs])]
+        arcs = arcs if along is None else arcs[along[arcs]]
+        pairs, owners = self.arcs.take(arcs, axis=0), self.owner[arcs]
+        while self.largest(np.bincount(owners, minlength=self.stacked)):
+            slots, count = np.empty(self.nodes, np.intp), len(roots)
+            slots[roots] = np.arange(count)
+            own = _firsts(slots[pairs] + count * owners[:, None], self.stacked * count) % count
+            least = -self.largest(-own.reshape(self.stacked, count)).astype(np.intp)
+            merged = np.arange(self.nodes)
+            merged[roots] = roots[_firsts(np.column_stack([np.arange(count), least]), count)]
+            labels, pairs, roots = merged[labels], merged[pairs], roots[merged[roots] == roots]
+            apart = np.not_equal(*pairs.T)
+            pairs, owners = pairs[apart], owners[apart]
         return labels
 
+    def _places(self, bins: Array, count: int, arcs: Arcs) -> Array:
+        return plain(bins if self.stacked == 1 else self.owner[arcs] * count + bins, np.intp)
 
-def lengths_of(spans: Array) -> Array:
-    """Axis by axis, since NumPy is slow along one of two or three."""
-    return np.sqrt(sum(np.square(spans[..., axis]) for axis in range(spans.shape[-1])))
+    def _flags(self) -> Array:
+        return np.zeros((self.stacked, self.nodes), bool)
+
+
+def _firsts(pairs: Array, count: int) -> Array:
+    firsts = np.arange(count)
+    compiled(kernels.unite)(plain(pairs, np.intp), firsts)
+    return firsts
 
 
 def best_of_each(labels: Array, scores: Array) -> Array:
     """The index of the highest score under each label, the first among equals."""
-    order = np.lexsort((-scores, labels))
-    return order[np.unique(labels[order], return_index=True)[1]]
+    scores, highest = np.nan_to_num(scores), np.full(labels.max(initial=0) + 1, -np.inf)
+    np.maximum.at(highest, labels, scores.astype(float))
+    best = np.flatnonzero(scores == highest[labels])
+    return best[np.unique(labels[best], return_index=True)[1]]

@@ -7,12 +7,13 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from dmsense_mpi.applications.maps import RESIDUALS, Embedding, on_principal_axes
+from dmsense_mpi.applications.maps import RESIDUALS, Embedding, kernels, on_principal_axes
+from dmsense_mpi.applications.maps.anchors import Anchors, unreached
 from dmsense_mpi.applications.maps.findings import Findings, warnings_of_fit, warnings_of_geometry
 from dmsense_mpi.applications.maps.geometry import MapGeometry
 from dmsense_mpi.applications.maps.graph import RangeGraph
 from dmsense_mpi.applications.maps.misfit import Misfit
-from dmsense_mpi.applications.maps.ranges import Anchors, Lengths, Positions, Ranges, unreached
+from dmsense_mpi.applications.maps.ranges import Lengths, Positions, Ranges, WithOffset
 from dmsense_mpi.applications.maps.space import in_either_space
 from dmsense_mpi.applications.maps.unfolding import unfolding
 from dmsense_mpi.arrays import Array, adjoint, distance
@@ -24,13 +25,14 @@ from dmsense_mpi.ids import id_of
 from dmsense_mpi.methods.certificate import Pooled
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.methods.starts import STARTS
-from dmsense_mpi.methods.strategies import Descent, Search, Strategy, Verdict
+from dmsense_mpi.methods.strategies import Search, Strategy, Verdict
 from dmsense_mpi.results import result
 from dmsense_mpi.results.result import write_answer
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.models import Model
 from dmsense_mpi.sensing.nodes import Nodes, disconnected, paired
+from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.sensing.totals import Totals
 from dmsense_mpi.settings import Experiment
 
@@ -45,6 +47,13 @@ class Localization(Embedding):
     starts = ("landmarks",)
     geometry = MapGeometry
     linear = False
+
+    @classmethod
+    def implied(cls, experiment: Experiment) -> Experiment:
+        """`loss: auto` stays, until `planned` knows the method."""
+        return replace(
+            experiment, solver=replace(experiment.solver, loss=experiment.solver.loss or "auto")
+        )
 
     def planned(self, method: type[Method[Any]], folder: Path) -> Experiment:
         """With its anchors spelled out."""
@@ -94,6 +103,8 @@ class Localization(Embedding):
         )
         data = replace(data, space="auto" if choosing else space, anchors=anchors or None)
         solver = replace(solver, rank=space, init=solver.init or self.starts[0])
+        if solver.loss == "auto" and not method.searches:
+            solver = replace(solver, loss="squared")
         return replace(self.experiment, data=data, solver=solver)
 
     def identity(self) -> dict[str, Any]:
@@ -102,11 +113,14 @@ class Localization(Embedding):
 
     def model(self, nodes: Nodes) -> Model:
         anchors = Anchors.among(nodes, self._given, self.experiment.solver.columns)
-        return Positions(nodes.dimension, anchors)
+        kind = WithOffset if self.experiment.solver.loss == "auto" else Positions
+        return kind(nodes.dimension, anchors)
 
     def prepared(
         self, share: Measurements, model: Model, file: Callable[[str], Path]
     ) -> Measurements:
+        space = self.experiment.data.space
+        kernels.load((2, 3) if space == "auto" else [self.experiment.solver.columns])
         return Lengths.of(share, _anchors_of(model))
 
     def diagnose(self, totals: Totals, components: list[Array]) -> Iterator[Diagnostic]:
@@ -122,10 +136,21 @@ class Localization(Embedding):
             yield from reached.leave_open(self.experiment.solver.stated_scale or 0)
         yield from disconnected(components, anchors.rows)
 
-    def strategy(self, search: Search, first: Descent) -> Strategy[Verdict]:
-        return (in_either_space if self.experiment.data.space == "auto" else unfolding)(
-            search, first
-        )
+    def fitting(
+        self, search: Search, problem: Problem, given: Array | None, inherited: Array | None
+    ) -> Strategy[Verdict]:
+        """Under `auto`, the search for the map also finds any scale of the loss."""
+        if not search.method.searches:
+            return (yield from super().fitting(search, problem, given, inherited))
+        if self.experiment.data.space == "auto":
+            found = yield from in_either_space(search, problem)
+        else:
+            start = given if inherited is None else inherited
+            if start is not None:
+                start = search.pooled(problem).mean(problem.model.low_rank(start))
+            found = yield from unfolding(search, problem, search.settings.columns, start)
+        search.choices.loss_scale = found.loss_scale
+        return found.verdict
 
     def examine(
         self,
@@ -138,16 +163,18 @@ class Localization(Embedding):
     ) -> tuple[Array, Findings]:
         """The map, and the findings on it. Each agent writes its own ranges beside the map's."""
         # Principal axes may differ by processor, so all take those of the first agent.
-        own, numbers = _coordinates(estimate, _anchors_of(totals.model)), [s.number for s in sites]
+        model, numbers = totals.model, [site.number for site in sites]
+        own = _coordinates(model.low_rank(estimate), _anchors_of(model))
+        offset = float(model.values(estimate).get("range_offset", 0))
         first = -pooled.largest(-np.array(numbers))
         points = pooled.total(np.array([own * (number == first) for number in numbers]))
         graph = RangeGraph(pooled, points.shape[1])
         rng = stream(self.experiment.seed, "examination")
-        found = Findings.of(Misfit(graph, points, self.experiment.solver), rng)
+        found = Findings.of(Misfit(graph, points, self.experiment.solver, offset), rng)
         unit = graph.mean_weight * totals.weight / pooled.agents  # the mean weight, as given
         for site in sites:
             if out:
-                table = _residuals(site, totals.nodes, points, found.tolerated * unit**0.5)
+                table = _residuals(site, totals.nodes, points, offset, found.tolerated * unit**0.5)
                 write_answer(out / RESIDUALS / f"agent{site.number}.csv", table)
         return points, found
 
@@ -166,7 +193,7 @@ class Localization(Embedding):
         }
         if solution.truth is not None:
             ours, true = points[placed], solution.truth[placed].real
-            framed = true.shape == ours.shape and not anchors.leave_open(found.noise)
+            framed = true.shape == ours.shape and not anchors.leave_open(0, found.mirrorable)
             centred = map(self.comparable, (ours, true))
             apart = np.linalg.norm(ours - true) if framed else distance(*centred)
             values["rmsd"] = float(apart / np.sqrt(len(ours)))
@@ -177,7 +204,7 @@ class Localization(Embedding):
             *warnings_of_geometry(found, labels, anchors, points.shape[1]),
         ]
         if len(anchors) and not anchors.leave_open(solver.stated_scale or 0):  # or that was said
-            warnings += anchors.leave_open(np.inf if found.mirrorable else found.noise)
+            warnings += anchors.leave_open(0, found.mirrorable)
         return Answers(values, {result.COORDINATES: table}, warnings, bool(found.gathered.any()))
 
     def error_bars(
@@ -224,12 +251,15 @@ def _coordinates(estimate: Array, anchors: Anchors) -> Array:
     return anchors.in_frame(estimate)
 
 
-def _residuals(site: Site, nodes: Nodes, points: Array, tolerated: float) -> dict[str, Array]:
+def _residuals(
+    site: Site, nodes: Nodes, points: Array, offset: float, tolerated: float
+) -> dict[str, Array]:
     """A row for each of its ranges. `tolerated` is for a range of weight 1."""
     parts = [part for part in (site.fitted, site.held_out) if part]
     i, j = np.concatenate([cast(Ranges, part.operator).pairs for part in parts]).T
     measured, weight = np.concatenate([(part.y, part.weight) for part in parts], axis=1)
-    fitted, labels = np.linalg.norm(points[i] - points[j], axis=1), np.array(nodes.labels(), object)
+    fitted = np.linalg.norm(points[i] - points[j], axis=1) + offset
+    labels = np.array(nodes.labels(), object)
     return {
         "i": labels[i],
         "j": labels[j],

@@ -1,155 +1,27 @@
 """The problem of a map: ranges between nodes, of which the anchors have known positions."""
 
-from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, components
-from dmsense_mpi.errors import Diagnostic, InputError, listed
+from dmsense_mpi.applications.maps import kernels
+from dmsense_mpi.applications.maps.anchors import Anchors
+from dmsense_mpi.applications.maps.kernels import axes_of, plain
+from dmsense_mpi.arrays import Array, compiled, components
+from dmsense_mpi.errors import InputError
 from dmsense_mpi.sensing.losses import Loss
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.models import Model
-from dmsense_mpi.sensing.nodes import Nodes, loosely
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.problem import Problem
 
-_REWEIGHTINGS = 30
-_THIN = 3.0  # in units of the noise: ranges cannot tell the two sides of thinner anchors apart
-_ROUNDING = 1e-4  # of their extent: as thin as typed coordinates on one line are
-_TIE = 1e-9  # of the points' spread: where anchors leave a turn open, this leaves the map as it is
 
-
-@dataclass(frozen=True, eq=False)
-class Anchors:
-    """There may be none. A factor's rows are positions relative to `origin`, to keep all digits."""
-
-    names: tuple[str, ...]
-    rows: Array  # (a,)
-    known: Array  # (a, s), in the user's frame
-
-    @classmethod
-    def among(cls, nodes: Nodes, given: Mapping[str, Sequence[float]], space: int) -> "Anchors":
-        """Those of the given anchors that are nodes."""
-        rows = nodes.rows_of(given)
-        found = [name for name, row in zip(given, rows, strict=True) if row >= 0]
-        known = np.array([given[name] for name in found]).reshape(len(found), space)
-        return cls(tuple(found), rows[rows >= 0], known)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @property
-    def space(self) -> int:
-        """s."""
-        return self.known.shape[1]
-
-    @cached_property
-    def origin(self) -> Array:
-        return self.known.sum(axis=0) / max(len(self), 1)
-
-    @cached_property
-    def positions(self) -> Array:
-        return self.known - self.origin
-
-    def only(self, chosen: Array) -> "Anchors":
-        names = tuple(name for name, kept in zip(self.names, chosen, strict=True) if kept)
-        return Anchors(names, self.rows[chosen], self.known[chosen])
-
-    def unknowns(self, nodes: int, space: int) -> int:
-        """Of a map of so many nodes: their coordinates, but for those held or for a motion."""
-        return space * nodes - max(self.known.size, space * (space + 1) // 2)
-
-    def leave_open(self, noise: float) -> list[Diagnostic]:
-        """A warning if these anchors do not fix the map's frame, with ranges of this noise."""
-        count, space = self.known.shape
-        shape = "on one line" if space == 2 else "in one plane"
-        remedy = f"It takes {space + 1} that are not {shape}."
-        if count <= space:
-            moves = "shifted, turned or" if not count else "turned or" if count < space else ""
-            return [
-                Diagnostic(
-                    "too_few_anchors",
-                    f"too few anchors: with {count} that ranges reach, the map may be "
-                    f"{moves} mirrored. {remedy}".replace("  ", " "),
-                )
-            ]
-        flat = Diagnostic(
-            "flat_anchors",
-            f"the anchors {listed(self.names)} are {'collinear' if space == 2 else 'coplanar'}, "
-            f"or nearly so, and the map may be mirrored about them. {remedy}",
-        )
-        return [flat] if is_flat(self.known, _THIN * noise) else []
-
-    def held(self, factor: Array) -> Array:
-        """The factor with the anchors in their places."""
-        if len(self):
-            factor = factor.copy()
-            factor[self.rows] = self.positions
-        return factor
-
-    def in_frame(self, factors: Array) -> Array:
-        """The points of a factor, or of each in a stack, in the user's frame."""
-        points = factors + self.origin
-        points[..., self.rows, :] = self.known
-        return points
-
-    def aligned(self, factor: Array, pieces: Array) -> Array:
-        """Each connected piece turned, mirrored and shifted onto the anchors that it holds."""
-        factor = factor.copy()
-        for piece in np.unique(pieces[self.rows]):
-            own, nodes = pieces[self.rows] == piece, pieces == piece
-            turn, shift = best_motion(factor[self.rows[own]], self.positions[own])
-            factor[nodes] = factor[nodes] @ turn + shift
-        return factor
-
-
-def unreached(given: Sequence[str], reached: Anchors, nodes: Nodes) -> list[Diagnostic]:
-    """A warning of the anchors that no range reaches."""
-    found, known = set(reached.names), set(nodes.names)
-    missing = [name for name in given if name not in found]
-    spelled = {loosely(name): name for name in nodes.names}
-    unknown = [name for name in missing if name not in known]
-    alike = [spelled[key] for key in map(loosely, unknown) if key in spelled]
-    hint = " Check the spelling." * bool(unknown)
-    hint += f" The ranges have {listed(alike)}." * bool(alike)
-    warning = Diagnostic(
-        "unreached_anchors",
-        f"no range reaches the anchor{'s' * (len(missing) > 1)} {listed(missing)}, which so "
-        f"cannot place the map.{hint}",
-    )
-    return [warning] if missing else []
-
-
-def is_flat(points: Array, thickness: float) -> bool:
-    """Whether the points are this close to one line, or in space to one plane."""
-    if len(points) <= points.shape[1]:
-        return True
-    lengths = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
-    return bool(lengths[-1] <= max(thickness, _ROUNDING * lengths[0]))
-
-
-def best_motion(points: Array, targets: Array, scaling: bool = False) -> tuple[Array, Array]:
-    """R and t that bring `points` R + t close to the targets. R is orthogonal, or a multiple.
-
-    It is the sum of the gaps that is least, and not of their squares, so that one wrong target
-    moves nothing.
-    """
-    weights = np.ones(len(points))
-    for _ in range(_REWEIGHTINGS):
-        centre, aim = (np.average(each, axis=0, weights=weights) for each in (points, targets))
-        spread = weights @ np.square(points - centre).sum(axis=1) or 1.0
-        cross = (points - centre).T * weights @ (targets - aim) / spread
-        left, sizes, right = np.linalg.svd(np.nan_to_num(cross) + _TIE * np.eye(len(cross)))
-        turn = left @ right * (sizes.sum() if scaling else 1)
-        gaps = np.linalg.norm((points - centre) @ turn + aim - targets, axis=1)
-        if not np.median(gaps) > 0:
-            break
-        weights = 1 / np.maximum(gaps / np.median(gaps), 1)
-    return turn, aim - centre @ turn
+def lengths_between(pairs: Array, points: Array) -> Array:
+    lengths = np.empty(len(pairs))
+    compiled(kernels.measure)(axes_of(points), plain(pairs, np.intp), plain(points), lengths)
+    return lengths
 
 
 class Ranges(Operator):
@@ -159,11 +31,10 @@ class Ranges(Operator):
     """
 
     dtype = np.dtype(np.float64)
+    holding = True
 
-    def __init__(
-        self, squares: Operator, pairs: Array, anchors: Anchors, holding: bool = True
-    ) -> None:
-        self.squares, self.pairs, self.anchors, self.holding = squares, pairs, anchors, holding
+    def __init__(self, squares: Operator, pairs: Array, anchors: Anchors) -> None:
+        self.squares, self.pairs, self.anchors = squares, plain(pairs, np.intp), anchors
         self.count, self.dimension = squares.count, squares.dimension
 
     @classmethod
@@ -172,38 +43,73 @@ class Ranges(Operator):
             raise InputError(
                 f"data.space needs pairs of points, and {type(squares).__name__} has none."
             )
-        return cls(squares, squares.pairs, anchors)
+        pairs, size = np.asarray(squares.pairs), squares.dimension
+        if pairs.shape != (squares.count, 2) or ((pairs < 0) | (pairs >= size)).any():
+            raise InputError(
+                f"{type(squares).__name__}.pairs needs a row for each measurement, with two "
+                f"indices from 0 to {size - 1}."
+            )
+        return cls(squares, pairs, anchors)
+
+    def points_of(self, factor: Array) -> Array:
+        points = factor[: self.squares.dimension]
+        return plain(self.anchors.held(points) if self.holding else points)
+
+    def offset_of(self, factor: Array) -> float:
+        return 0.0
 
     def measure(self, factor: Array) -> Array:
-        return np.sqrt(self.squares.measure(self._held(factor)))
+        return lengths_between(self.pairs, self.points_of(factor)) + self.offset_of(factor)
 
     def product(self, weights: Array, block: Array) -> Array:
         return self.squares.product(weights, block)
 
     def loss_and_gradient(self, factor: Array, loss: Loss) -> tuple[float, Array]:
-        def of_squares(squares: Array) -> tuple[float, Array]:
-            lengths = np.sqrt(squares)
-            value, slopes = loss(lengths)
-            return value, slopes / np.where(lengths > 0, 2 * lengths, np.inf)
+        """A range y below the offset b has the residual sqrt(l^2 + (b − y)^2) at the length l.
 
-        held = self._held(factor)
-        value, gradient = self.squares.loss_and_gradient(held, loss.through(of_squares))
+        With l + b − y its loss would have a cusp at l = 0, where no descent comes to rest.
+        """
+        points, offset = self.points_of(factor), self.offset_of(factor)
+        lengths, gradient = lengths_between(self.pairs, points), np.zeros(factor.shape)
+        predicted, below = lengths + offset, np.flatnonzero(loss.observed < offset)
+        gaps = offset - loss.observed[below]
+        misses = np.hypot(lengths[below], gaps)
+        predicted[below] = loss.observed[below] + misses
+        value, slopes = loss(predicted)
+        if offset:
+            gradient[-1, 0] = slopes.sum() + slopes[below] @ (gaps / misses - 1)
+        slopes = np.array(slopes, float)
+        slopes[below] *= lengths[below] / misses
+        compiled(kernels.pull)(axes_of(points), self.pairs, points, lengths, slopes, gradient)
         if self.holding:
             gradient[self.anchors.rows] = 0
         return value, gradient
 
-    def select(self, indices: Array) -> "Ranges":
-        part = self.squares.select(indices)
-        return Ranges(part, self.pairs[indices], self.anchors, self.holding)
+    def select(self, indices: Array) -> Self:
+        part = type(self)(self.squares.select(indices), self.pairs[indices], self.anchors)
+        return part.with_anchors(self.holding)
 
     def components(self, used: Array) -> Array:
-        return components(self.pairs[used], self.dimension)
+        return components(self.pairs[used], self.squares.dimension)
 
-    def released(self) -> "Ranges":
-        return Ranges(self.squares, self.pairs, self.anchors, holding=False)
+    def with_anchors(self, held: bool) -> Self:
+        other = copy(self)
+        other.holding = held
+        return other
 
-    def _held(self, factor: Array) -> Array:
-        return self.anchors.held(factor) if self.holding else factor
+
+class OffsetRanges(Ranges):
+    """y = ‖U[i] − U[j]‖ + b, where b is the first number of one more row of the factor.
+
+    An offset of exactly 0 has no gradient. So it is fitted only once a strategy has moved it.
+    """
+
+    def __init__(self, squares: Operator, pairs: Array, anchors: Anchors) -> None:
+        super().__init__(squares, pairs, anchors)
+        self.dimension += 1
+
+    def offset_of(self, factor: Array) -> float:
+        return float(factor[-1, 0])
 
 
 @dataclass(frozen=True)
@@ -216,13 +122,35 @@ class Positions(Model):
         return self.anchors.unknowns(self.dimension, max(rank, self.anchors.space))
 
 
+@dataclass(frozen=True)
+class WithOffset(Positions):
+    """The factor of `OffsetRanges`."""
+
+    @property
+    def rows(self) -> int:
+        return self.dimension + 1
+
+    def wrapped(self, operator: Operator) -> Operator:
+        ranges = cast(Ranges, operator)
+        return OffsetRanges(ranges.squares, ranges.pairs, ranges.anchors)
+
+    def joined(self, low_rank: Array, factors: Array | None = None) -> Array:
+        """Like a start, it has no offset."""
+        return np.concatenate([low_rank, np.zeros_like(low_rank[..., :1, :])], axis=-2)
+
+    def values(self, factor: Array) -> dict[str, Array]:
+        offsets = factor[..., -1, 0]
+        return {"range_offset": offsets} if offsets.any() else {}
+
+
 class Lengths(Measurements):
     """Measurements whose operator is `Ranges`."""
 
     @classmethod
     def of(cls, squares: Measurements, anchors: Anchors) -> "Lengths":
-        """Synthetic noise may have left a square negative."""
-        operator, y = Ranges.of(squares.operator, anchors), np.sqrt(squares.y.clip(0))
+        """A negative square stands for a negative range."""
+        operator = Ranges.of(squares.operator, anchors)
+        y = np.copysign(np.sqrt(np.abs(squares.y)), squares.y)
         return cls(operator, y, squares.weight, unit=squares.unit, exact=squares.exact)
 
     def resampled(
@@ -240,13 +168,12 @@ class Lengths(Measurements):
 
     def fingerprint(self) -> str:
         """Without the anchors, which a resume compares by themselves."""
-        return Measurements(
-            cast(Ranges, self.operator).released(), self.y, self.weight
-        ).fingerprint()
+        free = cast(Ranges, self.operator).with_anchors(held=False)
+        return Measurements(free, self.y.clip(0), self.weight).fingerprint()
 
 
-def released(problem: Problem) -> Problem:
-    """The same ranges, with their anchors free to move."""
+def holding(problem: Problem, held: bool) -> Problem:
+    """The same ranges, with their anchors held or free to move."""
     other = copy(problem)
-    other.operators = [cast(Ranges, operator).released() for operator in problem.operators]
+    other.operators = [cast(Ranges, each).with_anchors(held) for each in problem.operators]
     return other

@@ -15,20 +15,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from dmsense_mpi.applications.maps.anchors import THIN, is_flat
 from dmsense_mpi.applications.maps.graph import RangeGraph, best_of_each
 from dmsense_mpi.applications.maps.misfit import Misfit
-from dmsense_mpi.applications.maps.ranges import is_flat
+from dmsense_mpi.applications.maps.stars import Star
 from dmsense_mpi.applications.maps.trilateration import (
     TIE,
     WORTH,
-    Star,
-    gain,
     guesses_for,
     where_better,
+    whole_gain,
 )
 from dmsense_mpi.arrays import Array
 
-THIN = 0.25  # of their length: points of a smaller width lie near a line or plane
 _CAREFUL = 24  # times that one node is taken on trust. After that it is the whole front.
 
 _APART = 10.0  # in units of the noise: a place that far off is another one
@@ -46,21 +45,21 @@ class Frame:
     def dangling(self) -> Array:
         """The single nodes that are loose, and those that are once these are gone."""
         graph, loose = self.graph, np.zeros(self.graph.nodes, bool)
-        while (
-            not self.is_simplex
-            and (more := self._hinged(~loose, ~loose) & ~loose & ~graph.fixed).any()
-        ):
+        tested = ~graph.fixed & (not self.is_simplex)
+        while (more := self._hinged(tested, ~loose)).any():
             loose |= more
+            tested = graph.beside(more) & ~loose & ~graph.fixed
         return loose
 
     def loose(self) -> Array:
         """Fix node after node. Where that stops, see what the rest hangs on, or else trust one."""
         graph, loose, fixed, trusted = self.graph, self.dangling(), self.graph.fixed, 0
+        more = fixed
         while not self.is_simplex and (rest := ~fixed & ~loose).any():
-            more = rest & ~self._hinged(rest, fixed)
+            tested = rest & graph.beside(more)
+            more = tested & ~self._hinged(tested, fixed)
             if not more.any():
-                arcs, groups = self._between(rest, fixed), graph.clusters(rest, self.bars)
-                counts = graph.at_nodes(np.ones(len(arcs)), arcs)
+                groups, counts = graph.clusters(rest, self.bars), self._bars_between(rest, fixed)
                 if not graph.agreed(np.array(is_flat(self.points[fixed], self.thickness))):
                     loose |= rest & (self._hinged(rest, fixed, groups) | self._few(groups, counts))
                 rest &= ~loose
@@ -78,27 +77,29 @@ class Frame:
         The ends stray by t from their line or plane, and the node by h, taken as at least t.
         It is infinite unless they lie near one.
         """
-        graph = self.graph
-        counts, centres, scatter = self._ends(np.flatnonzero(self.bars), np.arange(graph.nodes))
-        squares, axes = np.linalg.eigh(scatter)
-        strays, heights = (
-            np.abs(squares[:, 0]) ** 0.5,
-            np.vecdot(self.points - centres, axes[..., 0]),
+        graph, everyone = self.graph, np.ones(self.graph.nodes, bool)
+        _, counts, centres, scatter = self._ends(everyone, everyone)
+        errors, size = np.full(graph.nodes, np.inf), np.einsum("naa->n", scatter)
+        # The eigenvalues of a thin scatter have a small product, which is quicker to find.
+        nodes = np.flatnonzero(
+            (np.linalg.det(scatter) <= THIN**2 * size**graph.space) & (counts > 0)
         )
-        thin = (squares[:, 0] <= THIN**2 * squares[:, -1]) & (counts > 0) & (not self.is_simplex)
-        errors = 2 * np.maximum(np.abs(heights), strays) * strays / graph.typical
-        return graph.agreed(np.where(thin, errors, np.inf))
+        squares, axes = np.linalg.eigh(scatter[nodes])
+        strays = np.abs(squares[:, 0]) ** 0.5
+        heights = np.vecdot((self.points - centres)[nodes], axes[..., 0])
+        thin = (squares[:, 0] <= THIN**2 * squares[:, -1]) & (not self.is_simplex)
+        errors[nodes[thin]] = (2 * np.maximum(np.abs(heights), strays) * strays)[thin]
+        return graph.agreed(errors / graph.typical)
 
     def mirrored(self, among: Array, groups: Array) -> tuple[Array, Array]:
         """The map with each group mirrored in what it hangs on, and who has no other freedom."""
-        arcs = self._between(among, ~among)
-        _, centres, scatter = self._ends(arcs, groups)
+        group, _, centres, scatter = self._ends(among, ~among, groups)
         squares, axes = np.linalg.eigh(scatter)
-        normals = axes[groups, :, 0] * among[:, None]
-        heights = np.vecdot(self.points - centres[groups], normals)
-        bars = self.graph.at_nodes(np.ones(len(arcs)), arcs)
-        braced = (squares[:, 1] > self.thickness**2)[groups] & ~self._few(groups, bars)
-        return self.points - 2 * heights[:, None] * normals, self.graph.agreed(braced & among)
+        points, normals, braced = self.points.copy(), axes[group, :, 0], among.copy()
+        points[among] -= 2 * np.vecdot(points[among] - centres[group], normals)[:, None] * normals
+        braced[among] = squares[group, 1] > self.thickness**2
+        braced &= ~self._few(groups, self._bars_between(among, ~among))
+        return points, self.graph.agreed(braced)
 
     @cached_property
     def is_simplex(self) -> bool:
@@ -109,28 +110,42 @@ class Frame:
         joined = graph.at_nodes(np.eye(graph.nodes)[graph.head])
         return bool((joined + np.eye(graph.nodes)).all())
 
-    def _between(self, tails: Array, heads: Array) -> Array:
-        return np.flatnonzero(self.bars & tails[self.graph.tail] & heads[self.graph.head])
+    def _between(self, tails: Array, heads: Array) -> tuple[Array, Array]:
+        """The bars, and the place of each one's tail among the `tails`."""
+        arcs, slots = self.graph.leaving(np.flatnonzero(tails))
+        kept = self.bars[arcs] & heads[self.graph.head[arcs]]
+        return arcs[kept], slots[kept]
 
-    def _ends(self, arcs: Array, groups: Array) -> tuple[Array, Array, Array]:
-        """The number, the mean and the covariance of the points at which each group's arcs end."""
-        graph, bins = self.graph, groups[self.graph.tail[arcs]]
-        offsets = self.points[graph.head[arcs]] - self.points[bins]
-        ends = np.column_stack([offsets, np.ones(len(bins))])
-        moments = graph.sums(bins, graph.nodes, ends[:, :, None] * ends[:, None, :], arcs)
+    def _bars_between(self, tails: Array, heads: Array) -> Array:
+        (arcs, slots), counts = self._between(tails, heads), np.zeros(self.graph.nodes)
+        counts[tails] = self.graph.sums(slots, int(tails.sum()), np.ones(len(arcs)), arcs)
+        return counts
+
+    def _ends(self, tails: Array, heads: Array, groups: Array | None = None) -> tuple[Array, ...]:
+        """The number, the mean and the covariance of the points at which each group's bars end.
+
+        Before those comes each tail's group, counted from 0. By default it is one of its own.
+        """
+        graph, (arcs, slots) = self.graph, self._between(tails, heads)
+        firsts, group = np.flatnonzero(tails), np.arange(np.count_nonzero(tails))
+        if groups is not None:
+            firsts, group = np.unique(groups[tails], return_inverse=True)
+        bins, origins = group[slots], self.points.take(firsts, axis=0)
+        ends = np.ones((len(arcs), 1, graph.space + 1))
+        ends[:, 0, :-1] = self.points.take(graph.head[arcs], axis=0) - origins.take(bins, axis=0)
+        moments = graph.moments(bins, len(firsts), ends, np.ones((len(arcs), 1)), arcs)[:, 0]
         counts = moments[:, -1, -1]
         moments = moments / counts.clip(1)[:, None, None]
         means = moments[:, :-1, -1:]
-        return counts, self.points + means[..., 0], moments[:, :-1, :-1] - means * means.mT
+        return group, counts, origins + means[..., 0], moments[:, :-1, :-1] - means * means.mT
 
     def _hinged(self, tails: Array, heads: Array, groups: Array | None = None) -> Array:
-        """Whether a node's bars to `heads`, or all its group's, end in one line or plane."""
-        graph = self.graph
-        groups = np.arange(graph.nodes) if groups is None else groups
-        counts, _, scatter = self._ends(self._between(tails, heads), groups)
-        flat, enough = np.ones(graph.nodes, bool), counts > graph.space
+        """The `tails` whose bars to `heads`, or all their group's, end in one line or plane."""
+        group, counts, _, scatter = self._ends(tails, heads, groups)
+        flat, enough, hinged = np.ones(len(counts), bool), counts > self.graph.space, tails.copy()
         flat[enough] = np.linalg.eigvalsh(scatter[enough])[:, 0] <= self.thickness**2
-        return graph.agreed(flat)[groups]
+        hinged[tails] = self.graph.agreed(flat)[group]
+        return hinged
 
     def _few(self, groups: Array, counts: Array) -> Array:
         """A body has s (s + 1) / 2 ways to move, and as many bars leave it several places."""
@@ -150,12 +165,12 @@ class Rivals(NamedTuple):
         graph, points = misfit.graph, misfit.points
         places, nats = points.copy(), np.full(graph.nodes, np.inf)
         if len(nodes := np.flatnonzero(among & (graph.degree > 0) & ~graph.fixed)):
-            star = Star(graph, nodes, graph.degree > 0)
+            star = Star(misfit, nodes, graph.degree > 0)
             guesses, costs, _ = guesses_for(star, points, misfit, rng, points[nodes, None])
             far = np.linalg.norm(guesses - points[nodes, None], axis=2) > apart
-            halfway = star.agreement((guesses + points[nodes, None]) / 2, points, misfit.noise)[2]
-            ends = star.agreement(guesses, points, misfit.noise)[2]
-            parted = star.sums(np.log(ends / halfway)) > 0  # a flat valley is one place
+            halfway = star.surprises((guesses + points[nodes, None]) / 2, points, misfit.noise)
+            ends = star.surprises(guesses, points, misfit.noise)
+            parted = star.sums(halfway - ends) > 0  # a flat valley is one place
             there, here = (np.where(each, costs, np.inf) for each in (far & parted, ~far))
             places[nodes] = guesses[np.arange(len(nodes)), there.argmin(axis=1)]
             nats[nodes] = there.min(axis=1) - np.nanmin(here, axis=1)
@@ -164,8 +179,13 @@ class Rivals(NamedTuple):
     @classmethod
     def across(cls, misfit: Misfit, rng: Generator) -> "Rivals":
         """Those of the nodes whose neighbours lie near one line or plane."""
-        frame = Frame(misfit.graph, misfit.points, ~misfit.outlying, 0)
-        return cls.of(misfit, np.isfinite(frame.mirror_errors()), _APART * misfit.noise, rng)
+        return cls.of(misfit, _thinly_held(misfit), _APART * misfit.noise, rng)
+
+
+def _thinly_held(misfit: Misfit) -> Array:
+    """The nodes whose sound ranges all end near one line or plane."""
+    frame = Frame(misfit.graph, misfit.points, ~misfit.outlying, 0)
+    return np.isfinite(frame.mirror_errors()) & ~misfit.graph.fixed
 
 
 def flipped(misfit: Misfit, rng: Generator) -> Array:
@@ -189,7 +209,7 @@ def mirrorable(misfit: Misfit) -> bool:
     if not (plane := _plane_of_anchors(misfit)):
         return False
     mirrored = misfit.at(misfit.points - 2 * np.outer(*plane))
-    return bool(gain(misfit, mirrored, np.zeros(misfit.graph.nodes, int))[0] > -TIE)
+    return whole_gain(misfit, mirrored) > -TIE
 
 
 def _plane_of_anchors(misfit: Misfit) -> tuple[Array, Array] | None:

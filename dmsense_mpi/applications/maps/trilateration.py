@@ -1,74 +1,39 @@
 """Placing nodes again by trilateration, in waves that spread from the nodes that are kept.
 
-A descent cannot carry a node across the line of its neighbours. Here each node tries both sides,
-and waits until its ranges tell them apart.
+Each node tries both sides of its neighbours, and waits until its ranges tell them apart.
 """
 
 import numpy as np
 from numpy.random import Generator
 
-from dmsense_mpi.applications.maps.graph import RangeGraph, best_of_each, lengths_of
-from dmsense_mpi.applications.maps.misfit import WIDTH, Misfit, non_edges_at
+from dmsense_mpi.applications.maps.graph import RangeGraph, best_of_each
+from dmsense_mpi.applications.maps.misfit import WIDTH, Misfit, non_edges_at, surprise
+from dmsense_mpi.applications.maps.stars import Star, robust
 from dmsense_mpi.arrays import Array
 
 TIE = 5.0  # about the nats of one outlier. Walls make non-edges too, so those only break ties.
-_SCALES = 8.0, 4.0, 2.0, 1.0, 1.0  # of the loss in successive steps, in units of the noise
-_SUBSETS = 3
-_RIDGE = 1e-3  # of a node's mean curvature, for the directions that its ranges leave open
+_SCALES = 4.0, 2.0, 1.0, 1.0  # of the loss in successive steps, in units of the noise
+_SUBSETS = 3, 15  # of a node's neighbours to start from: at least, and at most
+_STARTS = 256  # those of a few nodes take no longer than their messages, up to so many in all
 
 _SURE = 8.0  # the support, in nats, that is enough whatever other nodes have
 WORTH = 1.0  # the nats that a change must gain
 _SETTLING = 3  # steps after each wave, for the nodes of as many waves
-_DOUBTFUL = 0.25  # a node with a larger share of outliers is placed again
-
-
-class Star:
-    """Some nodes, in order, and their arcs to nodes that are placed."""
-
-    def __init__(self, graph: RangeGraph, nodes: Array, placed: Array) -> None:
-        slots = np.full(graph.nodes, -1)
-        slots[nodes] = np.arange(len(nodes))
-        self._arcs = np.flatnonzero((slots[graph.tail] >= 0) & placed[graph.head])
-        self.graph, self.nodes, self.placed = graph, nodes, placed
-        self.slots = slots[graph.tail[self._arcs]]
-        self.head, self.length, self.weight = (
-            each[self._arcs] for each in (graph.head, graph.length, graph.weight)
-        )
-
-    def sums(self, values: Array) -> Array:
-        return self.graph.sums(self.slots, len(self.nodes), values, self._arcs)
-
-    def agreement(self, guesses: Array, points: Array, noise: float) -> tuple[Array, Array, Array]:
-        """At each of a node's guesses, shape (n, c, s): an arc's direction, residual and 0 to 1."""
-        heads = points.take(self.head, axis=0)[:, None]
-        directions, lengths = directions_of(guesses.take(self.slots, axis=0) - heads)
-        residuals = self.length[:, None] - lengths
-        squares = self.weight[:, None] * np.square(residuals / (WIDTH * noise))
-        return directions, residuals, 1 / (1 + squares)
-
-    def steps(self, guesses: Array, points: Array, noise: float) -> Array:
-        """A Gauss-Newton step from each guess under the Cauchy loss, with all others held still."""
-        directions, residuals, agreement = self.agreement(guesses, points, noise)
-        rows = np.concatenate([directions, residuals[..., None]], axis=-1)
-        sums = self.sums(outer(rows, self.weight[:, None] * agreement)[..., :-1, :])
-        return _solved(sums[..., :-1], sums[..., -1])
 
 
 def guesses_for(
     star: Star, points: Array, misfit: Misfit, rng: Generator, *given: Array
 ) -> tuple[Array, Array, Array]:
     """Places for each node, after any `given`; their costs in nats; and the ranges each meets."""
-    graph, noise = star.graph, misfit.noise
-    # An outlier spoils the guesses that heed it, so further ones heed a few neighbours each.
-    heeded = [np.ones(len(star.head)), *(rng.random((_SUBSETS, graph.nodes))[:, star.head] ** 6)]
-    guesses = np.hstack([_mirror_images(star, points, each, rng) for each in heeded])
+    subsets = int(np.clip(_STARTS // (2 * len(star.nodes)), *_SUBSETS))
+    guesses, noise = star.mirror_images(points, subsets, rng), misfit.noise
     for scale in _SCALES:
-        guesses += star.steps(guesses, points, scale * noise)
+        guesses += star.steps(guesses, points, robust(scale * noise))
     guesses = np.hstack([*given, guesses])
-    agreement = star.agreement(guesses, points, noise)[2]
-    met, costs = star.sums(np.stack([agreement, -np.log(agreement)], axis=1)).swapaxes(0, 1)
+    nats = star.surprises(guesses, points, noise)
+    met, costs = star.sums(np.stack([np.exp(-nats), nats], axis=1)).swapaxes(0, 1)
     if misfit.non_edge_surprise:
-        non_edges = non_edges_at(graph, points, star.placed, star.nodes, guesses)[1]
+        non_edges = non_edges_at(star.graph, points, star.placed, star.nodes, guesses)[1]
         costs = costs + np.minimum(
             misfit.non_edge_surprise * (non_edges - non_edges.min(axis=1)[:, None]), TIE
         )
@@ -88,101 +53,94 @@ def trilaterated(star: Star, points: Array, misfit: Misfit, rng: Generator) -> t
     )
 
 
-def _mirror_images(star: Star, points: Array, heed: Array, rng: Generator) -> Array:
-    """A guess on each side of the plane that fits a node's neighbours, shape (n, 2, s).
+def gain(old: Misfit, new: Misfit, parts: Array, noise: float) -> Array:
+    """For each node, by how many nats its part of the map is likelier in the `new` form.
 
-    With the neighbours p about their centre, ‖x − p‖² = y² less its mean is linear in x. That
-    gives x within the plane, and the mean gives its distance from the centre.
+    Parts are labels, and -1 where nothing has moved. No range joins two of them.
     """
-    weights, neighbours = (heed * star.weight)[:, None], points.take(star.head, axis=0)
-    sums = star.sums(weights * np.column_stack([neighbours, np.ones(len(weights))]))
-    centres, total = sums[:, :-1] / sums[:, -1:], sums[:, -1]
-    offsets = neighbours - centres.take(star.slots, axis=0)
-    excess = np.vecdot(offsets, offsets) - star.length**2
-    rows = np.column_stack([offsets, excess / 2, np.ones(len(excess))])
-    moments = star.sums(outer(rows, weights[:, 0]))
-    scatter, pull = moments[:, :-2, :-2], moments[:, :-2, -2]
-    # A random tilt picks the plane where neighbours leave it open, and which side comes first.
-    draws = rng.standard_normal(centres.shape)
-    tilt = 1e-6 * total * star.graph.typical**2
-    flattest = scatter + tilt[:, None, None] * (
-        np.eye(len(draws.T)) - outer(directions_of(draws)[0])
-    )
-    normals = np.linalg.eigh(flattest).eigenvectors[:, :, 0]
-    normals *= np.copysign(1, np.vecdot(normals, draws))[:, None]
-    within = _solved(scatter, pull)
-    within -= normals * np.vecdot(normals, within)[:, None]
-    heights = np.sqrt(np.abs(-2 * moments[:, -1, -2] / total - np.vecdot(within, within)))
-    return (centres + within)[:, None] + [[1], [-1]] * (heights[:, None] * normals)[:, None]
+    graph, nodes = old.graph, np.flatnonzero(parts >= 0)
+    labels, part = np.unique(parts[nodes], return_inverse=True)
+    arcs, slots = graph.leaving(nodes)
+    before, after = (old.nats(each.residuals_of(arcs), noise) for each in (old, new))
+    halves = np.where(parts[graph.head[arcs]] < 0, 1, 0.5)  # a range inside a part is two arcs
+    ranges = graph.sums(part[slots], len(labels), (before - after) * halves, arcs)
+    whole = len(nodes) == graph.nodes
+    if non_edge_surprise := max(old.non_edge_surprise, whole and new.non_edge_surprise):
+        now = new.non_edges if whole else new.non_edges_of(nodes)[1]
+        parted = np.bincount(part, old.non_edges[nodes] - now)
+        ranges += np.clip(non_edge_surprise * parted, -2 * TIE, 2 * TIE)
+    nats = np.zeros(graph.nodes)
+    nats[nodes] = graph.agreed(ranges)[part]
+    return nats
 
 
-def directions_of(spans: Array) -> tuple[Array, Array]:
-    lengths = lengths_of(spans)
-    return spans / np.where(lengths > 0, lengths, 1)[..., None], lengths
+def whole_gain(old: Misfit, new: Misfit) -> float:
+    return float(gain(old, new, np.zeros(old.graph.nodes, int), min(old.noise, new.noise))[0])
 
 
-def outer(vectors: Array, weights: Array | float = 1.0) -> Array:
-    return (np.asarray(weights)[..., None] * vectors)[..., :, None] * vectors[..., None, :]
+def doubtful(misfit: Misfit) -> Array:
+    """The nodes that may have a better place."""
+    return (misfit.outvoted | misfit.unexpected | misfit.suspect) & ~misfit.graph.fixed
 
 
-def _solved(matrices: Array, vectors: Array) -> Array:
-    return np.linalg.solve(matrices + ridge_for(matrices, _RIDGE), vectors[..., None])[..., 0]
+def creases(misfit: Misfit) -> Array:
+    """The nodes at which the map may be folded. One short range counts if a part hangs by it."""
+    graph, ends = misfit.graph, misfit.too_short > 0
+    if not (ends & ~misfit.folded).any():
+        return misfit.folded
+    around = ends | graph.beside(ends)
+    hanging = ~_body_without(misfit, around) & ~around
+    hanging &= np.bincount(parts := graph.clusters(hanging))[parts] > graph.space + 1
+    return misfit.folded | (ends & graph.beside(graph.beside(hanging)))
 
 
-def ridge_for(matrices: Array, share: float) -> Array:
-    size = np.trace(matrices, axis1=-2, axis2=-1)[..., None, None]
-    return np.where(size > 0, share * size, 1) * np.eye(matrices.shape[-1])
-
-
-def gain(old: Misfit, new: Misfit, parts: Array) -> Array:
-    """By how many nats each part of the map is likelier in its `new` form. Parts are labels."""
-    graph, noise = old.graph, min(old.noise, new.noise)
-    own = np.maximum(parts[graph.tail], parts[graph.head])
-    arcs = np.flatnonzero(own >= 0)
-    ranges = graph.sums(
-        own[arcs], graph.nodes, (old.surprise(noise) - new.surprise(noise))[arcs], arcs
-    )
-    parted = np.bincount(
-        parts[parts >= 0], (old.non_edges - new.non_edges)[parts >= 0], graph.nodes
-    )
-    non_edge_surprise = max(old.non_edge_surprise, new.non_edge_surprise)
-    return graph.agreed(ranges / 2 + np.clip(non_edge_surprise * parted, -2 * TIE, 2 * TIE))
-
-
-def mended(misfit: Misfit, rng: Generator) -> Array:
-    """The map with its worst nodes placed again, wherever that helps: itself, if nowhere.
-
-    What hangs on the rest only through those nodes is placed again with them.
-    """
-    graph, points = misfit.graph, misfit.points
-    doubtful = misfit.outliers.sum(axis=1) > _DOUBTFUL * graph.degree
-    doubtful |= (misfit.non_edges * misfit.non_edge_surprise > 0) | (misfit.gathered > 0)
-    doubtful &= ~graph.fixed
-    if not doubtful.any():
-        return points
-    bodies = graph.clusters(~doubtful, ~misfit.outlying)
-    sizes = np.bincount(bodies, ~doubtful)[bodies]
-    kept = np.isin(bodies, bodies[best_of_each(graph.pieces, sizes)]) | graph.fixed
+def mended(misfit: Misfit, nodes: Array, rng: Generator) -> Array:
+    """The map with these nodes placed again, wherever that helps: itself, if nowhere."""
+    if not nodes.any():
+        return misfit.points
+    kept = _body_without(misfit, nodes) if (nodes & misfit.folded).any() else ~nodes
     return where_better(misfit, _placed_again(misfit, kept, rng), ~kept)
+
+
+def _body_without(misfit: Misfit, nodes: Array) -> Array:
+    """Without what hangs on the rest only through these nodes, which is as much in doubt."""
+    graph = misfit.graph
+    bodies = graph.clusters(~nodes, ~misfit.outlying)
+    sizes = np.bincount(bodies, ~nodes)[bodies]
+    return (np.isin(bodies, bodies[best_of_each(graph.pieces, sizes)]) & ~nodes) | graph.fixed
 
 
 def where_better(misfit: Misfit, trial: Array, moved: Array) -> Array:
     """The map with each connected part of the `moved` nodes as in the trial, if that helps."""
+    graph = misfit.graph
     if not moved.any():
         return misfit.points
-    parts = np.where(moved, misfit.graph.clusters(moved), -1)  # no range joins two of them
-    helps = moved & (gain(misfit, misfit.at(trial), parts)[parts] > WORTH)
+    parts = np.where(moved, graph.clusters(moved), -1)
+    far = moved & graph.agreed(np.linalg.norm(trial - misfit.points, axis=1) > WIDTH * misfit.noise)
+    if not far.any():  # the rest is for a descent
+        return misfit.points
+    parts[~np.isin(parts, parts[far])] = -1
+    helps = gain(misfit, misfit.at(trial), parts, misfit.noise) > WORTH
     return np.where(helps[:, None], trial, misfit.points) if helps.any() else misfit.points
+
+
+def regrown_around(misfit: Misfit, nodes: Array, hops: int, rng: Generator) -> Array:
+    """The map grown anew within so many hops of these nodes, or all of it if that is most."""
+    graph = misfit.graph
+    for _ in range(hops):
+        nodes = nodes | graph.beside(nodes)
+    kept = _body_without(misfit, nodes)
+    return _placed_again(misfit, kept, rng) if 2 * kept.sum() > len(kept) else regrown(misfit, rng)
 
 
 def regrown(misfit: Misfit, rng: Generator) -> Array:
     """The map grown anew from any anchors that are held, or from a sound patch in each piece."""
     graph = misfit.graph
-    own = np.column_stack([graph.at_nodes(misfit.surprise(misfit.noise)), graph.degree])
+    own = np.column_stack([graph.at_nodes(surprise(misfit.residuals, misfit.noise)), graph.degree])
     terms, ranges = graph.at_nodes(own[graph.head]).T
     scores = ranges**2 / (terms + ranges / 8 + 1) * rng.random(graph.nodes)
     seeds = graph.agreed(np.isin(np.arange(graph.nodes), best_of_each(graph.pieces, scores)))
-    patches = seeds | (graph.at_nodes(seeds[graph.head]) > 0)
+    patches = seeds | graph.beside(seeds)
     # Anchors suffice where ranges lead from them, as in a hall with anchors on its walls.
     leading = graph.pieces[(graph.at_nodes(graph.fixed[graph.head]) > graph.space) & ~graph.fixed]
     kept = graph.fixed | (patches & ~np.isin(graph.pieces, leading))
@@ -190,20 +148,40 @@ def regrown(misfit: Misfit, rng: Generator) -> Array:
 
 
 def _placed_again(misfit: Misfit, kept: Array, rng: Generator) -> Array:
-    """The map with all nodes placed anew that are not `kept`, as far as ranges lead from those."""
-    graph, noise = misfit.graph, misfit.noise
+    """The map with all nodes placed anew that are not `kept`, as far as ranges lead from those.
+
+    Each connected part of them has a wave of its own, and all go on side by side.
+    """
+    graph, loss = misfit.graph, robust(misfit.noise)
     points, placed, waves = misfit.points.copy(), kept.copy(), list[Array]()
-    while True:
-        arcs = np.flatnonzero(~placed[graph.tail] & placed[graph.head])
-        counts = graph.at_nodes(np.ones(len(arcs)), arcs)
-        if not counts.any():
-            return points
-        front = np.flatnonzero(counts >= min(counts.max(), graph.space + 1))
-        found, support = trilaterated(Star(graph, front, placed), points, misfit, rng)
-        sure = graph.agreed(support >= min(_SURE, support.max() - 1))
+    waiting, parts = np.flatnonzero(~kept), graph.clusters(~kept)
+    counts = _ranges_to(graph, waiting, placed)
+    while counts.any():
+        most = _highest(parts[waiting], counts)
+        front = waiting[counts >= np.clip(most, 1, graph.space + 1)]
+        found, support = trilaterated(Star(misfit, front, placed), points, misfit, rng)
+        sure = graph.agreed(support >= np.minimum(_SURE, _highest(parts[front], support) - 1))
         points[front[sure]], placed[front[sure]] = found[sure], True
+        left = ~placed[waiting]
+        if not left.any():
+            break
+        waiting, counts = waiting[left], counts[left]
+        reached = graph.beside(placed & np.isin(np.arange(graph.nodes), front[sure]))[waiting]
+        counts[reached] = _ranges_to(graph, waiting[reached], placed)
         # Each wave would magnify the errors of the last, were they not evened out.
         waves = [front[sure], *waves[: _SETTLING - 1]]
-        star = Star(graph, np.sort(np.concatenate(waves)), placed)
+        star = Star(misfit, np.concatenate(waves), placed)
         for _ in range(_SETTLING):
-            points[star.nodes] += 0.7 * star.steps(points[star.nodes, None], points, noise)[:, 0]
+            points[star.nodes] += 0.7 * star.steps(points[star.nodes, None], points, loss)[:, 0]
+    return points
+
+
+def _ranges_to(graph: RangeGraph, nodes: Array, placed: Array) -> Array:
+    arcs, slots = graph.leaving(nodes)
+    return graph.sums(slots, len(nodes), placed[graph.head[arcs]], arcs)
+
+
+def _highest(labels: Array, scores: Array) -> Array:
+    """For each, the highest score under its label."""
+    labels = np.unique(labels, return_inverse=True)[1]
+    return scores[best_of_each(labels, scores)][labels]

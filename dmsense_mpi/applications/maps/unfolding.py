@@ -1,164 +1,261 @@
-"""The search of `auto` for a map without folds, and the check of the anchors against it.
+"""The search of `auto` for a map without folds.
 
-An attempt is a few rough descents, between which the nodes that fit worst are placed again. The
-first starts from landmarks, and each further one grows the whole map anew from one patch. The
-anchors are free until a map is confirmed, so that they can be checked against it, and then held.
+An attempt is a few rough descents under the Cauchy loss, whose scale follows the residuals down.
+Between them, the nodes that fit worst are placed again. Further attempts are made only on evidence:
+around the signs of a fold, or from one patch if the map as a whole is in doubt. The anchors are
+free until a map is confirmed, so that they can be checked against it, and then held.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
-from dmsense_mpi.applications.maps.geometry import curvatures
+from dmsense_mpi.applications.maps.anchor_check import AnchorCheck
+from dmsense_mpi.applications.maps.calibration import FinalLoss, is_material, with_offset
+from dmsense_mpi.applications.maps.descents import (
+    PATIENCES,
+    calm,
+    descended,
+    factors_of,
+    roughly,
+    sharper,
+    under_cauchy,
+)
 from dmsense_mpi.applications.maps.graph import RangeGraph
-from dmsense_mpi.applications.maps.misfit import Misfit
-from dmsense_mpi.applications.maps.ranges import best_motion, released
+from dmsense_mpi.applications.maps.landmarks import first_map
+from dmsense_mpi.applications.maps.misfit import WIDTH, Misfit
 from dmsense_mpi.applications.maps.rigidity import flipped, other_sides
-from dmsense_mpi.applications.maps.trilateration import gain, mended, regrown
-from dmsense_mpi.errors import Diagnostic, listed
-from dmsense_mpi.methods.strategies import Descent, Search, Strategy, Verdict
+from dmsense_mpi.applications.maps.stars import robust, with_best_tags
+from dmsense_mpi.applications.maps.trilateration import (
+    creases,
+    doubtful,
+    mended,
+    regrown,
+    regrown_around,
+    whole_gain,
+)
+from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import Diagnostic
+from dmsense_mpi.methods.strategies import Search, Strategy, Verdict
 from dmsense_mpi.sensing.problem import Problem
 
-_FIRST, _PATIENCE = 10, 40  # iterations of the first descent, which has no blocks, and of others
-_DESCENTS = 4  # at most, in one attempt
+_SLACK = 0.02  # of a shortest path: the landmarks' map is rougher than that anyway
+# Of a typical range. At a finer scale a fold would pass for a few outliers, and feel no pull.
+_RESOLUTION = 0.01
+_BENT = 0.25  # of a typical range: anchors that are off by less have only bent the map
+_LAST = 60  # the patience of the first descent to the tolerance
+
 _ATTEMPTS = 6  # at most, with the anchors free and again with them held
 _AGREEING = 2  # that must come to a map again, to end the search while there are signs of a fold
-_ROUGH = 1e-2  # in units of the noise: a rough descent ends at steps of this size
-_SAME = 0.01  # two attempts agree if their losses differ by less than this share
+_SAME = 0.01  # two attempts agree if they differ by fewer nats than this for each range
 _AS_STATED = 1.5  # a spread of up to so many times `loss_scale` needs no second attempt to agree
+NO_MAP = 0.05  # of a typical range: a larger spread may be that of a tangle, and no noise
 
-_UNFINISHED = Diagnostic(
-    "map_unfinished",
-    "the map may be folded: the search for it had not ended. Raise solver.iterations, and resume.",
-)
 
-# Each coordinate that is held adds the variance of one range to the sum of squares, by chance.
-_STRAIN, _ALLOWANCE = 3.0, 15.0  # so many times that, and so many variances besides, are no chance
-_BIAS = 0.7  # of a mean range, in units of the noise: blocked paths alone lengthen a map by less
-_DISPLACED = 5.0  # in units of the noise
-_APART = 3.0  # a wrong anchor is so many times as far off as most
-_UNDECIDED = Diagnostic(
-    "anchors_contradict",
-    "the anchors contradict the ranges, and there are too few ranges to tell which is wrong. "
-    "Check the anchors' positions, and the largest residuals.",
-)
+class Unfolded(NamedTuple):
+    verdict: Verdict
+    misfit: Misfit
+    loss_scale: float | None  # if it was chosen
 
 
 class _Best(NamedTuple):
     """The best map of several attempts."""
 
     misfit: Misfit
-    attempts: int
-    agreed: int  # those that came to it again
+    checkable: bool  # whether it is settled, on so many and so good ranges that a fold would show
+    creases: Array  # the nodes at which one does
+    attempts: int = 1
+    agreed: int = 0  # those that came to it again
+
+    @classmethod
+    def of(cls, misfit: Misfit, settled: bool) -> "_Best":
+        if misfit.noiseless:
+            return cls(misfit, misfit.spare >= misfit.unknowns, np.zeros(misfit.graph.nodes, bool))
+        rich = misfit.spare >= misfit.unknowns and misfit.spread <= NO_MAP * misfit.graph.typical
+        return cls(misfit, settled and rich and misfit.non_edge_surprise > 0, creases(misfit))
 
     @property
     def confirmed(self) -> bool:
-        stated = self.misfit.settings.stated_scale or 0
-        return self.misfit.noiseless or self.agreed > 0 or self.misfit.spread <= _AS_STATED * stated
+        misfit, stated = self.misfit, self.misfit.settings.stated_scale or 0
+        met = misfit.noiseless or misfit.spread <= _AS_STATED * stated
+        return met or self.agreed > 0 or self.checkable
 
 
-def unfolding(search: Search, first: Descent) -> Strategy[Verdict]:
+class _Free(NamedTuple):
+    """What the search with free anchors has left for that with held ones."""
+
+    confirmed: bool
+    check: AnchorCheck
+
+
+def unfolding(
+    search: Search, problem: Problem, space: int, given: Array | None
+) -> Strategy[Unfolded]:
     """Find the map with free anchors, then with held ones, and descend on that to the tolerance."""
-    problem, free = released(first.problem), None
-    fit = yield replace(first, problem=problem, patience=_FIRST, unfinished=[_UNFINISHED])
-    start = Misfit(RangeGraph(fit.pooled, fit.factor.shape[1]), fit.factor, search.settings)
-    best = yield from _best_map(search, problem, start, _DESCENTS - 1, None)
+    graph = RangeGraph(search.pooled(problem), space).with_anchors(held=False)
+    points = first_map(graph, search.seed, given, _SLACK)
+    start = Misfit(graph, points, search.settings, resolution=_RESOLUTION * graph.typical)
+    best = yield from _best_map(search, start, None)
+    best, free = (yield from _calibrated(search, best)), None
+    if len(graph.anchors):
+        free = _Free(best.confirmed, AnchorCheck(best.misfit))
+        best = yield from _held(search, best, free)
+    return (yield from _finished(search, best, free))
 
-    if len(anchors := start.graph.anchors):
-        problem, free = first.problem, best
-        points = anchors.held(free.misfit.points)
-        start = Misfit(RangeGraph(search.pooled(problem), anchors.space), points, search.settings)
-        best = yield from _best_map(search, problem, start, _DESCENTS, free)
 
-    # A fresh descent forgets its curvature, so these grow longer.
-    misfit, patience, warnings = best.misfit, _PATIENCE, _warnings(best, free)
+def _best_map(search: Search, start: Misfit, free: _Free | None) -> Strategy[_Best]:
+    """Attempts until the best map is sound."""
+    best, rng = None, search.shared_stream
     while True:
-        patience *= 2
-        descent = _descent(search, problem, misfit, misfit.scale, search.tolerance)
-        fit = yield replace(descent, patience=patience, unfinished=warnings)
-        misfit = misfit.at(fit.factor)
-        if fit.at_rest:
-            break
-    warnings = _warnings(best._replace(misfit=misfit), free)
-    return Verdict(
-        fit.pooled.stack(misfit.points),
-        "stalled" if warnings else "converged",
-        "global" if misfit.noiseless else "local",
-        warnings,
-    )
-
-
-def _best_map(
-    search: Search, problem: Problem, start: Misfit, descents: int, free: _Best | None
-) -> Strategy[_Best]:
-    """Attempts until the best map is sound. `free` is the best one before anchors were held."""
-    graph, best = start.graph, None
-    while True:
-        new = yield from _attempt(search, problem, start, descents, best)
-        if not graph.holding:
-            new = new.at(graph.anchors.aligned(new.points, graph.pieces))
-        best = _better(best, new) if best else _Best(new, attempts=1, agreed=0)
-
-        misfit, descents = best.misfit, _DESCENTS
+        new = yield from _attempt(search, start, best.misfit if best else None)
+        best = _better(best, new) if best else new
+        misfit = best.misfit
         if not misfit.noiseless and best.attempts <= len(sides := other_sides(misfit)):
             start = misfit.at(sides[best.attempts - 1])
-        elif not _sound(best, free) and best.attempts < _ATTEMPTS:
-            start = misfit.at(regrown(misfit, search.shared_stream))
-        else:
+        elif _sound(best, free) or best.attempts >= _ATTEMPTS:
             return best
+        elif best.checkable and best.creases.any():
+            start = misfit.at(regrown_around(misfit, best.creases, best.attempts, rng))
+        else:
+            start = misfit.at(regrown(misfit, rng))
 
 
-def _attempt(
-    search: Search, problem: Problem, misfit: Misfit, descents: int, best: _Best | None
-) -> Strategy[Misfit]:
-    """Descend roughly and mend the map, until that changes nothing."""
-    kept = best and search.pooled(problem).stack(best.misfit.points)
-    for _ in range(descents):
-        extent = np.sqrt(misfit.points.var(axis=0).sum()) + misfit.graph.typical
-        rough = float(misfit.graph.agreed(np.array(_ROUGH * misfit.noise / extent)))
-        tolerance = max(rough, search.tolerance)
-        descent = _descent(search, problem, misfit, max(misfit.scale, misfit.spread), tolerance)
-        fit = yield replace(descent, best=kept)
-        misfit = descended = misfit.at(fit.factor)
-        for remedy in mended, flipped:
-            misfit = misfit.at(remedy(misfit, search.shared_stream))
-        if fit.at_rest and misfit is descended:
-            break
-    return misfit
+def _attempt(search: Search, misfit: Misfit, best: Misfit | None) -> Strategy[_Best]:
+    """Descend roughly and mend the map, until that leaves no more than a few lone nodes to move."""
+    graph, rng = misfit.graph, search.shared_stream
+    misfit, cleared = (
+        with_best_tags(misfit, robust(misfit.most_noise), rng),
+        np.zeros(graph.nodes, bool),
+    )
+    for patience in PATIENCES:
+        before, (misfit, at_rest) = misfit, (yield from roughly(search, misfit, patience, best))
+        if misfit.noiseless:
+            return _Best.of(misfit, settled=True)
+        if sharper(misfit, before) and misfit.spread > misfit.resolution:
+            continue
+        settled = (at_rest or calm(misfit, before)) and not sharper(misfit, before)
+        tried = doubtful(misfit)
+        points = _repaired(misfit, tried & ~cleared, settled, rng)
+        moved = graph.agreed((points != misfit.points).any(axis=1))
+        beside = graph.beside(moved)
+        if settled and not (moved.any() and (misfit.folded.any() or _grouped(graph, moved))):
+            found = _Best.of(misfit, settled=True)
+            return found._replace(misfit=misfit.at(points))
+        misfit, cleared = misfit.at(points), (cleared | tried) & ~(beside | misfit.suspect)
+    return _Best.of(misfit, settled=False)
 
 
-def _descent(
-    search: Search, problem: Problem, misfit: Misfit, scale: float, tolerance: float
-) -> Descent:
-    """From this map, under a loss that turns linear at `scale` if it is robust."""
-    if search.settings.loss == "soft_l1":
-        problem = problem.with_scale(scale)
-    start, blocks = search.pooled(problem).stack(misfit.points), curvatures(misfit, scale)
-    return Descent(problem, start, tolerance, _PATIENCE, blocks, unfinished=[_UNFINISHED])
+def _repaired(misfit: Misfit, nodes: Array, settled: bool, rng: Generator) -> Array:
+    """The map with these nodes placed again, and if it is `settled`, with others flipped over."""
+    points = mended(misfit, nodes, rng)
+    if not settled:
+        return points
+    others = flipped(misfit, rng)
+    if others is misfit.points or points is misfit.points:
+        return points if others is misfit.points else others
+    moved = misfit.graph.agreed((points != misfit.points).any(axis=1))
+    return np.where((moved | misfit.graph.beside(moved))[:, None], points, others)
 
 
-def _better(best: _Best, new: Misfit) -> _Best:
+def _grouped(graph: RangeGraph, nodes: Array) -> bool:
+    return bool(np.bincount(graph.clusters(nodes)).max() > graph.space + 1)
+
+
+def _better(best: _Best, new: _Best) -> _Best:
     """After one more attempt. A clearly better map is one that no attempt has confirmed yet."""
-    nats = gain(best.misfit, new, np.zeros(new.graph.nodes, int))[0]
-    same = abs(nats) <= _SAME * new.graph.ranges + 1
+    nats = whole_gain(best.misfit, new.misfit)
+    same = abs(nats) <= _SAME * new.misfit.graph.ranges + 1
     agreed = int(best.agreed * (same or nats <= 0) + same)
-    return _Best(new if nats > 0 else best.misfit, best.attempts + 1, agreed)
+    return (new if nats > 0 else best)._replace(attempts=best.attempts + 1, agreed=agreed)
 
 
-def _sound(best: _Best, free: _Best | None) -> bool:
+def _sound(best: _Best, free: _Free | None) -> bool:
     """Whether no further attempt is needed."""
     misfit = best.misfit
     if misfit.noiseless or best.agreed >= _AGREEING:
         return True
     tested = best.attempts > 1 and best.confirmed
-    borne_out = free and free.confirmed and not _strained(misfit, free.misfit)
-    return bool(tested or borne_out) and not (misfit.gathered.any() or misfit.crowded.any())
+    if free is None:
+        tested = tested or best.checkable
+    else:
+        tested = tested or (free.confirmed and not free.check.warnings(misfit))
+    return tested and not best.creases.any()
 
 
-def _warnings(best: _Best, free: _Best | None) -> list[Diagnostic]:
-    warnings = _contradiction(free.misfit) if free and _strained(best.misfit, free.misfit) else []
-    if warnings or best.confirmed or (free and free.confirmed):
+def _calibrated(search: Search, best: _Best) -> Strategy[_Best]:
+    misfit = yield from with_offset(search, best.misfit)
+    if sharper(misfit, best.misfit):  # the larger residuals may have hidden nodes in a wrong place
+        misfit = (yield from _attempt(search, misfit, None)).misfit
+    return best._replace(misfit=misfit)
+
+
+def _held(search: Search, best: _Best, free: _Free) -> Strategy[_Best]:
+    """From the best map with free anchors to the best with the anchors in their places."""
+    found, check = best.misfit, free.check
+    graph = found.graph.with_anchors(held=True)
+    start = replace(found, graph=graph, points=graph.anchors.held(check.aligned))
+    plain = best.checkable and not other_sides(start)
+    if plain and check.in_place:
+        return best._replace(misfit=start)
+    # The anchors' own ranges must pull the map over to them, while the outliers stay quiet.
+    judged = under_cauchy(found.graph, found.most_noise)
+    fits = zip(judged.losses, judged.measure(factors_of(found)), strict=True)
+    problem = under_cauchy(graph, max(found.most_noise, WIDTH * float(np.median(check.gaps))))
+    problem = problem.with_weights([2 * loss.curvature(predicted) for loss, predicted in fits])
+    start, _ = yield from roughly(search, start, PATIENCES[-1], problem=problem)
+    if plain and check.gaps.max() <= _BENT * graph.typical and not check.warnings(start):
+        return best._replace(misfit=start)
+    best = yield from _best_map(search, start, free)
+    calibrated = yield from _calibrated(search, best)
+    return best if check.warnings(calibrated.misfit) else calibrated
+
+
+def _finished(search: Search, best: _Best, free: _Free | None) -> Strategy[Unfolded]:
+    """Descend to the tolerance under the final loss, and again if that shows a finer noise."""
+    rng, warnings, patience = search.shared_stream, _warnings(best, free), _LAST
+    judged = best.misfit.resolving(0)  # the map by which the loss was chosen
+    loss = FinalLoss.at(judged)
+    misfit = with_best_tags(judged, loss.of, rng)
+    while True:
+        search.choices.loss_scale, before = loss.scale, misfit
+        problem = misfit.graph.problem.with_scale(loss.scale)
+        misfit, at_rest = yield from descended(
+            search, problem, misfit, search.tolerance, patience, warnings=warnings
+        )
+        if sharper(misfit, judged):
+            judged, misfit = misfit, _looked_over(misfit, rng)
+            earlier, loss = loss, FinalLoss.at(misfit)
+            if earlier.scale or loss.scale or misfit is not judged:
+                misfit = with_best_tags(misfit, loss.of, rng)
+                continue
+        if at_rest or (loss.scale and patience > _LAST and _creeping(before, misfit)):
+            break
+        patience *= 2  # a fresh descent forgets its curvature
+    warnings = _warnings(best._replace(misfit=misfit), free)
+    status: Literal["stalled", "converged"] = "stalled" if warnings else "converged"
+    verdict = Verdict(
+        factors_of(misfit), status, "global" if misfit.noiseless else "local", warnings
+    )
+    return Unfolded(verdict, misfit, loss.scale)
+
+
+def _looked_over(misfit: Misfit, rng: Generator) -> Misfit:
+    """A finer noise may show nodes in a wrong place, or that an offset has come to nothing."""
+    if not misfit.noiseless:
+        misfit = misfit.at(_repaired(misfit, doubtful(misfit), True, rng))
+    return replace(misfit, offset=0.0) if misfit.offset and not is_material(misfit) else misfit
+
+
+def _creeping(before: Misfit, after: Misfit) -> bool:
+    """A part that only outliers hold feels next to no pull, and would never come to rest."""
+    return before.loss(after.noise) - after.loss(after.noise) < after.noise**2
+
+
+def _warnings(best: _Best, free: _Free | None) -> list[Diagnostic]:
+    warnings = free.check.warnings(best.misfit) if free else []
+    if warnings or (free and free.confirmed) or best.confirmed:
         return warnings
     unconfirmed = (
         f"the map may be folded: {best.attempts} attempts from different starts did not come to it "
@@ -166,45 +263,3 @@ def _warnings(best: _Best, free: _Best | None) -> list[Diagnostic]:
         "range, give it as solver.loss_scale."
     )
     return [Diagnostic("map_unconfirmed", unconfirmed)]
-
-
-def _strained(held: Misfit, free: Misfit) -> bool:
-    """Whether holding the anchors costs more than the noise of the ranges explains."""
-    allowed = _STRAIN * held.graph.anchors.known.size + _ALLOWANCE
-    noise = max(min(held.noise, _APART * free.noise), free.most_noise)
-    return held.loss - free.loss > allowed * noise**2
-
-
-def _contradiction(free: Misfit) -> list[Diagnostic]:
-    """The warning for a strained map. The one with free anchors shows what is wrong with them."""
-    graph, anchors = free.graph, free.graph.anchors
-    if free.spare <= anchors.known.size:
-        return [_UNDECIDED]
-    gaps, stretch, pieces = np.zeros(len(anchors)), 1.0, graph.pieces[anchors.rows]
-    for piece in np.unique(pieces):
-        own = np.flatnonzero(pieces == piece)
-        found, known = free.points[anchors.rows[own]], anchors.positions[own]
-        turn, shift = best_motion(found, known, scaling=len(own) > graph.space + 1)
-        gaps[own] = np.linalg.norm(found @ turn + shift - known, axis=1)
-        stretch = max(stretch, float(np.linalg.norm(turn[0])), key=lambda ratio: abs(ratio - 1))
-    gaps, (stretch,) = graph.agreed(gaps), graph.agreed(np.array([stretch]))
-    displaced = gaps > _DISPLACED * free.noise * stretch
-    stretched = abs(stretch - 1) * graph.typical > _BIAS * free.noise
-    if (few := displaced & (gaps > _APART * np.median(gaps))).any():
-        displaced = few
-    elif stretched:
-        return [
-            Diagnostic(
-                "anchors_contradict",
-                f"the anchors contradict the ranges: they lie {stretch:.4g} times as far apart as "
-                "the ranges say. Give both in one unit. If they are, the ranges have a bias.",
-            )
-        ]
-    worst = [k for k in np.argsort(-gaps, kind="stable") if displaced[k]]
-    names = listed([f"{anchors.names[k]} by {gaps[k]:.3g}" for k in worst])
-    contradicting = Diagnostic(
-        "anchors_contradict",
-        f"the anchors contradict the ranges, which would move anchor {names}. Check their names "
-        "and positions. They are held all the same, and bend the map.",
-    )
-    return [contradicting] if worst else []

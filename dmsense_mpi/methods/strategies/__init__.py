@@ -34,7 +34,7 @@ class Descent:
     start: Array | None  # (k, d, r), whose r is the rank; or None for the method's own start
     tolerance: float
     patience: int | None = None  # it ends after so many iterations, at rest or not
-    scales: Array | None = None  # of the preconditioner
+    scales: Any = None  # of the preconditioner, as the `Geometry` takes them
     step_size: float | None = None  # in place of the experiment's
     warm: bool = False  # whether the start is a fit of a problem like this one
     ill_conditioned: bool = False  # whether earlier descents have shown the problem to be so
@@ -63,7 +63,7 @@ class Choices:
     ridge: float | None = None  # under `ridge: auto`, the one in use
     ridge_path: list[list[float]] | None = None  # each that was tried, with its held-out loss
     ridge_chosen: bool = False
-    loss_scale: float | None = None  # under `loss_scale: auto`, the one in use
+    loss_scale: float | None = None  # of the robust loss in use, if it was chosen
     violation_scales: list[Array] | None = None  # of each agent's exact measurements
 
 

@@ -129,9 +129,9 @@ def test_points_in_space_do_not_pass_for_a_plane():
 
 
 def test_outliers_under_the_squared_loss_are_a_warning_and_noise_alone_is_none():
-    assert "outliers_pull" in codes(mapped(FIELD))
+    assert "solver.loss: auto" in message(mapped(FIELD, loss="squared"), "outliers_pull")
     noise = np.random.default_rng(0).normal(0, 0.2, len(FIELD.ranges))
-    assert codes(mapped(FIELD._replace(ranges=np.abs(EXACT.ranges + noise)))) == []
+    assert codes(mapped(FIELD._replace(ranges=np.abs(EXACT.ranges + noise)), loss="squared")) == []
 
 
 def test_each_agent_marks_its_own_blocked_paths(tmp_path):
@@ -157,7 +157,7 @@ def test_a_field_with_too_short_a_reach_is_not_silently_wrong():
 
 
 def test_a_search_that_the_limit_cuts_short_says_so():
-    assert "map_unfinished" in codes(mapped(FIELD, iterations=15, **ROBUST))
+    assert "map_unfinished" in codes(mapped(FIELD, iterations=6, **ROBUST))
 
 
 @pytest.mark.parametrize("mistake", [0, 9])
