@@ -52,6 +52,21 @@ def chain(nodes: int, seed: int, reach: float) -> Survey:
     return Survey(points, *_near(points, reach), np.zeros(0, int))
 
 
+def tags_among_posts(seed: int) -> Survey:
+    """4 to 6 anchors in a room, and 1 to 5 tags in or around it with exact ranges to each."""
+    rng = np.random.default_rng(seed)
+    posts, tags = rng.integers(4, 7), rng.integers(1, 6)
+    return star(rng.uniform(0, 20, (posts, 2)), rng.uniform(-5, 25, (tags, 2)))
+
+
+def star(posts: np.ndarray, tags: np.ndarray) -> Survey:
+    """The posts are the anchors and come first. Each tag has an exact range to each."""
+    points, (tag, post) = np.vstack([posts, tags]), np.indices((len(tags), len(posts)))
+    pairs = np.column_stack([len(posts) + tag.ravel(), post.ravel()])
+    ranges = np.linalg.norm(tags[:, None] - posts, axis=2).ravel()
+    return Survey(points, pairs, ranges, np.arange(len(posts)))
+
+
 def from_the_truth(survey: Survey) -> np.ndarray:
     return fitted(survey, NOISE)
 

@@ -1,9 +1,9 @@
-"""Maps from ranges, on 4 MPI ranks: how often they are right, and what they cost.
+"""Maps from ranges, on MPI ranks: how often they are right, and what they cost.
 
     python -m benchmarks.localization [TABLE ...]
 
 The table `protein` reads measured data from the folder that DMSENSE_DATA names. The benchmark
-fails if a field is wrong, if a chain is wrong with no warning, or if exact distances do not give
+fails if a field or a tag is wrong, if a chain is wrong with no warning, or if exact distances do not give
 the protein.
 """
 
@@ -14,17 +14,18 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.fields import NOISE, Survey, c_shaped, chain, from_the_truth, square
+from benchmarks.fields import Survey, c_shaped, chain, from_the_truth, square, tags_among_posts
 from benchmarks.processes import Finished, dmsense
-from benchmarks.races import site_files
+from benchmarks.races import CORES, site_files
 from benchmarks.tables import Rows, check, measured, megabytes, print_chosen
-from dmsense_mpi import Result
+from dmsense_mpi import Result, measurements, solve, topology
 
 AGENTS = 4
 FIRST_SEED = 1000
 AS_GOOD = 1.5  # a field is right within so many times the error of a fit started from the truth
 EXACT = 0.01  # and a chain, whose links are 3.8 long, within this RMSD
-ROBUST = {"loss": "soft_l1", "loss_scale": NOISE}
+LAYOUTS = 500
+LARGEST_FOR_SCIPY = 10_000
 
 
 def in_strips(survey: Survey, sites: int) -> Iterator[dict[str, np.ndarray]]:
@@ -42,13 +43,15 @@ def keys_of(survey: Survey) -> dict[str, Any]:
     return {"operator": "distances", **shape, "anchors": anchors}
 
 
-def on_ranks(survey: Survey, seed: int = 0, **solver: Any) -> Finished[Result]:
+def on_ranks(
+    survey: Survey, seed: int = 0, agents: int = AGENTS, **solver: Any
+) -> Finished[Result]:
     """`dmsense run` on a ring of agents."""
-    with site_files(in_strips(survey, AGENTS)) as folder:
+    with site_files(in_strips(survey, agents)) as folder:
         data = keys_of(survey) | {"files": f"{folder}/site{{agent}}.npz"}
-        network = {"topology": {"generator": "ring", "agents": AGENTS}}
+        network = {"topology": {"generator": "ring", "agents": agents}}
         experiment = {"seed": seed, "data": data, "network": network, "solver": solver}
-        return dmsense(experiment, ranks=AGENTS)
+        return dmsense(experiment, ranks=agents)
 
 
 def _tally(label: str, surveys: Iterable[Survey]) -> tuple[str, ...]:
@@ -56,7 +59,7 @@ def _tally(label: str, surveys: Iterable[Survey]) -> tuple[str, ...]:
     verdicts, iterations = [], []
     for survey in surveys:
         noisy = len(survey.anchors) > 0
-        result = on_ranks(survey, **ROBUST if noisy else {}).value
+        result = on_ranks(survey).value
         bound = AS_GOOD * survey.error(from_the_truth(survey)) if noisy else EXACT
         error, warnings = survey.error(result.coordinates), result.summary["warning_codes"]
         scarce = np.bincount(survey.pairs.ravel()).min() <= survey.points.shape[1]
@@ -107,12 +110,12 @@ def protein() -> Rows:
         for name in ("distances", "coordinates")
     )
     yield "doubled", "loss", "warned", "iterations: median", "most", "RMSD in Å: median", "most"
-    for doubled, solver in (0, {}), (0.05, {}), (0.05, {"loss": "soft_l1", "loss_scale": 0.01}):
+    for doubled, loss in (0, "auto"), (0.05, "auto"), (0.05, "squared"):
         summaries, errors = [], []
         for seed in range(20):
             wrong = np.random.default_rng(seed).permutation(len(table)) < doubled * len(table)
             survey = Survey(atoms, table[:, :2].astype(int), table[:, 2] * (1 + wrong), np.zeros(0))
-            result = on_ranks(survey, seed, **solver).value
+            result = on_ranks(survey, seed, loss=loss).value
             summaries.append(result.summary)
             errors.append(survey.error(result.coordinates))
         if not doubled:
@@ -120,35 +123,57 @@ def protein() -> Rows:
         iterations = np.quantile([summary["iterations"] for summary in summaries], [0.5, 1])
         yield (
             f"{doubled:.0%}",
-            solver.get("loss", "squared"),
+            loss,
             str(sum(bool(summary["warning_codes"]) for summary in summaries)),
             *(f"{value:,.0f}" for value in iterations),
             *(f"{value:.2g}" for value in np.quantile(errors, [0.5, 1])),
         )
 
 
+def tags() -> Rows:
+    """A few tags among a few posts, with exact ranges, on 2 agents in one process."""
+    errors, warned = [], 0
+    for survey in map(tags_among_posts, range(FIRST_SEED, FIRST_SEED + LAYOUTS)):
+        shares = [measurements("distances", **own) for own in in_strips(survey, 2)]
+        result = solve(shares, topology("path", 2), anchors=keys_of(survey)["anchors"])
+        errors.append(np.abs(result.coordinates - survey.points).max())
+        warned += bool(result.summary["warning_codes"])
+    check("every tag is in its place", max(errors) <= 1e-5)
+    yield "layouts", "warned", "the largest error"
+    yield str(LAYOUTS), str(warned), f"{max(errors):.1g} m"
+
+
 def sizes() -> Rows:
-    """Square fields as above. Time and memory include starting Python and MPI."""
-    yield "nodes", "ranges", "status", "error", "from the truth", "iterations", "seconds", "a rank"
-    for nodes in 1_000, 10_000:
+    """Square fields as above, on 2 ranks. The solve includes the start and the search."""
+    yield "nodes", "ranges", "error", "SciPy's", "iterations", "sent", "solve", "command", "a rank"
+    for nodes in 2_000, 10_000, 100_000:
         survey = square(nodes, FIRST_SEED)
-        result, seconds, peak = on_ranks(survey, **ROBUST)
-        errors = [survey.error(each) for each in (result.coordinates, from_the_truth(survey))]
-        check(f"the field of {nodes:,} nodes is right", errors[0] <= AS_GOOD * errors[1])
+        runs = [on_ranks(survey, agents=CORES) for _ in range(3)]
+        result, peak = runs[0].value, runs[0].peak
+        error, theirs = survey.error(result.coordinates), "not run"
+        check(f"the field of {nodes:,} nodes has converged", result.status == "converged")
+        if nodes <= LARGEST_FOR_SCIPY:
+            best = survey.error(from_the_truth(survey))
+            check(f"the field of {nodes:,} nodes is right", error <= AS_GOOD * best)
+            theirs = f"{best:.2f} m"
         yield (
             f"{nodes:,}",
             f"{len(survey.ranges):,}",
-            result.status,
-            *(f"{error:.2f} m" for error in errors),
+            f"{error:.2f} m",
+            theirs,
             f"{result.summary['iterations']:,}",
-            f"{seconds:.1f}",
+            megabytes(result.summary["bytes_sent"]),
+            f"{statistics.median(run.value.summary['seconds'] for run in runs):.2f} s",
+            f"{statistics.median(run.seconds for run in runs):.1f} s",
             megabytes(peak),
         )
 
 
 def main(arguments: Sequence[str] = ()) -> int:
     # A child's peak memory counts that of this process when it forked, so `sizes` comes first.
-    return print_chosen((sizes, maps, protein), arguments, "Find maps from ranges on MPI ranks.")
+    return print_chosen(
+        (sizes, maps, tags, protein), arguments, "Find maps from ranges on MPI ranks."
+    )
 
 
 if __name__ == "__main__":

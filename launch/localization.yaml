@@ -7,6 +7,3 @@ data:
   truth: {factor: field/truth.csv}  # only to report the error
 network:
   topology: {generator: ring, agents: 4}
-solver:
-  loss: soft_l1     # blocked paths pull only weakly
-  loss_scale: 0.2   # the error of a sound range, in metres

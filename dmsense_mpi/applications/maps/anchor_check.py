@@ -38,6 +38,8 @@ class AnchorCheck:
         """Whether holding the anchors costs more than the noise of the ranges explains."""
         free, held = self._free, held.resolving(0)
         allowed = _STRAIN * self._anchors.known.size + _ALLOWANCE
+        # Ranges are never quite as the model has them, and with many that adds up to a strain.
+        allowed += free.graph.degree[self._anchors.rows].mean()
         noise = max(min(held.noise, _APART * free.noise), free.most_noise)
         scale = max(noise, held.most_noise)
         return held.loss(scale) - free.loss(scale) > allowed * noise**2

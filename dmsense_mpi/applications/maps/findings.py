@@ -153,11 +153,13 @@ def warnings_of_fit(
             "Unless something blocks their view, measure those pairs.",
         )
     if found.creased.any() and not (found.gathered.any() or found.crowded.any()):
+        near = labels[anchors.rows[found.creased[anchors.rows]]].tolist()
         yield Diagnostic(
             "ranges_too_short",
             f"the map may be folded around {listed(labels[found.creased].tolist())}: some of their "
             "ranges are far shorter than the map has them, which no blocked path explains. Check "
-            "those ranges in residuals/, or measure more there.",
+            "those ranges in residuals/"
+            + (f", and the position of the anchor {listed(near)}." if near else "."),
         )
     if solver.stated_scale and found.spread > _WELL_ABOVE * solver.stated_scale:
         yield Diagnostic(

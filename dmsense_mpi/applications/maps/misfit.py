@@ -278,7 +278,17 @@ class Misfit:
     @cached_property
     def crowded(self) -> Array:
         """Which nodes have more non-edges around them than chance allows."""
-        return self._in_groups(self.non_edges * self.non_edge_surprise > _SURPRISING)
+        graph, (near, missing) = self.graph, self._near_nodes
+        nodes = np.flatnonzero(graph.agreed(missing * self.non_edge_surprise > _SURPRISING))
+        arcs, slots = graph.leaving(nodes)
+        own = np.column_stack([missing, near]) / 2  # a pair counts at both its ends
+        count, pairs = (own[nodes] + graph.sums(slots, len(nodes), own[graph.head[arcs]], arcs)).T
+        # Ranges that fail at random leave as many elsewhere.
+        usual = (missing.sum() / 2 - count).clip(0) / (near.sum() / 2 - pairs).clip(1)
+        chance = scipy.special.betainc(count, pairs - count + 1, usual.clip(max=1))
+        found = np.zeros(graph.nodes, bool)
+        found[nodes] = chance < _CHANCE / graph.nodes
+        return self._in_groups(found)
 
     @property
     def folded(self) -> Array:

@@ -30,6 +30,7 @@ from dmsense_mpi.arrays import Array
 
 _CAREFUL = 24  # times that one node is taken on trust. After that it is the whole front.
 
+_LEADING = 0.1  # of the ranges
 _APART = 10.0  # in units of the noise: a place that far off is another one
 
 
@@ -196,11 +197,16 @@ def flipped(misfit: Misfit, rng: Generator) -> Array:
 
 
 def other_sides(misfit: Misfit) -> list[Array]:
-    """The map mirrored in thinly spread anchors, and with all free nodes on either side."""
+    """The map mirrored in thinly spread anchors, and with all free nodes on either side.
+
+    The last two are for a hall, where many of the ranges go to the anchors.
+    """
     if not (plane := _plane_of_anchors(misfit)):
         return []
     heights, normal = plane
-    sides = -heights, np.abs(heights), -np.abs(heights)
+    sides, graph = [-heights], misfit.graph
+    if graph.degree[graph.fixed].sum() > _LEADING * graph.ranges:
+        sides += [np.abs(heights), -np.abs(heights)]
     return [misfit.points + np.outer(each - heights, normal) for each in sides]
 
 

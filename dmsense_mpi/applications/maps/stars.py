@@ -21,7 +21,8 @@ LossOf = Callable[[Array, Array], Robust | Squared]
 _RIDGE = 1e-3  # of a node's curvature, for the directions that its ranges leave open
 _SUBSETS = 7  # of a tag's anchors, from which it starts besides
 _STEPS = 30  # at most, to a tag's minima
-_AT_REST = 1e-4  # the share of its loss that some step must remove for another to follow
+_AT_REST = 1e-3  # of a tag's loss: the last descent removes the rest
+_CLOSE_BY = 0.1  # of the neighbours' spread: there is no room for two minima within that
 _ARCS = 2**15  # of the tags that are solved at once
 
 
@@ -95,6 +96,26 @@ class Star:
             [centres + within + sign * heights[..., None] * normals for sign in (1, -1)]
         )
 
+    def is_unique(self, points: Array) -> Array:
+        """Which nodes meet their ranges so well that any better place would be close by.
+
+        The squares of the lengths l are linear in the place but for a common term. So with the
+        residuals r, and neighbours that spread by t across their flattest plane, such a place is
+        within about 2 l r / t. Each of these is a root mean square.
+        """
+        rows = np.ones((len(self.head), 1, self.graph.space + 3))
+        spans, lengths = self._spans(points[self.nodes, None], points)
+        rows[..., :-3], rows[..., -3], rows[..., -2] = (
+            spans,
+            lengths,
+            self.length[:, None] - lengths,
+        )
+        sums = self.moments(rows, self.weight[:, None])[:, 0]
+        means = sums / sums[:, -1:, -1:]
+        scatter = means[:, :-3, :-3] - means[:, :-3, -1:] * means[:, -1:, :-3]
+        thinnest = np.linalg.eigvalsh(np.nan_to_num(scatter))[:, 0]
+        return 2 * np.sqrt(means[:, -3, -3] * means[:, -2, -2]) < _CLOSE_BY * thinnest
+
     def _spans(self, guesses: Array, points: Array) -> tuple[Array, Array]:
         spans = guesses.take(self.slots, axis=0) - points.take(self.head, axis=0)[:, None]
         return spans, np.sqrt(np.einsum("acs,acs->ac", spans, spans))
@@ -117,22 +138,34 @@ def with_best_tags(misfit: Misfit, loss_of: LossOf, rng: Generator) -> Misfit:
     tags = np.flatnonzero((to_anchors == graph.degree) & (graph.degree > 0) & ~fixed)
     if not len(tags):
         return misfit
+    tags = tags[~graph.agreed(Star(misfit, tags, fixed).is_unique(misfit.points))]
+    if not len(tags):
+        return misfit
     points = misfit.points.copy()
     for part in slices(len(tags), max(int(_ARCS / graph.degree[tags].mean()), 1)):
-        points[tags[part]] = _best_minima(Star(misfit, tags[part], fixed), points, loss_of, rng)
+        points[tags[part]] = _best_minima(misfit, tags[part], loss_of, rng)
     return misfit.at(points)
 
 
-def _best_minima(star: Star, points: Array, loss_of: LossOf, rng: Generator) -> Array:
-    guesses = np.hstack([points[star.nodes, None], star.mirror_images(points, _SUBSETS, rng)])
+def _best_minima(misfit: Misfit, tags: Array, loss_of: LossOf, rng: Generator) -> Array:
+    """Levenberg-Marquardt from each tag's place and from its mirror images, all side by side."""
+    points, fixed = misfit.points, misfit.graph.fixed
+    star, going = Star(misfit, tags, fixed), np.arange(len(tags))
+    guesses = np.hstack([points[tags, None], star.mirror_images(points, _SUBSETS, rng)])
     costs = np.nan_to_num(star.costs(guesses, points, loss_of), nan=np.inf)
     damping = np.full(costs.shape, _RIDGE)
-    for _ in range(_STEPS):
-        trials = guesses + star.steps(guesses, points, loss_of, damping[..., None, None])
+    for left in range(_STEPS, 0, -1):
+        now, before = guesses[going], costs[going]
+        trials = now + star.steps(now, points, loss_of, damping[going, :, None, None])
         tried = star.costs(trials, points, loss_of)
-        better, gains = tried < costs, np.abs(tried - costs)
-        guesses, costs = np.where(better[..., None], trials, guesses), np.fmin(tried, costs)
-        damping *= np.where(better, 1 / 3, 10)
-        if not (gains > _AT_REST * costs + (_AT_REST * _RIDGE * star.graph.typical) ** 2).any():
+        guesses[going] = np.where((tried < before)[..., None], trials, now)
+        damping[going] *= np.where(tried < before, 1 / 3, 10)
+        after = costs[going] = np.fmin(tried, before)
+        # A guess is given up once the steps that are left, at its pace, would not make it the best.
+        least = after.min(axis=1, keepdims=True)
+        behind = after - least + _AT_REST * least + misfit.rounding**2
+        going = going[(left * np.abs(tried - before) > behind).any(axis=1)]
+        if not len(going):
             break
+        star = Star(misfit, tags[going], fixed)
     return guesses[np.arange(len(costs)), costs.argmin(axis=1)]

@@ -43,7 +43,7 @@ from dmsense_mpi.sensing.problem import Problem
 
 _SLACK = 0.02  # of a shortest path: the landmarks' map is rougher than that anyway
 # Of a typical range. At a finer scale a fold would pass for a few outliers, and feel no pull.
-_RESOLUTION = 0.01
+_RESOLUTION, _CLOSER = 0.01, 5  # and by what a second search divides that
 _BENT = 0.25  # of a typical range: anchors that are off by less have only bent the map
 _LAST = 60  # the patience of the first descent to the tolerance
 
@@ -98,6 +98,10 @@ def unfolding(
     points = first_map(graph, search.seed, given, _SLACK)
     start = Misfit(graph, points, search.settings, resolution=_RESOLUTION * graph.typical)
     best = yield from _best_map(search, start, None)
+    # In a flat hall a fold makes only small residuals. Precise ranges show them all the same.
+    finer = best.misfit.resolving(start.resolution / _CLOSER)
+    if not finer.noiseless and finer.spread < _CLOSER * finer.resolution and finer.folded.any():
+        best = yield from _best_map(search, finer, None)
     best, free = (yield from _calibrated(search, best)), None
     if len(graph.anchors):
         free = _Free(best.confirmed, AnchorCheck(best.misfit))
@@ -214,7 +218,9 @@ def _held(search: Search, best: _Best, free: _Free) -> Strategy[_Best]:
 
 def _finished(search: Search, best: _Best, free: _Free | None) -> Strategy[Unfolded]:
     """Descend to the tolerance under the final loss, and again if that shows a finer noise."""
-    rng, warnings, patience = search.shared_stream, _warnings(best, free), _LAST
+    rng, patience = search.shared_stream, _LAST
+    contradictions = free.check.warnings(best.misfit) if free else []
+    warnings = contradictions or _unconfirmed(best, free)
     judged = best.misfit.resolving(0)  # the map by which the loss was chosen
     loss = FinalLoss.at(judged)
     misfit = with_best_tags(judged, loss.of, rng)
@@ -233,7 +239,7 @@ def _finished(search: Search, best: _Best, free: _Free | None) -> Strategy[Unfol
         if at_rest or (loss.scale and patience > _LAST and _creeping(before, misfit)):
             break
         patience *= 2  # a fresh descent forgets its curvature
-    warnings = _warnings(best._replace(misfit=misfit), free)
+    warnings = contradictions or _unconfirmed(best._replace(misfit=misfit), free)
     status: Literal["stalled", "converged"] = "stalled" if warnings else "converged"
     verdict = Verdict(
         factors_of(misfit), status, "global" if misfit.noiseless else "local", warnings
@@ -253,10 +259,9 @@ def _creeping(before: Misfit, after: Misfit) -> bool:
     return before.loss(after.noise) - after.loss(after.noise) < after.noise**2
 
 
-def _warnings(best: _Best, free: _Free | None) -> list[Diagnostic]:
-    warnings = free.check.warnings(best.misfit) if free else []
-    if warnings or (free and free.confirmed) or best.confirmed:
-        return warnings
+def _unconfirmed(best: _Best, free: _Free | None) -> list[Diagnostic]:
+    if best.confirmed or (free and free.confirmed):
+        return []
     unconfirmed = (
         f"the map may be folded: {best.attempts} attempts from different starts did not come to it "
         "twice. Add ranges or anchors, or try another seed. If you know the error of a sound "
