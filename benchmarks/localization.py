@@ -3,8 +3,8 @@
     python -m benchmarks.localization [TABLE ...]
 
 The table `protein` reads measured data from the folder that DMSENSE_DATA names. The benchmark
-fails if a field or a tag is wrong, if a chain is wrong with no warning, or if exact distances do not give
-the protein.
+fails if a field or a tag is wrong, if a chain is wrong with no warning, or if exact distances do
+not give the protein.
 """
 
 import statistics
@@ -149,7 +149,7 @@ def sizes() -> Rows:
     for nodes in 2_000, 10_000, 100_000:
         survey = square(nodes, FIRST_SEED)
         runs = [on_ranks(survey, agents=CORES) for _ in range(3)]
-        result, peak = runs[0].value, runs[0].peak
+        result, peak = runs[0].value, runs[0].peak_bytes
         error, theirs = survey.error(result.coordinates), "not run"
         check(f"the field of {nodes:,} nodes has converged", result.status == "converged")
         if nodes <= LARGEST_FOR_SCIPY:

@@ -110,9 +110,8 @@ def _ranges(wrong: float, seed: int, resamples: int) -> dm.Result:
         1, 10, len(i)
     )
     anchors = {int(row): survey.points[row] for row in survey.anchors}
-    keys = {"anchors": anchors, "loss": "soft_l1" if wrong else "squared", "loss_scale": NOISE}
     return _solve(
-        dm.measurements("distances", i=i, j=j, distance=abs(ranges)), None, resamples, **keys
+        dm.measurements("distances", i=i, j=j, distance=abs(ranges)), None, resamples, anchors=anchors
     )
 
 
@@ -133,7 +132,7 @@ def scatter() -> Rows:
         "300 entries of 59 unknowns": _entries,
         "5 qubits, 3 shots in each setting": _single_shots,
         "a map of 80 nodes": partial(_ranges, 0.0),
-        "the same with a tenth of the ranges wrong, `soft_l1`": partial(_ranges, 0.1),
+        "the same with a tenth of the ranges wrong": partial(_ranges, 0.1),
     }
     for label, experiment in experiments.items():
         found, told = _each(partial(_estimate_and_variance, experiment), REPEATS).swapaxes(0, 1)
