@@ -42,6 +42,19 @@ def c_shaped(nodes: int, seed: int, anchors: int = ANCHORS, reach: float = REACH
     return _ranged(points * np.sqrt(nodes / DENSITY / 0.625), rng, anchors, reach)
 
 
+def strip(nodes: int, seed: int) -> Survey:
+    """A road that is 50 m wide, and runs along neither axis."""
+    rng = np.random.default_rng(seed)
+    points = rng.random((nodes, 2)) * [nodes / DENSITY / 50, 50]
+    return _ranged(points @ [[0.6, 0.8], [-0.8, 0.6]], rng, ANCHORS, REACH)
+
+
+def cube(nodes: int, seed: int) -> Survey:
+    """In space, with about 30 neighbours to a node inside."""
+    rng = np.random.default_rng(seed)
+    return _ranged(rng.random((nodes, 3)) * REACH * (nodes / 7) ** (1 / 3), rng, ANCHORS, REACH)
+
+
 def chain(nodes: int, seed: int, reach: float) -> Survey:
     """A wandering chain in space with a protein's links of 3.8, and exact distances in reach."""
     rng = np.random.default_rng(seed)

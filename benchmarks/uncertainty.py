@@ -111,7 +111,10 @@ def _ranges(wrong: float, seed: int, resamples: int) -> dm.Result:
     )
     anchors = {int(row): survey.points[row] for row in survey.anchors}
     return _solve(
-        dm.measurements("distances", i=i, j=j, distance=abs(ranges)), None, resamples, anchors=anchors
+        dm.measurements("distances", i=i, j=j, distance=abs(ranges)),
+        None,
+        resamples,
+        anchors=anchors,
     )
 
 

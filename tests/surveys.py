@@ -20,6 +20,14 @@ def exact(survey):
     return survey._replace(ranges=lengths(survey.points, survey.pairs))
 
 
+def noisy(survey, noise=NOISE, offset=0.0, blocked=0.0, seed=0):
+    """With new ranges: normal noise, an offset, and a share that is 1 to 10 too long."""
+    rng, count = np.random.default_rng(seed), len(survey.pairs)
+    errors = rng.normal(offset, noise, count)
+    errors += (rng.random(count) < blocked) * rng.uniform(1, 10, count)
+    return survey._replace(ranges=np.maximum(lengths(survey.points, survey.pairs) + errors, 0))
+
+
 def only(survey, kept):
     return survey._replace(pairs=survey.pairs[kept], ranges=survey.ranges[kept])
 

@@ -37,9 +37,12 @@ class AnchorCheck:
     def _strained(self, held: Misfit) -> bool:
         """Whether holding the anchors costs more than the noise of the ranges explains."""
         free, held = self._free, held.resolving(0)
+        rows = self._anchors.rows
+        if (held.outliers[rows].sum(axis=1) > np.maximum(free.graph.degree[rows] / 2, 1)).any():
+            return True  # the robust loss has let go of that anchor
         allowed = _STRAIN * self._anchors.known.size + _ALLOWANCE
         # Ranges are never quite as the model has them, and with many that adds up to a strain.
-        allowed += free.graph.degree[self._anchors.rows].mean()
+        allowed += free.graph.degree[rows].mean()
         noise = max(min(held.noise, _APART * free.noise), free.most_noise)
         scale = max(noise, held.most_noise)
         return held.loss(scale) - free.loss(scale) > allowed * noise**2

@@ -14,7 +14,6 @@ from dmsense_mpi.sensing.losses import Cauchy, SoftL1, Squared
 
 _MATERIAL = 0.15  # of the spread. Blocked paths pull an offset of a third of that out of nothing.
 _TELLING = 12.0  # variances of a range that an offset must remove: noise does in 1 of 1,000 maps
-_ROUGHEST = 0.1  # of a typical range. Any wrong map with a larger spread gains from an offset.
 _LEAST_SHOWN = 0.05  # the share of an offset that is taken to stay in the residuals of a map
 
 
@@ -37,7 +36,7 @@ def with_offset(search: Search, misfit: Misfit) -> Strategy[Misfit]:
             break
     removed = misfit.loss(own.most_noise) - trial.loss(own.most_noise)
     telling = removed > _TELLING * trial.resolving(0).most_noise ** 2
-    believable = is_material(trial) and trial.spread <= _ROUGHEST * graph.typical
+    believable = is_material(trial) and trial.precise  # any wrong map gains from an offset
     return trial if graph.agreed(np.array(telling and believable)) else misfit
 
 

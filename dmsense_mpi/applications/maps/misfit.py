@@ -16,6 +16,7 @@ _NEAREST = 8  # the most that are looked at
 OUTLIER = 3.0  # a residual beyond so many times the noise
 _FAR = 2 * OUTLIER
 _EXACT = 1e-6  # of a typical length: no smaller residual means anything
+_NO_MAP = 0.05  # of a typical length
 _LOWEST, _IN_AN_OCTAVE = -32, 16
 _EDGES = 2.0 ** np.arange(_LOWEST, 12, 1 / _IN_AN_OCTAVE)  # of a histogram, in typical lengths
 _QUARTILE = 0.6745  # the median size of a standard normal number
@@ -136,6 +137,16 @@ class Misfit:
         return self.quantile(1) <= OUTLIER * self.rounding
 
     @property
+    def precise(self) -> bool:
+        """Whether the spread is too small to be that of a tangle, or of points in space."""
+        return self.spread <= _NO_MAP * self.graph.typical
+
+    @property
+    def redundant(self) -> bool:
+        """Whether there are twice as many ranges as unknowns."""
+        return self.spare >= self.unknowns
+
+    @property
     def noise(self) -> float:
         """The spread, but no less than rounding, or than what outliers pull under `soft_l1`."""
         stated = self.settings.stated_scale if self.settings.loss == "soft_l1" else None
@@ -254,14 +265,14 @@ class Misfit:
         return self._near_nodes[1]
 
     @cached_property
-    def _non_edge_share(self) -> float:
+    def non_edge_share(self) -> float:
         near, non_edges = self._near_nodes
         return float((non_edges.sum() + 1) / (near.sum() + 2))
 
     @property
     def non_edge_surprise(self) -> float:
         """The surprise at one non-edge, in nats: 0 where near nodes often have no range."""
-        share = max(self._non_edge_share, _RAREST)
+        share = max(self.non_edge_share, _RAREST)
         return -float(np.log(share)) if share < _COMMON else 0.0
 
     @cached_property
@@ -270,7 +281,7 @@ class Misfit:
         (near, missing), found = self._near_nodes, np.zeros(self.graph.nodes, bool)
         nodes = np.flatnonzero(missing * self.non_edge_surprise)
         chance = scipy.special.betainc(
-            missing[nodes], near[nodes] - missing[nodes] + 1, self._non_edge_share
+            missing[nodes], near[nodes] - missing[nodes] + 1, self.non_edge_share
         )
         found[nodes] = chance < _RAREST
         return self.graph.agreed(found)
@@ -283,9 +294,10 @@ class Misfit:
         arcs, slots = graph.leaving(nodes)
         own = np.column_stack([missing, near]) / 2  # a pair counts at both its ends
         count, pairs = (own[nodes] + graph.sums(slots, len(nodes), own[graph.head[arcs]], arcs)).T
-        # Ranges that fail at random leave as many elsewhere.
-        usual = (missing.sum() / 2 - count).clip(0) / (near.sum() / 2 - pairs).clip(1)
-        chance = scipy.special.betainc(count, pairs - count + 1, usual.clip(max=1))
+        # Ranges that fail at random spare few nodes, whereas a fold spares all outside it.
+        spared = np.mean(missing[near > 0] == 0) if near.any() else 1.0
+        usual = 1 - spared ** (np.count_nonzero(near) / max(near.sum(), 1))
+        chance = scipy.special.betainc(count, pairs - count + 1, min(usual, self.non_edge_share))
         found = np.zeros(graph.nodes, bool)
         found[nodes] = chance < _CHANCE / graph.nodes
         return self._in_groups(found)

@@ -7,7 +7,7 @@ import numpy as np
 from dmsense_mpi.applications.maps.descents import PATIENCES, roughly, sharper
 from dmsense_mpi.applications.maps.graph import RangeGraph
 from dmsense_mpi.applications.maps.misfit import Misfit
-from dmsense_mpi.applications.maps.unfolding import NO_MAP, Unfolded, unfolding
+from dmsense_mpi.applications.maps.unfolding import Unfolded, unfolding
 from dmsense_mpi.methods.starts import leading_axes
 from dmsense_mpi.methods.strategies import Search, Strategy
 from dmsense_mpi.sensing.problem import Problem
@@ -31,7 +31,7 @@ def in_either_space(search: Search, problem: Problem) -> Strategy[Unfolded]:
 def _stays_flat(search: Search, plane: Unfolded) -> Strategy[bool]:
     """Whether a good map hardly gains from a third axis. That spares a slow search in space."""
     flat, graph = plane.misfit, plane.misfit.graph
-    if plane.verdict.warnings or flat.spare < flat.unknowns or flat.spread > NO_MAP * graph.typical:
+    if plane.verdict.warnings or not (flat.redundant and flat.precise):
         return False
     # Heights h lengthen a range l by about h^2 / l, which is to be as much as the spread.
     heights = (flat.spread * graph.typical) ** 0.5 * search.shared_stream.normal(size=graph.nodes)
@@ -46,5 +46,5 @@ def _far_better(solid: Misfit, flat: Misfit) -> bool:
     if flat.noiseless:
         return False
     if solid.spare <= 0:  # then ranges with any noise can be met in space
-        return solid.noiseless and flat.spread > NO_MAP * flat.graph.typical
+        return solid.noiseless and not flat.precise
     return solid.noiseless or solid.spread < _FAR_BETTER * flat.spread

@@ -47,11 +47,11 @@ _RESOLUTION, _CLOSER = 0.01, 5  # and by what a second search divides that
 _BENT = 0.25  # of a typical range: anchors that are off by less have only bent the map
 _LAST = 60  # the patience of the first descent to the tolerance
 
+_FEW = 0.1  # the share of near pairs with no range, below which a large fold would stand out
 _ATTEMPTS = 6  # at most, with the anchors free and again with them held
 _AGREEING = 2  # that must come to a map again, to end the search while there are signs of a fold
 _SAME = 0.01  # two attempts agree if they differ by fewer nats than this for each range
 _AS_STATED = 1.5  # a spread of up to so many times `loss_scale` needs no second attempt to agree
-NO_MAP = 0.05  # of a typical range: a larger spread may be that of a tangle, and no noise
 
 
 class Unfolded(NamedTuple):
@@ -72,9 +72,9 @@ class _Best(NamedTuple):
     @classmethod
     def of(cls, misfit: Misfit, settled: bool) -> "_Best":
         if misfit.noiseless:
-            return cls(misfit, misfit.spare >= misfit.unknowns, np.zeros(misfit.graph.nodes, bool))
-        rich = misfit.spare >= misfit.unknowns and misfit.spread <= NO_MAP * misfit.graph.typical
-        return cls(misfit, settled and rich and misfit.non_edge_surprise > 0, creases(misfit))
+            return cls(misfit, misfit.redundant, np.zeros(misfit.graph.nodes, bool))
+        rich = misfit.redundant and misfit.precise
+        return cls(misfit, settled and rich and misfit.non_edge_share < _FEW, creases(misfit))
 
     @property
     def confirmed(self) -> bool:

@@ -145,6 +145,14 @@ def test_the_protein_takes_few_iterations(protein, seed):
     assert (protein.error(found.coordinates) < 1e-5, found.summary["iterations"] <= 300) == (1, 1)
 
 
+@pytest.mark.parametrize("seed", [0, 7, 18])
+def test_doubled_distances_in_the_protein_are_set_aside_by_default(protein, seed):
+    doubled = np.random.default_rng(seed).permutation(len(protein.ranges)) < 26
+    found = mapped(protein._replace(ranges=protein.ranges * (1 + doubled)), seed=seed)
+    assert (protein.error(found.coordinates) < 1e-4, codes(found)) == (True, [])
+    assert found.summary["outliers"] == 26
+
+
 @pytest.mark.slow
 def test_soft_l1_withstands_doubled_distances_in_the_protein(protein):
     protein.ranges[np.random.default_rng(0).choice(len(protein.ranges), 26, replace=False)] *= 2

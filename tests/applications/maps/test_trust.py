@@ -8,9 +8,9 @@ import pytest
 from scipy.spatial import KDTree
 
 import dmsense_mpi as dm
-from benchmarks.fields import Survey, square
+from benchmarks.fields import Survey, from_the_truth, square, star, strip
 from tests.support import codes, message, read_csv
-from tests.surveys import FIELD, ROBUST, anchors_of, exact, lengths, mapped, only, ranges_of
+from tests.surveys import FIELD, ROBUST, anchors_of, exact, lengths, mapped, noisy, only, ranges_of
 
 EXACT = exact(FIELD)
 FIRST, SECOND = map(int, FIELD.anchors[:2])
@@ -241,3 +241,55 @@ def test_tags_come_to_lie_below_anchors_that_hang_at_uneven_heights(seed):
     data = dm.measurements("distances", i=i, j=j, distance=ranges)
     result = dm.solve(data, nx.path_graph(2), anchors=dict(enumerate(posts.tolist())), seed=seed)
     assert np.abs(result.coordinates - points).max() < 1
+
+
+@pytest.mark.parametrize(("stretch", "contradicts"), [(1.002, False), (1.05, True)])
+def test_anchors_contradict_only_a_scale_that_bends_the_map(stretch, contradicts):
+    room = star(np.mgrid[:21:20, :21:20].reshape(2, -1).T, np.mgrid[1:20:2, 1:20].reshape(2, -1).T)
+    survey = noisy(room, 0.02)
+    found = mapped(survey._replace(ranges=stretch * survey.ranges), loss="squared")
+    assert (found.status == "stalled", "anchors_contradict" in codes(found)) == (contradicts,) * 2
+    assert (survey.error(found.coordinates) > 0.1) == contradicts
+
+
+def test_the_pull_of_blocked_paths_under_soft_l1_is_not_blamed_on_the_anchors():
+    survey = strip(400, 1)
+    found = mapped(survey, **ROBUST)
+    assert survey.error(found.coordinates) < 1.5 * survey.error(from_the_truth(survey))
+    assert found.status == "converged"
+
+
+@pytest.mark.parametrize("shortened", [0, 2])
+def test_ranges_that_are_far_too_short_in_one_place(shortened):
+    survey = noisy(FIELD, blocked=0.05)
+    own = np.flatnonzero((survey.pairs == 7).any(axis=1))
+    survey.ranges[own[np.argsort(-EXACT.ranges[own])[:shortened]]] /= 2
+    found = mapped(survey)
+    assert codes(found) == ["ranges_too_short"] * bool(shortened)
+    assert not shortened or re.search(r"around (\d+, )*7\b", message(found, "ranges_too_short"))
+
+
+def test_ranges_that_fail_at_random_are_no_sign_of_a_fold():
+    survey = noisy(square(400, 0, reach=24))
+    found = mapped(only(survey, np.random.default_rng(0).random(len(survey.pairs)) < 0.8))
+    assert (survey.error(found.coordinates) < 0.2, codes(found)) == (True, [])
+
+
+def test_too_few_ranges_is_said_only_of_a_node_that_has_too_few():
+    line = [[70, 10], [70, 20], [70, 30], [70, 40]]
+    tied = [(80 + k, node) for k in range(4) for node in range(5)]
+    pairs = [*tied, *((84, 80 + k) for k in range(4)), (85, 0), (85, 1)]
+    text = message(mapped(extended(EXACT, [*line, [80, 25], [-5, 30]], pairs)), "loose_nodes")
+    assert "too few ranges fix 85:" in text and "the ranges of 84 about as well" in text
+
+
+@pytest.mark.parametrize(("aside", "words"), [(0, "are collinear"), (0.1, "lie within 0.067 of")])
+def test_collinear_is_said_only_of_anchors_on_one_line(aside, words):
+    tags = np.random.default_rng(0).uniform(5, 30, (4, 2))
+    survey = noisy(star(np.array([[0, 0], [15, aside], [30, 0]]), tags), 0.1)
+    assert words in message(mapped(survey, loss_scale=0.1), "flat_anchors")
+
+
+def test_well_spread_anchors_are_not_called_flat_beside_rough_ranges():
+    survey = noisy(star(np.array([[0, 0], [12, 0], [8, 6], [2, 5]]), np.array([[6, 2]])), 2)
+    assert "flat_anchors" not in codes(mapped(survey)) + codes(mapped(survey, loss_scale=2))
