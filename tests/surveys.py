@@ -9,6 +9,7 @@ import dmsense_mpi as dm
 from benchmarks.fields import NOISE, square
 
 FIELD = square(80, 0, anchors=6, reach=24)
+CORNERS = np.array([[0, 0], [20, 0], [20, 15], [0, 15.0]])
 ROBUST = {"loss": "soft_l1", "loss_scale": NOISE}
 
 

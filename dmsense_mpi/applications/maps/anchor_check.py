@@ -11,6 +11,7 @@ from dmsense_mpi.errors import Diagnostic, listed
 _STRAIN, _ALLOWANCE = 3.0, 15.0  # so many times that, and so many variances besides, are no chance
 _BIAS = 0.7  # of a mean range, in units of the noise: blocked paths alone lengthen a map by less
 _DISPLACED = 5.0  # in units of the noise: an anchor that is off by less does not bend the map much
+_WORSE = 2.5  # nor do anchors that raise the noise by less than this factor
 _APART = 3.0  # a wrong anchor is so many times as far off as most
 _UNDECIDED = Diagnostic(
     "anchors_contradict",
@@ -29,6 +30,11 @@ class AnchorCheck:
         moves = self.aligned[graph.anchors.rows] - graph.anchors.positions
         self.gaps = graph.agreed(np.linalg.norm(moves, axis=1))
 
+    def with_better(self, other: Misfit) -> "AnchorCheck":
+        """By another map with free anchors, if that fits better."""
+        noise = min(self._free.most_noise, other.most_noise)
+        return AnchorCheck(other) if other.loss(noise) < self._free.loss(noise) else self
+
     @property
     def in_place(self) -> bool:
         """Whether that map has all of them about where they are."""
@@ -36,13 +42,14 @@ class AnchorCheck:
 
     def _strained(self, held: Misfit) -> bool:
         """Whether holding the anchors costs more than the noise of the ranges explains."""
-        free, held = self._free, held.resolving(0)
-        rows = self._anchors.rows
-        if (held.outliers[rows].sum(axis=1) > np.maximum(free.graph.degree[rows] / 2, 1)).any():
+        free, graph, rows = self._free, self._free.graph, self._anchors.rows
+        held = held.resolving(0)
+        long, short = held.outliers[rows].T / graph.repeats
+        if (long + 2 * short > np.maximum(graph.degree[rows] / graph.repeats / 2, 2)).any():
             return True  # the robust loss has let go of that anchor
-        allowed = _STRAIN * self._anchors.known.size + _ALLOWANCE
         # Ranges are never quite as the model has them, and with many that adds up to a strain.
-        allowed += free.graph.degree[rows].mean()
+        allowed = (_STRAIN * self._anchors.known.size + _ALLOWANCE) * graph.repeats
+        allowed += graph.degree[rows].mean()
         noise = max(min(held.noise, _APART * free.noise), free.most_noise)
         scale = max(noise, held.most_noise)
         return held.loss(scale) - free.loss(scale) > allowed * noise**2
@@ -50,11 +57,13 @@ class AnchorCheck:
     def warnings(self, held: Misfit) -> list[Diagnostic]:
         """One, if the anchors strain the map, and bend it well beyond its noise."""
         free, anchors = self._free, self._anchors
-        few_ranges = free.spare <= anchors.known.size
-        if (self.in_place and not few_ranges) or not self._strained(held):
+        few_ranges = free.spare_pairs <= anchors.known.size
+        worse = held.resolving(0).noise > _WORSE * free.most_noise and not few_ranges
+        if not (worse or ((few_ranges or not self.in_place) and self._strained(held))):
             return []
-        if few_ranges:
-            return [_UNDECIDED]
+        if few_ranges:  # any blocked path could then be met by moving its anchor
+            blocked = held.heavy_tailed and not held.outliers[:, 1].any()
+            return [] if blocked else [_UNDECIDED]
         gaps, stretch = self._beside_a_stretch()
         displaced = gaps > _DISPLACED * free.noise * stretch
         if (few := displaced & (gaps > _APART * np.median(gaps))).any():
@@ -73,7 +82,12 @@ class AnchorCheck:
             f"the anchors contradict the ranges, which would move anchor {names}. Check their "
             "names and positions. They are held all the same, and may bend the map.",
         )
-        return [contradicting] if worst else []
+        unnamed = Diagnostic(
+            "anchors_contradict",
+            f"the anchors contradict the ranges, which miss the map by {held.spread:.2g}, but by "
+            f"only {free.spread:.2g} if the anchors may move. Check their names and positions.",
+        )
+        return [contradicting] if worst else [unnamed] * worse
 
     def _beside_a_stretch(self) -> tuple[Array, float]:
         """The gaps if each piece of the map may also be scaled, and the scale farthest from 1."""

@@ -5,39 +5,97 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy
+from numpy.random import Generator
 
 from dmsense_mpi.applications.maps.descents import PATIENCES, roughly, sharper
 from dmsense_mpi.applications.maps.misfit import WIDTH, Misfit
-from dmsense_mpi.applications.maps.stars import LossOf
+from dmsense_mpi.applications.maps.stars import LossOf, robust, with_best_tags
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.strategies import Search, Strategy
 from dmsense_mpi.sensing.losses import Cauchy, SoftL1, Squared
 
 _MATERIAL = 0.15  # of the spread. Blocked paths pull an offset of a third of that out of nothing.
-_TELLING = 12.0  # variances of a range that an offset must remove: noise does in 1 of 1,000 maps
-_LEAST_SHOWN = 0.05  # the share of an offset that is taken to stay in the residuals of a map
+_CHANCE = 5e-4  # that noise passes for an offset
+_TELLING = 12.0  # the variances that an offset must remove for that, on many ranges
+_UNIT = 0.05  # of a typical length. Even a yard is 9% from a metre.
+_LUCK = 2.0  # a survey is small if its noise may be so many times what its residuals show
+_LEAST_SHOWN = 0.05  # the share of an offset that is taken to stay in the residuals of a mesh
 
 
-def with_offset(search: Search, misfit: Misfit) -> Strategy[Misfit]:
-    """The map with a fitted offset, if a likelihood ratio shows one. Otherwise itself."""
-    if search.settings.loss != "auto" or misfit.offset or misfit.noiseless or misfit.spare < 2:
+def with_offset(search: Search, misfit: Misfit, meshed: bool) -> Strategy[Misfit]:
+    """The map with a fitted offset, if a likelihood ratio shows one. Otherwise itself.
+
+    In a `meshed` map some of any offset stays in the mean residual, which can spare the trial.
+    """
+    graph = misfit.graph
+    if (
+        search.settings.loss != "auto"
+        or misfit.offset
+        or misfit.noiseless
+        or misfit.spare_pairs < 2
+    ):
         return misfit
-    graph, own = misfit.graph, misfit.resolving(0)
     heed = 1 / (1 + np.square(misfit.residuals / (WIDTH * misfit.most_noise)))
-    pulls = heed * graph.root_weight * misfit.residuals
-    pull, weight = graph.overall(pulls, heed * graph.weight) / 2
-    # The nodes absorb most of an offset. The least that would count leaves this mean residual.
-    least = max(_MATERIAL, (_TELLING / (_LEAST_SHOWN * weight or 1)) ** 0.5) * _LEAST_SHOWN
-    if not abs(pull) > least * weight * misfit.spread:
+    pull, weight = (
+        graph.overall(heed * graph.root_weight * misfit.residuals, heed * graph.weight) / 2
+    )
+    least = max(_MATERIAL, (_TELLING / (_LEAST_SHOWN * weight or 1)) ** 0.5)  # that would count
+    if not abs(pull) > meshed * _LEAST_SHOWN * least * weight * misfit.spread:
         return misfit
     trial = replace(misfit, offset=float(pull / weight))
     for patience in PATIENCES[2:]:
         before, (trial, at_rest) = trial, (yield from roughly(search, trial, patience, misfit))
         if trial.noiseless or (at_rest and not sharper(trial, before)):
             break
-    removed = misfit.loss(own.most_noise) - trial.loss(own.most_noise)
-    telling = removed > _TELLING * trial.resolving(0).most_noise ** 2
     believable = is_material(trial) and trial.precise  # any wrong map gains from an offset
-    return trial if graph.agreed(np.array(telling and believable)) else misfit
+    return trial if believable and _clearly_better(trial, misfit) else misfit
+
+
+def _clearly_better(new: Misfit, old: Misfit) -> bool:
+    """An F-test for one more unknown, in which a pair's repeated readings count once."""
+    scale, spare = old.resolving(0).most_noise, max(new.spare_pairs, 1)
+    left = max(min(new.loss(scale) / spare, new.spread**2 * new.graph.repeats), new.rounding**2)
+    removed = old.loss(scale) - new.loss(scale)
+    return bool(
+        new.graph.agreed(np.array(removed > scipy.special.fdtri(1, spare, 1 - _CHANCE) * left))
+    )
+
+
+def as_a_scale(held: Misfit) -> Misfit | None:
+    """A start with free anchors, in which the ranges have another unit in place of their offset.
+
+    There is none for an offset that is too small to stand for a unit.
+    """
+    graph = held.graph
+    if abs(held.offset) <= _UNIT * (graph.typical - held.offset):
+        return None
+    points = held.points * graph.typical / (graph.typical - held.offset)
+    return replace(held, graph=graph.with_anchors(held=False), points=points, offset=0.0)
+
+
+def doubts_of(held: Misfit, scaled: Misfit) -> list[Diagnostic]:
+    """A warning, unless the map with an offset fits clearly better than one of another scale."""
+    if _clearly_better(held, scaled):
+        return []
+    stretch = held.graph.typical / (held.graph.typical - held.offset)
+    doubt = Diagnostic(
+        "offset_or_scale",
+        f"the map has an offset of {held.offset:.3g}, but the ranges would fit about as well if "
+        f"they read {stretch:.3g} times the lengths. Check that ranges and anchors have one unit.",
+    )
+    return [doubt]
+
+
+def without_blunders(misfit: Misfit, rng: Generator) -> Misfit:
+    """With the tags fitted to most of their ranges, if the rest then stand out. Otherwise itself.
+
+    Among a few ranges a blunder spreads over all, and a scale that follows them never sees it.
+    """
+    if misfit.most_noise < _LUCK * misfit.noise or misfit.spread <= misfit.resolution:
+        return misfit
+    trial = with_best_tags(misfit, robust(misfit.resolution), rng)
+    return trial if sharper(trial, misfit) and trial.heavy_tailed else misfit
 
 
 def is_material(misfit: Misfit) -> bool:
@@ -53,7 +111,8 @@ class FinalLoss(NamedTuple):
         """The experiment's, with all that it leaves open as these residuals say."""
         settings = misfit.settings
         if settings.loss == "auto" and misfit.heavy_tailed:
-            return cls(scale := WIDTH * misfit.most_noise, partial(Cauchy, scale=scale))
+            scale = WIDTH * min(misfit.most_noise, _LUCK * misfit.noise)
+            return cls(scale, partial(Cauchy, scale=scale))
         if settings.loss != "soft_l1":
             return cls(None, Squared)
         scale = settings.stated_scale or misfit.noise

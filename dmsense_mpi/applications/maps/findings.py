@@ -8,9 +8,9 @@ from numpy.random import Generator
 
 from dmsense_mpi.applications.maps.anchors import Anchors
 from dmsense_mpi.applications.maps.graph import RangeGraph
-from dmsense_mpi.applications.maps.misfit import OUTLIER, Misfit
+from dmsense_mpi.applications.maps.misfit import OUTLIER, TIE, Misfit
 from dmsense_mpi.applications.maps.rigidity import Frame, Rivals, mirrorable
-from dmsense_mpi.applications.maps.trilateration import TIE, WORTH, gain
+from dmsense_mpi.applications.maps.trilateration import WORTH, gain
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import Diagnostic, listed
 from dmsense_mpi.sensing.losses import Cauchy, Robust
@@ -21,6 +21,7 @@ _SMALL = 0.1  # of all nodes: the side on which a larger part lies is not left t
 _FAR = 0.5  # of a mean range: a loose node's other place matters by itself beyond this
 _CREASE = 0.025  # of a mean range: a fold shows even beside so much noise
 _CLOSE = 2.0  # nats, within which the ranges do not choose between two places
+_OPEN = 3.0  # and within which they do not if one of them must be an outlier
 _MATERIAL = 5.0  # in units of the noise: the RMS doubt over all nodes that is worth a warning
 
 _WELL_ABOVE = 3.0  # times `loss_scale`
@@ -64,7 +65,7 @@ class Findings(NamedTuple):
         whole = Frame(graph, points, np.ones_like(outlying), misfit.rounding)
         unfixed = whole.dangling() | _adrift(misfit, frame, loose)
         unfixed |= Rivals.of(misfit, loose, _FAR * graph.typical, rng).nats < WORTH
-        unfixed |= Rivals.of(misfit, misfit.outvoted, _FAR / 2 * graph.typical, rng).nats < _CLOSE
+        unfixed |= Rivals.of(misfit, misfit.outvoted, _FAR / 2 * graph.typical, rng).nats < _OPEN
         torn, material = _torn(misfit, rng)
         unfixed = (unfixed | (torn & material)) & (graph.degree > 0)
         blurred = (
@@ -72,6 +73,7 @@ class Findings(NamedTuple):
             < OUTLIER * misfit.spread
         )
         rough = misfit.resolving(_CREASE * graph.typical)
+        creased = rough.creased | (misfit.outvoted & (rough.too_short > 0) & ~unfixed)
         return cls(
             residual_rms=float(np.sqrt(squares / max(2 * graph.ranges, 1))),
             spread=misfit.spread,
@@ -86,7 +88,7 @@ class Findings(NamedTuple):
             scarce=unfixed & _scarce(graph, unfixed),
             gathered=misfit.gathered,
             crowded=misfit.crowded & (loose.any() or not misfit.noiseless),
-            creased=rough.creased | (misfit.outvoted & (rough.too_short > 0) & ~unfixed),
+            creased=creased & (misfit.too_short > 0),
             heavy_tailed=misfit.heavy_tailed,
             mirrorable=mirrorable(misfit),
             narrow=bool(2 * blurred.sum() > len(blurred)),

@@ -15,6 +15,7 @@ from dmsense_mpi.methods.certificate import Pooled
 
 Arcs = Array | slice
 _ALL = slice(None)
+_SAMPLED = 8
 
 
 class RangeGraph(Messages):
@@ -61,6 +62,25 @@ class RangeGraph(Messages):
     def pieces(self) -> Array:
         """The labels of `clusters` for the whole graph."""
         return self.clusters(np.ones(self.nodes, bool))
+
+    @cached_property
+    def is_tag(self) -> Array:
+        """Which nodes have ranges to anchors, and to no others."""
+        arcs = self.leaving(self.anchors.rows)[0]
+        to_anchors = self.sums(self.head[arcs], self.nodes, np.ones(len(arcs)), arcs)
+        return (to_anchors == self.degree) & (self.degree > 0) & ~self.is_anchor
+
+    @cached_property
+    def repeats(self) -> float:
+        """How often a pair is measured, going by a few nodes. Its readings may share an error."""
+        ranged = np.flatnonzero(self.degree)
+        nodes = ranged[:: max(len(ranged) // _SAMPLED, 1)]
+        (arcs, slots), own = (
+            self.leaving(nodes),
+            np.zeros((self.stacked, len(nodes), self.nodes), bool),
+        )
+        own[self.owner[arcs], slots, self.head[arcs]] = True
+        return float(self.degree[nodes].sum() / self.anywhere(own).sum()) if len(nodes) else 1.0
 
     @property
     def fixed(self) -> Array:

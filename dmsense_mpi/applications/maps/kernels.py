@@ -62,7 +62,7 @@ def add_curvature(
     pairs: Array,
     points: Array,
     weights: Array,
-    across: float,
+    across: Array,
     cells: Array,
     corners: Array,
     shares: Array,
@@ -95,7 +95,7 @@ def add_curvature(
         along, entry = weights[e] / square if square > 0 else 0.0, 0
         for p in range(space):
             for q in range(p + 1):
-                block[entry] = along * span[p] * span[q] + (p == q) * across * weights[e]
+                block[entry] = along * span[p] * span[q] + (p == q) * across[e] * weights[e]
                 blocks[i, entry] += block[entry]
                 blocks[j, entry] += block[entry]
                 entry += 1
@@ -202,7 +202,7 @@ def load(spaces: Iterable[int]) -> None:
     for axes in (tuple(range(space)) for space in spaces):
         compiled(measure)(axes, pairs, table, line)
         compiled(pull)(axes, pairs, table, line, line, table)
-        compiled(add_curvature)(axes, pairs, table, line, 0.0, pairs, pairs, table, table, stack)
+        compiled(add_curvature)(axes, pairs, table, line, line, pairs, pairs, table, table, stack)
         compiled(restrict)(axes, pairs, table, table, table)
         compiled(combine)(axes, pairs, table, table, stack, table, table)
     compiled(add_rows)(places, table, table)

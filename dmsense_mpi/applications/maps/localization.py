@@ -258,7 +258,7 @@ def _residuals(
     parts = [part for part in (site.fitted, site.held_out) if part]
     i, j = np.concatenate([cast(Ranges, part.operator).pairs for part in parts]).T
     measured, weight = np.concatenate([(part.y, part.weight) for part in parts], axis=1)
-    fitted = np.linalg.norm(points[i] - points[j], axis=1) + offset
+    fitted = np.linalg.norm(points[i] - points[j], axis=1) + offset * (i != j)
     labels = np.array(nodes.labels(), object)
     return {
         "i": labels[i],

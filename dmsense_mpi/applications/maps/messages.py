@@ -42,6 +42,7 @@ class Messages:
 
         Only other processors can have rounded them otherwise, so mostly a checksum is enough.
         """
+        values = np.asarray(values)
         checksum = float(zlib.crc32(np.ascontiguousarray(values).data))
         highest, lowest = self._pooled.largest(np.array([[checksum, -checksum]])) * [1, -1]
         if highest == lowest:

@@ -24,7 +24,9 @@ _MOST_SPENT = 0.6  # the share of the residuals that the unknowns are taken to a
 _LUCKY = 1e-3  # the chance that the noise is beyond `most_noise`
 
 WIDTH = 2.0  # of the Cauchy loss, in units of the noise. On normal noise it is 93% efficient.
+TIE = 5.0  # the nats of one far outlier. Walls make non-edges too, so those only break ties.
 _RAREST, _COMMON = 0.02, 0.4  # shares of non-edges among near pairs
+_MANY_TAGS = 0.1  # of the nodes
 _SURPRISING = 6.0  # nats
 
 _CHANCE = 1e-3  # that noise gives so many outliers, or that they gather as much anywhere
@@ -143,8 +145,8 @@ class Misfit:
 
     @property
     def redundant(self) -> bool:
-        """Whether there are twice as many ranges as unknowns."""
-        return self.spare >= self.unknowns
+        """Whether there are twice as many measured pairs as unknowns."""
+        return self.spare_pairs >= self.unknowns
 
     @property
     def noise(self) -> float:
@@ -159,6 +161,11 @@ class Misfit:
         motions = 0 if graph.fixed.any() else graph.space * (graph.space + 1) // 2
         return graph.ranges - self.unknowns + motions
 
+    @property
+    def spare_pairs(self) -> float:
+        """The same if each pair counts once."""
+        return self.spare - self.graph.ranges * (1 - 1 / self.graph.repeats)
+
     @cached_property
     def most_noise(self) -> float:
         """As much as the noise may be: a few spare ranges can fit far too well by luck."""
@@ -169,11 +176,15 @@ class Misfit:
     @cached_property
     def heavy_tailed(self) -> bool:
         """Whether more residuals lie beyond some size than normal noise would put there."""
-        sizes = self.graph.typical * _EDGES / (_TAIL * self.most_noise)
-        beyond, far = (self._histogram[-1] - self._histogram) / 2, sizes > OUTLIER
-        expected = 2 * self.graph.ranges * scipy.special.ndtr(-sizes)
-        chances = scipy.special.gammainc(beyond[far & (beyond > 0)], expected[far & (beyond > 0)])
-        return bool(self.graph.agreed(np.array((chances < _CHANCE / _IN_AN_OCTAVE).any())))
+        beyond, sizes = (self._histogram[-1] - self._histogram) / 2, self.graph.typical * _EDGES
+        tested = (sizes > OUTLIER * self.noise) & (beyond > 0)
+        beyond, sizes = beyond[tested], sizes[tested] / _TAIL
+        # The noise is known only from the other ranges, unless the experiment states it.
+        share = scipy.special.stdtr(np.maximum(self.spare - beyond, 0.1), -sizes / self.noise)
+        if stated := self.settings.stated_scale:
+            share = np.minimum(share, scipy.special.ndtr(-sizes / max(stated, self.noise)))
+        chances = scipy.special.gammainc(beyond, 2 * self.graph.ranges * share)
+        return bool(self.graph.agreed(np.array((chances < _CHANCE).any())))
 
     @cached_property
     def outlying(self) -> Array:
@@ -195,7 +206,7 @@ class Misfit:
         """
         graph, (long, short) = self.graph, self.outliers.T
         against, sound = long + 2 * short, graph.degree - long - short
-        return (against > 0) & (against + graph.space + 1 >= sound) & ~graph.fixed
+        return (against > 0) & (against + (graph.space + 1) * graph.repeats >= sound) & ~graph.fixed
 
     @cached_property
     def gathered(self) -> Array:
@@ -247,8 +258,9 @@ class Misfit:
         return float(np.log(max((long + 2) / (short + 2), 1)))
 
     def nats(self, residuals: Array, noise: float) -> Array:
-        """The surprise at these residuals, with that at their signs."""
-        return surprise(residuals, noise) + self.shortness * (residuals < -_FAR * noise)
+        """The surprise at these residuals and at their signs. All far outliers are alike."""
+        nats = np.minimum(surprise(residuals, noise), TIE)
+        return (nats + self.shortness * (residuals < -_FAR * noise)) / self.graph.repeats
 
     def non_edges_of(self, nodes: Array) -> tuple[Array, Array]:
         """For each of these nodes, how many are near it, and to how many it has no range."""
@@ -266,6 +278,10 @@ class Misfit:
 
     @cached_property
     def non_edge_share(self) -> float:
+        """Of near pairs. Tags never measure each other, so beside many of them it says nothing."""
+        graph = self.graph
+        if np.count_nonzero(graph.is_tag) > _MANY_TAGS * np.count_nonzero(~graph.is_anchor):
+            return 1.0
         near, non_edges = self._near_nodes
         return float((non_edges.sum() + 1) / (near.sum() + 2))
 

@@ -27,7 +27,7 @@ _BITS = 16  # of a grid point's key, for each axis
 _COARSE_SHARE = 0.5  # of its step, since the blocks repeat the sharpest bends of the grid
 _STIFFENING = 0.01  # of a node's curvature, for the directions that its ranges leave open
 _ACROSS = 1e-7, 0.1  # bounds on the curvature across a range, as a share of that along it
-_SHIFT = 1e-9  # of the coarse diagonal, since the map may be free to move as a whole
+_SHIFT = 1e-8  # of a node's curvature, on the coarse diagonal: the map may be free to move
 _OFFSET_LEFT = 0.3  # of the offset's curvature, once the nodes have given way to it
 
 
@@ -90,7 +90,6 @@ class TwoLevel:
         operators = cast(list[Ranges], problem.operators)
         points = operators[0].points_of(factor)
         (self._nodes, space), self._axes = points.shape, axes_of(points)
-        self._size = float(np.linalg.norm(points - points.mean(axis=0)))
 
         fits = [*zip(problem.losses, pooled.measure(factor), strict=True)]
         weights = [np.nan_to_num(loss.curvature(p)) / pooled.agents for loss, p in fits]
@@ -102,23 +101,28 @@ class TwoLevel:
         across = float(np.clip(square * weight / (length**2 or 1), *_ACROSS))
         self._offset = 1 / (_OFFSET_LEFT * weight or 1)
 
+        typical = length / weight if length else 1.0
+        self._size = max(float(np.linalg.norm(points - points.mean(axis=0))), typical / 2)
+
         moving = np.ones(self._nodes, bool)
         moving[operators[0].anchors.rows] = not operators[0].holding
-        grid = self._grid = Grid.over(
-            points, moving, _REACH * length / weight if length else 1.0, messages
-        )
+        grid = self._grid = Grid.over(points, moving, _REACH * typical, messages)
         entries = space * (space + 1) // 2
         blocks = np.zeros((len(fits), self._nodes, entries))
         coarse = np.zeros((len(fits), len(grid.keys), math.ceil(SPAN**space / 2), entries))
-        for operator, w, *levels in zip(operators, weights, blocks, coarse, strict=True):
+        offset = operators[0].offset_of(factor)
+        for operator, f, w, *levels in zip(
+            operators, problem.losses, weights, blocks, coarse, strict=True
+        ):
+            turning = np.where(f.observed > offset, across, 1.0)  # a length of 0 has no direction
             compiled(kernels.add_curvature)(
-                self._axes, operator.pairs, points, w, across, *grid[1:], *levels
+                self._axes, operator.pairs, points, w, turning, *grid[1:], *levels
             )
 
         blocks = symmetric(messages.total(blocks), space)
         self._blocks = inverses(blocks + ridge_for(blocks, _STIFFENING))
         band = grid.band(symmetric(messages.total(coarse) / _COARSE_SHARE, space))
-        band[0] += _SHIFT * (band[0].max() or 1)
+        band[0] += _SHIFT * (weight / self._nodes or 1)
         self._factor, failed = scipy.linalg.lapack.dpbtrf(band, lower=1, overwrite_ab=1)
         if failed:  # only after an overflow
             self._factor = np.full((1, band.shape[1]), np.inf)

@@ -36,6 +36,7 @@ class Ranges(Operator):
     def __init__(self, squares: Operator, pairs: Array, anchors: Anchors) -> None:
         self.squares, self.pairs, self.anchors = squares, plain(pairs, np.intp), anchors
         self.count, self.dimension = squares.count, squares.dimension
+        self._diagonal = np.flatnonzero(np.equal(*self.pairs.T))  # no radio has measured these
 
     @classmethod
     def of(cls, squares: Operator, anchors: Anchors) -> "Ranges":
@@ -59,7 +60,9 @@ class Ranges(Operator):
         return 0.0
 
     def measure(self, factor: Array) -> Array:
-        return lengths_between(self.pairs, self.points_of(factor)) + self.offset_of(factor)
+        predicted = lengths_between(self.pairs, self.points_of(factor)) + self.offset_of(factor)
+        predicted[self._diagonal] = 0
+        return predicted
 
     def product(self, weights: Array, block: Array) -> Array:
         return self.squares.product(weights, block)
@@ -75,6 +78,7 @@ class Ranges(Operator):
         gaps = offset - loss.observed[below]
         misses = np.hypot(lengths[below], gaps)
         predicted[below] = loss.observed[below] + misses
+        predicted[self._diagonal] = 0
         value, slopes = loss(predicted)
         if offset:
             gradient[-1, 0] = slopes.sum() + slopes[below] @ (gaps / misses - 1)

@@ -17,10 +17,9 @@ from numpy.random import Generator
 
 from dmsense_mpi.applications.maps.anchors import THIN, is_flat
 from dmsense_mpi.applications.maps.graph import RangeGraph, best_of_each
-from dmsense_mpi.applications.maps.misfit import Misfit
+from dmsense_mpi.applications.maps.misfit import TIE, Misfit
 from dmsense_mpi.applications.maps.stars import Star
 from dmsense_mpi.applications.maps.trilateration import (
-    TIE,
     WORTH,
     guesses_for,
     where_better,
@@ -172,9 +171,12 @@ class Rivals(NamedTuple):
             halfway = star.surprises((guesses + points[nodes, None]) / 2, points, misfit.noise)
             ends = star.surprises(guesses, points, misfit.noise)
             parted = star.sums(halfway - ends) > 0  # a flat valley is one place
-            there, here = (np.where(each, costs, np.inf) for each in (far & parted, ~far))
+            here = np.where(far | np.isnan(costs), np.inf, costs)
+            nearby = guesses[np.arange(len(nodes)), here.argmin(axis=1), None]
+            far &= np.linalg.norm(guesses - nearby, axis=2) > apart / 2  # or it is the same minimum
+            there = np.where(far & parted, costs, np.inf)
             places[nodes] = guesses[np.arange(len(nodes)), there.argmin(axis=1)]
-            nats[nodes] = there.min(axis=1) - np.nanmin(here, axis=1)
+            nats[nodes] = there.min(axis=1) - here.min(axis=1)
         return cls(places, graph.agreed(nats))
 
     @classmethod

@@ -129,14 +129,9 @@ def _solved(matrices: Array, vectors: Array, share: Array | float) -> Array:
 
 
 def with_best_tags(misfit: Misfit, loss_of: LossOf, rng: Generator) -> Misfit:
-    """With each tag at the best of its minima. A tag is a node whose ranges all go to anchors."""
+    """With each tag at the best of its minima, if the anchors are held."""
     graph, fixed = misfit.graph, misfit.graph.fixed
-    if not fixed.any():
-        return misfit
-    arcs = graph.leaving(graph.anchors.rows)[0]
-    to_anchors = graph.sums(graph.head[arcs], graph.nodes, np.ones(len(arcs)), arcs)
-    tags = np.flatnonzero((to_anchors == graph.degree) & (graph.degree > 0) & ~fixed)
-    if not len(tags):
+    if not (graph.holding and len(tags := np.flatnonzero(graph.is_tag))):
         return misfit
     tags = tags[~graph.agreed(Star(misfit, tags, fixed).is_unique(misfit.points))]
     if not len(tags):

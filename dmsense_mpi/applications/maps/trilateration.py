@@ -7,12 +7,12 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.applications.maps.graph import RangeGraph, best_of_each
-from dmsense_mpi.applications.maps.misfit import WIDTH, Misfit, non_edges_at, surprise
+from dmsense_mpi.applications.maps.misfit import TIE, WIDTH, Misfit, non_edges_at, surprise
 from dmsense_mpi.applications.maps.stars import Star, robust
 from dmsense_mpi.arrays import Array
 
-TIE = 5.0  # about the nats of one outlier. Walls make non-edges too, so those only break ties.
-_SCALES = 4.0, 2.0, 1.0, 1.0  # of the loss in successive steps, in units of the noise
+_ASTRAY = 0.1  # of a typical length: a first guess may be so far from the place that it stands for
+_NARROWING = 2.5  # the most by which the scale of the loss falls from step to step
 _SUBSETS = 3, 15  # of a node's neighbours to start from: at least, and at most
 _STARTS = 256  # those of a few nodes take no longer than their messages, up to so many in all
 
@@ -27,11 +27,15 @@ def guesses_for(
     """Places for each node, after any `given`; their costs in nats; and the ranges each meets."""
     subsets = int(np.clip(_STARTS // (2 * len(star.nodes)), *_SUBSETS))
     guesses, noise = star.mirror_images(points, subsets, rng), misfit.noise
-    for scale in _SCALES:
-        guesses += star.steps(guesses, points, robust(scale * noise))
+    widest = max(_ASTRAY * star.graph.typical, _NARROWING * noise)
+    steps = int(star.graph.agreed(np.ceil(np.log(widest / noise) / np.log(_NARROWING))))
+    for scale in *np.geomspace(widest, noise, steps + 1), noise:
+        guesses += star.steps(guesses, points, robust(scale))
     guesses = np.hstack([*given, guesses])
-    nats = star.surprises(guesses, points, noise)
-    met, costs = star.sums(np.stack([np.exp(-nats), nats], axis=1)).swapaxes(0, 1)
+    nats, repeats = star.surprises(guesses, points, noise), star.graph.repeats
+    met, costs = star.sums(np.stack([np.exp(-nats * repeats) / repeats, nats], axis=1)).swapaxes(
+        0, 1
+    )
     if misfit.non_edge_surprise:
         non_edges = non_edges_at(star.graph, points, star.placed, star.nodes, guesses)[1]
         costs = costs + np.minimum(

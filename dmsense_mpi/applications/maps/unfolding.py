@@ -6,6 +6,7 @@ around the signs of a fold, or from one patch if the map as a whole is in doubt.
 free until a map is confirmed, so that they can be checked against it, and then held.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -13,7 +14,14 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.applications.maps.anchor_check import AnchorCheck
-from dmsense_mpi.applications.maps.calibration import FinalLoss, is_material, with_offset
+from dmsense_mpi.applications.maps.calibration import (
+    FinalLoss,
+    as_a_scale,
+    doubts_of,
+    is_material,
+    with_offset,
+    without_blunders,
+)
 from dmsense_mpi.applications.maps.descents import (
     PATIENCES,
     calm,
@@ -45,6 +53,7 @@ _SLACK = 0.02  # of a shortest path: the landmarks' map is rougher than that any
 # Of a typical range. At a finer scale a fold would pass for a few outliers, and feel no pull.
 _RESOLUTION, _CLOSER = 0.01, 5  # and by what a second search divides that
 _BENT = 0.25  # of a typical range: anchors that are off by less have only bent the map
+_FAR_ENOUGH = 1e-6  # the tolerance of a descent with released anchors
 _LAST = 60  # the patience of the first descent to the tolerance
 
 _FEW = 0.1  # the share of near pairs with no range, below which a large fold would stand out
@@ -87,7 +96,9 @@ class _Free(NamedTuple):
     """What the search with free anchors has left for that with held ones."""
 
     confirmed: bool
+    checkable: bool
     check: AnchorCheck
+    doubts: Sequence[Diagnostic] = ()  # of the offset
 
 
 def unfolding(
@@ -102,10 +113,9 @@ def unfolding(
     finer = best.misfit.resolving(start.resolution / _CLOSER)
     if not finer.noiseless and finer.spread < _CLOSER * finer.resolution and finer.folded.any():
         best = yield from _best_map(search, finer, None)
-    best, free = (yield from _calibrated(search, best)), None
-    if len(graph.anchors):
-        free = _Free(best.confirmed, AnchorCheck(best.misfit))
-        best = yield from _held(search, best, free)
+    if best.checkable or not len(graph.anchors):
+        best = yield from _calibrated(search, best)
+    best, free = (yield from _held(search, best)) if len(graph.anchors) else (best, None)
     return (yield from _finished(search, best, free))
 
 
@@ -129,10 +139,8 @@ def _best_map(search: Search, start: Misfit, free: _Free | None) -> Strategy[_Be
 def _attempt(search: Search, misfit: Misfit, best: Misfit | None) -> Strategy[_Best]:
     """Descend roughly and mend the map, until that leaves no more than a few lone nodes to move."""
     graph, rng = misfit.graph, search.shared_stream
-    misfit, cleared = (
-        with_best_tags(misfit, robust(misfit.most_noise), rng),
-        np.zeros(graph.nodes, bool),
-    )
+    misfit = with_best_tags(misfit, robust(misfit.most_noise), rng)
+    cleared = np.zeros(graph.nodes, bool)  # placed again to no avail, and no neighbour moved since
     for patience in PATIENCES:
         before, (misfit, at_rest) = misfit, (yield from roughly(search, misfit, patience, best))
         if misfit.noiseless:
@@ -189,20 +197,23 @@ def _sound(best: _Best, free: _Free | None) -> bool:
 
 
 def _calibrated(search: Search, best: _Best) -> Strategy[_Best]:
-    misfit = yield from with_offset(search, best.misfit)
+    misfit = yield from with_offset(
+        search, best.misfit, best.checkable and not best.misfit.graph.holding
+    )
     if sharper(misfit, best.misfit):  # the larger residuals may have hidden nodes in a wrong place
         misfit = (yield from _attempt(search, misfit, None)).misfit
     return best._replace(misfit=misfit)
 
 
-def _held(search: Search, best: _Best, free: _Free) -> Strategy[_Best]:
+def _held(search: Search, best: _Best) -> Strategy[tuple[_Best, _Free]]:
     """From the best map with free anchors to the best with the anchors in their places."""
-    found, check = best.misfit, free.check
+    found, check = best.misfit, AnchorCheck(best.misfit)
+    free = _Free(best.confirmed, best.checkable, check)
     graph = found.graph.with_anchors(held=True)
     start = replace(found, graph=graph, points=graph.anchors.held(check.aligned))
     plain = best.checkable and not other_sides(start)
     if plain and check.in_place:
-        return best._replace(misfit=start)
+        return best._replace(misfit=start), free
     # The anchors' own ranges must pull the map over to them, while the outliers stay quiet.
     judged = under_cauchy(found.graph, found.most_noise)
     fits = zip(judged.losses, judged.measure(factors_of(found)), strict=True)
@@ -210,10 +221,31 @@ def _held(search: Search, best: _Best, free: _Free) -> Strategy[_Best]:
     problem = problem.with_weights([2 * loss.curvature(predicted) for loss, predicted in fits])
     start, _ = yield from roughly(search, start, PATIENCES[-1], problem=problem)
     if plain and check.gaps.max() <= _BENT * graph.typical and not check.warnings(start):
-        return best._replace(misfit=start)
+        return best._replace(misfit=start), free
+
     best = yield from _best_map(search, start, free)
+    return (best, free) if best.misfit.noiseless else (yield from _explained(search, best, free))
+
+
+def _explained(search: Search, best: _Best, free: _Free) -> Strategy[tuple[_Best, _Free]]:
+    """Tell an offset, a blunder, a wrong anchor and another unit apart, on the held map."""
     calibrated = yield from _calibrated(search, best)
-    return best if check.warnings(calibrated.misfit) else calibrated
+    if (held := calibrated.misfit) is best.misfit:
+        held = without_blunders(held, search.shared_stream)
+        best = calibrated = best._replace(misfit=held)
+    starts = [replace(held, graph=held.graph.with_anchors(held=False))] * (not free.checkable)
+    if scaled := None if best.misfit.offset else as_a_scale(held):
+        starts.append(scaled)
+    for start in starts:  # the free map may be worse than this one, and so no measure of its strain
+        # Anchors and tags move along long, flat valleys, which a rough descent would not follow.
+        problem = under_cauchy(start.graph, held.most_noise)
+        found, _ = yield from descended(search, problem, start, _FAR_ENOUGH, _LAST, held)
+        found = (yield from _attempt(search, found, held)).misfit
+        doubts = doubts_of(held, found) if start is scaled else []
+        free = free._replace(check=free.check.with_better(found), doubts=doubts)
+    if free.check.warnings(held):
+        return best, free._replace(doubts=[])
+    return calibrated, free
 
 
 def _finished(search: Search, best: _Best, free: _Free | None) -> Strategy[Unfolded]:
@@ -230,7 +262,7 @@ def _finished(search: Search, best: _Best, free: _Free | None) -> Strategy[Unfol
         misfit, at_rest = yield from descended(
             search, problem, misfit, search.tolerance, patience, warnings=warnings
         )
-        if sharper(misfit, judged):
+        if sharper(misfit, judged) or (misfit.offset and not is_material(misfit)):
             judged, misfit = misfit, _looked_over(misfit, rng)
             earlier, loss = loss, FinalLoss.at(misfit)
             if earlier.scale or loss.scale or misfit is not judged:
@@ -241,6 +273,7 @@ def _finished(search: Search, best: _Best, free: _Free | None) -> Strategy[Unfol
         patience *= 2  # a fresh descent forgets its curvature
     warnings = contradictions or _unconfirmed(best._replace(misfit=misfit), free)
     status: Literal["stalled", "converged"] = "stalled" if warnings else "converged"
+    warnings = [*warnings, *(free.doubts if free else ())]
     verdict = Verdict(
         factors_of(misfit), status, "global" if misfit.noiseless else "local", warnings
     )

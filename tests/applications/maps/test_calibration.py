@@ -149,3 +149,24 @@ def test_a_tag_on_its_anchor_comes_to_rest_under_an_offset():
 def test_a_negative_range_that_is_no_noise_is_refused(value, words):
     with pytest.raises(dm.InputError, match=words):
         dm.measurements("distances", i=[0, 0, 1], j=[1, 2, 2], distance=[40.5, 50.2, value])
+
+
+def test_the_diagonal_of_a_matrix_of_distances_does_not_hold_the_offset_back():
+    pairs = np.vstack([DELAYED.pairs, np.arange(80).repeat(2).reshape(-1, 2)])
+    found = mapped(DELAYED._replace(pairs=pairs, ranges=np.append(DELAYED.ranges, np.zeros(80))))
+    offset = mapped(DELAYED).summary["range_offset"]
+    assert found.summary["range_offset"] == pytest.approx(offset, abs=2e-3)
+
+
+def test_an_offset_is_found_where_the_tags_absorb_most_of_it():
+    rng = np.random.default_rng(0)
+    survey = noisy(
+        star(rng.uniform(0, 20, (7, 2)), rng.uniform(20, 30, (10, 2))), 0.002, offset=0.5
+    )
+    assert mapped(survey).summary["range_offset"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_nodes_that_all_lie_in_one_place_come_to_rest():
+    survey = FIELD._make((np.zeros((3, 2)), np.array([[0, 1], [1, 2], [0, 2]]), np.zeros(3), []))
+    found = mapped(survey, iterations=100)
+    assert (found.status, np.abs(found.coordinates).max() < 1e-9) == ("converged", True)

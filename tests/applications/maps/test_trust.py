@@ -14,7 +14,7 @@ from tests.surveys import FIELD, ROBUST, anchors_of, exact, lengths, mapped, noi
 
 EXACT = exact(FIELD)
 FIRST, SECOND = map(int, FIELD.anchors[:2])
-FOLDS = {"misfit_gathers", "non_edge_violations"}
+FOLDS = {"misfit_gathers", "non_edge_violations", "ranges_too_short"}
 
 
 def extended(survey, points, pairs):
@@ -293,3 +293,11 @@ def test_collinear_is_said_only_of_anchors_on_one_line(aside, words):
 def test_well_spread_anchors_are_not_called_flat_beside_rough_ranges():
     survey = noisy(star(np.array([[0, 0], [12, 0], [8, 6], [2, 5]]), np.array([[6, 2]])), 2)
     assert "flat_anchors" not in codes(mapped(survey)) + codes(mapped(survey, loss_scale=2))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_share_of_rough_ranges_is_no_sign_of_a_fold(seed):
+    survey = square(150, seed, reach=24)
+    noise = np.where(np.arange(len(survey.pairs)) % 4, 0.05, 1.0)
+    found = mapped(noisy(survey, noise, seed=seed), agents=4)
+    assert (survey.error(found.coordinates) < 0.15, codes(found)) == (True, [])
