@@ -77,6 +77,15 @@ def distance(factors: Array, truth: Array) -> Array:
     return np.sqrt(inner(difference, difference))
 
 
+def keep_freed_memory() -> None:
+    """Spare a loop's temporary arrays their page faults, which can take a tenth of its time.
+
+    glibc hands freed blocks back to the system unless it has freed a larger one before, as
+    mallopt(3) says of M_MMAP_THRESHOLD. This one is never touched, so it costs nothing elsewhere.
+    """
+    np.empty(2**23, np.uint8)
+
+
 def slices(count: int, size: int) -> list[slice]:
     """Consecutive slices of this size that cover `count` things."""
     return [slice(start, start + size) for start in range(0, count, size)]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dmsense_mpi.arrays import keep_freed_memory
 from dmsense_mpi.engine.checkpoints import Checkpoints, Newest, Snapshot, whole_generations
 from dmsense_mpi.engine.loop import Loop
 from dmsense_mpi.engine.procedure import SetUp, procedure_for
@@ -37,6 +38,7 @@ def run(
     Each process gets the answers of its own sites. `data` are its measurements, if they are in
     memory. Files are read inside `loading`.
     """
+    keep_freed_memory()
     plan = plan and team.seat(record.planned(plan), record, holding=bool(data))
     shared = team.share(plan and plan.for_other_ranks())
     plan = plan or shared

@@ -73,7 +73,9 @@ def _read(table: Table, data: Data) -> Measurements:
 
 
 def _centred(factors: Array) -> Array:
-    return factors - factors.mean(axis=-2, keepdims=True)
+    """Column by column, since NumPy is slow along an axis of two or three."""
+    columns = np.moveaxis(factors, -1, 0)
+    return np.stack([each - each.mean(axis=-1, keepdims=True) for each in columns], axis=-1)
 
 
 def _truth(problem: Synthetic, rng: Generator, spectrum: Array) -> Array:

@@ -70,12 +70,13 @@ class Grid(NamedTuple):
         wanted = self.keys[:, None] + steps
         found = np.searchsorted(self.keys, wanted).clip(max=count - 1)
         a, k = np.nonzero(self.keys[found] == wanted)
-        p, q = np.indices((space, space))
-        column = space * a[:, None, None] + q
-        below = space * found[a, k][:, None, None] + p - column
-        band, lower = np.zeros((below.max() + 1, space * count), order="F"), below >= 0
-        band[below[lower], column[lower]] = coarse[a, k][lower]
-        return band
+        blocks, below = coarse[a, k], space * (found[a, k] - a)
+        # Row r of a column holds the entry that lies r below the diagonal.
+        band = np.zeros((space * count, below.max() + space))
+        for p, q in product(range(space), repeat=2):
+            lower = slice(None) if p >= q else below > 0
+            band[space * a[lower] + q, below[lower] + p - q] = blocks[lower, p, q]
+        return band.T
 
 
 def _digits(space: int) -> Array:

@@ -63,7 +63,9 @@ class Star:
         rows = np.empty((*lengths.shape, self.graph.space + 1))
         rows[..., :-1] = spans / np.where(lengths > 0, lengths, 1)[..., None]
         rows[..., -1] = self.length[:, None] - lengths
-        sums = self.moments(rows, self._loss(loss_of).curvature(lengths) + 0 * lengths)
+        sums = self.moments(
+            rows, np.broadcast_to(self._loss(loss_of).curvature(lengths), lengths.shape)
+        )
         return _solved(sums[..., :-1, :-1], sums[..., :-1, -1], damping)
 
     def mirror_images(self, points: Array, subsets: int, rng: Generator) -> Array:

@@ -174,6 +174,8 @@ def _placed_again(misfit: Misfit, kept: Array, rng: Generator) -> Array:
         counts[reached] = _ranges_to(graph, waiting[reached], placed)
         # Each wave would magnify the errors of the last, were they not evened out.
         waves = [front[sure], *waves[: _SETTLING - 1]]
+        if len(waves) == 1:
+            continue
         star = Star(misfit, np.concatenate(waves), placed)
         for _ in range(_SETTLING):
             points[star.nodes] += 0.7 * star.steps(points[star.nodes, None], points, loss)[:, 0]
