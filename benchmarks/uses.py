@@ -12,13 +12,13 @@ from benchmarks.races import CORES, Race, ours, print_races, race, script, site_
 from benchmarks.timing import require_close
 from dmsense_mpi import Result
 
-NODES = 2_000, 10_000
+FIELDS = (2_000, 9), (10_000, 3)  # their nodes, and the runs of each
 RIDGE, NEARLY = 1.0, 1 + 1e-6  # of the table, and the multiple of the least objective to reach
 STATE_RANK = 8  # no lower than that of the fit over all PSD matrices, so that the fits are one
 AGREEMENT = 1e-3  # of those fits. The shots leave both about 3e-2 from the true state.
 
 
-def field(nodes: int) -> list[Race]:
+def field(nodes: int, repeats: int) -> list[Race]:
     """All start from the product's landmark map, which none is timed for.
 
     The peers are told the noise. The product finds it, and searches for folds besides.
@@ -37,7 +37,7 @@ def field(nodes: int) -> list[Race]:
         np.save(file := folder / "start.npy", start)
         scripts = {"SciPy's least_squares": "ranges", "GTSAM": "factor_graph"}
         peers = {peer: script(name, folder, fields.NOISE) for peer, name in scripts.items()}
-        rows = race(f"a field of {nodes:,} nodes", product(init=str(file)), peers, check)
+        rows = race(f"a field of {nodes:,} nodes", product(init=str(file)), peers, check, repeats)
     apart = (f"{errors['dmsense']:.2f} m against {errors[row.peer]:.2f} m off" for row in rows)
     pairs = zip(rows, apart, strict=True)
     return [row._replace(work=f"{row.work}, {off}").aiming(solve=3) for row, off in pairs]
@@ -84,8 +84,8 @@ def _counts(problem: Problem, site: int) -> dict[str, np.ndarray]:
 
 
 def races() -> Iterator[Race]:
-    for nodes in NODES:
-        yield from field(nodes)
+    for size in FIELDS:
+        yield from field(*size)
     for each in table, state:
         yield each()
 

@@ -64,7 +64,16 @@ class AnchorCheck:
         if few_ranges:  # any blocked path could then be met by moving its anchor
             blocked = held.heavy_tailed and not held.outliers[:, 1].any()
             return [] if blocked else [_UNDECIDED]
-        gaps, stretch = self._beside_a_stretch()
+        unnamed = Diagnostic(
+            "anchors_contradict",
+            f"the anchors contradict the ranges, which miss the map by {held.spread:.2g}, but by "
+            f"only {free.spread:.2g} if the anchors may move. Check their names and positions.",
+        )
+        return self._naming_the_cause() or [unnamed] * worse
+
+    def _naming_the_cause(self) -> list[Diagnostic]:
+        """The warning of another unit, or of the anchors that are displaced, if there is either."""
+        free, anchors, (gaps, stretch) = self._free, self._anchors, self._beside_a_stretch()
         displaced = gaps > _DISPLACED * free.noise * stretch
         if (few := displaced & (gaps > _APART * np.median(gaps))).any():
             displaced = few
@@ -82,12 +91,7 @@ class AnchorCheck:
             f"the anchors contradict the ranges, which would move anchor {names}. Check their "
             "names and positions. They are held all the same, and may bend the map.",
         )
-        unnamed = Diagnostic(
-            "anchors_contradict",
-            f"the anchors contradict the ranges, which miss the map by {held.spread:.2g}, but by "
-            f"only {free.spread:.2g} if the anchors may move. Check their names and positions.",
-        )
-        return [contradicting] if worst else [unnamed] * worse
+        return [contradicting] if worst else []
 
     def _beside_a_stretch(self) -> tuple[Array, float]:
         """The gaps if each piece of the map may also be scaled, and the scale farthest from 1."""

@@ -9,7 +9,8 @@ import scipy
 from numpy.random import Generator
 
 from dmsense_mpi.applications.maps.descents import PATIENCES, roughly, sharper
-from dmsense_mpi.applications.maps.misfit import WIDTH, Misfit
+from dmsense_mpi.applications.maps.misfit import Misfit
+from dmsense_mpi.applications.maps.residuals import WIDTH
 from dmsense_mpi.applications.maps.stars import LossOf, robust, with_best_tags
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.strategies import Search, Strategy
@@ -28,18 +29,11 @@ def with_offset(search: Search, misfit: Misfit, meshed: bool) -> Strategy[Misfit
 
     In a `meshed` map some of any offset stays in the mean residual, which can spare the trial.
     """
-    graph = misfit.graph
-    if (
-        search.settings.loss != "auto"
-        or misfit.offset
-        or misfit.noiseless
-        or misfit.spare_pairs < 2
-    ):
+    graph, sought = misfit.graph, search.settings.loss == "auto" and not misfit.offset
+    if not sought or misfit.noiseless or misfit.spare_pairs < 2:
         return misfit
-    heed = 1 / (1 + np.square(misfit.residuals / (WIDTH * misfit.most_noise)))
-    pull, weight = (
-        graph.overall(heed * graph.root_weight * misfit.residuals, heed * graph.weight) / 2
-    )
+    heed = graph.root_weight / (1 + np.square(misfit.residuals / (WIDTH * misfit.most_noise)))
+    pull, weight = graph.overall(heed * misfit.residuals, heed * graph.root_weight) / 2
     least = max(_MATERIAL, (_TELLING / (_LEAST_SHOWN * weight or 1)) ** 0.5)  # that would count
     if not abs(pull) > meshed * _LEAST_SHOWN * least * weight * misfit.spread:
         return misfit
@@ -56,10 +50,8 @@ def _clearly_better(new: Misfit, old: Misfit) -> bool:
     """An F-test for one more unknown, in which a pair's repeated readings count once."""
     scale, spare = old.resolving(0).most_noise, max(new.spare_pairs, 1)
     left = max(min(new.loss(scale) / spare, new.spread**2 * new.graph.repeats), new.rounding**2)
-    removed = old.loss(scale) - new.loss(scale)
-    return bool(
-        new.graph.agreed(np.array(removed > scipy.special.fdtri(1, spare, 1 - _CHANCE) * left))
-    )
+    by_chance = scipy.special.fdtri(1, spare, 1 - _CHANCE) * left
+    return bool(new.graph.agreed(np.array(old.loss(scale) - new.loss(scale) > by_chance)))
 
 
 def as_a_scale(held: Misfit) -> Misfit | None:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dmsense_mpi.applications.maps.graph import RangeGraph
-from dmsense_mpi.applications.maps.misfit import WIDTH, Misfit
+from dmsense_mpi.applications.maps.misfit import Misfit
+from dmsense_mpi.applications.maps.residuals import WIDTH
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.strategies import Descent, Search, Strategy

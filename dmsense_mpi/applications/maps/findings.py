@@ -8,7 +8,8 @@ from numpy.random import Generator
 
 from dmsense_mpi.applications.maps.anchors import Anchors
 from dmsense_mpi.applications.maps.graph import RangeGraph
-from dmsense_mpi.applications.maps.misfit import OUTLIER, TIE, Misfit
+from dmsense_mpi.applications.maps.misfit import Misfit
+from dmsense_mpi.applications.maps.residuals import OUTLIER, TIE
 from dmsense_mpi.applications.maps.rigidity import Frame, Rivals, mirrorable
 from dmsense_mpi.applications.maps.trilateration import WORTH, gain
 from dmsense_mpi.arrays import Array

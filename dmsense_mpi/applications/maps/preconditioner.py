@@ -24,7 +24,7 @@ _WIDER = 1.15  # the least by which a cell that is too small grows
 _BAND = 50, 10_000  # numbers of the coarse factor: so many for each node, and so many besides
 _BITS = 16  # of a grid point's key, for each axis
 
-_COARSE_SHARE = 0.5  # of its step, since the blocks repeat the sharpest bends of the grid
+_COARSE_SHARE = 0.7  # of its step, since the blocks repeat the sharpest bends of the grid
 _STIFFENING = 0.01  # of a node's curvature, for the directions that its ranges leave open
 _ACROSS = 1e-7, 0.1  # bounds on the curvature across a range, as a share of that along it
 _SHIFT = 1e-8  # of a node's curvature, on the coarse diagonal: the map may be free to move
@@ -112,13 +112,10 @@ class TwoLevel:
         blocks = np.zeros((len(fits), self._nodes, entries))
         coarse = np.zeros((len(fits), len(grid.keys), math.ceil(SPAN**space / 2), entries))
         offset = operators[0].offset_of(factor)
-        for operator, f, w, *levels in zip(
-            operators, problem.losses, weights, blocks, coarse, strict=True
-        ):
-            turning = np.where(f.observed > offset, across, 1.0)  # a length of 0 has no direction
-            compiled(kernels.add_curvature)(
-                self._axes, operator.pairs, points, w, turning, *grid[1:], *levels
-            )
+        for k, (operator, loss) in enumerate(zip(operators, problem.losses, strict=True)):
+            turning = np.where(loss.observed > offset, across, 1.0)  # 0 has no direction
+            ranges = self._axes, operator.pairs, points, weights[k], turning
+            compiled(kernels.add_curvature)(*ranges, *grid[1:], blocks[k], coarse[k])
 
         blocks = symmetric(messages.total(blocks), space)
         self._blocks = inverses(blocks + ridge_for(blocks, _STIFFENING))

@@ -17,7 +17,8 @@ from numpy.random import Generator
 
 from dmsense_mpi.applications.maps.anchors import THIN, is_flat
 from dmsense_mpi.applications.maps.graph import RangeGraph, best_of_each
-from dmsense_mpi.applications.maps.misfit import TIE, Misfit
+from dmsense_mpi.applications.maps.misfit import Misfit
+from dmsense_mpi.applications.maps.residuals import TIE
 from dmsense_mpi.applications.maps.stars import Star
 from dmsense_mpi.applications.maps.trilateration import (
     WORTH,

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi.applications.maps.graph import RangeGraph, best_of_each
-from dmsense_mpi.applications.maps.misfit import TIE, WIDTH, Misfit, non_edges_at, surprise
+from dmsense_mpi.applications.maps.misfit import Misfit, non_edges_at
+from dmsense_mpi.applications.maps.residuals import TIE, WIDTH, surprise
 from dmsense_mpi.applications.maps.stars import Star, robust
 from dmsense_mpi.arrays import Array
 
@@ -33,9 +34,8 @@ def guesses_for(
         guesses += star.steps(guesses, points, robust(scale))
     guesses = np.hstack([*given, guesses])
     nats, repeats = star.surprises(guesses, points, noise), star.graph.repeats
-    met, costs = star.sums(np.stack([np.exp(-nats * repeats) / repeats, nats], axis=1)).swapaxes(
-        0, 1
-    )
+    terms = np.stack([np.exp(-nats * repeats) / repeats, nats], axis=1)
+    met, costs = star.sums(terms).swapaxes(0, 1)
     if misfit.non_edge_surprise:
         non_edges = non_edges_at(star.graph, points, star.placed, star.nodes, guesses)[1]
         costs = costs + np.minimum(

@@ -33,7 +33,8 @@ from dmsense_mpi.applications.maps.descents import (
 )
 from dmsense_mpi.applications.maps.graph import RangeGraph
 from dmsense_mpi.applications.maps.landmarks import first_map
-from dmsense_mpi.applications.maps.misfit import WIDTH, Misfit
+from dmsense_mpi.applications.maps.misfit import Misfit
+from dmsense_mpi.applications.maps.residuals import WIDTH
 from dmsense_mpi.applications.maps.rigidity import flipped, other_sides
 from dmsense_mpi.applications.maps.stars import robust, with_best_tags
 from dmsense_mpi.applications.maps.trilateration import (
@@ -197,9 +198,8 @@ def _sound(best: _Best, free: _Free | None) -> bool:
 
 
 def _calibrated(search: Search, best: _Best) -> Strategy[_Best]:
-    misfit = yield from with_offset(
-        search, best.misfit, best.checkable and not best.misfit.graph.holding
-    )
+    meshed = best.checkable and not best.misfit.graph.holding
+    misfit = yield from with_offset(search, best.misfit, meshed)
     if sharper(misfit, best.misfit):  # the larger residuals may have hidden nodes in a wrong place
         misfit = (yield from _attempt(search, misfit, None)).misfit
     return best._replace(misfit=misfit)
