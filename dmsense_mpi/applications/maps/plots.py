@@ -86,7 +86,8 @@ def _residuals(axes: Axes, run: Run) -> None:
     agents = run.topology().agents
     whose = f" of {len(files)} of the {agents} agents" * (len(files) < agents)
     axes.set_title(f"{len(fitted):,} ranges{whose}; likely outliers: {outlier.sum():,}")
-    axes.set(xlabel="length on the map", ylabel="measured less that length")
+    offset = ", plus the offset" * ("range_offset" in run.summary)
+    axes.set(xlabel=f"length on the map{offset}", ylabel="measured less that length")
     axes.grid(alpha=0.25)
 
 
