@@ -172,9 +172,8 @@ def warnings_of_fit(
             "map is wrong. Check data.space, and that ranges, anchors and loss_scale have one "
             "unit.",
         )
-    if found.pull > (
-        _SQUARED_PULL if solver.loss == "squared" and found.heavy_tailed else _PULLING
-    ):
+    spreading = solver.loss == "squared" and found.heavy_tailed
+    if found.pull > (_SQUARED_PULL if spreading else _PULLING):
         remedy = f"set solver.loss: {'auto' if solver.method == 'auto' else 'soft_l1'}"
         if solver.loss == "auto":
             remedy = "remove them"
@@ -195,15 +194,11 @@ def warnings_of_geometry(
     shape = "line" if space == 2 else "plane"
     unknowns = anchors.unknowns(nodes, space)
     if found.unfixed.any():
-        scarce, torn = (
-            labels[each].tolist() for each in (found.scarce, found.unfixed & ~found.scarce)
-        )
-        causes = [f"too few ranges fix {listed(scarce)}: other places would fit as well"] * bool(
-            scarce
-        )
-        causes += [f"other places would fit the ranges of {listed(torn)} about as well"] * bool(
-            torn
-        )
+        causes = []
+        if scarce := labels[found.scarce].tolist():
+            causes.append(f"too few ranges fix {listed(scarce)}: other places would fit as well")
+        if torn := labels[found.unfixed & ~found.scarce].tolist():
+            causes.append(f"other places would fit the ranges of {listed(torn)} about as well")
         yield Diagnostic(
             "loose_nodes",
             f"{'. Also, '.join(causes)}. A node or a group needs ranges that agree, to {space + 1} "

@@ -15,7 +15,7 @@ from dmsense_mpi.methods.certificate import Pooled
 
 Arcs = Array | slice
 _ALL = slice(None)
-_SAMPLED = 8
+_SAMPLED = 8  # about so many nodes tell how often pairs are repeated
 
 
 class RangeGraph(Messages):
@@ -75,10 +75,8 @@ class RangeGraph(Messages):
         """How often a pair is measured, going by a few nodes. Its readings may share an error."""
         ranged = np.flatnonzero(self.degree)
         nodes = ranged[:: max(len(ranged) // _SAMPLED, 1)]
-        (arcs, slots), own = (
-            self.leaving(nodes),
-            np.zeros((self.stacked, len(nodes), self.nodes), bool),
-        )
+        arcs, slots = self.leaving(nodes)
+        own = np.zeros((self.stacked, len(nodes), self.nodes), bool)
         own[self.owner[arcs], slots, self.head[arcs]] = True
         return float(self.degree[nodes].sum() / self.anywhere(own).sum()) if len(nodes) else 1.0
 
@@ -116,6 +114,11 @@ class RangeGraph(Messages):
     def at_nodes(self, values: Array, arcs: Arcs = _ALL) -> Array:
         """The sums over the arcs that leave each node."""
         return self.sums(self.tail[arcs], self.nodes, values, arcs)
+
+    def around(self, nodes: Array, values: Array) -> Array:
+        """For each of these nodes, the sum of the `values` of the nodes that its ranges go to."""
+        arcs, slots = self.leaving(nodes)
+        return self.sums(slots, len(nodes), values.take(self.head[arcs], axis=0), arcs)
 
     def overall(self, *values: Array) -> Array:
         """The sums over all arcs."""

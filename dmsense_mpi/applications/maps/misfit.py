@@ -89,9 +89,7 @@ class Misfit(Residuals):
         """The nodes around which those gather beyond chance. A few are enough, as at a hinge."""
         graph, counts = self.graph, self.too_short
         nodes, found = np.flatnonzero(counts), np.zeros(graph.nodes, bool)
-        arcs, slots = graph.leaving(nodes)
-        own = np.column_stack([counts, graph.degree]).take(graph.head[arcs], axis=0)
-        beside, ranges = graph.sums(slots, len(nodes), own, arcs).T / 2
+        beside, ranges = graph.around(nodes, np.column_stack([counts, graph.degree])).T / 2
         inside = np.minimum(beside + counts[nodes] / 2, counts.sum() / 2)
         usual = (counts.sum() / 2 - inside) / max(graph.ranges, 1)  # in the rest of the map
         # The range that has led here is no evidence for others.
@@ -144,9 +142,8 @@ class Misfit(Residuals):
         """Which nodes have more non-edges around them than chance allows."""
         graph, (near, missing) = self.graph, self._near_nodes
         nodes = np.flatnonzero(graph.agreed(missing * self.non_edge_surprise > _SURPRISING))
-        arcs, slots = graph.leaving(nodes)
         own = np.column_stack([missing, near]) / 2  # a pair counts at both its ends
-        count, pairs = (own[nodes] + graph.sums(slots, len(nodes), own[graph.head[arcs]], arcs)).T
+        count, pairs = (own[nodes] + graph.around(nodes, own)).T
         # Ranges that fail at random spare few nodes, whereas a fold spares all outside it.
         spared = np.mean(missing[near > 0] == 0) if near.any() else 1.0
         usual = 1 - spared ** (np.count_nonzero(near) / max(near.sum(), 1))

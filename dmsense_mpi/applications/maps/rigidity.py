@@ -183,13 +183,8 @@ class Rivals(NamedTuple):
     @classmethod
     def across(cls, misfit: Misfit, rng: Generator) -> "Rivals":
         """Those of the nodes whose neighbours lie near one line or plane."""
-        return cls.of(misfit, _thinly_held(misfit), _APART * misfit.noise, rng)
-
-
-def _thinly_held(misfit: Misfit) -> Array:
-    """The nodes whose sound ranges all end near one line or plane."""
-    frame = Frame(misfit.graph, misfit.points, ~misfit.outlying, 0)
-    return np.isfinite(frame.mirror_errors()) & ~misfit.graph.fixed
+        frame = Frame(misfit.graph, misfit.points, ~misfit.outlying, 0)
+        return cls.of(misfit, np.isfinite(frame.mirror_errors()), _APART * misfit.noise, rng)
 
 
 def flipped(misfit: Misfit, rng: Generator) -> Array:

@@ -6,7 +6,7 @@ Each node tries both sides of its neighbours, and waits until its ranges tell th
 import numpy as np
 from numpy.random import Generator
 
-from dmsense_mpi.applications.maps.graph import RangeGraph, best_of_each
+from dmsense_mpi.applications.maps.graph import best_of_each
 from dmsense_mpi.applications.maps.misfit import Misfit, non_edges_at
 from dmsense_mpi.applications.maps.residuals import TIE, WIDTH, surprise
 from dmsense_mpi.applications.maps.stars import Star, robust
@@ -159,7 +159,7 @@ def _placed_again(misfit: Misfit, kept: Array, rng: Generator) -> Array:
     graph, loss = misfit.graph, robust(misfit.noise)
     points, placed, waves = misfit.points.copy(), kept.copy(), list[Array]()
     waiting, parts = np.flatnonzero(~kept), graph.clusters(~kept)
-    counts = _ranges_to(graph, waiting, placed)
+    counts = graph.around(waiting, placed)
     while counts.any():
         most = _highest(parts[waiting], counts)
         front = waiting[counts >= np.clip(most, 1, graph.space + 1)]
@@ -170,8 +170,8 @@ def _placed_again(misfit: Misfit, kept: Array, rng: Generator) -> Array:
         if not left.any():
             break
         waiting, counts = waiting[left], counts[left]
-        reached = graph.beside(placed & np.isin(np.arange(graph.nodes), front[sure]))[waiting]
-        counts[reached] = _ranges_to(graph, waiting[reached], placed)
+        reached = graph.beside(np.isin(np.arange(graph.nodes), front[sure]))[waiting]
+        counts[reached] = graph.around(waiting[reached], placed)
         # Each wave would magnify the errors of the last, were they not evened out.
         waves = [front[sure], *waves[: _SETTLING - 1]]
         if len(waves) == 1:
@@ -180,11 +180,6 @@ def _placed_again(misfit: Misfit, kept: Array, rng: Generator) -> Array:
         for _ in range(_SETTLING):
             points[star.nodes] += 0.7 * star.steps(points[star.nodes, None], points, loss)[:, 0]
     return points
-
-
-def _ranges_to(graph: RangeGraph, nodes: Array, placed: Array) -> Array:
-    arcs, slots = graph.leaving(nodes)
-    return graph.sums(slots, len(nodes), placed[graph.head[arcs]], arcs)
 
 
 def _highest(labels: Array, scores: Array) -> Array:
