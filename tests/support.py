@@ -21,10 +21,16 @@ TIMEOUT = 240
 SAMPLES = ROOT / "tests" / "engine" / "samples"
 CASES = ROOT / "tests" / "cases"
 RECORDED = json.loads((SAMPLES / "recorded_runs.json").read_text())
-for _run in RECORDED.values():  # the first release's `auto` took this gossip by default
-    if _run["experiment"]["solver"]["method"] == "auto":
+# Released versions estimated the automatic step and start by gossip: what they chose, and paid.
+SET_UPS = json.loads((SAMPLES / "recorded_set_ups.json").read_text())
+for _name, _run in RECORDED.items():
+    _solver, _set_up = _run["experiment"]["solver"], SET_UPS.get(f"runs/{_name}", {})
+    if _solver["method"] == "auto":  # the first release's took this gossip by default
         _run["experiment"]["network"].setdefault("gossip", "chebyshev")
-    _run["experiment"]["solver"].setdefault("loss", "squared")
+    _solver.setdefault("loss", "squared")
+    _solver.update(_set_up.get("solver", {}))
+    for _key, _count in _set_up.get("counts", {}).items():
+        _run["counts"][_key] -= _count
 
 
 @contextmanager

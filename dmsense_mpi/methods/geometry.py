@@ -90,7 +90,7 @@ class Geometry:
             change = (exact.evaluate(factors + nudge)[1] - 2 * problem.shrinkage(factors)) / (
                 _NUDGE * size
             )
-        return float(self.mix.agree(norm(change)[:, None])[0][0, 0]) + TINY
+        return float(self.mix.agree(norm(change)[:, None], accuracy=0.0)[0][0, 0]) + TINY
 
     def start_and_gain(
         self, given: Array | None, accuracy: float | None = None

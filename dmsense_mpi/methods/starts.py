@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array, adjoint, gaussian, inner
+from dmsense_mpi.arrays import Array, adjoint, gaussian, inner, norm
 from dmsense_mpi.errors import InputError
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.settings import Solver
 
-_STEP_ACCURACY = 1e-2  # enough, since only the change of each product is gossiped
 _SCALE_ITERATIONS, _SCALE_TOLERANCE = 20, 1e-2  # a scale needs no more digits
 
 _TOLERANCE = 1e-10
@@ -36,27 +35,24 @@ def dominant_subspace(
 ) -> tuple[Array, Array]:
     """An orthonormal basis V for the largest magnitudes of M + shift I, and the product M V.
 
-    Each agent tracks M V by gossiping how its own M_i V changes, so the error of gossip dies out
-    with that change (Ye and Zhang's DeEPCA). It stops once V spans M V to `tolerance`. Both
-    results are stacks of shape (k, d, columns) on which the agents agree to `tolerance`.
+    Each iteration is one relayed sum of the agents' own M_i V. It stops once V spans M V to
+    `tolerance`. Both results are stacks of shape (k, d, columns), the same on all agents.
     """
     weights = [loss.weights * loss.observed for loss in objective.losses]
     start = gaussian(stream(seed, "subspace"), (objective.dimension, columns), objective.dtype)
     basis = orthonormal(np.stack([start] * len(mix.agents)))
-    own = objective.product(weights, basis)
-    tracked = mix(own, accuracy=_STEP_ACCURACY)
+    image = mix(objective.product(weights, basis), accuracy=0.0)
     for _ in range(iterations):
-        outside = tracked - basis @ (adjoint(basis) @ tracked)
-        moving = inner(outside, outside) > tolerance**2 * inner(tracked, tracked)
-        basis = orthonormal(tracked + shift * basis)
-        previous, own = own, objective.product(weights, basis)
-        anyone_moving, tracked = mix.agree(
-            moving[:, None], tracked + own - previous, accuracy=_STEP_ACCURACY
+        outside = image - basis @ (adjoint(basis) @ image)
+        moving = inner(outside, outside) > tolerance**2 * inner(image, image)
+        basis = orthonormal(image + shift * basis)
+        # Processors round differently, so even this decision is one that all agree on.
+        anyone_moving, image = mix.agree(
+            moving[:, None], objective.product(weights, basis), accuracy=0.0
         )
         if not anyone_moving.any():
             break
-    basis, tracked = mix(basis, tracked, accuracy=tolerance)
-    return basis, tracked
+    return basis, image
 
 
 def leading_axes(factor: Array, rank: int, rng: np.random.Generator) -> Array:
@@ -90,9 +86,9 @@ def estimate_scale(objective: Problem, mix: Mix, seed: int) -> Scale:
         objective, mix, seed, 1, iterations=_SCALE_ITERATIONS, tolerance=_SCALE_TOLERANCE
     )
     pairs = zip(objective.losses, objective.measure(vector), strict=True)
-    gain = mix(np.array([loss.weights @ p**2 for loss, p in pairs]), accuracy=_SCALE_TOLERANCE)
-    (agreed,) = mix.agree(np.column_stack([np.linalg.norm(image, axis=(1, 2)), gain]))
-    curvature, gain = agreed[0]
+    gains = np.array([loss.weights @ p**2 for loss, p in pairs])
+    curvatures, gains = mix.agree(norm(image)[:, None], gains, accuracy=0.0)
+    curvature, gain = curvatures[0, 0], gains[0]
     if not (curvature > 0 and gain > 0):  # all of y is zero, and any scale will do
         return Scale(1.0, 1.0)
     return Scale(float(curvature), float(np.sqrt(curvature / gain)))
@@ -106,12 +102,12 @@ def small_random(objective: Problem, mix: Mix, seed: int, rank: int, mu: float) 
 
 
 def spectral(
-    objective: Problem, mix: Mix, seed: int, rank: int, iterations: int, norm: float
+    objective: Problem, mix: Mix, seed: int, rank: int, iterations: int, curvature: float
 ) -> Array:
     """U with U U^H the r largest eigenpairs of M = (1/N) sum_j y_j A_j, clipped at zero.
 
-    `norm` estimates ‖M‖. The factor is V (V^H M V)^(1/2) with the Hermitian square root, which has
-    no signs or order of eigenvectors for the agents to disagree on.
+    `curvature` estimates ‖M‖. The factor is V (V^H M V)^(1/2) with the Hermitian square root,
+    which has no signs or order of eigenvectors for the agents to disagree on.
     """
     columns = min(rank, objective.dimension)
     basis, image = dominant_subspace(
@@ -119,7 +115,7 @@ def spectral(
         mix,
         seed,
         columns,
-        shift=_SHIFT * norm,
+        shift=_SHIFT * curvature,
         iterations=iterations,
         tolerance=_TOLERANCE,
     )
@@ -135,11 +131,11 @@ def named_start(
     if settings.init != "spectral":
         mu = settings.init_scale or objective.dimension**-3 * (scale.size if scale else 1)
         return small_random(objective, mix, seed, settings.columns, mu)
-    norm = (scale or estimate_scale(objective, mix, seed)).curvature
-    factor = spectral(objective, mix, seed, settings.columns, settings.init_iterations, norm)
+    curvature = (scale or estimate_scale(objective, mix, seed)).curvature
+    factor = spectral(objective, mix, seed, settings.columns, settings.init_iterations, curvature)
     # M estimates Z only in the units in which the measurements are an isometry.
-    if scale and np.sqrt(norm) > _STABLE_SIZE * scale.size:
-        return factor * (scale.size / np.sqrt(norm))
+    if scale and np.sqrt(curvature) > _STABLE_SIZE * scale.size:
+        return factor * (scale.size / np.sqrt(curvature))
     return factor
 
 

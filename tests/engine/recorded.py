@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import dmsense_mpi as dm
+from tests.support import SET_UPS
 
 SAMPLES = Path(__file__).parent / "samples"
 ANSWER = 1e-7  # the distance between two fits that have converged, relative to their size
@@ -47,6 +48,8 @@ def answers():
     solvers["table"]["ridge"] = runs["table"]["summary"]["ridge"] = 0
     for name in "ridge-auto", "ridge-auto-rank-auto", "cut-short-ridge-path":
         solvers[name] |= {"loss": "soft_l1", "loss_scale": 1e8}  # squared, but not the Bayesian fit
+    for name, solver in solvers.items():
+        solver |= SET_UPS.get(f"answers/{name}", {}).get("solver", {})
     return runs
 
 
