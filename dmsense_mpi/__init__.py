@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dmsense_mpi.errors import InputError as InputError
     from dmsense_mpi.experiment.planning import synthetic as synthetic
     from dmsense_mpi.experiment.planning import topology as topology
+    from dmsense_mpi.gossip.attacks import Attack as Attack
     from dmsense_mpi.methods.method import Method as Method
     from dmsense_mpi.methods.method import State as State
     from dmsense_mpi.results.result import Result as Result
@@ -32,6 +33,7 @@ _HOMES = {
     "Operator": "sensing.operator",
     "Method": "methods.method",
     "State": "methods.method",
+    "Attack": "gossip.attacks",
     "DmsenseError": "errors",
     "InputError": "errors",
 }

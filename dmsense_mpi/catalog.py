@@ -1,4 +1,4 @@
-"""The shipped methods and applications, as `module:Class`. Each is imported when it is named."""
+"""The shipped methods, attacks and applications, as `module:Class`, imported when named."""
 
 METHODS = {  # by `solver.method`
     "dgd2": "dmsense_mpi.methods.dgd2:Dgd2",
@@ -8,6 +8,10 @@ METHODS = {  # by `solver.method`
     "push_pull": "dmsense_mpi.methods.baselines:PushPull",
     "nuclear_norm": "dmsense_mpi.methods.baselines:NuclearNorm",
     "auto": "dmsense_mpi.methods.auto:Auto",
+}
+ATTACKS = {  # by `network.faults.attack`
+    "flip": "dmsense_mpi.gossip.attacks:Flip",
+    "noise": "dmsense_mpi.gossip.attacks:Noise",
 }
 OPERATORS = {  # the application of each `data.operator`
     "dense": "dmsense_mpi.applications.dense:DenseSensing",

@@ -10,6 +10,7 @@ from dmsense_mpi.errors import InputError
 AGENTS = 4096  # the spectrum of W comes from a dense eigendecomposition
 ROUNDS_PER_MIX = 10**9
 SEQUENCE_ROUNDS = 1000
+DELAY = 1000  # rounds, for each of which a link keeps a message
 SWEEP_RUNS = 100_000
 RESAMPLES = 100_000
 YAML_BYTES = 4 * 2**20

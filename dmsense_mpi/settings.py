@@ -65,6 +65,7 @@ FREE_ON_RESUME = (
     "network.topology",
     "network.sequence",
     "network.compression",
+    "network.faults",
     "log",
     "checkpoint",
     "timeout",
@@ -101,8 +102,13 @@ class Synthetic:
 class Truth:
     """The file that holds the true answer, for the logger alone."""
 
-    factor: str | None = None  # or a state's name
+    factor: str | None = None  # or a state's name, or `pooled`
     matrix: str | None = None
+
+    @property
+    def pooled(self) -> bool:
+        """Whether the fit of all the data stands for it."""
+        return (self.factor or "").lower() == "pooled"
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,10 @@ class Data:
     rows: Literal["collected", "private"] | None = None  # None where every agent holds them all
     predict: Files | None = field(default=None, hash=False)
     columns: dict[str, Natural | str | None] | None = field(default=None, hash=False)
+
+    @property
+    def pooled_truth(self) -> bool:
+        return bool(self.truth and self.truth.pooled)
 
     @property
     def sizes(self) -> list[int] | None:
@@ -164,6 +174,15 @@ class Compression:
 
 
 @dataclass(frozen=True)
+class Faults:
+    """Agents that lie, by their names or numbers, and how."""
+
+    agents: list[int | str] = field(hash=False)
+    attack: str = "flip"
+    scale: NonNegative = 1.0
+
+
+@dataclass(frozen=True)
 class Network:
     """Who talks to whom, and how much in one mixing step."""
 
@@ -176,6 +195,19 @@ class Network:
         default=None, hash=False
     )
     compression: Compression | None = None
+    latency: NonNegative = 0.0
+    bandwidth: Positive | None = None
+    gradient_seconds: NonNegative | list[NonNegative] = field(default=0.0, hash=False)
+    activation: Portion = 1.0
+    delay: Annotated[int, _Bounds(ge=0, le=limits.DELAY)] = 0
+    faults: Faults | None = None
+
+    @property
+    def unreliable(self) -> str:
+        """The first key that makes agents sleep, messages late or agents lie, if any does."""
+        faulty = self.faults and self.faults.agents
+        keys = {"activation": self.activation < 1, "delay": self.delay, "faults": faulty}
+        return next((f"network.{key}" for key, value in keys.items() if value), "")
 
 
 @dataclass(frozen=True)

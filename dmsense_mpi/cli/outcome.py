@@ -22,6 +22,7 @@ _FIGURES = {
     "holdout_loss": ("held-out loss", ".4g"),
     "consensus_error": ("consensus error", ".2e"),
     "relative_error": ("relative error", ".2e"),
+    "worst_error": ("worst agent's error", ".2e"),
     "loss_scale": ("loss scale", ".3g"),
     "ridge": ("ridge", ".4g"),
     "floor": ("floor", ".7g"),
@@ -56,8 +57,15 @@ def describe(
             f"{n} (at iteration {at:,})" for n, at in zip(lost, summary["lost_at"], strict=True)
         ]
         rows["lost agents"] = f"{listed(names)}, with {amount} of the measurements"
+    if faulty := summary.get("faulty_agents"):
+        rows["faulty agents"] = f"{listed(faulty)}: left out of the errors and the estimate"
     traffic = readable_size(summary["bytes_sent"])
     rows["gossip"] = f"{summary['gossip_rounds']:,} rounds, {traffic} in all"
+    if rounds := summary.get("setup_gossip_rounds"):
+        traffic = readable_size(summary["setup_bytes_sent"])
+        rows["of that, the set-up"] = f"{rounds:,} rounds, {traffic}"
+    if simulated := summary.get("simulated_seconds"):
+        rows["simulated time"] = f"{simulated:.4g} s"
     rows["results"] = str(out)
     headline = f"{_HEADLINES[status].format(**summary)} ({summary['seconds']:.3g} s)"
     lines = [table(headline, rows)]
@@ -91,6 +99,8 @@ def _findings(summary: dict[str, Any]) -> dict[str, str]:
         for key, (label, style) in figures.items()
         if isinstance(summary.get(key), int | float)
     }
+    if summary.get("worst_error") == summary.get("relative_error"):  # all agents have one factor
+        rows.pop(_FIGURES["worst_error"][0], None)
     if shares := summary.get("explained_variance_ratio"):
         return rows | {"explained variance": _first([f"{share:.1%}" for share in shares])}
     if "loose_nodes" in summary:  # a map has no rank to report

@@ -11,7 +11,7 @@ from dmsense_mpi.cli.outcome import EXIT_STATUS
 from dmsense_mpi.errors import LaunchError
 from dmsense_mpi.mpi.environment import Interruption, launched_as
 
-_COSTS = ("rounds", "bytes", "gradients", "seconds")
+_COSTS = ("rounds", "bytes", "gradients", "seconds", "simulated_seconds")
 
 
 @click.command()
@@ -101,7 +101,8 @@ _WHERE = click.option(
     "xs",
     multiple=True,
     metavar="NAME",
-    help="iteration (the default), rounds, bytes, gradients, seconds, or a swept key.",
+    help="iteration (the default), rounds, bytes, gradients, seconds, simulated_seconds, or a "
+    "swept key.",
 )
 @click.option(
     "--y",

@@ -74,7 +74,7 @@ class Snapshot(NamedTuple):
     streams: Array | None  # as in a `Position`
     header: Array  # the open ballot
     opened: int  # the round at which that opened
-    copies: dict[str, list[Array]]  # on each agent's links, under compression
+    copies: dict[str, list[Array]]  # `Mix.saved`
 
     # These are only read.
     journal: Sequence[Entry] | None = ()  # None if it is damaged
@@ -404,6 +404,7 @@ def _settings(plan: Plan) -> dict[str, Any]:
     """All that decides the iterates, but the data."""
     experiment, topology = plan.experiment, plan.founding
     settings, coding = flattened(asdict(experiment)), experiment.network.compression
+    faults = experiment.network.faults
     kept = {key: value for key, value in settings.items() if not _is_free(key)}
     for field in fields(options) if is_dataclass(options := plan.method.Options) else ():
         kept[f"solver.options.{field.name}"] = experiment.solver.options.get(field.name, "unset")
@@ -414,7 +415,10 @@ def _settings(plan: Plan) -> dict[str, Any]:
     return kept | {
         "the start": experiment.solver.init if plan.given is None else _digest(plan.given),
         "the topology": _digest(*(array for each in topology.rounds for array in _numbers(each))),
+        "the links' own latency or bandwidth": topology.speeds
+        and _digest(np.array(json.dumps(topology.speeds, sort_keys=True))),
         "network.compression": coding and {k: v for k, v in asdict(coding).items() if v},
+        "network.faults": faults and asdict(faults),
     }
 
 

@@ -63,7 +63,7 @@ def examine(
     out: Path | None,
 ) -> Findings:
     """The tests that are `due`, and the application's own. Only the leader needs the result."""
-    pool = _Pool(team)
+    pool = Pool(team)
     if not holding:
         return pool.serve()
     plan, warnings = holding.plan, []
@@ -187,7 +187,9 @@ class _Part(NamedTuple):
     own: Array
 
 
-class _Pool(NamedTuple):
+class Pool(NamedTuple):
+    """Sums and maxima over all agents, by way of the leader."""
+
     team: Team
 
     def total(self, own: Array) -> Array:

@@ -11,11 +11,11 @@ from dmsense_mpi.arrays import keep_freed_memory
 from dmsense_mpi.engine.checkpoints import Checkpoints, Newest, Snapshot, whole_generations
 from dmsense_mpi.engine.loop import Loop
 from dmsense_mpi.engine.procedure import SetUp, procedure_for
+from dmsense_mpi.engine.reference import with_pooled_truth
 from dmsense_mpi.engine.reports import Receiver, Reporter, Shape
 from dmsense_mpi.engine.setup import Holding, InMemory, dealt_out, own_shares
 from dmsense_mpi.engine.team import Team
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.results.folder import write_site
 from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.observers import Observer, Record
@@ -66,6 +66,8 @@ def _run(
     del shares  # the agents may hold them in another form
     plan = plan.for_nodes(totals.nodes) if procedure.whole or team.leads else plan
     plan = plan.with_coarse(totals.coarse)
+    if plan.experiment.data.pooled_truth:
+        plan, totals = with_pooled_truth(team, plan, totals, holding)
     logger = Logger(plan, totals, record, progress) if team.leads else None
     with loading():
         procedure.read_lists(plan, totals)
@@ -79,7 +81,10 @@ def _run(
     channel = team.start(plan, Receiver(logger, shape) if logger else None)
     endings, loop = [], None
     if holding:
-        mix, reporter = Mix(team.transport(plan)), Reporter(channel, shape, len(team.agents))
+        mix, reporter = (
+            plan.mix_over(team.transport(plan)),
+            Reporter(channel, shape, len(team.agents)),
+        )
         loop = Loop(plan, holding, mix, reporter, checkpoints, (interrupted, team.asked_to_stop))
         endings = [loop.run(saved, procedure.sequel(plan, holding))]
     else:

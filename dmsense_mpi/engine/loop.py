@@ -17,7 +17,7 @@ from dmsense_mpi.engine.reports import Reporter, Signal
 from dmsense_mpi.engine.setup import Holding
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.gossip.mix import Mix
+from dmsense_mpi.gossip.mix import CLOCK, Mix
 from dmsense_mpi.methods.method import Method, State, step_size_of
 from dmsense_mpi.methods.strategies import Choices, Descent, Fit, Search, Strategy, Verdict
 from dmsense_mpi.results.facts import Counters, Ending, Status
@@ -69,6 +69,7 @@ class Loop:
         self._fit_ended: Counters | None = None  # at the fit's end, once a sequel has begun
         self._began = self._reported = self._saved = time.perf_counter()
         mix.header = np.zeros(HEADER_WIDTH)
+        holding.problem.work.timer = mix.clock.compute if mix.clock else None
 
     @np.errstate(all="ignore")  # divergence is reported, once
     def run(self, saved: Snapshot | None, sequel: Sequel | None) -> Ending:
@@ -167,7 +168,7 @@ class Loop:
             position = position._replace(streams=saved.origin.position.streams)
             choices = saved.choices if saved.choices.ridge_chosen else choices
 
-        self._count_from(saved.counters)
+        self._count_from(saved)
         self._iteration = (saved.fitted or saved.counters).iteration
         passes = -position.rounds % len(self._plan.topology.rounds)  # to a whole pass of a sequence
         best = saved.verdict.factors if saved.verdict else saved.best
@@ -179,35 +180,40 @@ class Loop:
     def _take_up_verdict(self, saved: Snapshot) -> None:
         self._verdict, self._fit_ended = saved.verdict, saved.fitted
         self._search_from(saved.origin)
-        self._count_from(saved.counters)
+        self._count_from(saved)
         if saved.fitted:
             self._state = State(saved.state["factor"], saved.state["loss"])
         else:
             self._state = self._holding.last_state(saved.state)
 
     def _continue(self, descent: Descent, saved: Snapshot) -> None:
-        self._count_from(saved.counters)
+        self._count_from(saved)
         Position(saved.counters.gossip_rounds, saved.streams).restore(self.search)
         self._enter(descent, saved.patience)
-        if self._mix.coded:
-            self._mix.coded.restore(saved.copies)
+        self._mix.restore(saved.copies)
         self._ballot.restore(saved.header, saved.opened)
         self._state = states.restored(type(self._method), saved.state)
 
-    def _count_from(self, counters: Counters) -> None:
-        mix, work = self._mix, self._holding.problem.work
-        self._iteration, mix.rounds, work.evaluations, mix.transport.bytes_sent, _ = counters
+    def _count_from(self, saved: Snapshot) -> None:
+        mix, work, counters = self._mix, self._holding.problem.work, saved.counters
+        self._iteration, mix.rounds, work.evaluations, mix.transport.bytes_sent, *_ = counters
+        if mix.clock and saved.after_a_loss:  # the others go on together
+            mix.clock.now = np.full_like(mix.clock.now, counters.simulated_seconds)
+        elif mix.clock:
+            mix.clock.now = saved.copies[CLOCK][0]
 
     # One descent.
 
     def _begin(self, descent: Descent) -> None:
         self._enter(descent, descent.patience)
+        self._mix.iteration = self._iteration
         self._state = states.started(self._method, descent.start, self._saving)
 
     def _enter(self, descent: Descent, patience: int | None) -> None:
         self._descent, self._method = descent, self.search.method_for(descent)
         self._holding.require_memory(self._method.settings.columns)
         self._ballot = Ballot(self._method)
+        self._mix.links.begin_descent()
         self._due = None if patience is None else self._iteration + patience
 
     def _descend(self) -> bool | None:
@@ -222,6 +228,7 @@ class Loop:
             if self._iteration % experiment.log.every == 0 and not self._fit_ended:
                 self._report(self._counters(), self._state)
             thorough = self._saving and not self._iteration  # a fault need not wait for a save
+            self._mix.iteration = self._iteration
             before, self._state = states.stepped(method, self._state, thorough)
             self._iteration += 1
             self._save_due = bool(save_every and self._iteration % save_every == 0)
@@ -264,7 +271,8 @@ class Loop:
     def _counters(self) -> Counters:
         mix, seconds = self._mix, time.perf_counter() - self._began
         evaluations = self._holding.problem.work.evaluations
-        return Counters(self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent, seconds)
+        counts = self._iteration, mix.rounds, evaluations, mix.transport.bytes_sent
+        return Counters(*counts, seconds, float(mix.clock.now.max()) if mix.clock else 0.0)
 
     def _report(self, counters: Counters, state: State) -> None:
         method = self.search.method
@@ -306,7 +314,7 @@ class Loop:
             streams=Position.of(self.search).streams,
             header=mix.header,
             opened=self._ballot.opened,
-            copies=mix.coded.saved() if mix.coded else {},
+            copies=mix.saved(),
         )
         self._checkpoints.save(snapshot)
         self._saved = time.perf_counter()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import fields, is_dataclass
 from typing import Any, NoReturn
 
@@ -49,14 +49,29 @@ def started(method: Method[Any], given: Array | None, saving: bool) -> State:
 
 def stepped(method: Method[Any], state: State, saving: bool) -> tuple[State, State]:
     """The states before and after a step. One that works in place must not seem to stand still."""
-    factor = state.factor.copy()
-    method.mix.streams = Counter()
-    after = checked(method, method.step, method.step(state), saving)
-    method.mix.streams = None
+    mix, work, factor = method.mix, method.objective.work, state.factor.copy()
+    mix.streams, work.awake = Counter(), (awake := mix.links.awake_in(mix.iteration))
+    kept = {} if awake is None else deepcopy(arrays_of(checked(method, method.step, state, True)))
+    after = checked(method, method.step, method.step(state), saving or bool(kept))
+    mix.streams = work.awake = None
     before = copy(state) if after is state else state
     if isinstance(before, State):
         object.__setattr__(before, "factor", factor)
-    return before, after
+    return before, after if awake is None else _rested(method, kept, after, awake[mix.agents])
+
+
+def _rested(method: Method[Any], kept: dict[str, Any], after: State, awake: Array) -> State:
+    """The state in which the agents that slept have what they `kept`."""
+    after = copy(after)
+    for name, new in arrays_of(after).items():
+        if isinstance(old := kept.get(name), list | tuple):
+            value: Any = [pair[int(up)] for *pair, up in zip(old, new, awake, strict=True)]
+        elif old is not None and np.shape(old) == np.shape(new):
+            value = np.where(awake.reshape(-1, *[1] * (np.ndim(new) - 1)), new, old)
+        else:
+            _refuse(method.step, f"in `{name}` one shape, which a sleeping agent can keep", new)
+        object.__setattr__(after, name, value)
+    return after
 
 
 def own_columns(method: type[Method[Any]], state: State) -> list[Array]:

@@ -86,6 +86,7 @@ class ShareSummary(NamedTuple):
     dtype: np.dtype[np.inexact]
     measurements: int
     rows: int  # in which it holds them
+    groups: int  # that these form
     counted: bool  # whether they are counts
     fractional: bool  # whether any of those is not whole
     independent: int
@@ -111,6 +112,7 @@ def summarized(plan: Plan, site: Site, by_row: bool = True) -> ShareSummary:
         dtype=kept.operator.dtype,
         measurements=kept.size,
         rows=len(kept.y),
+        groups=len(kept.grouping),
         counted=isinstance(kept, Counts),
         fractional=isinstance(kept, Counts) and not kept.whole,
         independent=kept.independent,
@@ -180,6 +182,7 @@ def add_up(
         measurements=sum(share.measurements for share in shares),
         independent=sum(share.independent for share in shares),
         rows=tuple(share.rows for share in shares),
+        groups=tuple(share.groups for share in shares),
         counted=all(share.counted for share in shares if share.rows),
         measured=measured,
         coverage=reached,

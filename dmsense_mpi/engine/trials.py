@@ -1,4 +1,4 @@
-"""Fits of `auto` that the final examination makes for its tests. They change no result."""
+"""Fits of `auto` for the tests of the final examination, and for a truth. They change no result."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +11,7 @@ from dmsense_mpi.engine.setup import Holding
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.methods.auto import Auto
-from dmsense_mpi.methods.strategies import PATIENCE, Descent, Fit, Search
+from dmsense_mpi.methods.strategies import PATIENCE, Descent, Fit, Search, Strategy, Verdict
 from dmsense_mpi.methods.strategies.minimum_search import minimum_search
 from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.settings import Solver
@@ -59,18 +59,32 @@ class Trials:
         start = None if factor is None else self._copies(factor)
         settings = replace(self.search.settings, rank="auto" if start is None else start.shape[2])
         search = replace(self.search, settings=settings)
-        strategy, left = minimum_search(search, Descent(problem, start, search.tolerance)), _BUDGET
-        descent = next(strategy)
-        try:
-            while left > 0:
-                fit, spent = _fit(search, descent, min(descent.patience or left, left))
-                descent, left = strategy.send(fit), left - spent
-        except StopIteration as end:
-            return end.value.factors[0]
-        return None
+        strategy = minimum_search(search, Descent(problem, start, search.tolerance))
+        verdict = _followed(search, strategy, _BUDGET)
+        return verdict.factors[0] if verdict else None
+
+    def whole_fit(self) -> Verdict | None:
+        """That of the experiment's own problem, as under `solver.method: auto`."""
+        plan = self.holding.plan
+        settings = replace(self.search.settings, rank=plan.experiment.solver.rank)
+        search = replace(self.search, settings=settings)
+        strategy = plan.application.fitting(search, self.holding.problem, None, None)
+        return _followed(search, strategy, Auto.iterations)
 
     def _copies(self, factor: Array) -> Array:
         return copies(factor, len(self.search.mix.agents))
+
+
+def _followed(search: Search, strategy: Strategy[Verdict], left: int) -> Verdict | None:
+    """Its verdict, unless that takes more iterations than are `left`."""
+    descent = next(strategy)
+    try:
+        while left > 0:
+            fit, spent = _fit(search, descent, min(descent.patience or left, left))
+            descent, left = strategy.send(fit), left - spent
+    except StopIteration as end:
+        return end.value
+    return None
 
 
 def _fit(search: Search, descent: Descent, patience: int) -> tuple[Fit, int]:
@@ -80,7 +94,7 @@ def _fit(search: Search, descent: Descent, patience: int) -> tuple[Fit, int]:
     while steps < patience and not at_rest:
         before, state, steps = state, method.step(state), steps + 1
         at_rest = method.settled(before, state)
-    return Fit(search, descent, state.factor, at_rest, None), steps
+    return Fit(search, descent, state.factor, at_rest, None, state), steps
 
 
 class _Collected(Transport):

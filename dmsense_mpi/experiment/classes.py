@@ -1,4 +1,4 @@
-"""The method and the operator that an experiment names, checked, with the method's options."""
+"""The method, operator and attack that an experiment names, checked, with the method's options."""
 
 import inspect
 from dataclasses import fields, is_dataclass, replace
@@ -8,10 +8,11 @@ from typing import Any
 from pydantic import PydanticUserError
 from pydantic_core import PydanticSerializationError
 
-from dmsense_mpi.catalog import METHODS, OPERATORS
+from dmsense_mpi.catalog import ATTACKS, METHODS, OPERATORS
 from dmsense_mpi.errors import InputError, blaming, place_of
 from dmsense_mpi.experiment.lookup import Code, find
 from dmsense_mpi.experiment.schema import as_plain, checked
+from dmsense_mpi.gossip.attacks import Attack
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.settings import Experiment
@@ -19,15 +20,16 @@ from dmsense_mpi.settings import Experiment
 _CALLED: dict[type, tuple[str, ...]] = {  # by the engine
     Method: ("__init__", "schedule", "diagnostics", "start", "step", "settled"),
     Operator: ("measure", "product", "loss_and_gradient", "select", "widened", "components"),
+    Attack: ("__init__", "forge"),
 }
 
 
 def look_up(
-    experiment: Experiment, folder: Path, method: type | None = None
+    experiment: Experiment, folder: Path, method: type | None = None, attack: type | None = None
 ) -> tuple[Experiment, dict[str, Code]]:
     """The experiment with its labels and all its options, and the code behind its names.
 
-    A caller may hand over the `method` itself.
+    A caller may hand over the `method` or the `attack` itself.
     """
     solver, data, code = experiment.solver, experiment.data, {}
     if data.files or data.synthetic:
@@ -40,7 +42,12 @@ def look_up(
     _require_subclass(code["method"], Method)
     options = _options(code["method"], solver.options)
     solver = replace(solver, method=code["method"].label, options=options)
-    return replace(experiment, solver=solver, data=data), code
+    if faults := (network := experiment.network).faults:
+        own = Code(faults.attack, value=attack) if attack else None
+        code["attack"] = own or find("network.faults.attack", faults.attack, ATTACKS, folder)
+        _require_subclass(code["attack"], Attack)
+        network = replace(network, faults=replace(faults, attack=code["attack"].label))
+    return replace(experiment, solver=solver, data=data, network=network), code
 
 
 def find_operator(name: str, folder: Path) -> Code:

@@ -17,7 +17,7 @@ from dmsense_mpi.network.files import read_matrix, read_weighted
 from dmsense_mpi.network.generators import generate
 from dmsense_mpi.network.graphs import Graph
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.weights import Weighted, by_rule, from_graph, from_matrix
+from dmsense_mpi.network.weights import SPEEDS, Weighted, by_rule, from_graph, from_matrix
 from dmsense_mpi.settings import Experiment, Generated, GossipName, Matrix, Network
 
 _generate = lru_cache(maxsize=4)(generate)  # a sweep asks for the same graph again and again
@@ -67,9 +67,12 @@ def with_sequence(topology: Topology | None, sequence: str | Sequence[Any] | Non
             return sequences.in_sequence(topology, rounds) if rounds else topology
     with located("network.sequence"):
         parts, rounds = [_weighted(each, None, False) for each in sequence], []
+        own = topology and topology.speeds  # which a round's graph may have been cut from
         topology = topology or from_graph(sequences.union(parts))
         for part, source in zip(parts, sequence, strict=True):
             with located(_place(source)):
+                for key in part.speeds if not own else ():
+                    raise InputError(f"a link's {key} belongs in network.topology, not in a round.")
                 rounds.append(sequences.renumbered(part, topology.names))
         doubts = (*topology.doubts, *(doubt for part in parts for doubt in part.graph.doubts))
         return sequences.in_sequence(replace(topology, doubts=doubts), rounds)
@@ -84,8 +87,19 @@ def gossip_for(network: Network, topology: Topology, preferred: GossipName) -> G
         "network.compression": network.compression,
     }
     unlike = next((key for key, value in varying.items() if value), "")
-    coding = network.compression
+    coding, unreliable = network.compression, network.unreliable
+    exact = {
+        f"gossip: {network.gossip}": network.gossip in ("chebyshev", "relay"),
+        "network.target_rho": network.target_rho,
+        "network.compression": coding,
+    }
+    needing = next((key for key, value in exact.items() if value), "")
     refuse_first(
+        (
+            unreliable and needing,
+            f"{unreliable} does not go with {needing}, which needs every message in its own round "
+            "and as it was meant. Remove one.",
+        ),
         (
             coding and bool(coding.bits) == bool(coding.keep),
             "network.compression needs either 'bits' or 'keep'.",
@@ -124,7 +138,7 @@ def gossip_for(network: Network, topology: Topology, preferred: GossipName) -> G
             "symmetric W. Set network.rounds.",
         ),
     )
-    if network.gossip or network.link_failure or coding:
+    if network.gossip or network.link_failure or coding or unreliable:
         return network.gossip or "plain"
     preferred = "chebyshev" if partial and preferred == "relay" else preferred
     return "plain" if unlike and preferred == "chebyshev" else preferred
@@ -139,7 +153,19 @@ def require_suited(method: type[Method[Any]], experiment: Experiment, schedule: 
             failing
         )
     remedy = "or auto, which relays. Relays go with no network.rounds, link_failure or compression"
+    network = experiment.network
+    late = network.unreliable not in ("", "network.faults")
     refuse_first(
+        (
+            network.unreliable and method.searches,
+            f"{network.unreliable} does not go with solver.method: {name}, whose decisions need "
+            "every message in time and as it was meant. Use a method such as tracking.",
+        ),
+        (
+            late and not method.asynchronous,
+            f"{network.unreliable} does not go with solver.method: {name}, which would settle on a "
+            "wrong answer, since late messages do not keep the mean. Use tracking.",
+        ),
         (
             not (schedule.keeps_mean or method.directed),
             f"solver.method: {name}, with gossip: {schedule.gossip}, does not suit {cause}: plain "
@@ -174,9 +200,14 @@ def _weighted(source: Any, rule: str | None, directed: bool) -> Weighted:
     with located("graph"):
         if isinstance(source, nx.Graph):
             graph = Graph.of(source)
-            return by_rule(
-                graph._replace(directed=graph.directed or directed), rule or "metropolis"
-            )
+            graph = graph._replace(directed=graph.directed or directed)
+            names = dict(zip(source, graph.names, strict=True))
+            speeds: dict[str, Any] = {key: {} for key in SPEEDS}
+            for key in SPEEDS:
+                for a, b, value in source.edges(data=key):
+                    if value is not None and a != b:
+                        speeds[key].setdefault(names[a], {})[names[b]] = value
+            return by_rule(graph, rule or "metropolis").with_speeds(speeds)
         if not isinstance(source, np.ndarray):
             raise InputError(
                 "must be a networkx graph, or the path of a topology file, or an array W"

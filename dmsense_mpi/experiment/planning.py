@@ -53,7 +53,7 @@ from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.sensing.kind import kind_named
 from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.synthetic import generate, true_factor
-from dmsense_mpi.settings import Experiment, Generated, Synthetic
+from dmsense_mpi.settings import Experiment, Generated, Network, Synthetic
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -81,7 +81,7 @@ def plan_experiment(experiment: Experiment, path: Path) -> Plan:
     truth = None
     if data.synthetic:
         kind = kind_of(code["operator"])
-        truth = true_factor(kind, data.synthetic, experiment.seed)
+        truth = None if data.truth else true_factor(kind, data.synthetic, experiment.seed)
         if data.synthetic.shares:  # which may not suit so many agents; this draws nothing
             generate(kind, data.synthetic, experiment.seed, [], topology.agents)
     with located(path):
@@ -114,6 +114,7 @@ def plan_call(
         raise InputError("sequence must be a name, or a list with a graph for each round")
     if listed := [*rounds] if isinstance(rounds, list | tuple) else []:  # graphs and matrices too
         settings["network.sequence"] = ["given"] * len(listed)
+    attack = _taken_out(settings)
     experiment = validate(document, settings)
     if given is not None and not (given.dtype.kind in "iufc" and np.isfinite(given).all()):
         raise InputError("init must hold finite numbers")
@@ -130,9 +131,20 @@ def plan_call(
     topology = None if graph is None and listed else topology_of(graph, rule, bool(directed))
     topology = with_sequence(topology, listed or experiment.network.sequence)
     unnamed = _unnamed(experiment)
-    experiment, code = look_up(experiment, Path.cwd(), own)
+    experiment, code = look_up(experiment, Path.cwd(), own, attack)
     plan = _plan(experiment, code, topology, Path.cwd(), unnamed, factor, given, earlier)
     return _with_its_truth(plan)
+
+
+def _taken_out(settings: dict[str, Any]) -> type | None:
+    """An attack that is given as a class. Its name takes its place in the settings."""
+    faults, key = settings.get("network.faults"), "network.faults.attack"
+    attack = settings.get(key) or (faults.get("attack") if isinstance(faults, dict) else None)
+    if not isinstance(attack, type):
+        return None
+    settings.pop(key, None)
+    settings[key] = attack.__name__  # last, so that it counts
+    return attack
 
 
 def as_stored(plan: Plan, stored: Experiment) -> Plan:
@@ -172,7 +184,10 @@ def _plan(
     """Check the keys against each other, and fill in the defaults that depend on others."""
     method, solver = code["method"].load(), experiment.solver
     if solver.rank is None and not method.searches:
-        why = " That method is the default for synthetic data, a step_size or a compression."
+        why = (
+            " That method is the default for synthetic data, a step_size, a compression, and "
+            "agents that sleep, lag or lie."
+        )
         raise InputError(
             f"solver.rank is missing. Give a number, as {solver.method} cannot find it."
             + why * (solver.method == "dgd2")
@@ -186,7 +201,7 @@ def _plan(
     network, named = experiment.network, bool(experiment.network.gossip)
     gossip, coding = gossip_for(network, topology, method.gossip), network.compression
     coding = coding and replace(coding, damping=damping_of(coding))
-    network = replace(network, gossip=gossip, compression=coding)
+    network = _for_its_agents(replace(network, gossip=gossip, compression=coding), topology)
     application = application_of(code, replace(experiment, network=network))
     experiment = application.planned(method, folder)
     solver, starts = experiment.solver, application.starts
@@ -239,6 +254,24 @@ def _plan(
     )
 
 
+def _for_its_agents(network: Network, topology: Topology) -> Network:
+    """With the faulty ones by their names."""
+    seconds, faults = network.gradient_seconds, network.faults
+    if isinstance(seconds, list) and len(seconds) != topology.agents:
+        raise InputError(
+            f"network.gradient_seconds lists {len(seconds)} numbers, but there are "
+            f"{topology.agents} agents. Give one for each, or one for all."
+        )
+    if not faults:
+        return network
+    faulty = {agent_called(str(each), topology, "network.faults.agents") for each in faults.agents}
+    if len(faulty) == topology.agents:
+        raise InputError("network.faults.agents names every agent, and so leaves no estimate.")
+    return replace(
+        network, faults=replace(faults, agents=[topology.names[a] for a in sorted(faulty)])
+    )
+
+
 def _is_a_named_estimate(path: Path) -> bool:
     """Its rows are matched by the names beside it, as those of a whole results folder are."""
     return path.name == "estimate.npy" and all(
@@ -257,7 +290,12 @@ def _shape_of_truth(experiment: Experiment) -> list[int] | None:
 
 def _with_its_truth(plan: Plan) -> Plan:
     data = plan.experiment.data
-    if truth := data.truth:
+    if data.pooled_truth and data.rows:
+        raise InputError(
+            "data.truth: pooled does not go with a table whose rows stay at their sites. That run "
+            "is itself the fit of all the data. Remove data.truth."
+        )
+    if (truth := data.truth) and (truth.matrix or not truth.pooled):
         factor = read_truth(truth, plan.folder, _shape_of_truth(plan.experiment))
         names = read_truth_names(truth, plan.folder)
         plan = replace(plan, truth=factor, truth_names=names)
@@ -297,6 +335,8 @@ def without(plan: Plan, names: Iterable[str]) -> Plan:
         with blaming(plan.code["method"].file):
             schedule = plan.method.schedule(topology, plan.experiment.network)
         require_suited(plan.method, plan.experiment, schedule)
+        if len(replace(plan, schedule=schedule).faulty) == topology.agents:
+            raise InputError("only faulty agents would be left (network.faults).")
     return replace(plan, schedule=schedule, first=founding)
 
 

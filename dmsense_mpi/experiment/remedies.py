@@ -11,6 +11,7 @@ def with_conditions(warning: Diagnostic, experiment: Experiment) -> Diagnostic:
     obstacles: dict[str, dict[str, object]] = {
         "solver.method: auto": {
             "network.compression": network.compression,
+            network.unreliable: network.unreliable,
             "solver.options": solver.options,
         },
         "solver.rank: auto": {"solver.init": given},

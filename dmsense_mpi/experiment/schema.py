@@ -14,7 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from dmsense_mpi.arrays import builtin
-from dmsense_mpi.catalog import METHODS, OPERATORS
+from dmsense_mpi.catalog import ATTACKS, METHODS, OPERATORS
 from dmsense_mpi.errors import InputError, located, refuse_first, suggestion
 from dmsense_mpi.experiment import format1
 from dmsense_mpi.experiment.application import chosen_by
@@ -73,7 +73,9 @@ def validate(document: Any, settings: Mapping[str, Any]) -> Experiment:
     data = replace(data, operator=_spelled(data.operator, OPERATORS))
     init = init and _spelled(init, (*STARTS, *chosen_by(data).starts))
     solver = replace(solver, method=method, init=init)
-    return _with_defaults(replace(experiment, solver=solver, data=data))
+    if faults := (network := experiment.network).faults:
+        network = replace(network, faults=replace(faults, attack=_spelled(faults.attack, ATTACKS)))
+    return _with_defaults(replace(experiment, solver=solver, data=data, network=network))
 
 
 def require_a_source(experiment: Experiment) -> None:
@@ -81,7 +83,10 @@ def require_a_source(experiment: Experiment) -> None:
     refuse_first(
         (not (data.synthetic or data.files), "data needs either 'synthetic' or 'files'"),
         (data.synthetic and data.files, "data has both 'synthetic' and 'files'. Remove one."),
-        (data.synthetic and data.truth, "synthetic data have their own truth. Remove data.truth."),
+        (
+            data.synthetic and data.truth and not data.pooled_truth,
+            "synthetic data have their own truth. Remove data.truth, or make it `pooled`.",
+        ),
     )
 
 
@@ -121,10 +126,10 @@ def require_compatible(experiment: Experiment, kind: Kind, method: type[Method[A
 
 def _with_defaults(experiment: Experiment) -> Experiment:
     """With the keys that other keys imply. Those that stay None are for the plan or the data."""
-    data, solver = experiment.data, experiment.solver
+    data, network, solver = experiment.data, experiment.network, experiment.solver
     implied = dict(chosen_by(data).defaults)
     searching = "auto" in (solver.rank, solver.ridge) or experiment.uncertainty
-    stepping = solver.step_size != "auto" or experiment.network.compression
+    stepping = solver.step_size != "auto" or network.compression or network.unreliable
     if searching or (solver.loss == "likelihood" and not stepping):
         implied.setdefault("method", "auto")
     if data.synthetic or stepping:

@@ -1,23 +1,26 @@
 """`mix`, the one way in which agents communicate.
 
-It joins three parts that vary apart: the `Schedule` of each round's links and weights, the coding
-of a message, and the `Transport`, which is the boundary between the backends.
+It joins parts that vary apart: the `Schedule` of each round's links and weights, what the `Links`
+make of a message, any simulated `Clock`, and the `Transport`, which is the boundary between the
+backends.
 """
 
 import time
 from collections import Counter
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import overload
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.gossip.coded import CompressedGossip
-from dmsense_mpi.gossip.compression import coder_for
+from dmsense_mpi.gossip.clock import Clock
+from dmsense_mpi.gossip.links import Links, Slots
+from dmsense_mpi.gossip.messages import decode, encode, length_of
 from dmsense_mpi.gossip.schedule import Polynomial
 from dmsense_mpi.gossip.transport import Transport
 
+CLOCK = "clock"  # its name among what is `saved`
 OUT_OF_STEP = (
     "the agents have made different calls to mix. All must make the same, so let a choice that "
     "bears on them rest on mix.agree or on shared_stream, and not on one agent's own values."
@@ -33,15 +36,16 @@ class Mix:
     The engine owns `header`, so its news travels with whatever a method sends.
     """
 
-    def __init__(self, transport: Transport) -> None:
-        self.transport, self.schedule, self.agents = transport, transport.schedule, transport.agents
+    def __init__(self, transport: Transport, links: Links | None = None) -> None:
+        self.transport, self.schedule = transport, (schedule := transport.schedule)
+        self.links = links or Links(transport, None)
+        self.clock: Clock | None = self.links.clock
+        self.agents = np.array(transport.agents)  # (k,): their numbers
         self.header = np.zeros(0)
-        self.rounds = 0
+        self.rounds = self.iteration = 0
         self.seconds = 0.0  # in all mixing steps
-        self.streams: Counter[int] | None = None  # of the iteration, outside which none is coded
-        schedule, self.coded = self.schedule, None
-        if schedule.compression and schedule.topology.agents > 1:
-            self.coded = CompressedGossip(transport, coder_for(schedule.compression))
+        # Those of the iteration, outside which every message is whole, prompt and honest.
+        self.streams: Counter[int] | None = None
         self.reach = schedule.whole(schedule.topology.diameter)  # rounds, for news to reach all
         self._tree_rounds = schedule.whole(schedule.topology.tree.rounds)
         self._keeps_mean = schedule.keeps_mean
@@ -65,9 +69,9 @@ class Mix:
         It is the experiment's ordinary step, unless `accuracy` gives the share of the agents'
         disagreement that may be left. With 0, and under `gossip: relay`, a relay leaves none.
 
-        Over one-way links the ordinary step can do only half of that. It pulls `arrays`, on which
-        the agents come to agree, and pushes those in `push`, whose mean is kept. These follow the
-        others in the list that it then gives.
+        Over one-way or late links the ordinary step can do only half of that. It pulls `arrays`, on
+        which the agents come to agree, and pushes those in `push`, whose mean is kept. These follow
+        the others in the list that it then gives.
         """
         if push is None:
             mixed = self._step(None, arrays, accuracy, len(arrays))
@@ -100,12 +104,57 @@ class Mix:
         self.seconds += time.perf_counter() - began
         return sums[0] if len(sums) == 1 else sums
 
+    def exchange(self, messages: Array) -> Array:
+        """One round with a message for each link, in the shape (k, D, ...) or else (k, 1, ...).
+
+        Slot s goes to `neighbours[:, s]`. It gives what those have sent, and zeros in unused slots.
+        """
+        began, used, messages = time.perf_counter(), self._slots.used, np.asarray(messages)
+        shapes = used.shape, (len(used), 1)
+        if messages.shape[:2] not in shapes or messages.dtype.kind not in "biufc":
+            raise ValueError(
+                f"mix.exchange takes numbers of shape (k, D, ...), with (k, D) = {used.shape} as "
+                f"in mix.neighbours, and not {messages.shape} of {messages.dtype}"
+            )
+        received = np.zeros(used.shape + messages.shape[2:], messages.dtype)
+        post = self.header, np.broadcast_to(messages, received.shape)[used], self.rounds
+        if self.streams is None:
+            received[used] = self.links.promptly(*post)
+        else:
+            received[used] = self.links.exchange(self.streams, *post)
+        self.rounds += bool(used.size)
+        self.seconds += time.perf_counter() - began
+        return received
+
+    @property
+    def neighbours(self) -> Array:
+        """Each agent's, shape (k, D) for the largest degree D: ascending, and then −1."""
+        return self._slots.neighbours
+
+    @property
+    def weights(self) -> Array:
+        """Those of the links to the `neighbours`, and 0 in unused slots."""
+        return self._slots.weights
+
+    def saved(self) -> dict[str, list[Array]]:
+        """For a checkpoint: each agent's memory of its links, and the clock."""
+        times = {CLOCK: [self.clock.now] * len(self.agents)} if self.clock else {}
+        return self.links.saved() | times
+
+    def restore(self, saved: Mapping[str, Sequence[Array]]) -> None:
+        """But for the clock, which counts like the rounds."""
+        self.links.restore({name: rows for name, rows in saved.items() if name != CLOCK})
+
+    @cached_property
+    def _slots(self) -> Slots:
+        return Slots.of(self.schedule.topology, self.transport.agents)
+
     def _step(
         self, maxima: Array | None, arrays: Sequence[Array], accuracy: float | None, pulled: int
     ) -> list[Array]:
         """The first `pulled` of the arrays are pulled."""
         began, header = time.perf_counter(), self.header
-        streams = self.streams if self.coded else None
+        streams = self.streams if self.links.mixes else None
         if maxima is not None:
             header, streams = np.concatenate([header, maxima]), None
         sent = encode(arrays, len(self.agents))
@@ -113,13 +162,15 @@ class Mix:
         if polynomial is None:
             received = self._relayed(header, sent) / self.schedule.topology.agents
         else:
-            pulled = 0 if self._keeps_mean else sum(map(length_of, arrays[:pulled]))
             first, self.rounds = self.rounds, self.rounds + polynomial.rounds
-            if self.coded and streams is not None:
-                rounds, lengths = range(first, self.rounds), [*map(length_of, arrays)]
-                received = self.coded.gossip(streams, header, sent, lengths, rounds, pulled)
+            if streams is not None and polynomial.rounds:
+                rounds = range(first, self.rounds)
+                received = self.links.gossip(streams, header, arrays, rounds, pulled)
             else:
+                pulled = 0 if self._keeps_mean else sum(map(length_of, arrays[:pulled]))
                 received = self.transport.gossip(header, sent, polynomial, first, pulled)
+                if self.clock:
+                    self.clock.gossip(range(first, self.rounds), 8 * (len(header) + sent.shape[1]))
             if blend != 1:
                 received = blend * received + (1 - blend) * sent
         if maxima is not None:
@@ -130,6 +181,8 @@ class Mix:
 
     def _relayed(self, header: Array, rows: Array) -> Array:
         self.rounds += self._tree_rounds
+        if self.clock:
+            self.clock.relay(8 * (len(header) + rows.shape[1]))
         return self.transport.relay(header, rows)
 
     def _recipe_for(
@@ -150,38 +203,3 @@ class Mix:
             rounds = max(0 if empty else rounds, self.reach)
             rounds += -rounds % len(schedule.topology.rounds)
         return schedule.polynomial(rounds if schedule.topology.agents > 1 else 0), blend
-
-
-def encode(arrays: Sequence[Array], agents: int) -> Array:
-    """The rows, shape (agents, length). A lone array is not copied."""
-    if len(arrays) == 1:
-        return _as_rows(arrays[0])
-    return np.concatenate([np.empty((agents, 0)), *map(_as_rows, arrays)], axis=1)
-
-
-def length_of(array: Array) -> int:
-    """The numbers that an array takes in a row."""
-    return array.size // len(array) * (2 if array.dtype.kind == "c" else 1)
-
-
-def decode(rows: Array, like: Sequence[Array]) -> list[Array]:
-    """The arrays in contiguous rows, in the shapes of those that were encoded."""
-    if len(like) == 1:
-        return [_like(like[0], rows)]
-    parts, start = [], 0
-    for array in like:
-        stop = start + length_of(array)
-        parts.append(_like(array, np.ascontiguousarray(rows[:, start:stop])))
-        start = stop
-    return parts
-
-
-def _as_rows(array: Array) -> Array:
-    rows = array.reshape(len(array), -1)
-    if array.dtype.kind == "c":
-        return np.ascontiguousarray(rows, np.complex128).view(np.float64)
-    return rows
-
-
-def _like(array: Array, rows: Array) -> Array:
-    return (rows.view(np.complex128) if array.dtype.kind == "c" else rows).reshape(array.shape)

@@ -132,7 +132,8 @@ class Schedule:
             return self.whole(self.topology.tree.rounds)
         if self.gossip == "chebyshev":
             return Chebyshev.rounds_for(accuracy, *self._interval)
-        return self.whole(Power.rounds_for(accuracy, self.coded_rho if coded else self.rho))
+        rho = self.coded_rho if coded and self.compression else self.rho
+        return self.whole(Power.rounds_for(accuracy, rho))
 
     def polynomial(self, rounds: int) -> Polynomial:
         return Chebyshev(rounds, *self._interval) if self.gossip == "chebyshev" else Power(rounds)

@@ -33,10 +33,11 @@ class Transport(ABC):
         """
 
     @abstractmethod
-    def exchange(self, header: Array, messages: Array, number: int) -> Array:
+    def exchange(self, header: Array, messages: Array, number: int, silent: Array | None) -> Array:
         """That round of the run, with a row of bytes for each link. Merges `header`.
 
         It takes the rows in the order of `Round.leaving`, and gives those of `Round.arriving`.
+        Agents that are `silent`, shape (k,), send only the header, and their rows mean nothing.
         """
 
     @abstractmethod
@@ -71,9 +72,9 @@ class LocalTransport(Transport):
         sides = enumerate(np.hsplit(rows, [pulled]))
         return np.hstack([self._mixed(part, polynomial, first, bool(side)) for side, part in sides])
 
-    def exchange(self, header: Array, messages: Array, number: int) -> Array:
+    def exchange(self, header: Array, messages: Array, number: int, silent: Array | None) -> Array:
         place = number % len(self._degrees)
-        size = header.nbytes + messages.shape[1]
+        size = header.nbytes + messages.shape[1] * (1 if silent is None else ~silent)
         self.bytes_sent = self.bytes_sent + size * self._degrees[place]
         return messages[self._deliveries[place]]
 

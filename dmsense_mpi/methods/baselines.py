@@ -70,6 +70,7 @@ class Extra(Method[ExtraState]):
     """
 
     fixed_step = True
+    asynchronous = False  # C would lose its mean of 0
     iterations = 5000
 
     def start(self, given: Array | None) -> ExtraState:
@@ -108,7 +109,7 @@ class Tracking(Method[TrackingState]):
 
     def step(self, state: TrackingState) -> TrackingState:
         tracker = state.gradient + state.correction
-        factor, tracker = self.mix(state.factor - state.step_size * tracker, tracker)
+        factor, tracker = self.mix(state.factor - state.step_size * tracker, push=[tracker])
         loss, gradient = self.objective.evaluate(factor)
         return TrackingState(factor, loss, state.step_size, tracker - state.gradient, gradient)
 

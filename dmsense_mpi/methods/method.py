@@ -1,7 +1,7 @@
 """What every method provides, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar, get_args
@@ -17,6 +17,7 @@ from dmsense_mpi.methods.geometry import Geometry
 from dmsense_mpi.methods.starts import require_a_step
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.seeds import stream
+from dmsense_mpi.sensing.measurements import Measurements
 from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.settings import GossipName, Network, Solver
 
@@ -68,6 +69,7 @@ class Method(ABC, Generic[StateT]):
     unanimous: ClassVar[bool] = False  # whether `settled` is alike on all, and so needs no vote
     directed: ClassVar[bool] = False  # whether it suits one-way links, where `mix` only pulls
     compressible: ClassVar[bool] = True  # whether its messages may be coded
+    asynchronous: ClassVar[bool] = True  # whether agents may sleep, and messages come late
     coarsens: ClassVar[bool] = False  # whether it takes `solver.coarse`
     # For `dmsense check`: the mixing steps in an iteration, and the d×r blocks in a message.
     mixes: ClassVar[int] = 1
@@ -97,6 +99,17 @@ class Method(ABC, Generic[StateT]):
     def shared_stream(self) -> np.random.Generator:
         """The same on all agents, for choices that all must make alike, such as whether to mix."""
         return streams_of(self.seed, ())[0]
+
+    @cached_property
+    def measurements(self) -> list[Measurements]:
+        """Those of each agent held here, with the values and weights that `objective` has."""
+        pairs = zip(self.objective.operators, self.objective.losses, strict=True)
+        return [Measurements(operator, loss.observed, loss.weights) for operator, loss in pairs]
+
+    @property
+    def iteration(self) -> int:
+        """The number of iterations that the run has finished: 0 in the first `step`."""
+        return self.mix.iteration
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -144,7 +157,7 @@ class Method(ABC, Generic[StateT]):
         return unmoved(before.factor, after.factor, self.settings.tolerance)
 
 
-def streams_of(seed: int, agents: Sequence[int]) -> tuple[Generator, list[Generator]]:
+def streams_of(seed: int, agents: Iterable[int]) -> tuple[Generator, list[Generator]]:
     """A method's shared random stream, and those of these agents."""
     return stream(seed, "method, shared"), [stream(seed, "method", agent) for agent in agents]
 

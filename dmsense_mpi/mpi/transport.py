@@ -55,6 +55,7 @@ class _Post(NamedTuple):
     outgoing: Array
     incoming: Array
     requests: list[MPI.Prequest]
+    silent: list[MPI.Prequest]  # which send only the header
 
 
 class _Route(NamedTuple):
@@ -168,20 +169,22 @@ class MpiTransport(Transport):
             header[:] = current.head
         return current.payload.copy()
 
-    def exchange(self, header: Array, messages: Array, number: int) -> Array:
+    def exchange(self, header: Array, messages: Array, number: int, silent: Array | None) -> Array:
         place, cut, waited = number % len(self._links), header.nbytes, self._waiter.seconds
         links, size = self._links[place], cut + messages.shape[1]
         if not (post := self._posts.get((place, size))):
             outgoing = np.zeros((len(links.receivers), size), np.uint8)
             incoming = np.zeros((len(links.senders), size), np.uint8)
-            requests = self._receives(incoming, links.senders)
-            requests += self._sends(outgoing, links.receivers)
-            post = self._posts[place, size] = _Post(outgoing, incoming, requests)
+            receives = self._receives(incoming, links.senders)
+            sends = (self._sends(outgoing[:, :end], links.receivers) for end in (size, cut))
+            post = _Post(outgoing, incoming, *(receives + each for each in sends))
+            self._posts[place, size] = post
+        requests, size = (post.silent, cut) if silent else (post.requests, size)
         post.outgoing[:, :cut], post.outgoing[:, cut:] = header.view(np.uint8), messages
-        self._complete(post.requests, links.senders + links.receivers)
+        self._complete(requests, links.senders + links.receivers)
         for received in post.incoming[:, :cut].copy():
             np.maximum(header, received.view(np.float64), out=header)
-        self.bytes_sent = self.bytes_sent + post.outgoing.nbytes
+        self.bytes_sent = self.bytes_sent + size * len(links.receivers)
         self.waiting_seconds += self._waiter.seconds - waited
         return post.incoming[:, cut:]
 

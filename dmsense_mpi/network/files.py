@@ -18,7 +18,7 @@ from dmsense_mpi.formats.text import ending, read_lines
 from dmsense_mpi.formats.yaml_files import format_yaml, read_yaml
 from dmsense_mpi.network.graphs import GRAPH_FILE_LIMIT, Graph, adjacency_of
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.network.weights import Weighted, by_rule, from_matrix, from_rows
+from dmsense_mpi.network.weights import SPEEDS, Weighted, by_rule, from_matrix, from_rows
 
 if TYPE_CHECKING:  # networkx takes longer to import than a small run takes
     import networkx as nx
@@ -27,7 +27,8 @@ if TYPE_CHECKING:  # networkx takes longer to import than a small run takes
 
 YAML_ENDINGS, ARRAY = (".yaml", ".yml"), ".npy"
 _BOTH_WAYS = "{} holds no one-way links. Use YAML, GraphML, GML or JSON for a directed graph."
-_KEYS = {key: key for key in ("neighbours", "weights", "directed")} | {"neighbors": "neighbours"}
+_KEYS = {key: key for key in ("neighbours", "weights", "directed", *SPEEDS)}
+_KEYS["neighbors"] = "neighbours"
 
 
 def read_topology(path: Path, rule: str | None = None, directed: bool = False) -> Topology:
@@ -98,6 +99,10 @@ def _graph_format(path: Path) -> "GraphFormat":
 def from_document(document: Any, rule: str | None, directed: bool) -> Weighted:
     """The graph that a YAML document describes. A `rule` replaces its weights."""
     sections = _sections(document)
+    return _weighted(sections, rule, directed).with_speeds(sections)
+
+
+def _weighted(sections: dict[str, Any], rule: str | None, directed: bool) -> Weighted:
     directed |= _flag(sections.get("directed") or False)
     rows = {str(name): _row(name, row) for name, row in sections["neighbours"].items()}
     for name, row in rows.items():

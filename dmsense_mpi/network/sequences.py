@@ -57,7 +57,7 @@ def union(parts: Sequence[Weighted]) -> Graph:
 
 def renumbered(part: Weighted, names: Sequence[str]) -> Round:
     """A round among these agents. Those that it does not name sit it out."""
-    (graph, round_), number = part, {name: i for i, name in enumerate(names)}
+    (graph, round_, _), number = part, {name: i for i, name in enumerate(names)}
     for name in (name for name in graph.names if name not in number):
         raise InputError(f"has the agent '{name}', which the topology does not have.")
     links = np.array([number[name] for name in graph.names])[round_.links]

@@ -1,7 +1,7 @@
 """A network as the agents know it: its rounds, its spanning tree, and how fast it mixes."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,10 @@ ROUNDING = 1e-12  # of a weight or an eigenvalue
 _YAML_BYTES = 1000  # that writing a link takes
 
 _SPARSE = 16  # pairs of agents for each link, from which a sparse product is the quicker
+
+
+# Under `latency` or `bandwidth`: by the name of a sender and then of its receiver.
+Speeds = Mapping[str, Mapping[str, Mapping[str, float]]]
 
 
 class Arcs(NamedTuple):
@@ -182,6 +186,7 @@ class Topology(Round):
     numbers: Sequence[int] = ()  # that the agents had at first, once some have been lost
     doubts: Sequence[str] = ()  # of how its file was read
     sequence: Sequence[Round] = ()
+    speeds: Speeds = field(default_factory=dict)  # of the links that have their own
     rho: float  # what one round leaves of the agents' disagreement: ‖W − 1 1^T / m‖ for a fixed W
     eigenvalues: Array  # those of a fixed symmetric W but for its 1, ascending; otherwise none
     diameter: int  # the rounds after which every agent has heard of every other
@@ -202,6 +207,20 @@ class Topology(Round):
         """The agents that one sends to or hears from, in ascending order."""
         peers = [*self.leaving([agent]).peer, *self.arriving([agent]).peer]
         return np.flatnonzero(np.bincount(peers))  # np.unique would have each rank import numpy.ma
+
+    def speed(self, key: str, senders: Array, receivers: Array, default: float) -> Array:
+        """The `latency` or `bandwidth` of these links. A direction with none has the other's."""
+        values, own = np.full(len(senders), default), self.speeds.get(key, {})
+        for place, ends in enumerate(zip(senders, receivers, strict=True) if own else ()):
+            a, b = (self.names[end] for end in ends)
+            values[place] = own.get(a, {}).get(b, own.get(b, {}).get(a, default))
+        return values
+
+    def document(self, names: Sequence[str]) -> dict[str, Any]:
+        return super().document(names) | {
+            key: {_plain(a): {_plain(b): v for b, v in row.items()} for a, row in rows.items()}
+            for key, rows in self.speeds.items()
+        }
 
     def number(self, agent: int) -> int:
         """That of an agent's files. It keeps it when others are lost."""

@@ -1,17 +1,19 @@
 """From a graph to a `Topology`: weights by a rule or spelled out, and the checks that all pass."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, get_args
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import Array, builtin
 from dmsense_mpi.errors import InputError, suggestion
 from dmsense_mpi.network.graphs import Graph, adjacency_of, empty_adjacency, hops
 from dmsense_mpi.network.topology import (
     ROUNDING,
     Round,
+    Speeds,
     Topology,
     asymptotic_rho,
     gain,
@@ -31,6 +33,7 @@ _BY_DEGREE: dict[str, Callable[[Array, int], Array]] = {
     "max_degree": lambda degree, largest: np.full(len(degree), 1 / (1 + largest)),
 }
 
+SPEEDS = "latency", "bandwidth"
 _SUM = 1e-6  # so far from 1 may be a sum of weights that were typed, or saved in single precision
 
 
@@ -39,10 +42,11 @@ class Weighted(NamedTuple):
 
     graph: Graph
     round: Round
+    speeds: Speeds = MappingProxyType({})
 
     def connected(self) -> Topology:
         """The topology, if gossip on it brings all agents to agree."""
-        graph, round_ = self
+        graph, round_, speeds = self
         graph.require_connected(round_.links)
         if round_.directed:
             eigenvalues, rho = np.zeros(0), asymptotic_rho([round_])
@@ -57,6 +61,7 @@ class Weighted(NamedTuple):
             **vars(round_),
             names=tuple(graph.names),
             doubts=graph.doubts,
+            speeds=dict(speeds),
             rho=rho,
             eigenvalues=eigenvalues,
             diameter=int(distances.max()),
@@ -66,6 +71,27 @@ class Weighted(NamedTuple):
 
     def with_rule(self, rule: str | None) -> "Weighted":
         return by_rule(self.graph, rule) if rule else self
+
+    def with_speeds(self, given: Mapping[str, Any]) -> "Weighted":
+        """With those under `latency` and `bandwidth`, by sender and then by receiver."""
+        number, speeds = {name: n for n, name in enumerate(self.graph.names)}, dict[str, Any]()
+        for key, rows in ((key, given[key]) for key in SPEEDS if given.get(key)):
+            if not (isinstance(rows, dict) and all(isinstance(r, dict) for r in rows.values())):
+                raise InputError(
+                    f"{key} needs a line such as '0: {{1: 0.05}}' for each agent whose links have "
+                    f"their own. One number for all links is network.{key} of the experiment."
+                )
+            cells = ((str(a), str(b), v) for a, row in rows.items() for b, v in row.items())
+            for a, b, value in cells:
+                ends = number.get(a), number.get(b)
+                if None in ends or a == b or not self.graph.adjacent[ends]:
+                    raise InputError(f"{key}: there is no link from agent {a} to {b}.")
+                numeric, timed = type(builtin(value)) in (int, float), key == "latency"
+                if not (numeric and 0 <= value < np.inf and (value or timed)):
+                    wanted = "a number of seconds" if timed else "bytes a second, above 0"
+                    raise InputError(f"the {key} from {a} to {b} is {value!r}, and not {wanted}.")
+                speeds.setdefault(key, {}).setdefault(a, {})[b] = float(value)
+        return self._replace(speeds=speeds)
 
     def _never_agreeing(self) -> str:
         if self.round.own_weights().max() < ROUNDING**0.5:

@@ -12,13 +12,14 @@ Status = Literal["converged", "stalled", "iteration_limit", "diverged", "interru
 
 
 class Counters(NamedTuple):
-    """The cost of a run so far, for one agent. The first three are the same for all."""
+    """The cost of a run so far, for one agent. All but the bytes and seconds are common."""
 
     iteration: int
     gossip_rounds: int
-    gradient_evaluations: int
+    gradient_evaluations: float  # the mean over the agents
     bytes_sent: Any  # a number, or one for each agent
     seconds: float
+    simulated_seconds: float = 0.0  # of the slowest agent
 
 
 class Reports(NamedTuple):

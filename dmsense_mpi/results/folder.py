@@ -127,6 +127,12 @@ class Folder(Record):
     def metrics(self) -> dict[str, Array]:
         return result.read_columns(self._log)
 
+    def first_row(self) -> dict[str, float]:
+        with suppress(OSError, ValueError), self._log.open(encoding="utf-8") as log:
+            names, cells = (log.readline().rstrip().split(",") for _ in range(2))
+            return dict(zip(names, map(float, cells), strict=True))
+        return {}
+
     def _require_replaceable(self, path: Path) -> None:
         with writing(path):
             taken = [name for name in (*_outcomes(), *_BEGUN) if any(path.glob(name))]
@@ -203,7 +209,8 @@ class Folder(Record):
 
         config = asdict(plan.experiment)
         data, network = config["data"], config["network"]
-        truth = {} if name_of(plan.experiment.data.truth) else data["truth"] or {}
+        named = name_of(plan.experiment.data.truth) or plan.experiment.data.pooled_truth
+        truth = {} if named else data["truth"] or {}
         paths = [(data, key) for key in FILE_KEYS]
         for section, key in *paths, *((truth, key) for key in truth):
             if isinstance(section[key], str):
@@ -212,7 +219,8 @@ class Folder(Record):
                 section[key] = {
                     name: str(plan.folder / each) for name, each in section[key].items()
                 }
-        for section, key in (config["solver"], "method"), (data, "operator"):
+        owners = {"method": config["solver"], "operator": data, "attack": network["faults"]}
+        for key, section in owners.items():
             if (code := plan.code.get(key)) and code.file:
                 section[key] = f"{code.place}:{code.name}"
         if plan.given is not None:

@@ -10,6 +10,7 @@ Keys came one by one, so the earliest files lack some.
 """
 
 import json
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,10 @@ if TYPE_CHECKING:  # a result loads without the methods
     from dmsense_mpi.experiment.plan import Plan
 
 _NO_DESCENT = np.full(1, -1.0)
+_UNSET = {"network.activation": 1.0, "the links' own latency or bandwidth": None} | {
+    f"network.{key}": None
+    for key in ("compression", "latency", "bandwidth", "gradient_seconds", "delay", "faults")
+}
 _CODES = {  # of the warnings that a verdict could hold, by how they began
     "the rank is too low": "rank_too_low",
     "this fit may be a poor local minimum": "unconfirmed_minimum",
@@ -37,6 +42,12 @@ _CODES = {  # of the warnings that a verdict could hold, by how they began
 def summary(saved: dict[str, Any]) -> dict[str, Any]:
     """With a code for each warning. Most are no longer known."""
     return {"warning_codes": [*map(_code_of, saved.get("warnings", ()))]} | saved
+
+
+def columns_kept(names: Sequence[str], stored: Collection[str]) -> list[str]:
+    """A log that goes on gets none of the columns that have come since, if it has `stored` ones."""
+    later = {"simulated_seconds", "worst_error"} - {*stored} if stored else ()
+    return [name for name in names if name not in later]
 
 
 def measurements_in(saved: dict[str, Any]) -> int | None:
@@ -128,7 +139,7 @@ def _is_first_descent(notes: dict[str, Any], old: dict[str, Any]) -> bool:
 
 def _identity(facts: dict[str, Any], plan: "Plan", site: "Site") -> dict[str, Any]:
     """Files with no stage are from before compression, and held a row for every outcome."""
-    identity = {"network.compression": None} | facts["identity"]
+    identity = _UNSET | facts["identity"]
     if identity.get("solver.loss") == "soft_l1":
         identity["solver.loss_scale"] = identity.get("solver.loss_scale") or 1.0
     if plan.experiment.data.rows:  # that fit begins afresh, and numbers the rows in its own way

@@ -9,11 +9,11 @@ from dmsense_mpi.arrays import TINY, Array, distance, in_joint_basis, inner
 from dmsense_mpi.errors import Diagnostic, InputError, listed, place_of
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.methods.method import Method
-from dmsense_mpi.results import theory
+from dmsense_mpi.results import format1, theory
 from dmsense_mpi.results.facts import Counters, Reports
 from dmsense_mpi.results.membership import Lost
 from dmsense_mpi.results.observers import Observer, Record
-from dmsense_mpi.results.result import COUNT_COLUMNS
+from dmsense_mpi.results.result import COUNT_COLUMNS, as_count
 from dmsense_mpi.sensing.synthetic import pooled
 from dmsense_mpi.sensing.totals import Totals
 
@@ -44,7 +44,8 @@ class Logger:
         if len(set(names)) < len(names):
             taken = max(names, key=names.count)
             raise InputError(f"{place_of(plan.method)} logs `{taken}`, but that column is taken")
-        self._header, self._own = ",".join(names) + "\n", plan.method.log_columns
+        self._names, self._own = names, plan.method.log_columns
+        self.first_row: dict[str, float] = {}
         self.last_row: dict[str, float] = {}
         self.last_factors: Array = factors[0]  # the last that were finite
         self._last_losses: deque[tuple[int, float]] = deque(maxlen=2)
@@ -72,8 +73,10 @@ class Logger:
         warnings = [*self.lost.warnings(), *totals.warnings, *warnings]
         totals = self.totals = totals._replace(warnings=tuple(warnings))
         solver, schedule, agents = plan.experiment.solver, plan.schedule, plan.topology.agents
+        self.first_row = self.record.first_row() if checkpoint else {}
+        self._names = format1.columns_kept(self._names, self.first_row)
         for observer in self.record, self.progress:
-            observer.begin(plan, self._header, checkpoint)
+            observer.begin(plan, ",".join(self._names) + "\n", checkpoint)
         say(
             f"{solver.method} on {agents} agent{'s' * (agents > 1)}: {totals.nodes.size}, "
             f"rank {solver.rank}, {totals.measurements:,} measurements, "
@@ -101,11 +104,13 @@ class Logger:
         with np.errstate(all="ignore"):
             means = (values.mean(axis=1) for values in reports.own)
             columns = self._columns(reports) | dict(zip(self._own, means, strict=True))
-        rows = list(zip(*(column.tolist() for column in columns.values()), strict=True))
-        self.last_row = dict(zip(columns, rows[-1], strict=True))
+        self.first_row = self.first_row or {name: v[0].item() for name, v in columns.items()}
+        self.last_row = {name: values[-1].item() for name, values in columns.items()}
+        logged = [columns[name] for name in self._names]
+        rows = zip(*(column.tolist() for column in logged), strict=True)
         self._last_losses.extend(zip(columns["iteration"][-2:], columns["loss"][-2:], strict=True))
         self.last_factors = reports.factors[-1].copy()
-        line = ",".join("%d" if v.dtype.kind == "i" else "%.10g" for v in columns.values()) + "\n"
+        line = ",".join("%d" if v.dtype.kind == "i" else "%.10g" for v in logged) + "\n"
         text = "".join(line % row for row in rows)
         for observer in self.record, self.progress:
             observer.log(text, self.last_row)
@@ -113,11 +118,12 @@ class Logger:
     def _columns(self, reports: Reports) -> dict[str, Array]:
         """One value of each metric for each report."""
         model, counters = self.totals.logged, reports.counters
-        factors = self._comparable(model.low_rank(reports.factors))
-        columns = {name: counters[name][:, 0].astype(np.int64) for name in COUNT_COLUMNS}
+        factors = self._comparable(model.low_rank(self.plan.honest(reports.factors, axis=1)))
+        columns = {name: as_count(counters[name][:, 0]) for name in COUNT_COLUMNS}
         columns |= {
             "bytes_sent": counters["bytes_sent"].sum(axis=1).astype(np.int64),
             "seconds": counters["seconds"][:, 0],
+            "simulated_seconds": counters["simulated_seconds"][:, 0],
             "loss": reports.losses.mean(axis=1),
             "consensus_error": consensus_error(factors),
         }
@@ -127,6 +133,9 @@ class Logger:
             mean, truth = in_joint_basis(mean, self._truth)
             columns["relative_error"] = model.relative_error(whole, self._truth, (mean, truth))
             columns["distance"] = distance(mean, truth)
+            columns["worst_error"] = columns["relative_error"]
+            if not self.plan.method.unanimous:
+                columns["worst_error"] = model.relative_error(factors, self._truth).max(axis=1)
             mean = mean[:, :rank]  # the rest of a triangular factor is zero
         values = np.linalg.svd(mean, compute_uv=False).T
         values = np.pad(values, ((0, self._values), (0, 0)))[

@@ -92,6 +92,10 @@ class Record(Observer):
         """The whole log, by column."""
         return parse_columns("".join(self._text))
 
+    def first_row(self) -> dict[str, float]:
+        """That of the log which a resumed run goes on with, unless it is missing or damaged."""
+        return {}
+
 
 class Quiet(Observer):
     """No progress, and only the warnings."""

@@ -312,7 +312,13 @@ def parse_columns(text: str) -> dict[str, Array]:
     names = header.split(",")
     table = np.loadtxt(rows, delimiter=",", ndmin=2) if rows else np.empty((0, len(names)))
     columns = zip(names, table.T, strict=True)
-    return {name: v.astype(np.int64) if name in COUNT_COLUMNS else v for name, v in columns}
+    return {name: as_count(v) if name in COUNT_COLUMNS else v for name, v in columns}
+
+
+def as_count(values: ArrayLike) -> Array:
+    """Integers, unless a mini-batch or a sleeping agent has made a share of a gradient."""
+    values = np.asarray(values)
+    return values if (values % 1).any() else values.astype(np.int64)
 
 
 def _read_table(path: Path) -> Array | dict[str, Array]:

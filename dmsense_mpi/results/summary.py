@@ -27,6 +27,8 @@ _NEGLIGIBLE = 1e-5  # of the largest eigenvalue: what surplus columns keep under
 _SEEN = 30.0  # in misfits: the data would show a surplus column of that share, so it is none
 _ROUNDING = 1e-13
 _NOISE_MARGIN = 3.0
+_ERRORS = "consensus_error", "relative_error", "distance", "worst_error"
+_SET_UP = "gossip_rounds", "gradient_evaluations", "bytes_sent", "seconds", "simulated_seconds"
 _SYMPTOMS = "rank_too_low", "unconfirmed_minimum"
 _SHRUNK = Diagnostic(
     "shrunk_to_zero",
@@ -56,7 +58,7 @@ class Conclusion:
         self._factors = np.concatenate([ending.factors.copy() for ending in endings])  # in C order
         if any(ending.status == "diverged" for ending in endings):
             self.status, self._factors = "diverged", logger.last_factors  # the last finite ones
-        self.estimate = self._factors.mean(axis=0)
+        self.estimate = self._plan.honest(self._factors).mean(axis=0)
 
     def tests_due(self, parts: list[Goodness]) -> Due:
         """Given how well the estimate fits each process's data."""
@@ -178,6 +180,7 @@ class Conclusion:
 
     def _cost(self) -> dict[str, Any]:
         plan, counters, endings = self._plan, self.ending.counters, self._endings
+        first = self._logger.first_row
         return {
             "method": plan.experiment.solver.method,
             "operator": plan.experiment.data.operator,
@@ -185,7 +188,7 @@ class Conclusion:
             "dimension": self._totals.dimension,
             "measurements": self._totals.measurements,
             "iterations": self.ending.fitted.iteration,
-            "gradient_evaluations": counters.gradient_evaluations,
+            "gradient_evaluations": result.as_count(counters.gradient_evaluations).item(),
             "gossip_rounds": counters.gossip_rounds,
             "bytes_sent": int(sum(np.sum(ending.counters.bytes_sent) for ending in endings)),
             "rho": plan.topology.rho,
@@ -193,6 +196,12 @@ class Conclusion:
             "rounds_per_mix": plan.schedule.rounds,
             "step_size": self.ending.step_size,
             "seconds": max(ending.counters.seconds for ending in endings),
+            "simulated_seconds": counters.simulated_seconds,
+            **{
+                f"setup_{name}": result.as_count(first.get(name, 0)).item()
+                for name in (_SET_UP if first.get("iteration") == 0 else ())
+            },
+            "faulty_agents": [plan.topology.names[agent] for agent in plan.faulty] or None,
         }
 
     @cached_property
@@ -217,7 +226,7 @@ class Conclusion:
             "loss": goodness.loss / agents,
             "holdout_loss": goodness.holdout_loss / agents if experiment.data.holdout else None,
             "misfit": misfit,
-            **{key: row.get(key) for key in ("consensus_error", "relative_error", "distance")},
+            **{key: row.get(key) for key in _ERRORS},
             "rank": self.estimate.shape[1],
             "eigenvalues": eigenvalues.tolist(),
             "effective_rank": _effective_rank(eigenvalues, misfit, self._totals.dimension, count),

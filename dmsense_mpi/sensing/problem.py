@@ -19,7 +19,23 @@ from dmsense_mpi.sensing.operator import CoarseCopy, Operator
 class Work:
     """A problem shares this count with all that are made from it."""
 
-    evaluations: int = 0  # gradients and products per agent; each costs about the same
+    # Gradients and products, which cost about the same: the mean over all m agents.
+    evaluations: float = 0
+    groups: Array | None = None  # (m,): how many each agent has, for a mini-batch to draw from
+    awake: Array | None = None  # (m,): during an iteration in which some may sleep
+    timer: Callable[[Array | float], None] | None = None  # is told of each agent's
+
+    def add(self, gradients: Array | float = 1) -> None:
+        """So many, by all agents or by each."""
+        if self.awake is not None:
+            gradients = gradients * self.awake
+        self.evaluations += gradients.mean() if isinstance(gradients, np.ndarray) else gradients
+        if self.timer:
+            self.timer(gradients)
+
+    def add_batch(self, size: int) -> None:
+        assert self.groups is not None
+        self.add(np.minimum(size, self.groups) / np.maximum(self.groups, 1))
 
 
 class Problem:
@@ -92,7 +108,7 @@ class Problem:
 
         With `bases`, an agent that has a coarse copy takes from it the change since its base.
         """
-        self.work.evaluations += 1
+        self.work.add()
         values, gradients = np.empty(len(factors)), np.empty_like(factors)
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
             if bases is not None and (coarse := self.coarse[i]):
@@ -107,7 +123,7 @@ class Problem:
         """`evaluate` on `size` groups that each agent draws, scaled up to stand for all its own."""
         if not (isinstance(size, int | np.integer) and size > 0):
             raise ValueError(f"a mini-batch needs a whole size of at least 1, not {size!r}")
-        self.work.evaluations += 1
+        self.work.add_batch(size)
         values, gradients = np.empty(len(factors)), np.empty_like(factors)
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
             total = len(self.groups[i])
@@ -139,7 +155,7 @@ class Problem:
 
     def product(self, weights: Sequence[Array], blocks: Array) -> Array:
         """(sum_j w_j A_j) V for each agent's own weights w and block V."""
-        self.work.evaluations += 1
+        self.work.add()
         triples = zip(self.operators, weights, blocks, strict=True)
         return np.stack([operator.product(w, block) for operator, w, block in triples])
 

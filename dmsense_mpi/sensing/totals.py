@@ -36,6 +36,7 @@ class Totals(NamedTuple):
     measurements: int
     independent: int  # of those that are fitted
     rows: tuple[int, ...]  # in which each agent holds those
+    groups: tuple[int, ...]  # that these form
     counted: bool  # whether all are counts
     measured: int  # of the d rows of U, those that any measurement reaches
     coverage: Array | None  # how many reach each, if the operators tell

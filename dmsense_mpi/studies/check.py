@@ -20,7 +20,6 @@ from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.application import Site
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.compression import coder_for
-from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Polynomial
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.limits import readable_size
@@ -155,7 +154,7 @@ class _Echo(Transport):
         self.bytes_sent += 8 * (len(header) + rows.shape[1]) * polynomial.rounds
         return rows.astype(np.float64, order="C")
 
-    def exchange(self, header: Array, messages: Array, number: int) -> Array:
+    def exchange(self, header: Array, messages: Array, number: int, silent: Array | None) -> Array:
         self.bytes_sent += header.nbytes + messages.shape[1]
         senders = self.schedule.round(self.seed, number).arriving(self.agents).peer
         return np.resize(messages, (len(senders), messages.shape[1]))
@@ -172,7 +171,7 @@ def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, Array]:
     own = Holding(plan, totals, [agent], [site])
     plan = plan.for_nodes(totals.nodes)
     Logger(plan, totals, Record(), Observer())  # it refuses columns that it could not log
-    mix = Mix(echo := _Echo(plan.schedule, [agent], experiment.seed))
+    mix = plan.mix_over(echo := _Echo(plan.schedule, [agent], experiment.seed))
     mix.header = np.zeros(HEADER_WIDTH)
     search = Search(plan.method, plan.application.geometry, mix, experiment.solver, experiment.seed)
     method = search.method_for(Descent(own.problem, own.given, experiment.solver.tolerance))

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ from dmsense_mpi.studies.runs import (
     described,
     distinct,
     keys_of,
+    require_a_clock,
     seeds_joined,
     short,
     swept_key,
@@ -47,16 +49,22 @@ _TUNING = re.compile(
     re.IGNORECASE,
 )
 
-COSTS = ("rounds", "bytes", "gradients", "seconds")
+SIMULATED = "simulated_seconds"
+COSTS = ("rounds", "bytes", "gradients", "seconds", SIMULATED)
 IN_ONE_PROCESS = "Seconds are those of all agents in one process, with no network."
 BESIDE_OTHERS = "Seconds were taken while other runs shared the machine."
 INCOMPLETE = "The sweep is unfinished, so methods, settings or seeds are missing."
 
 CUT_SHORT = "solver.iterations cut short runs that were still falling, and might do better."
+DISAGREEING = (
+    "The agents disagree, so their own losses end below that of their mean. That gap is added to "
+    "the loss, and not taken off."
+)
+_TELLING = 0.1  # the share of a cost from which the set-up's gets a note
+_GAP, _VISIBLE = "below the estimate", 1e-3  # in accuracies
 _LATE = 0.9  # a run whose least value comes after this share of its log is still falling
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")  # but not the _ in step_size
-_NUMBERS = slice(-len(COSTS) - 3, -1)  # the columns that are set flush right
 _TITLE_LETTERS = 44
 
 
@@ -189,6 +197,8 @@ class Arrival(NamedTuple):
     final: float  # of the metric; infinite if it diverged
     unlogged: int  # the iterations just before its arrival that have no row
     soonest: list[float]  # the least costs that it could have with more iterations
+    set_up: float = 0.0  # what the first row had of the goal's cost
+    disagreeing: bool = False  # whether the logged loss ends clearly below the estimate's
 
 
 @dataclass(frozen=True)
@@ -213,6 +223,10 @@ class Score:
     def final(self) -> float:
         return float(np.median([each.final for each in self.arrivals]))
 
+    @property
+    def set_up(self) -> float:
+        return float(np.median([each.set_up for each in self.arrivals]))
+
     def merit(self, cost: str) -> tuple[float, ...]:
         """The less the better. Where the cost does not decide, reliability and then error do."""
         lost = np.mean([each.final == np.inf for each in self.arrivals])
@@ -232,6 +246,8 @@ def compare(contestants: Sequence[Contestant], goal: Goal) -> list[Entry]:
     """Each contestant at its best setting."""
     if not 0 < goal.accuracy < np.inf:
         raise InputError(f"--accuracy is {goal.accuracy:g}, but should be a positive number")
+    if goal.cost == SIMULATED:
+        require_a_clock(run for each in contestants for run in chain(*each.settings.values()))
     entries = []
     for problem, method, settings, unlike in contestants:
         scores = [
@@ -242,6 +258,9 @@ def compare(contestants: Sequence[Contestant], goal: Goal) -> list[Entry]:
         tied = [score for score in scores if score.merit(goal.cost) == least]
         notes = [*_edges(tied, scores), *_safer(tied[0], scores, goal.cost)]
         notes += [*_cut_short(tied[0], scores, goal.cost), *_caveats(tied[0], scores)]
+        notes += [DISAGREEING] * any(each.disagreeing for s in scores for each in s.arrivals)
+        if tied[0].set_up > _TELLING * tied[0].costs[goal.cost]:
+            notes += [f"The set-up takes {_amount(goal.cost, tied[0].set_up)} of its {goal.cost}."]
         notes += [f"Its data or its network are not those of '{unlike}'."] * bool(unlike)
         entries.append(Entry(problem, method, tied[0], notes))
     return entries
@@ -251,18 +270,35 @@ def arrival(run: Run, goal: Goal) -> Arrival:
     """The costs at the first row from which the metric stays within the accuracy to the end."""
     if run.summary.get("status") in (None, "interrupted"):
         raise InputError(f"{run.folder} has not finished. Let it, or leave it out.")
-    run = replace(run)  # a copy takes the log with it, since those of all runs may not fit
+    run = _as_judged(run, goal)
     values, never = run.column(goal.metric), [np.inf] * len(COSTS)
     if run.diverged or not len(values) or np.isnan(values[-1]):
         return Arrival(never, np.inf, 0, never)
     row = np.flatnonzero(~(values <= goal.accuracy)).max(initial=-1) + 1
-    costs = [float(run.column(COLUMNS.get(name, name))[: row + 1][-1]) for name in COSTS]
+    spent = [run.column(COLUMNS.get(name, name)) for name in COSTS]
+    costs = [float(column[: row + 1][-1]) for column in spent]
+    first = float(spent[COSTS.index(goal.cost)][0])
+    apart = goal.metric == "loss" and run.metrics[_GAP][-1] > _VISIBLE * goal.accuracy
     if row == len(values):
         falling = not run.at_rest and values.argmin() >= _LATE * (len(values) - 1)
-        return Arrival(never, float(values[-1]), 0, costs if falling else never)
+        return Arrival(never, float(values[-1]), 0, costs if falling else never, first, apart)
     iterations = run.column("iteration")
     unlogged = int(iterations[row] - iterations[row - 1]) - 1 if row else 0
-    return Arrival(costs, float(values[-1]), unlogged, costs)
+    return Arrival(costs, float(values[-1]), unlogged, costs, first, apart)
+
+
+def _as_judged(run: Run, goal: Goal) -> Run:
+    """A copy, which takes the log with it, since those of all runs may not fit.
+
+    The logged loss is each agent's own, at its own factor. By disagreeing, agents can take that
+    below the loss of any common factor. So what it lacks of the estimate's counts against it.
+    """
+    metrics = (run := replace(run)).metrics
+    metrics.setdefault(SIMULATED, np.zeros(len(run.column("iteration"))))
+    if goal.metric == "loss":
+        metrics[_GAP] = (run.summary.get("loss", 0) - run.column("loss")).clip(0)
+        metrics["loss"] = metrics["loss"] + 2 * metrics[_GAP]
+    return run
 
 
 def _edges(tied: Sequence[Score], scores: Sequence[Score]) -> Iterator[str]:
@@ -285,7 +321,7 @@ def _safer(best: Score, scores: Sequence[Score], cost: str) -> Iterator[str]:
         other = min(safe, key=lambda score: score.merit(cost))
         yield (
             f"All seeds get there with {described(other.setting)}, in a median of "
-            f"{other.costs[cost]:,.{3 if cost == 'seconds' else 0}f} {cost}."
+            f"{other.costs[cost]:,.{3 if 'seconds' in cost else 0}f} {cost}."
         )
 
 
@@ -326,11 +362,13 @@ def as_csv(entries: Sequence[Entry], goal: Goal) -> str:
     tuned = _keys([entry.best.setting for entry in entries])
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    results = ["accuracy", "reached", "seeds", *COSTS, f"final_{goal.metric}", "notes"]
+    costs, ends = _costs_in(entries), (f"final_{goal.metric}", f"setup_{goal.cost}", "notes")
+    results = ["accuracy", "reached", "seeds", *costs, *ends]
     writer.writerow(map(inert, [*problems, "method", *tuned, *results]))
     for problem, method, best, notes in entries:
         names = [*_values(problem, problems), method, *_values(best.setting, tuned)]
-        numbers = [goal.accuracy, best.reached, len(best.runs), *best.costs.values(), best.final]
+        numbers = [goal.accuracy, best.reached, len(best.runs), *map(best.costs.get, costs)]
+        numbers += [best.final, best.set_up]
         writer.writerow(
             [*map(inert, names), *(f"{n:.15g}" for n in numbers), inert(" ".join(notes))]
         )
@@ -341,8 +379,8 @@ def as_markdown(entries: Sequence[Entry], goal: Goal) -> str:
     """The table between its heading and its notes."""
     rows, notes = _table(entries, goal)
     header, *body = ([*map(_escaped, row)] for row in rows)
-    rule = ["---"] * len(header)
-    rule[_NUMBERS] = ["---:"] * len(rule[_NUMBERS])
+    rule, numbers = ["---"] * len(header), _numbers(entries)
+    rule[numbers] = ["---:"] * len(rule[numbers])
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
     paragraphs = [_escaped(_heading(goal)), "\n".join(lines), *map(_escaped, notes)]
     return "\n\n".join(paragraphs) + "\n"
@@ -352,8 +390,8 @@ def as_text(entries: Sequence[Entry], goal: Goal) -> str:
     """The same in aligned columns."""
     rows, notes = _table(entries, goal)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    flush = [str.ljust] * len(widths)
-    flush[_NUMBERS] = [str.rjust] * len(flush[_NUMBERS])
+    flush, numbers = [str.ljust] * len(widths), _numbers(entries)
+    flush[numbers] = [str.rjust] * len(flush[numbers])
     lines = [
         "  ".join(pad(cell, width) for pad, cell, width in zip(flush, row, widths, strict=True))
         for row in rows
@@ -367,7 +405,8 @@ def draw(entries: Sequence[Entry], goal: Goal, x: str) -> Figure:
     methods = [*dict.fromkeys(entry.method for entry in entries)]
     problems: dict[Labels, list[panels.Curve]] = {}
     for problem, method, best, _ in entries:
-        curve = panels.Curve(method, methods.index(method), best.runs)
+        runs = [_as_judged(run, goal) for run in best.runs]
+        curve = panels.Curve(method, methods.index(method), runs)
         problems.setdefault(problem, []).append(curve)
     drawing, row = figure.layout(len(problems))
     for axes, (problem, curves) in zip(row, problems.items(), strict=True):
@@ -402,29 +441,43 @@ def _table(entries: Sequence[Entry], goal: Goal) -> tuple[list[list[str]], list[
     notes = [*dict.fromkeys(note for entry in entries for note in entry.notes)]
     general = [note for note in notes if all(note in entry.notes for entry in entries)]
     numbers = {note: n for n, note in enumerate((n for n in notes if n not in general), 1)}
-    keys = _keys([entry.problem for entry in entries])
+    keys, costs = _keys([entry.problem for entry in entries]), _costs_in(entries)
     names = [short(key, [*keys, "method", *COSTS]) for key in keys]
-    rows = [[*names, "method", "best setting", "reached", *COSTS, f"final {goal.metric}", "notes"]]
+    rows = [[*names, "method", "best setting", "reached", *costs, f"final {goal.metric}", "notes"]]
     for entry in entries:
         marks = ", ".join(
             map(str, sorted(numbers[note] for note in entry.notes if note in numbers))
         )
-        rows.append([*_values(entry.problem, keys), *_cells(entry), marks])
+        rows.append([*_values(entry.problem, keys), *_cells(entry, costs), marks])
     lines = [*(f"({number}) {note}" for note, number in numbers.items()), *general]
     return [[" ".join(cell.splitlines()) for cell in row] for row in rows], lines
 
 
-def _cells(entry: Entry) -> Iterator[str]:
+def _costs_in(entries: Sequence[Entry]) -> Sequence[str]:
+    """Those to show: the simulated one only if any run had a clock."""
+    timed = any(run.summary.get(SIMULATED) for entry in entries for run in entry.best.runs)
+    return COSTS if timed else COSTS[:-1]
+
+
+def _numbers(entries: Sequence[Entry]) -> slice:
+    """The columns that are set flush right."""
+    return slice(-len(_costs_in(entries)) - 3, -1)
+
+
+def _cells(entry: Entry, costs: Sequence[str]) -> Iterator[str]:
     best = entry.best
     yield from (entry.method, described(best.setting), f"{best.reached}/{len(best.runs)}")
-    for name, cost in best.costs.items():
-        if math.isinf(cost):
-            yield "never"
-        elif name == "bytes":
-            yield readable_size(cost)
-        else:
-            yield f"{cost:.3g}" if name == "seconds" and cost < 100 else f"{math.ceil(cost):,}"
+    yield from (_amount(name, best.costs[name]) for name in costs)
     yield "diverged" if math.isinf(best.final) else f"{best.final:.1e}"
+
+
+def _amount(name: str, cost: float) -> str:
+    if math.isinf(cost):
+        return "never"
+    if name == "bytes":
+        return readable_size(cost)
+    precise = "seconds" in name or cost % 1
+    return f"{cost:.3g}" if precise and cost < 100 else f"{math.ceil(cost):,}"
 
 
 def _keys(labelled: Sequence[Labels]) -> list[str]:

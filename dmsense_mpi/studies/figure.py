@@ -18,7 +18,7 @@ from dmsense_mpi.formats.writing import literal, replacing
 from dmsense_mpi.results.stored import PANEL_INCHES, Panel, Run
 from dmsense_mpi.studies import panels
 from dmsense_mpi.studies.panels import legend_entries
-from dmsense_mpi.studies.runs import COLUMNS, grouped, swept_key
+from dmsense_mpi.studies.runs import COLUMNS, grouped, require_a_clock, swept_key
 
 FORMATS = ("png", "pdf", "svg")
 _PLOTS = [*map(import_module, dict.fromkeys(app.plots for app in all_applications() if app.plots))]
@@ -91,6 +91,8 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
 def _panel(axes: Axes, runs: Sequence[Run], x: str, y: str) -> list[panels.Curve]:
     """Gives the curves that it drew, if it is that kind of panel."""
     drawn = []
+    if COLUMNS.get(x, x) == "simulated_seconds":
+        require_a_clock(runs)
     if not any(y in run.metrics for run in runs):
         y = COLUMNS.get(y, y)
     if key := swept_key(runs, x):

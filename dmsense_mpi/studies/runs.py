@@ -1,7 +1,7 @@
 """Stored runs as plots and comparisons see them: found, labelled, and joined over their seeds."""
 
 import csv
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +25,8 @@ COLUMNS = {  # short names for those of metrics.csv
     "rounds": "gossip_rounds",
     "bytes": "bytes_sent",
     "gradients": "gradient_evaluations",
+    "simulated": "simulated_seconds",
+    "worst": "worst_error",
     "error": "relative_error",
     "consensus": "consensus_error",
 }
@@ -56,6 +58,16 @@ def find_runs(folders: Sequence[Path], where: Mapping[str, Sequence[str]]) -> li
         if not runs:
             raise InputError(f"--where: no run has {key} = {' or '.join(values)}")
     return runs
+
+
+def require_a_clock(runs: Iterable[Run]) -> None:
+    if not any(
+        run.metrics.get("simulated_seconds", np.zeros(0)).any() for run in map(replace, runs)
+    ):
+        raise InputError(
+            "simulated_seconds is 0 in all these runs. Run them with network.latency, "
+            "network.bandwidth or network.gradient_seconds."
+        )
 
 
 def read_table(out: Path) -> tuple[list[str], list[dict[str, str]]]:

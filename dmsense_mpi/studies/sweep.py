@@ -42,7 +42,8 @@ _OPTIONAL_IN_NAME = {
     "solver": dict.fromkeys(("options", "ridge", "floor", "coarse")),
     "data": dict.fromkeys(("balance", "space", "anchors", "readout", "shape", "predict"))
     | {"columns": None, "rows": None, "synthetic": {"shares": None}},
-    "network": {"sequence": None, "compression": None, "topology": {"directed": None}},
+    "network": dict.fromkeys(("sequence", "compression", "latency", "bandwidth", "delay", "faults"))
+    | {"gradient_seconds": None, "activation": 1.0, "topology": {"directed": None}},
     "uncertainty": None,
     "on_failure": Experiment.on_failure,
     "restarts": Experiment.restarts,

@@ -135,7 +135,7 @@ class Elimination(Problem):
         self, mix: Mix, columns: Columns, credence: Sequence[Array] | None = None
     ) -> Iterator[Block]:
         """All rows held here. An entry's weight is multiplied by its `credence`."""
-        self.work.evaluations += 1
+        self.work.add()
         size, prior = columns.size, np.zeros(width_of(columns.size))
         prior[diagonal(size)] = columns.prior
         fixed, spread = (-1, 0.0) if columns.noise is None else (size - 1, 1.0)
@@ -229,7 +229,7 @@ class Spread(NamedTuple):
 
     def transposed_times(self, rows: Sequence[Array]) -> Array:
         """E^T U, given each site's rows of U."""
-        self.problem.work.evaluations += 1
+        self.problem.work.add()
         own = [part.T @ block for part, block in zip(self.parts, rows, strict=True)]
         return self.mix.total(np.array(own))[0]
 

@@ -137,5 +137,8 @@ class Eliminated(Holding):
     def _uncounted(self, mix: Mix) -> Iterator[None]:
         """What serves only the log is no cost of the method."""
         counts = mix.rounds, mix.transport.bytes_sent, self.problem.work.evaluations
+        clock, timer = mix.clock, self.problem.work.timer
+        mix.clock = self.problem.work.timer = None
         yield
+        mix.clock, self.problem.work.timer = clock, timer
         mix.rounds, mix.transport.bytes_sent, self.problem.work.evaluations = counts
