@@ -4,7 +4,7 @@ These are plain dataclasses, so that every layer can read its section, and an ag
 without importing the validator.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -208,6 +208,10 @@ class Network:
         faulty = self.faults and self.faults.agents
         keys = {"activation": self.activation < 1, "delay": self.delay, "faults": faulty}
         return next((f"network.{key}" for key, value in keys.items() if value), "")
+
+    def faulty_among(self, names: Sequence[str]) -> list[int]:
+        """The places of the agents that lie. A plan lists those by their names."""
+        return [n for n, name in enumerate(names) if self.faults and name in self.faults.agents]
 
 
 @dataclass(frozen=True)

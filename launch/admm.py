@@ -1,4 +1,4 @@
-"""Decentralized ADMM, which admm.yaml names. Each link has a multiplier and a message of its own."""
+"""Decentralized ADMM, which admm.yaml names. Each link has its own multiplier and message."""
 
 from dataclasses import dataclass
 

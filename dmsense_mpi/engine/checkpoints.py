@@ -74,7 +74,7 @@ class Snapshot(NamedTuple):
     streams: Array | None  # as in a `Position`
     header: Array  # the open ballot
     opened: int  # the round at which that opened
-    copies: dict[str, list[Array]]  # `Mix.saved`
+    copies: dict[str, list[Array]]  # `Links.saved`
 
     # These are only read.
     journal: Sequence[Entry] | None = ()  # None if it is damaged

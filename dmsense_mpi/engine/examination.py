@@ -5,7 +5,7 @@ The sums and maxima go through the leader, and change no iterate.
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from dmsense_mpi.arrays import Array, copies, gaussian
 from dmsense_mpi.engine.setup import Holding
 from dmsense_mpi.engine.sites import contradiction
 from dmsense_mpi.engine.team import Team
-from dmsense_mpi.engine.trials import Trials
+from dmsense_mpi.engine.trials import Pool, Trials
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.application import Answers
 from dmsense_mpi.methods.certificate import Pooled, rank_too_low
@@ -22,8 +22,6 @@ from dmsense_mpi.methods.strategies.multipliers import TELLING, tolerated
 from dmsense_mpi.methods.units import MIXED_TERMS, equilibrated, in_mixed_units, worst_entry
 from dmsense_mpi.results.summary import CLOSE_FIT, Due
 from dmsense_mpi.seeds import stream
-
-T = TypeVar("T")
 
 _ITERATIONS = 500
 _UNSEEN = 1e-6  # what the data show of a free direction, beside what they show of a random one
@@ -180,39 +178,6 @@ def answers_of_exact(found: list[Violations], count: int, status: str, iterative
         f"{remedy}",
     )
     return Answers(values, warnings=[warning], refuted=True)
-
-
-class _Part(NamedTuple):
-    reduction: Callable[..., Array]
-    own: Array
-
-
-class Pool(NamedTuple):
-    """Sums and maxima over all agents, by way of the leader."""
-
-    team: Team
-
-    def total(self, own: Array) -> Array:
-        return self._reduced(self.team.collect([_Part(np.sum, own.sum(axis=0))]))
-
-    def largest(self, own: Array) -> Array:
-        return self._reduced(self.team.collect([_Part(np.max, own.max(axis=0))]))
-
-    def close(self, findings: T) -> T:
-        """Hand over what all agents have found alike."""
-        self.team.collect([findings])
-        self.team.share(None)
-        return findings
-
-    def serve(self) -> Any:
-        """In a process with no agents, take part until they send their findings to the leader."""
-        while self._reduced(parts := self.team.collect(list[Any]())) is not None:
-            pass
-        return parts[0] if parts else []
-
-    def _reduced(self, parts: list[Any]) -> Array:
-        due = parts and isinstance(parts[0], _Part)
-        return self.team.share(parts[0].reduction([p.own for p in parts], 0) if due else None)
 
 
 def _in_pieces(pooled: Pooled, axes: Array, rng: np.random.Generator) -> bool:

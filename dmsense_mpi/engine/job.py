@@ -11,10 +11,10 @@ from dmsense_mpi.arrays import keep_freed_memory
 from dmsense_mpi.engine.checkpoints import Checkpoints, Newest, Snapshot, whole_generations
 from dmsense_mpi.engine.loop import Loop
 from dmsense_mpi.engine.procedure import SetUp, procedure_for
-from dmsense_mpi.engine.reference import with_pooled_truth
 from dmsense_mpi.engine.reports import Receiver, Reporter, Shape
 from dmsense_mpi.engine.setup import Holding, InMemory, dealt_out, own_shares
 from dmsense_mpi.engine.team import Team
+from dmsense_mpi.engine.trials import with_pooled_truth
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.results.folder import write_site
 from dmsense_mpi.results.logger import Logger

@@ -17,7 +17,8 @@ from dmsense_mpi.engine.reports import Reporter, Signal
 from dmsense_mpi.engine.setup import Holding
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.plan import Plan
-from dmsense_mpi.gossip.mix import CLOCK, Mix
+from dmsense_mpi.gossip.links import CLOCK
+from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.method import Method, State, step_size_of
 from dmsense_mpi.methods.strategies import Choices, Descent, Fit, Search, Strategy, Verdict
 from dmsense_mpi.results.facts import Counters, Ending, Status
@@ -190,7 +191,7 @@ class Loop:
         self._count_from(saved)
         Position(saved.counters.gossip_rounds, saved.streams).restore(self.search)
         self._enter(descent, saved.patience)
-        self._mix.restore(saved.copies)
+        self._mix.links.restore(saved.copies)
         self._ballot.restore(saved.header, saved.opened)
         self._state = states.restored(type(self._method), saved.state)
 
@@ -206,7 +207,7 @@ class Loop:
 
     def _begin(self, descent: Descent) -> None:
         self._enter(descent, descent.patience)
-        self._mix.iteration = self._iteration
+        self._mix.links.iteration = self._iteration
         self._state = states.started(self._method, descent.start, self._saving)
 
     def _enter(self, descent: Descent, patience: int | None) -> None:
@@ -228,7 +229,7 @@ class Loop:
             if self._iteration % experiment.log.every == 0 and not self._fit_ended:
                 self._report(self._counters(), self._state)
             thorough = self._saving and not self._iteration  # a fault need not wait for a save
-            self._mix.iteration = self._iteration
+            self._mix.links.iteration = self._iteration
             before, self._state = states.stepped(method, self._state, thorough)
             self._iteration += 1
             self._save_due = bool(save_every and self._iteration % save_every == 0)
@@ -314,7 +315,7 @@ class Loop:
             streams=Position.of(self.search).streams,
             header=mix.header,
             opened=self._ballot.opened,
-            copies=mix.saved(),
+            copies=mix.links.saved(),
         )
         self._checkpoints.save(snapshot)
         self._saved = time.perf_counter()

@@ -1,6 +1,5 @@
 """What the loop needs of a method's states. A fault is named with the line of the method."""
 
-from collections import Counter
 from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import fields, is_dataclass
@@ -50,10 +49,10 @@ def started(method: Method[Any], given: Array | None, saving: bool) -> State:
 def stepped(method: Method[Any], state: State, saving: bool) -> tuple[State, State]:
     """The states before and after a step. One that works in place must not seem to stand still."""
     mix, work, factor = method.mix, method.objective.work, state.factor.copy()
-    mix.streams, work.awake = Counter(), (awake := mix.links.awake_in(mix.iteration))
+    awake = work.awake = mix.links.begin_iteration()
     kept = {} if awake is None else deepcopy(arrays_of(checked(method, method.step, state, True)))
     after = checked(method, method.step, method.step(state), saving or bool(kept))
-    mix.streams = work.awake = None
+    mix.links.streams = work.awake = None
     before = copy(state) if after is state else state
     if isinstance(before, State):
         object.__setattr__(before, "factor", factor)

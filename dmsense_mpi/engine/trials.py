@@ -1,26 +1,72 @@
-"""Fits of `auto` for the tests of the final examination, and for a truth. They change no result."""
+"""Fits of `auto` outside the run, whose sums go through the leader. They change no iterate.
+
+They serve the tests of the final examination, and `truth: pooled`.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, copies
 from dmsense_mpi.engine.setup import Holding
+from dmsense_mpi.engine.team import Team
+from dmsense_mpi.errors import Diagnostic, InputError
+from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.methods.auto import Auto
 from dmsense_mpi.methods.strategies import PATIENCE, Descent, Fit, Search, Strategy, Verdict
 from dmsense_mpi.methods.strategies.minimum_search import minimum_search
 from dmsense_mpi.sensing.problem import Problem
+from dmsense_mpi.sensing.totals import Totals
 from dmsense_mpi.settings import Solver
 
 _TOLERANCE = 1e-6  # enough to tell one fit from another
 _MOST_DESCENTS = 3  # in a row, each with the scales of the rows that the last has shown
 _BUDGET = 20 * PATIENCE  # iterations of a whole search
+_WHY = "To see why, run these data with solver.method: auto."
+_STALLED = Diagnostic(
+    "reference_stalled",
+    f"data.truth: pooled: the fit of all the data has stalled, so the errors may mislead. {_WHY}",
+)
 
+T = TypeVar("T")
 Reduction = Callable[[Array], Array]  # from a stack of the agents held here, over all agents
+
+
+class _Part(NamedTuple):
+    reduction: Callable[..., Array]
+    own: Array
+
+
+class Pool(NamedTuple):
+    """Sums and maxima over all agents, by way of the leader."""
+
+    team: Team
+
+    def total(self, own: Array) -> Array:
+        return self._reduced(self.team.collect([_Part(np.sum, own.sum(axis=0))]))
+
+    def largest(self, own: Array) -> Array:
+        return self._reduced(self.team.collect([_Part(np.max, own.max(axis=0))]))
+
+    def close(self, findings: T) -> T:
+        """Hand over what all agents have found alike."""
+        self.team.collect([findings])
+        self.team.share(None)
+        return findings
+
+    def serve(self) -> Any:
+        """In a process with no agents, take part until they send their findings to the leader."""
+        while self._reduced(parts := self.team.collect(list[Any]())) is not None:
+            pass
+        return parts[0] if parts else []
+
+    def _reduced(self, parts: list[Any]) -> Array:
+        due = parts and isinstance(parts[0], _Part)
+        return self.team.share(parts[0].reduction([p.own for p in parts], 0) if due else None)
 
 
 class Trials:
@@ -63,16 +109,30 @@ class Trials:
         verdict = _followed(search, strategy, _BUDGET)
         return verdict.factors[0] if verdict else None
 
-    def whole_fit(self) -> Verdict | None:
-        """That of the experiment's own problem, as under `solver.method: auto`."""
-        plan = self.holding.plan
-        settings = replace(self.search.settings, rank=plan.experiment.solver.rank)
-        search = replace(self.search, settings=settings)
-        strategy = plan.application.fitting(search, self.holding.problem, None, None)
-        return _followed(search, strategy, Auto.iterations)
-
     def _copies(self, factor: Array) -> Array:
         return copies(factor, len(self.search.mix.agents))
+
+
+@np.errstate(all="ignore")
+def with_pooled_truth(
+    team: Team, plan: Plan, totals: Totals, holding: Holding | None
+) -> tuple[Plan, Totals]:
+    """The leader's get the whole fit of the experiment's problem. It is no cost of the method."""
+    pool = Pool(team)
+    if holding:
+        search = Trials(holding, pool.total, pool.largest).search
+        search.settings = replace(search.settings, rank=plan.experiment.solver.rank)
+        strategy = plan.application.fitting(search, holding.problem, None, None)
+        verdict = pool.close(_followed(search, strategy, Auto.iterations))
+        holding.problem.work.evaluations = 0
+    else:
+        verdict = pool.serve()
+    if not team.leads:
+        return plan, totals
+    if not (verdict and np.linalg.norm(truth := totals.model.low_rank(verdict.factors[0])) > 0):
+        raise InputError(f"data.truth: pooled: that fit is zero, or never comes to rest. {_WHY}")
+    warnings = [_STALLED] * (verdict.status != "converged")
+    return replace(plan, truth=truth), totals._replace(warnings=(*totals.warnings, *warnings))
 
 
 def _followed(search: Search, strategy: Strategy[Verdict], left: int) -> Verdict | None:

@@ -16,15 +16,9 @@ from dmsense_mpi.experiment.application import Application, chosen_by
 from dmsense_mpi.experiment.lookup import Code
 from dmsense_mpi.experiment.truth import in_order_of, ket_named, name_of
 from dmsense_mpi.formats.writing import replacing
-from dmsense_mpi.gossip.attacks import Attack
-from dmsense_mpi.gossip.clock import Clock
-from dmsense_mpi.gossip.coded import CompressedGossip
-from dmsense_mpi.gossip.compression import coder_for
-from dmsense_mpi.gossip.links import Links
 from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.gossip.schedule import Schedule
 from dmsense_mpi.gossip.transport import Transport
-from dmsense_mpi.gossip.unreliable import Unreliable
 from dmsense_mpi.methods.method import Method
 from dmsense_mpi.network.topology import Round, Topology, Tree
 from dmsense_mpi.sensing.kind import Kind, shipped
@@ -70,9 +64,7 @@ class Plan:
     @property
     def faulty(self) -> list[int]:
         """The agents that lie, among those that are left."""
-        faults = self.experiment.network.faults
-        names = {*faults.agents} if faults else ()
-        return [agent for agent, name in enumerate(self.topology.names) if name in names]
+        return self.experiment.network.faulty_among(self.topology.names)
 
     def honest(self, values: Array, axis: int = 0) -> Array:
         """Without the faulty agents' part, where that axis has all m agents."""
@@ -94,17 +86,8 @@ class Plan:
 
     def mix_over(self, transport: Transport) -> Mix:
         """With all that the section `network` simulates."""
-        network, clock = self.experiment.network, None
-        if network.latency or network.bandwidth or network.gradient_seconds or self.topology.speeds:
-            clock = Clock(self.schedule, network, self.experiment.seed)
-        if network.compression:
-            return Mix(
-                transport, CompressedGossip(transport, clock, coder_for(network.compression))
-            )
-        if network.unreliable or network.link_failure:
-            attack = self.code["attack"].load() if network.faults else Attack
-            return Mix(transport, Unreliable(transport, clock, network, attack, self.faulty))
-        return Mix(transport, Links(transport, clock))
+        attack = [self.code["attack"].load()] if "attack" in self.code else []
+        return Mix(transport, self.experiment.network, *attack)
 
     def for_other_ranks(self) -> "Plan":
         """Without the truth and the start, which may hold rows that are not theirs to know."""

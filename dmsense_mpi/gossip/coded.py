@@ -10,7 +10,6 @@ What one agent loses another gains, so the mean is kept however coarse Q is, and
 dies out with the change. What is pulled over one-way links moves by gamma R_ij (c_ji − x_i).
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 
@@ -19,7 +18,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.gossip.clock import Clock
 from dmsense_mpi.gossip.compression import Coder
-from dmsense_mpi.gossip.links import Links, next_stream
+from dmsense_mpi.gossip.links import Links
 from dmsense_mpi.gossip.messages import decode, encode, length_of
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.network.topology import Round
@@ -37,19 +36,12 @@ class CompressedGossip(Links):
         super().__init__(transport, clock)
         self._coder = coder
 
-    def gossip(
-        self,
-        earlier: Counter[int],
-        header: Array,
-        arrays: Sequence[Array],
-        rounds: range,
-        pulled: int,
-    ) -> Array:
+    def gossip(self, header: Array, arrays: Sequence[Array], rounds: range, pulled: int) -> Array:
         rows = encode(arrays, len(self.transport.agents)).astype(np.float64, order="C")
         pulled = 0 if self.schedule.keeps_mean else sum(map(length_of, arrays[:pulled]))
         lengths = [length for length in map(length_of, arrays) if length]
-        streams = [self.memory.of(next_stream(earlier, length), length) for length in lengths]
-        copies = np.hstack([np.empty((self.memory.count, 0)), *streams])
+        streams = [self.memory.of(self.next_stream(length), length) for length in lengths]
+        copies = np.hstack(streams or [self.memory.of("none", 0)])
         for number in rounds:
             out, into = self.memory.sides(number)
             links = self._updated(copies, header, rows[out.row], lengths, number)
@@ -63,12 +55,12 @@ class CompressedGossip(Links):
             kept[:] = copies[:, a:b]
         return rows
 
-    def exchange(self, earlier: Counter[int], header: Array, messages: Array, number: int) -> Array:
+    def exchange(self, header: Array, messages: Array, number: int) -> Array:
         """It gives the copies. Whole numbers must arrive as they are, and so are not coded."""
         if messages.dtype.kind not in "fc" or not messages.size:
             return self.promptly(header, messages, number)
         length = length_of(messages)
-        copies = self.memory.of(next_stream(earlier, length), length)
+        copies = self.memory.of(self.next_stream(length), length)
         self._updated(copies, header, encode([messages], len(messages)), [length], number)
         return decode(copies[self.memory.sides(number)[1].place], [messages])[0]
 

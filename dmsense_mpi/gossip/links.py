@@ -3,6 +3,7 @@
 What is remembered belongs to a *stream*: the n-th array of one length that an iteration sends.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,11 +13,11 @@ import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError
 from dmsense_mpi.gossip.clock import Clock
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.network.topology import Topology
 
+CLOCK, _TIMES = "clock", "times."  # names among what is saved
 _WORKING_COPIES = 4  # of what is remembered, during a round
 
 
@@ -37,66 +38,40 @@ class Side(NamedTuple):
 
 
 class Memory:
-    """Arrays by name, with a row for each end of a link that these agents have."""
+    """Arrays by name, with a row for each link of these agents in each direction."""
 
     def __init__(self, topology: Topology, agents: Sequence[int]) -> None:
-        self.arrays: dict[str, Array] = {}
+        self._topology, self._agents, self.arrays = topology, agents, dict[str, Array]()
+
+    @cached_property
+    def _layout(self) -> tuple[list[Side], Array]:
+        """The sides of each round, first those that leave, and the agent of each row."""
+        topology, agents, sides = self._topology, self._agents, []
         arcs = [each for r in topology.rounds for each in (r.leaving(agents), r.arriving(agents))]
         keys = [(2 * a.own + n % 2) * topology.agents + a.peer for n, a in enumerate(arcs)]
         known = np.unique(np.concatenate(keys))  # by agent, so that each one's are a slice
-        self.count = len(known)
-        self._ends = np.searchsorted(known // (2 * topology.agents), agents[1:])
-        self._sides = []
         for each, key in zip(arcs, keys, strict=True):
             row = np.searchsorted(agents, each.own)
             groups = np.unique(row, return_index=True)
-            self._sides.append(Side(*each, np.searchsorted(known, key), row, *groups))
+            sides.append(Side(*each, np.searchsorted(known, key), row, *groups))
+        return sides, known // (2 * topology.agents)
 
     def sides(self, number: int) -> list[Side]:
         """The messages that leave in that round of the run, and those that arrive."""
-        place = 2 * number % len(self._sides)
-        return self._sides[place : place + 2]
+        place = 2 * (number % len(self._topology.rounds))
+        return self._layout[0][place : place + 2]
 
     def of(self, name: str, *shape: int, dtype: np.typing.DTypeLike = np.float64) -> Array:
         """It begins at zero."""
         if name not in self.arrays:
-            size = _WORKING_COPIES * self.count * np.prod(shape, dtype=float)
-            limits.require_memory(
-                size * np.dtype(dtype).itemsize,
-                "the neighbours' messages (network.compression or network.delay)",
-            )
-            self.arrays[name] = np.zeros((self.count, *shape), dtype)
+            shape = len(self._layout[1]), *shape
+            size = _WORKING_COPIES * np.dtype(dtype).itemsize * math.prod(shape)
+            limits.require_memory(size, "the neighbours' messages (network.compression or delay)")
+            self.arrays[name] = np.zeros(shape, dtype)
         return self.arrays[name]
 
-    def saved(self) -> dict[str, list[Array]]:
-        """Each agent's rows."""
-        return {name: np.split(rows, self._ends) for name, rows in self.arrays.items()}
-
-    def restore(self, saved: Mapping[str, Sequence[Array]]) -> None:
-        self.arrays = {name: np.concatenate(rows) for name, rows in saved.items()}
-
-
-class Slots(NamedTuple):
-    """The neighbours of the k agents held here, in D slots for the largest degree D."""
-
-    neighbours: Array  # (k, D), ascending, and then −1
-    weights: Array  # (k, D)
-    used: Array  # (k, D)
-
-    @classmethod
-    def of(cls, topology: Topology, agents: Sequence[int]) -> "Slots":
-        if not topology.symmetric:
-            cause = "network.sequence" if topology.sequence else "a directed topology"
-            raise InputError(
-                f"mix.exchange and its slots do not go with {cause}, since a slot is a link that "
-                "goes both ways in every round."
-            )
-        arcs = topology.arriving(agents)
-        used = np.arange(topology.degrees.max()) < topology.degrees[agents, None]
-        neighbours, weights = np.full(used.shape, -1), np.zeros(used.shape)
-        neighbours[used], weights[used] = arcs.peer, topology.weights[arcs.link]
-        neighbours.flags.writeable = weights.flags.writeable = False
-        return cls(neighbours, weights, used)
+    def by_agent(self, name: str) -> list[Array]:
+        return np.split(self.arrays[name], np.searchsorted(self._layout[1], self._agents[1:]))
 
 
 class Links:
@@ -106,61 +81,55 @@ class Links:
 
     def __init__(self, transport: Transport, clock: Clock | None) -> None:
         self.transport, self.schedule, self.clock = transport, transport.schedule, clock
+        topology, self.iteration = self.schedule.topology, 0
+        self.memory = Memory(topology, transport.agents)
+        self.times = Memory(topology, range(topology.agents))  # of arrivals, for the clock
+        # The iteration's streams so far, by length. Outside one, all is whole, prompt and honest.
+        self.streams: Counter[int] | None = None
 
-    @cached_property
-    def memory(self) -> Memory:
-        return Memory(self.schedule.topology, self.transport.agents)
+    def begin_descent(self) -> None:
+        """The method starts anew."""
 
-    def gossip(
-        self,
-        earlier: Counter[int],
-        header: Array,
-        arrays: Sequence[Array],
-        rounds: range,
-        pulled: int,
-    ) -> Array:
-        """As `Transport.gossip`, with the first `pulled` of the arrays pulled.
+    def begin_iteration(self) -> Array | None:
+        """Gives whether each of the m agents is awake, unless all are."""
+        self.streams = Counter()
+        return None
 
-        `earlier` counts this iteration's streams of each length, and these are added to it.
-        """
+    def next_stream(self, length: int) -> str:
+        assert self.streams is not None
+        self.streams[length] += 1
+        return f"{length}.{self.streams[length]}"
+
+    def gossip(self, header: Array, arrays: Sequence[Array], rounds: range, pulled: int) -> Array:
+        """As `Transport.gossip`, with the first `pulled` of the arrays pulled."""
         raise NotImplementedError
 
-    def exchange(self, earlier: Counter[int], header: Array, messages: Array, number: int) -> Array:
-        """What arrives in that round, given a message for each link, as the `Side`s list them."""
-        return self.promptly(header, messages, number)
-
     def promptly(self, header: Array, messages: Array, number: int) -> Array:
-        """The same, for the set-up."""
+        """What arrives in that round, given a message for each link, as the `Side`s list them."""
         if self.clock:
-            size = messages.itemsize * int(np.prod(messages.shape[1:]))
-            self.clock.gossip(range(number, number + 1), header.nbytes + size)
-        return self.delivered(header, messages, number)
+            self.clock.gossip(range(number, number + 1), header.nbytes + messages[:1].nbytes)
+        return self.delivered(header, messages, number, None)
 
-    def delivered(
-        self, header: Array, messages: Array, number: int, silent: Array | None = None
-    ) -> Array:
+    exchange = promptly  # during an iteration
+
+    def delivered(self, header: Array, messages: Array, number: int, silent: Array | None) -> Array:
         """By the transport, as the bytes that they are."""
         shape = messages.shape[1:]
-        rows = np.ascontiguousarray(messages).reshape(len(messages), int(np.prod(shape)))
+        rows = np.ascontiguousarray(messages).reshape(len(messages), math.prod(shape))
         received = self.transport.exchange(header, rows.view(np.uint8), number, silent)
         return np.array(received).view(messages.dtype).reshape(len(received), *shape)
 
-    def awake_in(self, iteration: int) -> Array | None:
-        """Begin that iteration. Gives whether each of the m agents is awake, unless all are."""
-        return None
-
-    def begin_descent(self) -> None:
-        """The method has started anew."""
-
     def saved(self) -> dict[str, list[Array]]:
-        return self.memory.saved() if "memory" in vars(self) else {}
+        """For each agent's checkpoint: its own rows of the memory, and all that the clock needs."""
+        common = {_TIMES + name: each for name, each in self.times.arrays.items()}
+        common |= {CLOCK: self.clock.now} if self.clock else {}
+        own = {name: self.memory.by_agent(name) for name in self.memory.arrays}
+        return own | {name: [each] * len(self.transport.agents) for name, each in common.items()}
 
     def restore(self, saved: Mapping[str, Sequence[Array]]) -> None:
-        if saved:
-            self.memory.restore(saved)
-
-
-def next_stream(earlier: Counter[int], length: int) -> str:
-    """The name of the iteration's next one of this length."""
-    earlier[length] += 1
-    return f"{length}.{earlier[length]}"
+        """But for the `CLOCK`, which also goes on where no descent does."""
+        for name, rows in saved.items():
+            if name.startswith(_TIMES):
+                self.times.arrays[name.removeprefix(_TIMES)] = rows[0].copy()
+            elif name != CLOCK:
+                self.memory.arrays[name] = np.concatenate(rows)

@@ -6,21 +6,26 @@ backends.
 """
 
 import time
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import overload
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError
+from dmsense_mpi.gossip.attacks import Attack, Flip
 from dmsense_mpi.gossip.clock import Clock
-from dmsense_mpi.gossip.links import Links, Slots
+from dmsense_mpi.gossip.coded import CompressedGossip
+from dmsense_mpi.gossip.compression import coder_for
+from dmsense_mpi.gossip.links import Links
 from dmsense_mpi.gossip.messages import decode, encode, length_of
 from dmsense_mpi.gossip.schedule import Polynomial
 from dmsense_mpi.gossip.transport import Transport
+from dmsense_mpi.gossip.unreliable import Unreliable
+from dmsense_mpi.settings import Network
 
-CLOCK = "clock"  # its name among what is `saved`
+_IDEAL = Network()
 OUT_OF_STEP = (
     "the agents have made different calls to mix. All must make the same, so let a choice that "
     "bears on them rest on mix.agree or on shared_stream, and not on one agent's own values."
@@ -36,16 +41,23 @@ class Mix:
     The engine owns `header`, so its news travels with whatever a method sends.
     """
 
-    def __init__(self, transport: Transport, links: Links | None = None) -> None:
+    def __init__(
+        self, transport: Transport, network: Network = _IDEAL, attack: type[Attack] = Flip
+    ) -> None:
         self.transport, self.schedule = transport, (schedule := transport.schedule)
-        self.links = links or Links(transport, None)
-        self.clock: Clock | None = self.links.clock
         self.agents = np.array(transport.agents)  # (k,): their numbers
         self.header = np.zeros(0)
-        self.rounds = self.iteration = 0
+        self.rounds = 0
         self.seconds = 0.0  # in all mixing steps
-        # Those of the iteration, outside which every message is whole, prompt and honest.
-        self.streams: Counter[int] | None = None
+        timed = network.latency or network.bandwidth or network.gradient_seconds
+        clock = (
+            Clock(schedule, network, transport.seed) if timed or schedule.topology.speeds else None
+        )
+        self.clock, self.links = clock, Links(transport, clock)
+        if schedule.compression:
+            self.links = CompressedGossip(transport, clock, coder_for(schedule.compression))
+        elif network.unreliable or network.link_failure:
+            self.links = Unreliable(transport, clock, network, attack)
         self.reach = schedule.whole(schedule.topology.diameter)  # rounds, for news to reach all
         self._tree_rounds = schedule.whole(schedule.topology.tree.rounds)
         self._keeps_mean = schedule.keeps_mean
@@ -109,7 +121,7 @@ class Mix:
 
         Slot s goes to `neighbours[:, s]`. It gives what those have sent, and zeros in unused slots.
         """
-        began, used, messages = time.perf_counter(), self._slots.used, np.asarray(messages)
+        began, used, messages = time.perf_counter(), self.neighbours >= 0, np.asarray(messages)
         shapes = used.shape, (len(used), 1)
         if messages.shape[:2] not in shapes or messages.dtype.kind not in "biufc":
             raise ValueError(
@@ -117,55 +129,49 @@ class Mix:
                 f"in mix.neighbours, and not {messages.shape} of {messages.dtype}"
             )
         received = np.zeros(used.shape + messages.shape[2:], messages.dtype)
-        post = self.header, np.broadcast_to(messages, received.shape)[used], self.rounds
-        if self.streams is None:
-            received[used] = self.links.promptly(*post)
-        else:
-            received[used] = self.links.exchange(self.streams, *post)
+        sent = np.broadcast_to(messages, received.shape)[used]
+        send = self.links.promptly if self.links.streams is None else self.links.exchange
+        received[used] = send(self.header, sent, self.rounds)
         self.rounds += bool(used.size)
         self.seconds += time.perf_counter() - began
         return received
 
-    @property
+    @cached_property
     def neighbours(self) -> Array:
         """Each agent's, shape (k, D) for the largest degree D: ascending, and then −1."""
-        return self._slots.neighbours
-
-    @property
-    def weights(self) -> Array:
-        """Those of the links to the `neighbours`, and 0 in unused slots."""
-        return self._slots.weights
-
-    def saved(self) -> dict[str, list[Array]]:
-        """For a checkpoint: each agent's memory of its links, and the clock."""
-        times = {CLOCK: [self.clock.now] * len(self.agents)} if self.clock else {}
-        return self.links.saved() | times
-
-    def restore(self, saved: Mapping[str, Sequence[Array]]) -> None:
-        """But for the clock, which counts like the rounds."""
-        self.links.restore({name: rows for name, rows in saved.items() if name != CLOCK})
+        return self._in_slots(self.schedule.topology.arriving(self.transport.agents).peer, -1)
 
     @cached_property
-    def _slots(self) -> Slots:
-        return Slots.of(self.schedule.topology, self.transport.agents)
+    def weights(self) -> Array:
+        """Those of the links to the `neighbours`, and 0 in unused slots."""
+        topology = self.schedule.topology
+        return self._in_slots(topology.weights[topology.arriving(self.transport.agents).link], 0.0)
+
+    def _in_slots(self, values: Array, unused: float) -> Array:
+        if not (topology := self.schedule.topology).symmetric:
+            cause = "network.sequence" if topology.sequence else "a directed topology"
+            raise InputError(f"mix.exchange needs fixed links that go both ways, and not {cause}.")
+        slots = np.full((len(self.agents), topology.degrees.max()), unused)
+        slots[np.arange(slots.shape[1]) < topology.degrees[self.agents, None]] = values
+        slots.flags.writeable = False
+        return slots
 
     def _step(
         self, maxima: Array | None, arrays: Sequence[Array], accuracy: float | None, pulled: int
     ) -> list[Array]:
         """The first `pulled` of the arrays are pulled."""
         began, header = time.perf_counter(), self.header
-        streams = self.streams if self.links.mixes else None
+        plain = not self.links.mixes or self.links.streams is None
         if maxima is not None:
-            header, streams = np.concatenate([header, maxima]), None
+            header, plain = np.concatenate([header, maxima]), True
         sent = encode(arrays, len(self.agents))
-        polynomial, blend = self._recipe(accuracy, maxima is None, not arrays, streams is None)
+        polynomial, blend = self._recipe(accuracy, maxima is None, not arrays, plain)
         if polynomial is None:
             received = self._relayed(header, sent) / self.schedule.topology.agents
         else:
             first, self.rounds = self.rounds, self.rounds + polynomial.rounds
-            if streams is not None and polynomial.rounds:
-                rounds = range(first, self.rounds)
-                received = self.links.gossip(streams, header, arrays, rounds, pulled)
+            if not plain and polynomial.rounds:
+                received = self.links.gossip(header, arrays, range(first, self.rounds), pulled)
             else:
                 pulled = 0 if self._keeps_mean else sum(map(length_of, arrays[:pulled]))
                 received = self.transport.gossip(header, sent, polynomial, first, pulled)

@@ -10,9 +10,7 @@ sum over the agents and the links is kept, as in Tian, Sun and Scutari, "Achievi
 convergence in distributed asynchronous multiagent optimization", IEEE TAC 65, 2020.
 """
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,14 +19,12 @@ from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, place_of
 from dmsense_mpi.gossip.attacks import Attack
 from dmsense_mpi.gossip.clock import Clock
-from dmsense_mpi.gossip.links import Links, Memory, Side, next_stream
+from dmsense_mpi.gossip.links import Links, Memory, Side
 from dmsense_mpi.gossip.messages import decode, encode, length_of
 from dmsense_mpi.gossip.transport import Transport
 from dmsense_mpi.network.topology import Round
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.settings import Network
-
-_TIMES = "times."  # begins the name of what is saved of the arrivals
 
 
 class _Mail(NamedTuple):
@@ -41,59 +37,41 @@ class _Mail(NamedTuple):
 
 
 class Unreliable(Links):
-    """The `faulty` agents make the `attack`."""
+    """The faulty agents of the `network` make the `attack`."""
 
     def __init__(
-        self,
-        transport: Transport,
-        clock: Clock | None,
-        network: Network,
-        attack: type[Attack],
-        faulty: Sequence[int],
+        self, transport: Transport, clock: Clock | None, network: Network, attack: type[Attack]
     ) -> None:
         super().__init__(transport, clock)
-        self._network, self._attack = network, attack
-        self._liars = sorted({*faulty} & {*transport.agents})
-        self._iteration, self._awake = 0, np.ones(self.schedule.topology.agents, bool)
+        topology, self._network, self._attack = self.schedule.topology, network, attack
+        self._liars = sorted({*network.faulty_among(topology.names)} & {*transport.agents})
+        self._awake = np.ones(topology.agents, bool)
         self.mixes = bool(network.unreliable)  # the transport knows of failing links itself
-
-    @cached_property
-    def _times(self) -> Memory:
-        """When the messages on all agents' links arrived."""
-        return Memory(self.schedule.topology, range(len(self._awake)))
-
-    def awake_in(self, iteration: int) -> Array | None:
-        """All are in the first, so that each has heard of its neighbours."""
-        self._iteration, chance = iteration, self._network.activation
-        if chance == 1 or not iteration:
-            return None
-        draws = stream(self.transport.seed, "activation", iteration).random(len(self._awake))
-        self._awake = draws < chance
-        return self._awake
 
     def begin_descent(self) -> None:
         """What is still under way belongs to the states that have been given up."""
-        vars(self).pop("memory", None)
-        vars(self).pop("_times", None)
+        self.memory.arrays, self.times.arrays = {}, {}
 
-    def gossip(
-        self,
-        earlier: Counter[int],
-        header: Array,
-        arrays: Sequence[Array],
-        rounds: range,
-        pulled: int,
-    ) -> Array:
+    def begin_iteration(self) -> Array | None:
+        """All are awake in the first, so that each has heard of its neighbours."""
+        if self._network.activation == 1 or not self.iteration:
+            return super().begin_iteration()
+        super().begin_iteration()
+        draws = stream(self.transport.seed, "activation", self.iteration).random(len(self._awake))
+        self._awake = draws < self._network.activation
+        return self._awake
+
+    def gossip(self, header: Array, arrays: Sequence[Array], rounds: range, pulled: int) -> Array:
         rows = encode(arrays, len(self.transport.agents)).astype(np.float64, order="C")
         cut = sum(map(length_of, arrays[:pulled]))
-        name = f"{next_stream(earlier, rows.shape[1])}.{cut}"
+        name = f"{self.next_stream(rows.shape[1])}.{cut}"
         for number in rounds:
-            (out, into), links = self.memory.sides(number), self._links(number)
+            out, into = self.memory.sides(number)
             sent = rows[out.row]
             if self._liars and arrays and len(sent):
                 parts = [part[out.row] for part in decode(rows, arrays)]
                 sent = encode(self._forged(parts, out, number), len(sent))
-            received, mail = self._round(name, header, sent, number, links)
+            received, mail, links = self._round(name, header, sent, number)
 
             own, shares = rows[into.row, :cut], links.of_links(pushing=True)[:, None]
             towards = self._heard(self.memory, name, mail, received[:, :cut], own) - own
@@ -106,34 +84,21 @@ class Unreliable(Links):
                 into.add(rows[:, cut:], due)
         return rows
 
-    def exchange(self, earlier: Counter[int], header: Array, messages: Array, number: int) -> Array:
+    def exchange(self, header: Array, messages: Array, number: int) -> Array:
         length, (out, _) = int(np.prod(messages.shape[1:])), self.memory.sides(number)
-        name = f"{next_stream(earlier, length)}.{messages.dtype}"
+        name = f"{self.next_stream(length)}.{messages.dtype}"
         (sent,) = self._forged([messages.copy()], out, number)
         sent, own = (each.reshape(len(each), length) for each in (sent, messages))
-        received, mail = self._round(name, header, sent, number, self._links(number))
+        received, mail, _ = self._round(name, header, sent, number)
         return self._heard(self.memory, name, mail, received, own).reshape(messages.shape)
 
-    def saved(self) -> dict[str, list[Array]]:
-        times, here = self._times.arrays if self.clock else {}, len(self.transport.agents)
-        return super().saved() | {_TIMES + name: [each] * here for name, each in times.items()}
-
-    def restore(self, saved: Mapping[str, Sequence[Array]]) -> None:
-        super().restore({k: rows for k, rows in saved.items() if not k.startswith(_TIMES)})
-        for name in (name for name in saved if name.startswith(_TIMES)):
-            self._times.arrays[name.removeprefix(_TIMES)] = saved[name][0].copy()
-
-    def _links(self, number: int) -> Round:
-        return self.schedule.round(self.transport.seed, number)
-
     def _round(
-        self, name: str, header: Array, sent: Array, number: int, links: Round
-    ) -> tuple[Array, _Mail]:
+        self, name: str, header: Array, sent: Array, number: int
+    ) -> tuple[Array, _Mail, Round]:
         """Deliver the rows of those that are awake. The clock waits only for what is used."""
         awake, delay = self._awake, self._network.delay
-        ages = np.zeros((len(links.weights), 2), int)  # for each direction
-        if delay:
-            ages = stream(self.transport.seed, "delay", number).integers(delay + 1, size=ages.shape)
+        links = self.schedule.round(seed := self.transport.seed, number)
+        ages = stream(seed, "delay", number).integers(delay + 1, size=(len(links.weights), 2))
 
         def mail_of(memory: Memory) -> _Mail:
             side = memory.sides(number)[1]
@@ -141,12 +106,12 @@ class Unreliable(Links):
             return _Mail(side, sent, awake[side.own], ages[side.link, 1 * (side.peer > side.own)])
 
         if self.clock:
-            size, mail = header.nbytes + sent.itemsize * sent.shape[1], mail_of(self._times)
+            size, mail = header.nbytes + sent.itemsize * sent.shape[1], mail_of(self.times)
             arrivals = self.clock.arrivals(number, size)[:, None]
-            used = self._heard(self._times, name, mail, arrivals, 0.0)[:, 0]
+            used = self._heard(self.times, name, mail, arrivals, 0.0)[:, 0]
             self.clock.wait(number, mail.read * used)
         silent = ~awake[self.transport.agents]
-        return self.delivered(header, sent, number, silent), mail_of(self.memory)
+        return self.delivered(header, sent, number, silent), mail_of(self.memory), links
 
     def _heard(
         self, memory: Memory, name: str, mail: _Mail, new: Array, own: Array | float
@@ -181,7 +146,7 @@ class Unreliable(Links):
         scale = self._network.faults.scale if self._network.faults else 1.0
         for agent in (agent for agent in self._liars if self._awake[agent]):
             rng = stream(self.transport.seed, f"attack of {agent}", number)
-            attack = self._attack(agent, self._iteration, scale, rng)
+            attack = self._attack(agent, self.iteration, scale, rng)
             for arc in np.flatnonzero(out.own == agent):
                 for part in parts:
                     forged = np.asarray(attack.forge(part[arc, ...], int(out.peer[arc])))

@@ -109,7 +109,7 @@ class Method(ABC, Generic[StateT]):
     @property
     def iteration(self) -> int:
         """The number of iterations that the run has finished: 0 in the first `step`."""
-        return self.mix.iteration
+        return self.mix.links.iteration
 
     @cached_property
     def geometry(self) -> Geometry:

@@ -28,7 +28,7 @@ _SEEN = 30.0  # in misfits: the data would show a surplus column of that share, 
 _ROUNDING = 1e-13
 _NOISE_MARGIN = 3.0
 _ERRORS = "consensus_error", "relative_error", "distance", "worst_error"
-_SET_UP = "gossip_rounds", "gradient_evaluations", "bytes_sent", "seconds", "simulated_seconds"
+_SET_UP = "gossip_rounds", "gradient_evaluations", "bytes_sent", "simulated_seconds"
 _SYMPTOMS = "rank_too_low", "unconfirmed_minimum"
 _SHRUNK = Diagnostic(
     "shrunk_to_zero",

@@ -56,12 +56,8 @@ BESIDE_OTHERS = "Seconds were taken while other runs shared the machine."
 INCOMPLETE = "The sweep is unfinished, so methods, settings or seeds are missing."
 
 CUT_SHORT = "solver.iterations cut short runs that were still falling, and might do better."
-DISAGREEING = (
-    "The agents disagree, so their own losses end below that of their mean. That gap is added to "
-    "the loss, and not taken off."
-)
+OWN_LOSSES = "A logged loss that is below the final estimate's counts as being as far above it."
 _TELLING = 0.1  # the share of a cost from which the set-up's gets a note
-_GAP, _VISIBLE = "below the estimate", 1e-3  # in accuracies
 _LATE = 0.9  # a run whose least value comes after this share of its log is still falling
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")  # but not the _ in step_size
@@ -197,8 +193,6 @@ class Arrival(NamedTuple):
     final: float  # of the metric; infinite if it diverged
     unlogged: int  # the iterations just before its arrival that have no row
     soonest: list[float]  # the least costs that it could have with more iterations
-    set_up: float = 0.0  # what the first row had of the goal's cost
-    disagreeing: bool = False  # whether the logged loss ends clearly below the estimate's
 
 
 @dataclass(frozen=True)
@@ -222,10 +216,6 @@ class Score:
     @property
     def final(self) -> float:
         return float(np.median([each.final for each in self.arrivals]))
-
-    @property
-    def set_up(self) -> float:
-        return float(np.median([each.set_up for each in self.arrivals]))
 
     def merit(self, cost: str) -> tuple[float, ...]:
         """The less the better. Where the cost does not decide, reliability and then error do."""
@@ -258,9 +248,7 @@ def compare(contestants: Sequence[Contestant], goal: Goal) -> list[Entry]:
         tied = [score for score in scores if score.merit(goal.cost) == least]
         notes = [*_edges(tied, scores), *_safer(tied[0], scores, goal.cost)]
         notes += [*_cut_short(tied[0], scores, goal.cost), *_caveats(tied[0], scores)]
-        notes += [DISAGREEING] * any(each.disagreeing for s in scores for each in s.arrivals)
-        if tied[0].set_up > _TELLING * tied[0].costs[goal.cost]:
-            notes += [f"The set-up takes {_amount(goal.cost, tied[0].set_up)} of its {goal.cost}."]
+        notes += [*_set_up(tied[0], goal.cost), *[OWN_LOSSES] * (goal.metric == "loss")]
         notes += [f"Its data or its network are not those of '{unlike}'."] * bool(unlike)
         entries.append(Entry(problem, method, tied[0], notes))
     return entries
@@ -275,16 +263,13 @@ def arrival(run: Run, goal: Goal) -> Arrival:
     if run.diverged or not len(values) or np.isnan(values[-1]):
         return Arrival(never, np.inf, 0, never)
     row = np.flatnonzero(~(values <= goal.accuracy)).max(initial=-1) + 1
-    spent = [run.column(COLUMNS.get(name, name)) for name in COSTS]
-    costs = [float(column[: row + 1][-1]) for column in spent]
-    first = float(spent[COSTS.index(goal.cost)][0])
-    apart = goal.metric == "loss" and run.metrics[_GAP][-1] > _VISIBLE * goal.accuracy
+    costs = [float(run.column(COLUMNS.get(name, name))[: row + 1][-1]) for name in COSTS]
     if row == len(values):
         falling = not run.at_rest and values.argmin() >= _LATE * (len(values) - 1)
-        return Arrival(never, float(values[-1]), 0, costs if falling else never, first, apart)
+        return Arrival(never, float(values[-1]), 0, costs if falling else never)
     iterations = run.column("iteration")
     unlogged = int(iterations[row] - iterations[row - 1]) - 1 if row else 0
-    return Arrival(costs, float(values[-1]), unlogged, costs, first, apart)
+    return Arrival(costs, float(values[-1]), unlogged, costs)
 
 
 def _as_judged(run: Run, goal: Goal) -> Run:
@@ -296,8 +281,8 @@ def _as_judged(run: Run, goal: Goal) -> Run:
     metrics = (run := replace(run)).metrics
     metrics.setdefault(SIMULATED, np.zeros(len(run.column("iteration"))))
     if goal.metric == "loss":
-        metrics[_GAP] = (run.summary.get("loss", 0) - run.column("loss")).clip(0)
-        metrics["loss"] = metrics["loss"] + 2 * metrics[_GAP]
+        pooled = run.summary.get("loss", 0)
+        metrics["loss"] = pooled + np.abs(run.column("loss") - pooled)
     return run
 
 
@@ -332,6 +317,13 @@ def _cut_short(best: Score, scores: Sequence[Score], cost: str) -> Iterator[str]
         yield CUT_SHORT
 
 
+def _set_up(best: Score, cost: str) -> Iterator[str]:
+    key = f"setup_{COLUMNS.get(cost, cost)}"
+    paid = float(np.median([run.summary.get(key, 0) for run in best.runs]))
+    if paid > _TELLING * best.costs[cost]:
+        yield f"Of its {cost}, the set-up takes {_amount(cost, paid)}."
+
+
 def _caveats(best: Score, scores: Sequence[Score]) -> Iterator[str]:
     if lost := sum(run.diverged for run in best.runs):
         yield f"{lost} of {len(best.runs)} seeds diverged."
@@ -362,13 +354,13 @@ def as_csv(entries: Sequence[Entry], goal: Goal) -> str:
     tuned = _keys([entry.best.setting for entry in entries])
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    costs, ends = _costs_in(entries), (f"final_{goal.metric}", f"setup_{goal.cost}", "notes")
-    results = ["accuracy", "reached", "seeds", *costs, *ends]
+    costs = _costs_in(entries)
+    results = ["accuracy", "reached", "seeds", *costs, f"final_{goal.metric}", "notes"]
     writer.writerow(map(inert, [*problems, "method", *tuned, *results]))
     for problem, method, best, notes in entries:
         names = [*_values(problem, problems), method, *_values(best.setting, tuned)]
-        numbers = [goal.accuracy, best.reached, len(best.runs), *map(best.costs.get, costs)]
-        numbers += [best.final, best.set_up]
+        spent = map(best.costs.get, costs)
+        numbers = [goal.accuracy, best.reached, len(best.runs), *spent, best.final]
         writer.writerow(
             [*map(inert, names), *(f"{n:.15g}" for n in numbers), inert(" ".join(notes))]
         )

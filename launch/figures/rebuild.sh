@@ -25,6 +25,9 @@ python launch/figures/methods.py runs/figures docs/figures/methods.png
 dmsense sweep launch/networks.yaml --out runs/figures/networks --overwrite
 dmsense compare runs/figures/networks
 cp runs/figures/networks/comparison.png docs/figures/networks.png
+dmsense sweep launch/slow_network.yaml --out runs/figures/slow_network --overwrite
+dmsense compare runs/figures/slow_network --cost simulated_seconds --metric worst_error --accuracy 1e-2
+cp runs/figures/slow_network/comparison.png docs/figures/slow_network.png
 python launch/figures/applications.py docs/figures
 dmsense run launch/localization.yaml --out runs/figures/localization --overwrite
 dmsense plot runs/figures/localization --out docs/figures/localization.png

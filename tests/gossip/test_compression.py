@@ -1,7 +1,5 @@
 """The codings, and gossip through them."""
 
-from collections import Counter
-
 import networkx as nx
 import numpy as np
 import pytest
@@ -48,7 +46,7 @@ def test_every_round_keeps_the_mean_of_arrays_in_any_units_and_all_reach_it(rng,
     ]
     means = [array.mean(axis=0) for array in arrays]
     for _ in range(12):
-        mix.streams = Counter()
+        mix.links.begin_iteration()
         arrays = mix(*arrays)
         for array, mean in zip(arrays, means, strict=True):
             assert np.abs(array.mean(axis=0) - mean).max() < 1e-13 * np.abs(mean).max()
@@ -62,7 +60,7 @@ def test_agreements_sums_and_starts_are_never_coded(rng):
         rng.normal(size=(4, 10)),
     )
     np.testing.assert_allclose(mix(stack)[0], stack.mean(axis=0))
-    mix.streams = Counter()
+    mix.links.begin_iteration()
     np.testing.assert_allclose(mix.total(stack)[0], stack.sum(axis=0))
     np.testing.assert_allclose(mix.agree(stack, stack)[1][0], stack.mean(axis=0))
     assert not np.allclose(mix(stack)[0], stack.mean(axis=0))

@@ -12,6 +12,7 @@ from mpi4py import MPI
 
 import dmsense_mpi as dm
 from tests import networks
+from tests.conditions import ADMM
 from tests.support import dense_problem, experiment, measured, relative_distance
 
 GRAPH = nx.lollipop_graph(3, 2)
@@ -164,3 +165,13 @@ def test_starts_sums_and_ballots_keep_to_the_links_and_end_alike(comm, watch, ki
         for key in ("iterations", "gossip_rounds", "bytes_sent"):
             assert local.summary[key] == result.summary[key]
         assert relative_distance(local.matrix(), result.matrix()) < 1e-9
+
+
+@pytest.mark.parametrize("method", ["tracking", ADMM], ids=len)
+@pytest.mark.mpi(min_size=6)
+def test_a_sleeping_agent_sends_only_its_votes_and_the_clock_adds_no_byte(comm, watch, method):
+    keys = {"activation": 0.5, "delay": 2, "latency": 1, "step_size": 0.1, "iterations": 10}
+    result, calls = watched_run(watch, comm, method=method, **keys)
+    sizes = comm.allreduce([call.size for call in to_agents(calls)])
+    assert {*sizes} == {networks.HEADER, networks.HEADER + 8 * 24 * (1 + (method == "tracking"))}
+    assert sum(sizes) == result.summary["bytes_sent"]

@@ -16,6 +16,7 @@ from dmsense_mpi.studies.comparison import (
     CUT_SHORT,
     IN_ONE_PROCESS,
     INCOMPLETE,
+    SIMULATED,
     Goal,
     arrival,
     compare,
@@ -123,7 +124,7 @@ def test_folders_are_joined_only_if_nothing_but_their_seeds_differ(tmp_path):
     ],
 )
 def test_a_run_arrives_once_it_stays_within_the_accuracy(logged, errors, status, costs):
-    assert arrival(logged(errors, status, pace=3), GOAL).costs == costs
+    assert arrival(logged(errors, status, pace=3), GOAL).costs[:4] == costs
 
 
 def test_the_best_setting_has_the_least_median_with_failures_as_infinite(logged):
@@ -135,7 +136,7 @@ def test_the_best_setting_has_the_least_median_with_failures_as_infinite(logged)
     ]
     ((_, _, best, notes),) = rows_of(runs)
     assert (best.setting, best.reached) == (((STEP, "0.2"),), 2)
-    assert best.costs == {"rounds": 6, "bytes": 600, "gradients": 7, "seconds": 3}
+    assert best.costs == {"rounds": 6, "bytes": 600, "gradients": 7, "seconds": 3, SIMULATED: 0}
     assert notes == ["All seeds get there with step_size = 0.1, in a median of 8 rounds."]
     assert "differ in their number of seeds" in rows_of(runs[:-1])[0].notes[-1]
 
