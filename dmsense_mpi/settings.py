@@ -105,11 +105,6 @@ class Truth:
     factor: str | None = None  # or a state's name, or `pooled`
     matrix: str | None = None
 
-    @property
-    def pooled(self) -> bool:
-        """Whether the fit of all the data stands for it."""
-        return (self.factor or "").lower() == "pooled"
-
 
 @dataclass(frozen=True)
 class Data:
@@ -133,7 +128,8 @@ class Data:
 
     @property
     def pooled_truth(self) -> bool:
-        return bool(self.truth and self.truth.pooled)
+        """Whether the fit of all the data stands for the truth."""
+        return bool(self.truth and (self.truth.factor or "").lower() == "pooled")
 
     @property
     def sizes(self) -> list[int] | None:
@@ -201,6 +197,11 @@ class Network:
     activation: Portion = 1.0
     delay: Annotated[int, _Bounds(ge=0, le=limits.DELAY)] = 0
     faults: Faults | None = None
+
+    @property
+    def late(self) -> bool:
+        """Whether agents may have to mix old messages."""
+        return self.activation < 1 or self.delay > 0
 
     @property
     def unreliable(self) -> str:

@@ -211,6 +211,8 @@ def _write(network: "Topology", path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in YAML_ENDINGS:
         if network.rule != "metropolis":
             click.echo("warning: only YAML keeps the weights; these become Metropolis's.", err=True)
+        if network.speeds:
+            click.echo(f"warning: only YAML keeps the {' and '.join(network.speeds)}.", err=True)
         if read_topology(path).names != network.names:
             click.echo(f"warning: {path} names or orders the agents in another way.", err=True)
     click.echo(_describe(network, path))

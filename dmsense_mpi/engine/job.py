@@ -14,7 +14,7 @@ from dmsense_mpi.engine.procedure import SetUp, procedure_for
 from dmsense_mpi.engine.reports import Receiver, Reporter, Shape
 from dmsense_mpi.engine.setup import Holding, InMemory, dealt_out, own_shares
 from dmsense_mpi.engine.team import Team
-from dmsense_mpi.engine.trials import with_pooled_truth
+from dmsense_mpi.engine.trials import pooled_truth
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.results.folder import write_site
 from dmsense_mpi.results.logger import Logger
@@ -66,9 +66,13 @@ def _run(
     del shares  # the agents may hold them in another form
     plan = plan.for_nodes(totals.nodes) if procedure.whole or team.leads else plan
     plan = plan.with_coarse(totals.coarse)
-    if plan.experiment.data.pooled_truth:
-        plan, totals = with_pooled_truth(team, plan, totals, holding)
-    logger = Logger(plan, totals, record, progress) if team.leads else None
+    truth = plan.truth
+    if plan.experiment.data.pooled_truth:  # for the log alone: it is no true state or true map
+        if team.leads:
+            progress.say("fitting all the data first, for truth: pooled")
+        with loading():
+            truth, totals = pooled_truth(team, plan, totals, holding)
+    logger = Logger(plan, totals, record, progress, truth) if team.leads else None
     with loading():
         procedure.read_lists(plan, totals)
     team.meet()

@@ -48,7 +48,7 @@ class Holding:
         solver, fitted = plan.experiment.solver, [site.fitted for site in sites]
         self.require_memory(solver.columns)
         self.problem = self._problem_of(fitted, totals.weight)
-        self.problem.design, self.problem.work.groups = totals.design, np.array(totals.groups)
+        self.problem.design, self.problem.work.groups = totals.design, totals.groups
         if solver.ridge and solver.ridge != "auto":
             self.problem = self.problem.with_ridge(solver.ridge)
         if totals.coarse:

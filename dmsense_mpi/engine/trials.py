@@ -114,25 +114,25 @@ class Trials:
 
 
 @np.errstate(all="ignore")
-def with_pooled_truth(
+def pooled_truth(
     team: Team, plan: Plan, totals: Totals, holding: Holding | None
-) -> tuple[Plan, Totals]:
-    """The leader's get the whole fit of the experiment's problem. It is no cost of the method."""
+) -> tuple[Array | None, Totals]:
+    """For the leader: the fit of the experiment's problem, and the totals with any warning."""
     pool = Pool(team)
     if holding:
         search = Trials(holding, pool.total, pool.largest).search
         search.settings = replace(search.settings, rank=plan.experiment.solver.rank)
         strategy = plan.application.fitting(search, holding.problem, None, None)
         verdict = pool.close(_followed(search, strategy, Auto.iterations))
-        holding.problem.work.evaluations = 0
+        holding.problem.work.evaluations = 0  # they are no cost of the method
     else:
         verdict = pool.serve()
     if not team.leads:
-        return plan, totals
+        return None, totals
     if not (verdict and np.linalg.norm(truth := totals.model.low_rank(verdict.factors[0])) > 0):
         raise InputError(f"data.truth: pooled: that fit is zero, or never comes to rest. {_WHY}")
     warnings = [_STALLED] * (verdict.status != "converged")
-    return replace(plan, truth=truth), totals._replace(warnings=(*totals.warnings, *warnings))
+    return truth, totals._replace(warnings=(*totals.warnings, *warnings))
 
 
 def _followed(search: Search, strategy: Strategy[Verdict], left: int) -> Verdict | None:

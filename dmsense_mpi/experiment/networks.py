@@ -154,7 +154,6 @@ def require_suited(method: type[Method[Any]], experiment: Experiment, schedule: 
         )
     remedy = "or auto, which relays. Relays go with no network.rounds, link_failure or compression"
     network = experiment.network
-    late = network.unreliable not in ("", "network.faults")
     refuse_first(
         (
             network.unreliable and method.searches,
@@ -162,7 +161,7 @@ def require_suited(method: type[Method[Any]], experiment: Experiment, schedule: 
             "every message in time and as it was meant. Use a method such as tracking.",
         ),
         (
-            late and not method.asynchronous,
+            network.late and not method.asynchronous,
             f"{network.unreliable} does not go with solver.method: {name}, which would settle on a "
             "wrong answer, since late messages do not keep the mean. Use tracking.",
         ),

@@ -295,7 +295,7 @@ def _with_its_truth(plan: Plan) -> Plan:
             "data.truth: pooled does not go with a table whose rows stay at their sites. That run "
             "is itself the fit of all the data. Remove data.truth."
         )
-    if (truth := data.truth) and (truth.matrix or not truth.pooled):
+    if (truth := data.truth) and (truth.matrix or not data.pooled_truth):
         factor = read_truth(truth, plan.folder, _shape_of_truth(plan.experiment))
         names = read_truth_names(truth, plan.folder)
         plan = replace(plan, truth=factor, truth_names=names)

@@ -16,6 +16,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.errors import InputError
 from dmsense_mpi.gossip.clock import Clock
 from dmsense_mpi.gossip.compression import Coder
 from dmsense_mpi.gossip.links import Links
@@ -57,10 +58,12 @@ class CompressedGossip(Links):
 
     def exchange(self, header: Array, messages: Array, number: int) -> Array:
         """It gives the copies. Whole numbers must arrive as they are, and so are not coded."""
+        if self.schedule.link_failure:
+            raise InputError("mix.exchange does not go with both compression and link_failure.")
         if messages.dtype.kind not in "fc" or not messages.size:
             return self.promptly(header, messages, number)
         length = length_of(messages)
-        copies = self.memory.of(self.next_stream(length), length)
+        copies = self.memory.of(self.next_stream(f"{length} by link", guarded=True), length)
         self._updated(copies, header, encode([messages], len(messages)), [length], number)
         return decode(copies[self.memory.sides(number)[1].place], [messages])[0]
 

@@ -3,7 +3,9 @@
 What is remembered belongs to a *stream*: the n-th array of one length that an iteration sends.
 """
 
+import inspect
 import math
+import traceback
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -84,21 +86,34 @@ class Links:
         topology, self.iteration = self.schedule.topology, 0
         self.memory = Memory(topology, transport.agents)
         self.times = Memory(topology, range(topology.agents))  # of arrivals, for the clock
-        # The iteration's streams so far, by length. Outside one, all is whole, prompt and honest.
-        self.streams: Counter[int] | None = None
+        self._senders: dict[str, list[int]] = {}  # of each stream
+        # The iteration's streams so far, by kind. Outside one, all is whole, prompt and honest.
+        self.streams: Counter[object] | None = None
 
     def begin_descent(self) -> None:
         """The method starts anew."""
+        self._senders.clear()
 
     def begin_iteration(self) -> Array | None:
         """Gives whether each of the m agents is awake, unless all are."""
         self.streams = Counter()
         return None
 
-    def next_stream(self, length: int) -> str:
+    def next_stream(self, kind: object, guarded: bool = False) -> str:
+        """Its name. A `guarded` one must always be sent by the same lines of code."""
         assert self.streams is not None
-        self.streams[length] += 1
-        return f"{length}.{self.streams[length]}"
+        self.streams[kind] += 1
+        name = f"{kind}.{self.streams[kind]}"
+        lines = (
+            [line for _, line in traceback.walk_stack(inspect.currentframe())] if guarded else []
+        )
+        if self._senders.setdefault(name, lines) != lines:
+            raise ValueError(
+                "in earlier iterations another line sent a message of this size at this point, and "
+                "neighbours would take one for the other. Send the regular messages first, each "
+                "from one line, and then any that only some iterations have."
+            )
+        return name
 
     def gossip(self, header: Array, arrays: Sequence[Array], rounds: range, pulled: int) -> Array:
         """As `Transport.gossip`, with the first `pulled` of the arrays pulled."""

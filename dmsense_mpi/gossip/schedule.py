@@ -182,6 +182,8 @@ def schedule_for(
         schedule = replace(schedule, damping=damping, coded_rho=(rho := _rho(schedule, damping)))
     if network.rounds != "auto":
         return replace(schedule, rounds=network.rounds)
+    if network.activation < 1:  # more rounds would only pull the others back to those that sleep
+        return schedule
     rounds = schedule.rounds_for(network.target_rho or accuracy, coded=bool(compression))
     if rounds > limits.ROUNDS_PER_MIX:
         raise InputError(

@@ -50,13 +50,14 @@ class Unreliable(Links):
 
     def begin_descent(self) -> None:
         """What is still under way belongs to the states that have been given up."""
+        super().begin_descent()
         self.memory.arrays, self.times.arrays = {}, {}
 
     def begin_iteration(self) -> Array | None:
         """All are awake in the first, so that each has heard of its neighbours."""
-        if self._network.activation == 1 or not self.iteration:
-            return super().begin_iteration()
         super().begin_iteration()
+        if self._network.activation == 1 or not self.iteration:
+            return None
         draws = stream(self.transport.seed, "activation", self.iteration).random(len(self._awake))
         self._awake = draws < self._network.activation
         return self._awake
@@ -64,7 +65,7 @@ class Unreliable(Links):
     def gossip(self, header: Array, arrays: Sequence[Array], rounds: range, pulled: int) -> Array:
         rows = encode(arrays, len(self.transport.agents)).astype(np.float64, order="C")
         cut = sum(map(length_of, arrays[:pulled]))
-        name = f"{self.next_stream(rows.shape[1])}.{cut}"
+        name = self.next_stream(f"{cut}+{rows.shape[1] - cut}", guarded=self._network.late)
         for number in rounds:
             out, into = self.memory.sides(number)
             sent = rows[out.row]
@@ -86,7 +87,8 @@ class Unreliable(Links):
 
     def exchange(self, header: Array, messages: Array, number: int) -> Array:
         length, (out, _) = int(np.prod(messages.shape[1:])), self.memory.sides(number)
-        name = f"{self.next_stream(length)}.{messages.dtype}"
+        stale = bool(self._network.late or self._network.link_failure)
+        name = self.next_stream(f"{length} {messages.dtype}", guarded=stale)
         (sent,) = self._forged([messages.copy()], out, number)
         sent, own = (each.reshape(len(each), length) for each in (sent, messages))
         received, mail, _ = self._round(name, header, sent, number)

@@ -25,13 +25,13 @@ _LEVEL = 1e-4  # a loss that changes by less than this share per iteration has l
 class Logger:
     """Turns reports into rows, and remembers only the last."""
 
-    def __init__(self, plan: Plan, totals: Totals, record: Record, progress: Observer) -> None:
+    def __init__(
+        self, plan: Plan, totals: Totals, record: Record, progress: Observer, truth: Array | None
+    ) -> None:
         self.plan, self.totals, self.record, self.progress = plan, totals, record, progress
         experiment, synthetic = plan.experiment, plan.experiment.data.synthetic
         self._comparable, self._subspace = plan.application.comparable, None
-        self._truth = (
-            None if plan.truth is None else self._comparable(totals.model.roots(plan.truth))
-        )
+        self._truth = None if truth is None else self._comparable(totals.model.roots(truth))
         if experiment.log.theory and synthetic:
             whole = pooled(plan.application.kind, synthetic, experiment.seed, plan.founding.agents)
             self._subspace = theory.spectral_subspace(whole, synthetic.rank)
@@ -135,7 +135,8 @@ class Logger:
             columns["distance"] = distance(mean, truth)
             columns["worst_error"] = columns["relative_error"]
             if not self.plan.method.unanimous:
-                columns["worst_error"] = model.relative_error(factors, self._truth).max(axis=1)
+                errors = model.relative_error(model.roots(factors), self._truth)
+                columns["worst_error"] = errors.max(axis=1)
             mean = mean[:, :rank]  # the rest of a triangular factor is zero
         values = np.linalg.svd(mean, compute_uv=False).T
         values = np.pad(values, ((0, self._values), (0, 0)))[

@@ -151,7 +151,10 @@ class Bar(Observer):
         )
 
     def say(self, message: str) -> None:
-        self._bar.write(message, self._bar.fp)
+        if hasattr(self, "_bar"):
+            self._bar.write(message, self._bar.fp)
+        else:
+            Lines().say(message)
 
     def log(self, rows: str, last: Mapping[str, float]) -> None:
         if not self._refitting:

@@ -21,7 +21,7 @@ class Work:
 
     # Gradients and products, which cost about the same: the mean over all m agents.
     evaluations: float = 0
-    groups: Array | None = None  # (m,): how many each agent has, for a mini-batch to draw from
+    groups: Sequence[int] = ()  # how many each of the m has, for a mini-batch to draw from
     awake: Array | None = None  # (m,): during an iteration in which some may sleep
     timer: Callable[[Array | float], None] | None = None  # is told of each agent's
 
@@ -32,10 +32,6 @@ class Work:
         self.evaluations += gradients.mean() if isinstance(gradients, np.ndarray) else gradients
         if self.timer:
             self.timer(gradients)
-
-    def add_batch(self, size: int) -> None:
-        assert self.groups is not None
-        self.add(np.minimum(size, self.groups) / np.maximum(self.groups, 1))
 
 
 class Problem:
@@ -123,7 +119,7 @@ class Problem:
         """`evaluate` on `size` groups that each agent draws, scaled up to stand for all its own."""
         if not (isinstance(size, int | np.integer) and size > 0):
             raise ValueError(f"a mini-batch needs a whole size of at least 1, not {size!r}")
-        self.work.add_batch(size)
+        self.work.add(np.minimum(size, self.work.groups) / np.maximum(self.work.groups, 1))
         values, gradients = np.empty(len(factors)), np.empty_like(factors)
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
             total = len(self.groups[i])

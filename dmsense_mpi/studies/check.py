@@ -170,7 +170,7 @@ def _rehearse(plan: Plan, totals: Totals, agent: int) -> tuple[int, Array]:
     site = prepared(plan, agent, share, totals.nodes, totals.values)
     own = Holding(plan, totals, [agent], [site])
     plan = plan.for_nodes(totals.nodes)
-    Logger(plan, totals, Record(), Observer())  # it refuses columns that it could not log
+    Logger(plan, totals, Record(), Observer(), plan.truth)  # it refuses what it could not log
     mix = plan.mix_over(echo := _Echo(plan.schedule, [agent], experiment.seed))
     mix.header = np.zeros(HEADER_WIDTH)
     search = Search(plan.method, plan.application.geometry, mix, experiment.solver, experiment.seed)

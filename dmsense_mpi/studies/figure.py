@@ -91,7 +91,7 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
 def _panel(axes: Axes, runs: Sequence[Run], x: str, y: str) -> list[panels.Curve]:
     """Gives the curves that it drew, if it is that kind of panel."""
     drawn = []
-    if COLUMNS.get(x, x) == "simulated_seconds":
+    if x == "simulated_seconds":
         require_a_clock(runs)
     if not any(y in run.metrics for run in runs):
         y = COLUMNS.get(y, y)

@@ -25,7 +25,6 @@ COLUMNS = {  # short names for those of metrics.csv
     "rounds": "gossip_rounds",
     "bytes": "bytes_sent",
     "gradients": "gradient_evaluations",
-    "simulated": "simulated_seconds",
     "worst": "worst_error",
     "error": "relative_error",
     "consensus": "consensus_error",

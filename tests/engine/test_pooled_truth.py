@@ -44,6 +44,23 @@ def test_it_is_the_answer_of_auto_in_every_application(name):
     assert result.summary["relative_error"] < 1e-5 < result.metrics["relative_error"][0]
     early = recorded.run(document, {"data.truth": "pooled", "solver.iterations": 2})
     assert early.summary["worst_error"] > 1e-4
+    assert result.summary["worst_error"] < 1e-5
+
+
+def test_the_worst_error_of_a_table_is_that_of_an_agents_own_product(rng):
+    table = rng.normal(size=(7, 2)) @ rng.normal(size=(2, 5))
+    i, j = np.indices(table.shape).reshape(2, -1)
+    data = dm.measurements("entries", i=i, j=j, y=table[i, j], shape=table.shape)
+    result = dm.solve(data, nx.path_graph(3), 2, method="dgd", truth=table, iterations=30, rounds=1)
+    errors = [relative_distance(u[:7] @ u[7:].T, table) for u in result.factors]
+    assert result.summary["worst_error"] == pytest.approx(max(errors))
+
+
+@pytest.mark.parametrize(("name", "key"), [("map-anchored", "rmsd"), ("projectors", "fidelity")])
+def test_it_does_not_pass_for_the_true_map_or_state(name, key):
+    summary = recorded.run(RUNS[name]["experiment"], {"data.truth": "pooled"}).summary
+    assert summary["relative_error"] < 1e-5
+    assert key not in summary
 
 
 def test_synthetic_data_take_it_too_and_the_stored_config_keeps_it(tmp_path):

@@ -168,3 +168,10 @@ def test_a_resume_with_other_speeds_is_refused(tmp_path):
 def test_a_list_of_seconds_needs_one_for_each_agent():
     with pytest.raises(dm.InputError, match="lists 2 numbers, but there are 6 agents"):
         times(gradient_seconds=[1, 2])
+
+
+def test_a_conversion_that_drops_the_speeds_says_so(tmp_path, command):
+    write_yaml(tmp_path / "net.yaml", PATH | {"latency": {"a": {"b": 2}}})
+    assert "only YAML keeps the latency" in command("topology", "convert", "net.yaml", "net.gml")
+    assert "warning" not in command("topology", "convert", "net.yaml", "copy.yaml")
+    assert yaml.safe_load((tmp_path / "copy.yaml").read_text())["latency"] == {"a": {"b": 2}}

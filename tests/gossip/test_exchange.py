@@ -119,3 +119,8 @@ def test_a_method_reads_its_measurements_and_the_iterations_number_also_after_a_
     result = dm.solve(measured(SHARES), nx.cycle_graph(M), 2, iterations=4, resume=True, **keys)
     assert result.metrics["number"].tolist() == [0, 0, 1, 2, 3]
     assert result.metrics["loss"][1] == pytest.approx(result.summary["loss"])
+
+
+def test_coded_copies_on_links_that_fail_are_refused():
+    with pytest.raises(dm.InputError, match="both compression and link_failure"):
+        dm.run(experiment(method=ADMM), {"network": {"compression.bits": 4, "link_failure": 0.1}})

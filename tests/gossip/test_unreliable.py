@@ -239,3 +239,51 @@ def test_a_mistake_in_an_attack_is_named_with_its_line(tmp_path, name, cause):
 def test_what_cannot_work_is_refused_by_name(keys, cause):
     with pytest.raises(dm.InputError, match=cause):
         dm.solve(DATA, RING, **{"rank": 2} | keys)
+
+
+def test_with_no_other_key_the_default_method_converges_although_agents_sleep():
+    document = experiment(6, tolerance=1e-6)
+    document["network"]["topology"]["weights"] = "lazy_metropolis"
+    result = dm.run(document, {"network.activation": 0.5})
+    assert (result.status, result.summary["rounds_per_mix"]) == ("converged", 1)
+    assert result.summary["worst_error"] < 1e-4
+
+
+def with_an_occasional_message(first, call):
+    class Occasional(dm.Method):
+        def start(self, given):
+            return dm.State(given, np.ones(M))
+
+        def step(self, state):
+            send, ones = self.mix.exchange if call == "exchange" else self.mix, np.ones((M, 1))
+            if first and self.iteration % 3 == 0:
+                send(1000 * ones)
+            assert send(ones).max() < 2
+            if not first and self.iteration % 3 == 0:
+                send(1000 * ones)
+            return state
+
+    return {"method": Occasional, "init": START, "iterations": 10, "rounds": 1}
+
+
+@pytest.mark.parametrize(
+    ("call", "keys"),
+    [
+        ("mix", {"delay": 2}),
+        ("mix", {"activation": 0.5}),
+        ("exchange", {"delay": 2}),
+        ("exchange", {"link_failure": 0.5}),
+        ("exchange", {"compression": {"keep": 0.5}}),
+    ],
+    ids=str,
+)
+def test_an_old_message_is_never_taken_for_another(call, keys):
+    with pytest.raises(ValueError, match="neighbours would take one for the other"):
+        dm.solve(DATA, RING, 2, **with_an_occasional_message(True, call) | keys)
+    last = dm.solve(DATA, RING, 2, **with_an_occasional_message(False, call) | keys)
+    assert last.summary["iterations"] == 10
+
+
+def test_where_no_message_is_old_their_order_is_free():
+    keys = with_an_occasional_message(True, "mix") | {"faults": {"agents": [0], "scale": 0}}
+    assert dm.solve(DATA, RING, 2, **keys).summary["iterations"] == 10
