@@ -63,13 +63,13 @@ def solve(
         rank: The number of columns of U: an upper bound on the rank of Z. The method "auto" can
             find it, and does so by default.
         method: A name, "file.py:Class", or a subclass of `Method`. "auto" needs no tuning.
-            That is the default, unless `step_size` or `compression` asks for "dgd2".
+            That is the default, unless a key such as `step_size` or `delay` asks for "dgd2".
         weights: The rule for the gossip weights. The default is the file's, or "metropolis".
         directed: Whether the links of a matrix are one-way. A `DiGraph` says so itself.
         init: "small_random", "spectral", or factors of shape (d, r) or (m, d, r) or their file.
             An earlier `Result`, or its folder, is matched to the data by names.
         truth: The factor X of a known answer X X^H, its file, or a state's name: "ghz", "w" or
-            bits. For a table it may be Z. It is used for the error measures alone.
+            bits. For a table it may be Z, and "pooled" is the fit of all data. Only errors use it.
         comm: An mpi4py communicator of m or m + 1 ranks, all of which make this call and get the
             result; of a table, with only the rows that are theirs to know. Without it all agents
             run in this process, and no MPI is needed.

@@ -109,7 +109,8 @@ def test_a_method_that_late_messages_bring_to_rest_elsewhere_has_not_converged(d
 def test_a_run_resumes_bit_for_bit(tmp_path, method, keys):
     keys = keys | CLOCK | {"method": method, "rounds": 2, "step_size": 0.05, "truth": "pooled"}
     whole = dm.solve(DATA, RING, 2, iterations=20, out=tmp_path / "whole", **keys)
-    dm.solve(DATA, RING, 2, iterations=7, out=tmp_path / "parts", **keys)
+    dm.solve(DATA, RING, 2, iterations=9, out=tmp_path / "parts", checkpoint_every=7, **keys)
+    (tmp_path / "parts/checkpoints/agent3-iteration9.npz").unlink()  # as if it had been killed
     parts = dm.solve(DATA, RING, 2, iterations=20, out=tmp_path / "parts", resume=True, **keys)
     assert np.array_equal(whole.factors, parts.factors)
     for name in whole.metrics.keys() - {"seconds"}:
