@@ -113,10 +113,8 @@ def test_a_run_in_one_process_resumes_bit_for_bit(tmp_path, strategy):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize(
-    "strategy",
-    ["scale", "space", pytest.param("common-part", marks=pytest.mark.slow), "units", "least-rank"],
-)
+@pytest.mark.parametrize("strategy", ["scale", "space", "common-part", "units", "least-rank"])
+@pytest.mark.slow
 def test_so_does_one_that_chooses_a_scale_or_a_space_or_has_other_steps(tmp_path, strategy):
     experiment = in_files(tmp_path, strategy) | {"network": {"topology": PAIR}}
     assert_survives_kills(experiment, tmp_path / "killed", tmp_path, strategy)
@@ -124,6 +122,7 @@ def test_so_does_one_that_chooses_a_scale_or_a_space_or_has_other_steps(tmp_path
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("kind", ["shared-rows", "given-ridge", "samples"])
+@pytest.mark.slow
 def test_so_does_a_table_whose_rows_stay_at_their_sites(tmp_path, kind):
     assert_survives_kills(table_in_files(tmp_path, kind), tmp_path / "killed", tmp_path, kind)
 

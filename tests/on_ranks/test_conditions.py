@@ -13,8 +13,14 @@ from tests.support import ROOT, measured
 DATA = measured(SHARES)
 
 
-@pytest.mark.parametrize("condition", conditions.CONDITIONS)
-@pytest.mark.parametrize("kind", ["fixed", "matchings", "directed"])
+@pytest.mark.parametrize(
+    ("kind", "condition"),
+    [
+        *(("fixed", each) for each in conditions.CONDITIONS),
+        ("matchings", "all"),
+        ("directed", "all"),
+    ],
+)
 @pytest.mark.mpi(min_size=M + 1)
 def test_iterates_counts_and_clock_are_those_of_the_naive_network(comm, kind, condition):
     for keywords, factors, net in conditions.cases(kind, condition):

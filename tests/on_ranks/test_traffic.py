@@ -90,7 +90,9 @@ def test_dgd2_takes_exactly_2k_rounds_per_iteration_over_graph_links(comm, watch
 def test_every_method_sends_small_messages_to_neighbours_and_counts_them(
     comm, watch, method, gossip
 ):
-    result, calls = watched_run(watch, comm, method=method, gossip=gossip, iterations=10)
+    step = 0.1 if method == "dgd2" else "auto"  # which is relayed under any gossip
+    keys = {"method": method, "gossip": gossip, "step_size": step}
+    result, calls = watched_run(watch, comm, iterations=10, **keys)
     sends = to_agents(calls)
     assert {call.name for call in calls} <= POINT_TO_POINT
     assert all(GRAPH.has_edge(comm.rank - 1, call.peer - 1) for call in sends)

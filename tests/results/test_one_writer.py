@@ -15,8 +15,9 @@ from tests.support import dmsense, experiment, finished, started, write_yaml
 
 @pytest.mark.parametrize(
     "backend",
-    ["local", pytest.param("mpi", id="ranks", marks=[pytest.mark.launches, pytest.mark.slow])],
+    ["local", pytest.param("mpi", id="ranks", marks=pytest.mark.launches)],
 )
+@pytest.mark.slow
 def test_a_second_run_is_refused_until_the_first_has_died(tmp_path, backend):
     config, out = endless(tmp_path, checkpoint={"seconds": 0.1}), tmp_path / "out"
     short = {"solver.iterations": 3}

@@ -17,6 +17,7 @@ def compared(command, folder, *options):
     return [*csv.DictReader((folder / "comparison.csv").read_text().splitlines())], printed
 
 
+@pytest.mark.slow
 def test_the_example_gives_the_time_for_each_method_and_each_delay(command, tmp_path):
     sweep = yaml.safe_load((ROOT / "launch/slow_network.yaml").read_text())
     sweep["experiment"], sweep["set"]["solver"]["iterations"] = str(ROOT / "launch/admm.yaml"), 120
