@@ -101,10 +101,8 @@ def killed_in_process(experiment, out, moment):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize(
-    "strategy",
-    [pytest.param(s, marks=[pytest.mark.slow] * (s not in STRATEGIES)) for s in IN_PROCESS],
-)
+@pytest.mark.parametrize("strategy", IN_PROCESS)
+@pytest.mark.slow
 def test_a_run_in_one_process_resumes_bit_for_bit(tmp_path, strategy):
     experiment, out = RUNS[IN_PROCESS[strategy]]["experiment"], tmp_path / "killed"
     if strategy == "bootstrap-gossip":

@@ -215,6 +215,7 @@ def test_a_column_that_removes_all_the_loss_counts_though_few_entries_show_it(se
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.slow
 def test_a_trial_with_several_more_columns_finds_a_minimum_that_one_more_does_not():
     keys = {"dimension": 16, "rank": 5, "measurements": 160, "noise": 0.02}
     data, _ = dm.synthetic("rank_one", agents=2, **keys)
