@@ -85,10 +85,8 @@ def _run(
     channel = team.start(plan, Receiver(logger, shape) if logger else None)
     endings, loop = [], None
     if holding:
-        mix, reporter = (
-            plan.mix_over(team.transport(plan)),
-            Reporter(channel, shape, len(team.agents)),
-        )
+        mix = plan.mix_over(team.transport(plan))
+        reporter = Reporter(channel, shape, len(team.agents))
         loop = Loop(plan, holding, mix, reporter, checkpoints, (interrupted, team.asked_to_stop))
         endings = [loop.run(saved, procedure.sequel(plan, holding))]
     else:

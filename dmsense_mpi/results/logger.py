@@ -73,7 +73,7 @@ class Logger:
         warnings = [*self.lost.warnings(), *totals.warnings, *warnings]
         totals = self.totals = totals._replace(warnings=tuple(warnings))
         solver, schedule, agents = plan.experiment.solver, plan.schedule, plan.topology.agents
-        self.first_row = self.record.first_row() if checkpoint else {}
+        self.first_row = {} if checkpoint is None else self.record.first_row()
         self._names = format1.columns_kept(self._names, self.first_row)
         for observer in self.record, self.progress:
             observer.begin(plan, ",".join(self._names) + "\n", checkpoint)

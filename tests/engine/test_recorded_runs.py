@@ -89,3 +89,16 @@ def test_a_finished_run_resumes_to_its_own_answer_with_no_further_fitting(name, 
     assert result.factors == pytest.approx(before.factors, abs=1e-12)
     if before.resamples is not None:
         assert result.resamples == pytest.approx(before.resamples, abs=1e-9)
+
+
+@pytest.mark.parametrize("stop", [0, 3])
+def test_a_log_that_lacks_the_later_columns_goes_on_without_them(stop, tmp_path):
+    dm.run(support.experiment(iterations=stop), out=tmp_path)
+    log, later = tmp_path / "metrics.csv", ("simulated_seconds", "worst_error")
+    columns = zip(*(line.split(",") for line in log.read_text().split()), strict=True)
+    rows = zip(*(column for column in columns if column[0] not in later), strict=True)
+    log.write_text("".join(",".join(row) + "\n" for row in rows))
+    result = dm.run(support.experiment(iterations=5), out=tmp_path, resume=True)
+    assert result.metrics["iteration"].tolist() == [*range(6)]
+    assert not result.metrics.keys() & later
+    assert result.summary.keys() >= {*later}
