@@ -35,11 +35,11 @@ class CompressedGossip(Links):
 
     def __init__(self, transport: Transport, clock: Clock | None, coder: Coder) -> None:
         super().__init__(transport, clock)
-        self._coder = coder
+        self._coder, self._keeps_mean = coder, self.schedule.keeps_mean
 
     def gossip(self, header: Array, arrays: Sequence[Array], rounds: range, pulled: int) -> Array:
         rows = encode(arrays, len(self.transport.agents)).astype(np.float64, order="C")
-        pulled = 0 if self.schedule.keeps_mean else sum(map(length_of, arrays[:pulled]))
+        pulled = 0 if self._keeps_mean else sum(map(length_of, arrays[:pulled]))
         lengths = [length for length in map(length_of, arrays) if length]
         streams = [self.memory.of(self.next_stream(length), length) for length in lengths]
         copies = np.hstack(streams or [self.memory.of("none", 0)])

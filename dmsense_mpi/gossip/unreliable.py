@@ -100,7 +100,9 @@ class Unreliable(Links):
         """Deliver the rows of those that are awake. The clock waits only for what is used."""
         awake, delay = self._awake, self._network.delay
         links = self.schedule.round(seed := self.transport.seed, number)
-        ages = stream(seed, "delay", number).integers(delay + 1, size=(len(links.weights), 2))
+        ages = np.zeros((len(links.weights), 2), int)  # for each direction
+        if delay:
+            ages = stream(seed, "delay", number).integers(delay + 1, size=ages.shape)
 
         def mail_of(memory: Memory) -> _Mail:
             side = memory.sides(number)[1]
