@@ -51,8 +51,10 @@ class Holding:
         self.problem.design, self.problem.work.groups = totals.design, totals.groups
         if solver.ridge and solver.ridge != "auto":
             self.problem = self.problem.with_ridge(solver.ridge)
-        if totals.coarse:
-            self.problem.coarse = [share.operator.coarse_copy() for share in fitted]
+        for operator in self.problem.operators if totals.coarse else ():
+            if operator.jacobian_bytes():  # its kernel is compiled now, while no neighbour waits
+                none = operator.select(np.arange(0))
+                none.linearized(np.ones((totals.dimension, 1), totals.dtype), np.zeros(0))
         self.given = plan.given  # (k, d, r)
         if plan.given is not None:
             shape = (plan.founding.agents, totals.dimension, solver.columns)

@@ -25,15 +25,17 @@ from dmsense_mpi.sensing.operator import Operator
 from dmsense_mpi.sensing.reading import left_over, out_of_order
 from dmsense_mpi.sensing.totals import Totals, Values
 
-_WORTH_IT = 4e6  # bytes of one agent's copy: smaller data lie in the cache anyway
-_ROOM = 10  # in copies. With the data they are five, and may take half of a host's memory.
+_WORTH_IT = (
+    4e6  # bytes of one agent's Jacobian at its largest: smaller data lie in the cache anyway
+)
+_ROOM = 10  # in such Jacobians. With the data they are five, and may take half of a host's memory.
 
 _SWAMPING = 1e4  # a ratio of mean squares, so values that are 100 times the others'
 _MOST_NAMED = 3
 
 
 class Need(NamedTuple):
-    """That of one agent's coarse copy."""
+    """The memory of one agent's Jacobian, under `solver.coarse`."""
 
     size: int
     host: str
@@ -41,7 +43,7 @@ class Need(NamedTuple):
 
     @classmethod
     def of(cls, operator: Operator) -> "Need":
-        size = operator.coarse_bytes()
+        size = operator.jacobian_bytes()
         ceiling = limits.ceiling()[0] if size >= _WORTH_IT else float("inf")
         return cls(size, socket.gethostname(), ceiling)
 

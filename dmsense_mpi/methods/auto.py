@@ -1,20 +1,22 @@
 """`auto` on exact sums: centralized L-BFGS, which every agent runs on the same numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array, copies
-from dmsense_mpi.methods.lbfgs import ROUNDING, Coordinates, Iterates, Memory, Step, Trust
+from dmsense_mpi.methods.geometry import Whitening
+from dmsense_mpi.methods.kept_jacobian import KeptJacobians, suits_jacobians
+from dmsense_mpi.methods.lbfgs import ROUNDING, Iterates, Memory, Step, Trust
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.methods.tracked import QuasiNewton, TrackedAuto
 from dmsense_mpi.settings import GossipName
 
-# A coarse gradient is off by about 3e-5 of its change since the base. The base moves up once a step
-# is shorter than this share of that way, so the error stays a small part of what a step changes.
-_REBASE = 3e-4
+# A Newton step follows a step that has bent less than this. From the second on, each must be far
+# straighter than the one before: where they crawl, as with spare columns, L-BFGS is better.
+_STRAIGHT, _STRAIGHTER = 0.15, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +28,15 @@ class AutoState(State):
     pairs: Array  # with `gain`, the `Memory`
     gain: Array
     trust: Array  # (k, 2): the `Trust`
-    base: Array | None = None  # (k, d, r), under `solver.coarse`: the last exact gradient's factor
+    # Under `solver.coarse`:
+    bends: Array | None = None  # (k, 2): that of the last step, and its limit for a Newton step
+    base: Array | None = None  # (k, d, r): the factor at which the Jacobians were formed
 
 
 class Auto(QuasiNewton[AutoState]):
     """U' = U − H grad f(U), within a trust radius. One gradient and one sum in each iteration.
 
-    Under `solver.coarse` it never stops on a coarse gradient. Where an exact trial loses to a
-    coarse value, that may be the rounding's doing, so the value is taken again exactly.
+    Under `solver.coarse`, the steps near a minimum are Newton's, which take several sums each.
     """
 
     gossip = "relay"
@@ -46,30 +49,24 @@ class Auto(QuasiNewton[AutoState]):
     def start(self, given: Array | None) -> AutoState:
         factor, gain = self.geometry.start_and_gain(given)
         memory = Memory.empty(factor[:1], gain[:1], self.geometry.memory)
-        return self._exactly(factor, memory.pairs, memory.gain, np.array([Trust()]))
+        return self._evaluated(factor, memory, np.array([Trust()]))
 
     def step(self, state: AutoState) -> AutoState:
         # The agents in one process share the algebra, so it is done for the first alone.
         own = state.factor, state.pooled, state.gradient, state.pairs, state.gain, state.trust
-        now, coarse = Iterates(*(each[:1] for each in own)), self.settings.coarse
+        now = Iterates(*(each[:1] for each in own))
+        if state.base is not None and state.bends is None:  # format 1 stored a rounded gradient
+            return self._evaluated(state.factor, Memory(now.pairs, now.gain), now.trust)
         coordinates = self.geometry.coordinates(now.factors, now.pooled, now.gain)
-        step = Step(now, coordinates)
-        trial, base, notes = self._copies(step.trial), state.base if coarse else None, []
-        if coarse:
-            rough = base is not None and not np.array_equal(base, state.factor)
-            if base is None or self._rebasing(step, base, coordinates, rough):
-                base = trial
-            step.remaining = np.maximum(step.remaining, 2 * self._rest * rough)
-            notes = [np.array([rough and base is trial])]  # whether only the trial is exact
+        if not (self.settings.coarse and suits_jacobians(self.objective, self.settings.columns)):
+            return self._tried(state, Step(now, coordinates))
 
-        loss, gradient = self.objective.evaluate(trial, base)
-        after = step.take(self.mix, loss[:, None], gradient[:, None], *notes)
-        factor, pooled, gradient, pairs, gain, trust = map(self._copies, after)
-        if step.accepted[0]:
-            return AutoState(factor, loss, pooled, gradient, pairs, gain, trust, base)
-        if np.any(step.notes):
-            return self._exactly(factor, after.pairs, after.gain, after.trust)
-        return AutoState(factor, state.loss, pooled, gradient, pairs, gain, trust, state.base)
+        whitening = cast(Whitening, coordinates)
+        bend, limit = (np.inf, _STRAIGHT) if state.bends is None else state.bends[0]
+        if bend < limit:
+            limit = limit if state.base is None else _STRAIGHTER * bend
+            return self._newton(state, now, whitening, limit)
+        return self._bent(state, Step(now, whitening), whitening, limit)
 
     def settled(self, before: AutoState, after: AutoState) -> bool:
         trust = Trust(*after.trust[0])
@@ -79,18 +76,41 @@ class Auto(QuasiNewton[AutoState]):
     def _rest(self) -> float:
         return max(self.settings.tolerance, ROUNDING)
 
-    def _rebasing(self, step: Step, base: Array, coordinates: Coordinates, rough: bool) -> bool:
-        if rough and step.remaining[0] <= self._rest:
-            return True
-        way = coordinates.reach(step.trial - base[:1])
-        return bool(coordinates.reach(step.step) < _REBASE * way)
+    @cached_property
+    def _jacobians(self) -> KeptJacobians:
+        return KeptJacobians(self.objective, self.mix, self._rest)
 
-    def _exactly(self, factor: Array, pairs: Array, gain: Array, trust: Array) -> AutoState:
-        base = factor if self.settings.coarse else None
-        loss, gradient = self.objective.evaluate(factor, base)
+    def _newton(self, state: AutoState, now: Iterates, at: Whitening, limit: float) -> AutoState:
+        base = self._jacobians.base_for(now, at, None if state.base is None else state.base[:1])
+        state, found = replace(state, base=self._copies(base)), self._jacobians.solve(now, at, base)
+        remaining = found.remaining
+        if not found.arrived:
+            step = Step(
+                now._replace(pairs=found.memory.pairs, gain=found.memory.gain), at, found.step
+            )
+            state = self._bent(state, step, at, limit)
+            if not step.accepted[0]:
+                return state
+            remaining = max(remaining, 2 * self._rest)  # until the new gradient bears the model out
+        return replace(state, trust=self._copies(np.array([Trust(state.trust[0, 0], remaining)])))
+
+    def _bent(self, state: AutoState, step: Step, at: Whitening, limit: float) -> AutoState:
+        """The step is tried, and the agents agree on its bend."""
+        after = self._tried(state, step, at.bend(step.step))
+        bends = np.array([[step.notes[0][0] if step.accepted[0] else np.inf, limit]])
+        return replace(after, bends=self._copies(bends), base=state.base)
+
+    def _tried(self, state: AutoState, step: Step, *notes: Array) -> AutoState:
+        loss, gradient = self.objective.evaluate(self._copies(step.trial))
+        after = step.take(self.mix, loss[:, None], gradient[:, None], *notes)
+        factor, *others = map(self._copies, after)
+        return AutoState(factor, loss if step.accepted[0] else state.loss, *others)
+
+    def _evaluated(self, factor: Array, memory: Memory, trust: Array) -> AutoState:
+        loss, gradient = self.objective.evaluate(factor)
         pooled, gradient = self.mix(loss, gradient)
-        pairs, gain, trust = map(self._copies, (pairs, gain, trust))
-        return AutoState(factor, loss, pooled, gradient, pairs, gain, trust, base)
+        kept = map(self._copies, (memory.pairs, memory.gain, trust))
+        return AutoState(factor, loss, pooled, gradient, *kept)
 
     def _copies(self, first: Array) -> Array:
         return copies(first[0], len(self.mix.agents))

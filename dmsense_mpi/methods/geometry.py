@@ -12,7 +12,13 @@ from dmsense_mpi.gossip.mix import Mix
 from dmsense_mpi.methods.certificate import Pooled
 from dmsense_mpi.methods.lbfgs import Coordinates
 from dmsense_mpi.methods.scales import row_scales
-from dmsense_mpi.methods.starts import STEP, dominant_subspace, estimate_scale, named_start
+from dmsense_mpi.methods.starts import (
+    STEP,
+    dominant_subspace,
+    estimate_scale,
+    named_start,
+    orthonormal,
+)
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.sensing.losses import Squared
 from dmsense_mpi.sensing.models import Model
@@ -28,6 +34,8 @@ _RANDOM_SIZE = 0.5
 _PERTURBATION = 1e-6
 _NOISY_PERTURBATION = 0.1  # its share of Z for data with other noise, in units of that noise
 _CONSENSUS = 1e-8  # what is left of the differences between starts that agents made on their own
+_KRYLOV_BLOCKS = 4  # each saves about one gradient of the descent, and further ones do not
+_WEAKEST = 0.1  # of its eigenvalue: what a column keeps that may be all chance
 _POWER_STEPS, _NUDGE = 15, 1e-4
 
 
@@ -100,17 +108,21 @@ class Geometry:
         By default that is M V, with M = (1/N) sum_j y_j A_j and a random V that all agents draw
         alike. It has no part that the measurements cannot see, such as a translation of measured
         points: no gradient would remove that, and it would keep a surplus column from vanishing.
+        Under `solver.coarse`, V is first turned towards the leading eigenvectors of M.
         """
         problem, mix, settings, rows = self.problem, self.mix, self.settings, self.rows
         shape = (problem.dimension, settings.columns)
         draw = gaussian(stream(self.seed, "shared start"), shape, problem.dtype)
         random = np.stack([draw] * len(mix.agents))
         if given is None and settings.init != "spectral" and settings.init_scale is None:
-            own = problem.product([loss.weights * loss.observed for loss in problem.losses], random)
-            # M V has the units of A times y, and the squares of its predictions could overflow.
-            mixed = mix(own, accuracy=accuracy)
-            factor, gain = self._sized(mixed / (norm(mixed)[:, None, None] + TINY))
-            return _RANDOM_SIZE * factor, gain
+            values = [loss.weights * loss.observed for loss in problem.losses]
+            if settings.coarse and _KRYLOV_BLOCKS * settings.columns <= problem.dimension:
+                start, size = self._leading_part(values, draw), 1.0
+            else:
+                start, size = mix(problem.product(values, random), accuracy=accuracy), _RANDOM_SIZE
+            # It has the units of A times y, and the squares of its predictions could overflow.
+            factor, gain = self._sized(start / (norm(start)[:, None, None] + TINY))
+            return size * factor, gain
 
         random, gain = self._sized(random / rows, rows)
         factor = named_start(problem, mix, self.seed, settings) if given is None else given
@@ -118,6 +130,29 @@ class Geometry:
         if given is None and settings.init == "spectral":
             factor, _ = self._sized(factor)
         return perturbed(rows * factor, _PERTURBATION * rows * random, problem.model) / rows, gain
+
+    def _leading_part(self, values: list[Array], draw: Array) -> Array:
+        """The factor of M's r largest eigenpairs, as far as a few block Lanczos steps find them.
+
+        Dense data are read once for all their products with M, so each step costs only a sum.
+        """
+        agents, rank = len(self.mix.agents), draw.shape[1]
+        basis, images = draw[None, :, :0], [draw[None]]
+        for _ in range(_KRYLOV_BLOCKS):
+            basis = orthonormal(np.dstack([basis, images[-1]]))
+            own = self.problem.product(values, copies(basis[0, :, -rank:], agents))
+            images.append(self.mix(own)[:1])
+        image = np.dstack(images[1:])
+        heights, axes = np.linalg.eigh(np.nan_to_num(adjoint(basis) @ image))
+        # Z has no negative eigenvalue, so M's lowest shows how far chance has raised the others.
+        chance, heights, axes = heights.min(initial=0), heights[:, -rank:], axes[..., -rank:]
+        heights = np.maximum(heights + chance, _WEAKEST * np.abs(heights))
+        columns = image @ axes / (np.abs(image).max() + TINY)  # M times the Ritz vectors
+        columns *= np.sqrt(heights / (heights.max() + TINY)) / (
+            norm(columns.mT[..., None]) + _EPSILON
+        )
+        # The rotation towards the draw leaves no signs or order of eigenvectors to disagree on.
+        return copies((columns @ orthonormal(adjoint(basis @ axes) @ draw))[0], agents)
 
     def start_near(self, factor: Array, noise: float) -> Array:
         """A fit as the start for data that differ by the share `noise`: no column stays zero."""
@@ -177,7 +212,7 @@ class Whitening:
         self._factor = factor
         self._squares = np.abs(squares) + (_EPSILON * squares[:, -1:] + TINY)  # (k, r)
         self.size = squares[:, -1] + _EPSILON * damping  # ‖Z‖, but never 0
-        roots = np.sqrt(self._squares + damping[:, None])[:, None, :]
+        roots = self._roots = np.sqrt(self._squares + damping[:, None])[:, None, :]
         self.root = (self._vectors * roots) @ adjoint(self._vectors)
         self.inverse = (self._vectors / roots) @ adjoint(self._vectors)
         self._basis = factor @ self.inverse
@@ -203,6 +238,10 @@ class Whitening:
         """‖D U^H‖_F / ‖Z‖: about the share by which the step D changes Z."""
         moved = (self.rows * step @ self._vectors) * np.sqrt(self._squares)[:, None, :]
         return norm(moved) / self.size
+
+    def bend(self, step: Array) -> Array:
+        """The largest share of its damped length by which the step moves a principal axis of U."""
+        return np.linalg.norm(self.rows * step @ self._vectors / self._roots, axis=1).max(axis=1)
 
     def growth(self, gradient: Array) -> Array:
         """The steepest descent in Z along a principal axis of U, over ‖Z‖, or 0 if there is none.

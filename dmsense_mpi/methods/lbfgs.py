@@ -86,10 +86,14 @@ class Memory:
         return -coordinates.to_step(_blocks(row, gradient))
 
     def proposal(
-        self, gradient: Array, coordinates: Coordinates, radius: Array | float
+        self,
+        gradient: Array,
+        coordinates: Coordinates,
+        radius: Array | float,
+        full: Array | None = None,
     ) -> tuple[Array, ...]:
-        """The step within the radius, and the length and the reach of the full one."""
-        step = self.step(gradient, coordinates)
+        """The step within the radius, and the length and the reach of the `full` one."""
+        step = self.step(gradient, coordinates) if full is None else full
         length = coordinates.length(step)
         return step * np.minimum(radius / length, 1)[:, None, None], length, coordinates.reach(step)
 
@@ -136,10 +140,13 @@ class Iterates(NamedTuple):
 class Step:
     """One step of each descent: the agents evaluate their losses at `trial`, and then `take` it."""
 
-    def __init__(self, now: Iterates, coordinates: Coordinates) -> None:
+    def __init__(self, now: Iterates, coordinates: Coordinates, full: Array | None = None) -> None:
+        """It aims at the `full` step, or else at that of the memory."""
         self._now, self._coordinates = now, coordinates
         memory = self._memory = Memory(now.pairs, now.gain)
-        self.step, self._length, reach = memory.proposal(now.gradient, coordinates, now.trust[:, 0])
+        self.step, self._length, reach = memory.proposal(
+            now.gradient, coordinates, now.trust[:, 0], full
+        )
         self.remaining = memory.remaining(reach, now.gradient, coordinates)
         self.trial = now.factors + self.step
 

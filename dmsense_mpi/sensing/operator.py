@@ -1,6 +1,7 @@
 """What every operator provides, and the forms that others build on."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,14 +13,6 @@ from dmsense_mpi.sensing.losses import Loss
 _COLUMNS = 32  # of the identity, that are measured at once
 
 Shape = tuple[int, int]
-
-
-class CoarseCopy(ABC):
-    """An operator's data in fewer bits, for the squared loss."""
-
-    @abstractmethod
-    def loss_and_gradient(self, factor: Array, loss: Loss, base: Array) -> tuple[float, Array]:
-        """Exact at the factor `base`, and elsewhere to within 1e-3 of their change from there."""
 
 
 class Operator(ABC):
@@ -50,12 +43,20 @@ class Operator(ABC):
         """The fastest form of this operator for this loss, in a process with so many agents."""
         return self
 
-    def coarse_bytes(self) -> int:
-        """The size of a `coarse_copy`, which is a quarter of the data's, or 0 if there is none."""
+    def jacobian_bytes(self) -> int:
+        """What `linearized` keeps at a rank of d/4, or 0 if it reads the data for each product."""
         return 0
 
-    def coarse_copy(self) -> CoarseCopy | None:
-        return None
+    def linearized(self, factor: Array, weights: Array) -> Callable[[Array], Array]:
+        """The Gauss-Newton matrix of the squared loss at U, as its product with a direction."""
+
+        def times(direction: Array) -> Array:
+            # The predictions are quadratic, so a central difference is their exact derivative.
+            length = np.linalg.norm(factor) / (np.linalg.norm(direction) or 1.0) or 1.0
+            plus, minus = (self.measure(factor + sign * length * direction) for sign in (1, -1))
+            return self.product(weights * (plus - minus) / (2 * length), factor)
+
+        return times
 
     def select(self, indices: Array) -> "Operator":
         """The operator of these measurements alone, in this order."""

@@ -12,7 +12,7 @@ from dmsense_mpi.sensing.design import Design
 from dmsense_mpi.sensing.losses import Loss, SoftL1
 from dmsense_mpi.sensing.measurements import Groups
 from dmsense_mpi.sensing.models import Model
-from dmsense_mpi.sensing.operator import CoarseCopy, Operator
+from dmsense_mpi.sensing.operator import Operator
 
 
 @dataclass
@@ -67,7 +67,6 @@ class Problem:
         self.constrained = constrained  # whether any agent, here or not, has exact measurements
         self.ridge, self.ridge_unit = 0.0, ridge_unit  # the second is what `solver.ridge: 1` makes
         self.robust = robust  # the loss that a scale makes, from the values and the weights
-        self.coarse: Sequence[CoarseCopy | None] = [None] * len(operators)
         self.design = Design()  # of all agents' measurements, here or not
         self.work = Work()
 
@@ -99,18 +98,12 @@ class Problem:
         pairs = zip(self.losses, self.groups, strict=True)
         return [groups.independent(loss.observed, loss.weights) for loss, groups in pairs]
 
-    def evaluate(self, factors: Array, bases: Array | None = None) -> tuple[Array, Array]:
-        """Each agent's loss, shape (k,), and gradient, shape (k, d, r), at its own factor.
-
-        With `bases`, an agent that has a coarse copy takes from it the change since its base.
-        """
+    def evaluate(self, factors: Array) -> tuple[Array, Array]:
+        """Each agent's loss, shape (k,), and gradient, shape (k, d, r), at its own factor."""
         self.work.add()
         values, gradients = np.empty(len(factors)), np.empty_like(factors)
         for i, (operator, loss) in enumerate(zip(self.operators, self.losses, strict=True)):
-            if bases is not None and (coarse := self.coarse[i]):
-                values[i], gradients[i] = coarse.loss_and_gradient(factors[i], loss, bases[i])
-            else:
-                values[i], gradients[i] = operator.loss_and_gradient(factors[i], loss)
+            values[i], gradients[i] = operator.loss_and_gradient(factors[i], loss)
         return self._ridged(factors, values, gradients)
 
     def sample(

@@ -10,10 +10,13 @@ from tests.support import dmsense
 # Each kernel's gradient, against the product that NumPy makes of the same measurements.
 SCRIPT = """
 import sys, numpy as np, dmsense_mpi as dm
+from dmsense_mpi.sensing.losses import Squared
 rng = np.random.default_rng(0)
 (dense,), truth = dm.synthetic(dimension=4, rank=1, measurements=120)
 fit = dm.solve([dense], dm.topology("path", 1), 1, method="auto", truth=truth, coarse=True)
 assert "numba" in sys.modules and fit.summary["relative_error"] < 1e-8
+fused = dense.operator.tuned(Squared(dense.y, dense.weight), agents=1000)
+assert fused is not dense.operator and np.allclose(fused.measure(truth), dense.y)
 
 words = ["".join(row) for row in rng.choice([*"HVDARL"], (65, 10))]
 kets = dict(H=[1, 0], V=[0, 1], D=[1, 1], A=[1, -1], R=[1, 1j], L=[1, -1j])

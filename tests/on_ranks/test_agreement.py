@@ -8,7 +8,8 @@ import pytest
 from mpi4py import MPI
 
 import dmsense_mpi as dm
-from tests.support import dense_problem, measured
+from dmsense_mpi.methods.lbfgs import Memory
+from tests.support import dense_problem, measured, relative_distance
 
 AGENTS, RANK = 6, MPI.COMM_WORLD.rank
 
@@ -85,3 +86,12 @@ def test_any_agents_vote_stops_all_at_one_iteration(comm, graph, sequence, compr
         Diverging.steps = 0
         assert solve(comm, graph, Diverging, options={"voter": voter}, **keys).status == "diverged"
         assert voter < min(steps := comm.allgather(Diverging.steps)) == max(steps) < 60
+
+
+def test_newton_steps_go_on_where_a_rank_rounds_otherwise(comm, monkeypatch):
+    truth, shares = dense_problem([40] * AGENTS, 12)
+    exact = Memory.step
+    monkeypatch.setattr(Memory, "step", lambda *given: exact(*given) * (1 + 1e-3 * (RANK == 3)))
+    result = dm.solve(measured(shares)[RANK], nx.path_graph(AGENTS), 2, comm=comm, coarse=True)
+    assert result.summary["iterations"] < 20
+    assert relative_distance(result.matrix(), truth @ truth.T) < 1e-9

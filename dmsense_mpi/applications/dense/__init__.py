@@ -7,7 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from dmsense_mpi import limits
-from dmsense_mpi.applications.dense.operator import Dense, packing_for
+from dmsense_mpi.applications.dense.operator import Dense
+from dmsense_mpi.applications.dense.packing import packing_for
 from dmsense_mpi.applications.tables.rectangle import DenseBlock
 from dmsense_mpi.arrays import Array, adjoint
 from dmsense_mpi.errors import InputError

@@ -102,7 +102,6 @@ class Search:
             tolerance=descent.tolerance,
             step_size=descent.step_size or own.step_size,
             ridge=own.ridge if ridge is None else ridge,
-            coarse=own.coarse and not descent.ill_conditioned,
         )
         parts = descent.problem, self.mix, settings, self.seed
         method = (descent.method or self.method)(*parts)
