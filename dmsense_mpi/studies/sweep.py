@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -36,17 +36,15 @@ from dmsense_mpi.studies.runs import SHARED, TABLE, UNFINISHED
 from dmsense_mpi.studies.workers import Task, run_tasks
 
 _SECTIONS = ("experiment", "set", "cases", "grid", "exclude")
-# These keys count in a folder's name only once they are set, so that a new key renames no stored
-# run. Each has its default, unless that is empty.
+# These keys count in a folder's name only if they differ from their default, so that a new key
+# renames no stored run.
 _OPTIONAL_IN_NAME = {
     "solver": dict.fromkeys(("options", "ridge", "floor", "coarse")),
     "data": dict.fromkeys(("balance", "space", "anchors", "readout", "shape", "predict"))
     | {"columns": None, "rows": None, "synthetic": {"shares": None}},
     "network": dict.fromkeys(("sequence", "compression", "latency", "bandwidth", "delay", "faults"))
-    | {"gradient_seconds": None, "activation": 1.0, "topology": {"directed": None}},
-    "uncertainty": None,
-    "on_failure": Experiment.on_failure,
-    "restarts": Experiment.restarts,
+    | {"gradient_seconds": None, "activation": None, "topology": {"directed": None}},
+    **dict.fromkeys(("uncertainty", "on_failure", "restarts")),
 }
 BACKEND = "backend"  # a key that a sweep can set beside the experiment's own
 
@@ -69,7 +67,7 @@ class Point:
     def name(self) -> str:
         """Its folder's name. That follows from what is run, so a grid can be extended later."""
         folder = str(self.file.resolve().parent)  # which the experiment's paths are relative to
-        _drop_unset(experiment := asdict(self.experiment), _OPTIONAL_IN_NAME)
+        experiment = _without_defaults(self.experiment, _OPTIONAL_IN_NAME)
         text = json.dumps([experiment, folder, self.backend, *self.digests], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -127,13 +125,19 @@ def describe(labels: dict[str, Any]) -> str:
     return ", ".join(f"{key} = {value}" for key, value in labels.items())
 
 
-def _drop_unset(section: Any, defaults: dict[str, Any]) -> None:
-    """A section may be absent, or a file's name."""
-    for key, default in defaults.items() if isinstance(section, dict) else ():
-        if isinstance(default, dict):
-            _drop_unset(section.get(key), default)
-        elif (section.get(key) or None) == default:
-            section.pop(key, None)
+def _without_defaults(section: Any, optional: dict[str, Any]) -> dict[str, Any]:
+    """The section as a dict, without those `optional` keys that have their default.
+
+    0 is not None: a table with `ridge: 0` gets another fit than one with no `ridge`.
+    """
+    values = asdict(section)
+    for field in (field for field in fields(section) if field.name in optional):
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if is_dataclass(value := getattr(section, field.name)) and optional[field.name]:
+            values[field.name] = _without_defaults(value, optional[field.name])
+        elif value == default and not optional[field.name]:
+            del values[field.name]
+    return values
 
 
 def _mapping(value: Any, name: str) -> dict[str, Any]:

@@ -56,3 +56,10 @@ def test_a_combination_that_cannot_run_is_found_before_any_run(command, written,
 def test_a_key_that_names_leave_out_while_it_is_unset_counts_once_it_is_set(written):
     grid = {"restarts": [0, 3], "network.topology.directed": [False, True], "solver.ridge": [0, 1]}
     assert len({point.name for point in sweep.read_sweep(written(grid=grid), "local")}) == 8
+
+
+def test_a_table_with_a_ridge_of_0_is_another_run_than_one_with_the_default_ridge(written):
+    cases = {"bayesian": {}, "plain": {"solver.ridge": 0}}
+    table = {"data.synthetic": None, "data.files": "{agent}.csv", "data.shape": [20, 10]}
+    first, second = sweep.read_sweep(written(set=table, cases=cases), "local")
+    assert first.name != second.name
