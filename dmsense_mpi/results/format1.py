@@ -16,17 +16,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dmsense_mpi.settings import GossipName
+from dmsense_mpi.settings import GossipName, Network, flattened
 
 if TYPE_CHECKING:  # a result loads without the methods
     from dmsense_mpi.experiment.application import Site
     from dmsense_mpi.experiment.plan import Plan
 
 _NO_DESCENT = np.full(1, -1.0)
-_UNSET = {"network.activation": 1.0, "the links' own latency or bandwidth": None} | {
-    f"network.{key}": None
-    for key in ("compression", "latency", "bandwidth", "gradient_seconds", "delay", "faults")
-}
+# A run had the default of every key of the network that its checkpoint does not list.
+_UNSET = flattened(vars(Network()), "network.") | {"the links' own latency or bandwidth": None}
 _CODES = {  # of the warnings that a verdict could hold, by how they began
     "the rank is too low": "rank_too_low",
     "this fit may be a poor local minimum": "unconfirmed_minimum",
