@@ -43,7 +43,7 @@ class Clock:
         self._relay += [self._hops(tree.back.parents[level], level) for level in outwards]
 
     def compute(self, gradients: Array | float) -> None:
-        """So many, for all agents or for each."""
+        """Advance by the time of so many gradients, for all agents or for each."""
         self.now = self.now + self._gradient * gradients
 
     def gossip(self, rounds: range, size: int) -> None:
@@ -70,11 +70,11 @@ class Clock:
             self._wait(hops, self._arrivals(hops, size))
 
     def arrivals(self, number: int, size: int) -> Array:
-        """Of messages that leave now, in the order of that round's `arriving`."""
+        """When messages that leave now arrive, in the order of that round's `arriving`."""
         return self._arrivals(self._rounds[number % len(self._rounds)], size)
 
     def wait(self, number: int, arrivals: Array) -> None:
-        """For the messages of that round, which arrive at these times."""
+        """Let the receivers wait for the messages of that round, which arrive at these times."""
         self._wait(self._rounds[number % len(self._rounds)], arrivals)
 
     def _arrivals(self, hops: _Hops, size: int) -> Array:

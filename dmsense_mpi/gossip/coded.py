@@ -20,8 +20,7 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.gossip.clock import Clock
 from dmsense_mpi.gossip.compression import Coder
 from dmsense_mpi.gossip.links import Links
-from dmsense_mpi.gossip.messages import decode, encode, length_of
-from dmsense_mpi.gossip.transport import Transport
+from dmsense_mpi.gossip.transport import Transport, decode, encode, length_of
 from dmsense_mpi.network.topology import Round
 
 
@@ -37,9 +36,10 @@ class CompressedGossip(Links):
         super().__init__(transport, clock)
         self._coder, self._keeps_mean = coder, self.schedule.keeps_mean
 
-    def gossip(self, header: Array, arrays: Sequence[Array], rounds: range, pulled: int) -> Array:
-        rows = encode(arrays, len(self.transport.agents)).astype(np.float64, order="C")
-        pulled = 0 if self._keeps_mean else sum(map(length_of, arrays[:pulled]))
+    def gossip(
+        self, header: Array, rows: Array, arrays: Sequence[Array], rounds: range, pulled: int
+    ) -> None:
+        pulled = 0 if self._keeps_mean else pulled
         lengths = [length for length in map(length_of, arrays) if length]
         streams = [self.memory.of(self.next_stream(length), length) for length in lengths]
         copies = np.hstack(streams or [self.memory.of("none", 0)])
@@ -54,10 +54,9 @@ class CompressedGossip(Links):
             out.add(rows[:, pulled:], -shares[out.link] * copies[out.place, pulled:])
         for kept, (a, b) in zip(streams, _spans(lengths), strict=True):
             kept[:] = copies[:, a:b]
-        return rows
 
     def exchange(self, header: Array, messages: Array, number: int) -> Array:
-        """It gives the copies. Whole numbers must arrive as they are, and so are not coded."""
+        """Gives the copies of the neighbours' messages. Integers must be exact, so go uncoded."""
         if self.schedule.link_failure:
             raise InputError("mix.exchange does not go with both compression and link_failure.")
         if messages.dtype.kind not in "fc" or not messages.size:

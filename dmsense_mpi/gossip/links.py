@@ -64,7 +64,7 @@ class Memory:
         return self._layout[0][place : place + 2]
 
     def of(self, name: str, *shape: int, dtype: np.typing.DTypeLike = np.float64) -> Array:
-        """It begins at zero."""
+        """The array of this name, with rows of this shape. A new one holds zeros."""
         if name not in self.arrays:
             shape = len(self._layout[1]), *shape
             size = _WORKING_COPIES * np.dtype(dtype).itemsize * math.prod(shape)
@@ -77,9 +77,9 @@ class Memory:
 
 
 class Links:
-    """Those of the agents held here. Every message arrives whole, and in its own round."""
+    """The links of the agents held here. Every message arrives whole, and in its own round."""
 
-    mixes = False  # whether `gossip` takes the place of the transport's
+    mixes = False  # whether `gossip` takes the place of the transport's during an iteration
 
     def __init__(self, transport: Transport, clock: Clock | None) -> None:
         self.transport, self.schedule, self.clock = transport, transport.schedule, clock
@@ -91,7 +91,7 @@ class Links:
         self.streams: Counter[object] | None = None
 
     def begin_descent(self) -> None:
-        """The method starts anew."""
+        """Forget which lines sent each stream, since the method starts anew."""
         self._senders.clear()
 
     def begin_iteration(self) -> Array | None:
@@ -100,7 +100,10 @@ class Links:
         return None
 
     def next_stream(self, kind: object, guarded: bool = False) -> str:
-        """Its name. A `guarded` one must always be sent by the same lines of code."""
+        """The name of the iteration's next stream of this kind.
+
+        A `guarded` stream must be sent by the same lines of code in every iteration.
+        """
         assert self.streams is not None
         self.streams[kind] += 1
         name = f"{kind}.{self.streams[kind]}"
@@ -115,8 +118,10 @@ class Links:
             )
         return name
 
-    def gossip(self, header: Array, arrays: Sequence[Array], rounds: range, pulled: int) -> Array:
-        """As `Transport.gossip`, with the first `pulled` of the arrays pulled."""
+    def gossip(
+        self, header: Array, rows: Array, arrays: Sequence[Array], rounds: range, pulled: int
+    ) -> None:
+        """Mix the `rows`, which encode the `arrays`, in place. Otherwise as `Transport.gossip`."""
         raise NotImplementedError
 
     def promptly(self, header: Array, messages: Array, number: int) -> Array:
@@ -128,7 +133,7 @@ class Links:
     exchange = promptly  # during an iteration
 
     def delivered(self, header: Array, messages: Array, number: int, silent: Array | None) -> Array:
-        """By the transport, as the bytes that they are."""
+        """What arrives when the transport carries the messages as bytes. No time is simulated."""
         shape = messages.shape[1:]
         rows = np.ascontiguousarray(messages).reshape(len(messages), math.prod(shape))
         received = self.transport.exchange(header, rows.view(np.uint8), number, silent)
@@ -142,7 +147,7 @@ class Links:
         return own | {name: [each] * len(self.transport.agents) for name, each in common.items()}
 
     def restore(self, saved: Mapping[str, Sequence[Array]]) -> None:
-        """But for the `CLOCK`, which also goes on where no descent does."""
+        """Take up what was `saved`, but for the `CLOCK`: the loop restores that in any resume."""
         for name, rows in saved.items():
             if name.startswith(_TIMES):
                 self.times.arrays[name.removeprefix(_TIMES)] = rows[0].copy()

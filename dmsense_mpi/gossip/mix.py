@@ -19,9 +19,8 @@ from dmsense_mpi.gossip.clock import Clock
 from dmsense_mpi.gossip.coded import CompressedGossip
 from dmsense_mpi.gossip.compression import coder_for
 from dmsense_mpi.gossip.links import Links
-from dmsense_mpi.gossip.messages import decode, encode, length_of
 from dmsense_mpi.gossip.schedule import Polynomial
-from dmsense_mpi.gossip.transport import Transport
+from dmsense_mpi.gossip.transport import Transport, decode, encode, length_of
 from dmsense_mpi.gossip.unreliable import Unreliable
 from dmsense_mpi.settings import Network
 
@@ -38,7 +37,7 @@ class Mix:
     Every agent must make the same calls, with the same shapes and the same accuracy.
 
     A message is one row of float64: a header, merged by maximum, and then the arrays, added up.
-    The engine owns `header`, so its news travels with whatever a method sends.
+    The engine owns `header`, so its votes travel with whatever a method sends.
     """
 
     def __init__(
@@ -159,21 +158,22 @@ class Mix:
     def _step(
         self, maxima: Array | None, arrays: Sequence[Array], accuracy: float | None, pulled: int
     ) -> list[Array]:
-        """The first `pulled` of the arrays are pulled."""
+        """Mix the arrays, of which the first `pulled` are pulled. Merge any `maxima` in place."""
         began, header = time.perf_counter(), self.header
-        plain = not self.links.mixes or self.links.streams is None
+        by_link = self.links.mixes and self.links.streams is not None
         if maxima is not None:
-            header, plain = np.concatenate([header, maxima]), True
+            header, by_link = np.concatenate([header, maxima]), False
         sent = encode(arrays, len(self.agents))
-        polynomial, blend = self._recipe(accuracy, maxima is None, not arrays, plain)
+        polynomial, blend = self._recipe(accuracy, maxima is None, not arrays, by_link)
         if polynomial is None:
             received = self._relayed(header, sent) / self.schedule.topology.agents
         else:
             first, self.rounds = self.rounds, self.rounds + polynomial.rounds
-            if not plain and polynomial.rounds:
-                received = self.links.gossip(header, arrays, range(first, self.rounds), pulled)
+            pulled = sum(map(length_of, arrays[:pulled])) if by_link or not self._keeps_mean else 0
+            if by_link and polynomial.rounds:
+                received = sent.astype(np.float64, order="C")  # a copy
+                self.links.gossip(header, received, arrays, range(first, self.rounds), pulled)
             else:
-                pulled = 0 if self._keeps_mean else sum(map(length_of, arrays[:pulled]))
                 received = self.transport.gossip(header, sent, polynomial, first, pulled)
                 if self.clock:
                     self.clock.gossip(range(first, self.rounds), 8 * (len(header) + sent.shape[1]))
@@ -192,7 +192,7 @@ class Mix:
         return self.transport.relay(header, rows)
 
     def _recipe_for(
-        self, accuracy: float | None, mixing: bool, empty: bool, in_full: bool
+        self, accuracy: float | None, mixing: bool, empty: bool, coded: bool
     ) -> tuple[Polynomial | None, float]:
         """The polynomial of a mixing step or else of an agreement, and its blend with I.
 
@@ -204,7 +204,7 @@ class Mix:
             return None, 1.0
         rounds, blend = schedule.rounds, schedule.blend
         if accuracy is not None:
-            rounds, blend = schedule.rounds_for(accuracy, coded=not in_full), 1.0
+            rounds, blend = schedule.rounds_for(accuracy, coded), 1.0
         if not mixing:
             rounds = max(0 if empty else rounds, self.reach)
             rounds += -rounds % len(schedule.topology.rounds)

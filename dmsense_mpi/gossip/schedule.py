@@ -94,7 +94,7 @@ class Schedule:
 
     @property
     def keeps_mean(self) -> bool:
-        """Whether a round does. Otherwise to pull is not to push, and a mean takes a relay."""
+        """Whether every round keeps the agents' mean. If not, only a relay gives the mean."""
         rounds = self.topology.rounds
         if self.link_failure or not self.topology.sequence:
             return not any(each.directed for each in rounds)
@@ -203,7 +203,7 @@ def schedule_for_trackers(topology: Topology, network: Network) -> Schedule:
 
 
 def _rho(schedule: Schedule, damping: float) -> float:
-    """Of a round that uses this share of its weights, when each link fails independently."""
+    """The rho of a round that uses this share of its weights, as links fail independently."""
     topology, failure = schedule.topology, schedule.link_failure
     if (failure == 0 and damping == 1) or topology.agents == 1:
         return topology.rho

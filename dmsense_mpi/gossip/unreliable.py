@@ -20,24 +20,23 @@ from dmsense_mpi.errors import InputError, place_of
 from dmsense_mpi.gossip.attacks import Attack
 from dmsense_mpi.gossip.clock import Clock
 from dmsense_mpi.gossip.links import Links, Memory, Side
-from dmsense_mpi.gossip.messages import decode, encode, length_of
-from dmsense_mpi.gossip.transport import Transport
+from dmsense_mpi.gossip.transport import Transport, decode, encode
 from dmsense_mpi.network.topology import Round
 from dmsense_mpi.seeds import stream
 from dmsense_mpi.settings import Network
 
 
-class _Mail(NamedTuple):
-    """For the messages of a round that arrive on a `Side`."""
+class _Inbox(NamedTuple):
+    """What becomes of each message that arrives in a round."""
 
     side: Side
     sent: Array  # whether a new one comes
     read: Array  # whether its receiver is awake
-    ages: Array  # of the one that it then uses
+    ages: Array  # in rounds, of the message that the receiver then uses
 
 
 class Unreliable(Links):
-    """The faulty agents of the `network` make the `attack`."""
+    """Under `network.delay`, `activation` or `faults`. The faulty agents make the `attack`."""
 
     def __init__(
         self, transport: Transport, clock: Clock | None, network: Network, attack: type[Attack]
@@ -62,28 +61,27 @@ class Unreliable(Links):
         self._awake = draws < self._network.activation
         return self._awake
 
-    def gossip(self, header: Array, arrays: Sequence[Array], rounds: range, pulled: int) -> Array:
-        rows = encode(arrays, len(self.transport.agents)).astype(np.float64, order="C")
-        cut = sum(map(length_of, arrays[:pulled]))
-        name = self.next_stream(f"{cut}+{rows.shape[1] - cut}", guarded=self._network.late)
+    def gossip(
+        self, header: Array, rows: Array, arrays: Sequence[Array], rounds: range, pulled: int
+    ) -> None:
+        name = self.next_stream(f"{pulled}+{rows.shape[1] - pulled}", guarded=self._network.late)
         for number in rounds:
             out, into = self.memory.sides(number)
             sent = rows[out.row]
             if self._liars and arrays and len(sent):
                 parts = [part[out.row] for part in decode(rows, arrays)]
                 sent = encode(self._forged(parts, out, number), len(sent))
-            received, mail, links = self._round(name, header, sent, number)
+            received, inbox, links = self._round(name, header, sent, number)
 
-            own, shares = rows[into.row, :cut], links.of_links(pushing=True)[:, None]
-            towards = self._heard(self.memory, name, mail, received[:, :cut], own) - own
-            towards[~(mail.read & (links.weights[into.link] > 0))] = 0
-            into.add(rows[:, :cut], links.weights[into.link, None] * towards)
-            if cut < rows.shape[1]:
-                given = shares[out.link] * rows[out.row, cut:]
-                out.add(rows[:, cut:], -np.where(self._awake[out.own, None], given, 0))
-                due = self._due(name, mail, shares[into.link] * received[:, cut:])
-                into.add(rows[:, cut:], due)
-        return rows
+            own, shares = rows[into.row, :pulled], links.of_links(pushing=True)[:, None]
+            towards = self._delayed(self.memory, name, inbox, received[:, :pulled], own) - own
+            towards[~(inbox.read & (links.weights[into.link] > 0))] = 0
+            into.add(rows[:, :pulled], links.weights[into.link, None] * towards)
+            if pulled < rows.shape[1]:
+                given = shares[out.link] * rows[out.row, pulled:]
+                out.add(rows[:, pulled:], -np.where(self._awake[out.own, None], given, 0))
+                due = self._due(name, inbox, shares[into.link] * received[:, pulled:])
+                into.add(rows[:, pulled:], due)
 
     def exchange(self, header: Array, messages: Array, number: int) -> Array:
         length, (out, _) = int(np.prod(messages.shape[1:])), self.memory.sides(number)
@@ -91,12 +89,12 @@ class Unreliable(Links):
         name = self.next_stream(f"{length} {messages.dtype}", guarded=stale)
         (sent,) = self._forged([messages.copy()], out, number)
         sent, own = (each.reshape(len(each), length) for each in (sent, messages))
-        received, mail, _ = self._round(name, header, sent, number)
-        return self._heard(self.memory, name, mail, received, own).reshape(messages.shape)
+        received, inbox, _ = self._round(name, header, sent, number)
+        return self._delayed(self.memory, name, inbox, received, own).reshape(messages.shape)
 
     def _round(
         self, name: str, header: Array, sent: Array, number: int
-    ) -> tuple[Array, _Mail, Round]:
+    ) -> tuple[Array, _Inbox, Round]:
         """Deliver the rows of those that are awake. The clock waits only for what is used."""
         awake, delay = self._awake, self._network.delay
         links = self.schedule.round(seed := self.transport.seed, number)
@@ -104,45 +102,45 @@ class Unreliable(Links):
         if delay:
             ages = stream(seed, "delay", number).integers(delay + 1, size=ages.shape)
 
-        def mail_of(memory: Memory) -> _Mail:
+        def inbox_of(memory: Memory) -> _Inbox:
             side = memory.sides(number)[1]
             sent = awake[side.peer] & (links.weights[side.link] > 0)
-            return _Mail(side, sent, awake[side.own], ages[side.link, 1 * (side.peer > side.own)])
+            return _Inbox(side, sent, awake[side.own], ages[side.link, 1 * (side.peer > side.own)])
 
         if self.clock:
-            size, mail = header.nbytes + sent.itemsize * sent.shape[1], mail_of(self.times)
+            size, inbox = header.nbytes + sent.itemsize * sent.shape[1], inbox_of(self.times)
             arrivals = self.clock.arrivals(number, size)[:, None]
-            used = self._heard(self.times, name, mail, arrivals, 0.0)[:, 0]
-            self.clock.wait(number, mail.read * used)
+            used = self._delayed(self.times, name, inbox, arrivals, 0.0)[:, 0]
+            self.clock.wait(number, inbox.read * used)
         silent = ~awake[self.transport.agents]
-        return self.delivered(header, sent, number, silent), mail_of(self.memory), links
+        return self.delivered(header, sent, number, silent), inbox_of(self.memory), links
 
-    def _heard(
-        self, memory: Memory, name: str, mail: _Mail, new: Array, own: Array | float
+    def _delayed(
+        self, memory: Memory, name: str, inbox: _Inbox, new: Array, own: Array | float
     ) -> Array:
         """The row that was the newest on each link so many rounds ago, or else its first.
 
         Until anything has come over a link, the receiver's `own` stands in.
         """
         box = memory.of(name, self._network.delay + 1, new.shape[1], dtype=new.dtype)
-        begun, places = memory.of(f"{name}.begun", dtype=bool), mail.side.place
+        begun, places = memory.of(f"{name}.begun", dtype=bool), inbox.side.place
         held = box[places]
-        newest = np.where(mail.sent[:, None], new, held[:, 0])[:, None]
+        newest = np.where(inbox.sent[:, None], new, held[:, 0])[:, None]
         held = np.where(begun[places, None, None], np.hstack([newest, held[:, :-1]]), newest)
         box[places] = held
-        begun[places] |= mail.sent
-        return np.where(begun[places, None], held[np.arange(len(held)), mail.ages], own)
+        begun[places] |= inbox.sent
+        return np.where(begun[places, None], held[np.arange(len(held)), inbox.ages], own)
 
-    def _due(self, name: str, mail: _Mail, shares: Array) -> Array:
+    def _due(self, name: str, inbox: _Inbox, shares: Array) -> Array:
         """What was pushed at least so long ago, and has not been added yet."""
         ages = np.arange(self._network.delay + 1)
         box = self.memory.of(f"{name}.pushed", len(ages), shares.shape[1])
-        held = np.roll(box[mail.side.place], 1, axis=1)
+        held = np.roll(box[inbox.side.place], 1, axis=1)
         overdue = held[:, 0].copy()  # since the receiver was asleep
-        held[:, 0] = np.where(mail.sent[:, None], shares, 0)
+        held[:, 0] = np.where(inbox.sent[:, None], shares, 0)
         held[:, -1] += overdue
-        taken = (mail.read[:, None] & (ages >= mail.ages[:, None]))[..., None]
-        box[mail.side.place] = np.where(taken, 0, held)
+        taken = (inbox.read[:, None] & (ages >= inbox.ages[:, None]))[..., None]
+        box[inbox.side.place] = np.where(taken, 0, held)
         return np.where(taken, held, 0).sum(axis=1)
 
     def _forged(self, parts: list[Array], out: Side, number: int) -> list[Array]:
