@@ -17,6 +17,7 @@ from dmsense_mpi.formats.table import ARCHIVES, Wanted, read_table
 from dmsense_mpi.formats.text import ending, read_lines
 from dmsense_mpi.formats.yaml_files import format_yaml, read_yaml
 from dmsense_mpi.network.graphs import GRAPH_FILE_LIMIT, Graph, adjacency_of
+from dmsense_mpi.network.sequences import adjacent_in
 from dmsense_mpi.network.topology import Topology
 from dmsense_mpi.network.weights import SPEEDS, Weighted, by_rule, from_matrix, from_rows
 
@@ -43,7 +44,7 @@ def read_weighted(path: Path, rule: str | None, directed: bool) -> Weighted:
     if path.suffix.lower() in YAML_ENDINGS:
         document = read_yaml(path)
         with located(path):
-            return from_document(document, rule, directed)
+            return _from_document(document, rule, directed)
     if path.suffix.lower() == ARRAY:
         return read_matrix(path, rule, directed)
     graph_format = _graph_format(path)
@@ -76,14 +77,8 @@ def format_topology(topology: Topology, path: Path) -> str:
 
 def as_graph(topology: Topology, link_bytes: int = limits.NETWORKX_BYTES) -> "nx.Graph":
     """The topology's graph, with the agents' names as its nodes."""
-    import networkx as nx
-
-    links = len(topology.links)
-    limits.require_memory(link_bytes * links, f"a graph of {links:,} links")
-    graph = nx.DiGraph() if topology.directed else nx.Graph()
-    graph.add_nodes_from(topology.names)
-    graph.add_edges_from((topology.names[i], topology.names[j]) for i, j in topology.links)
-    return graph
+    graph = Graph(topology.names, adjacent_in([topology]), directed=topology.directed)
+    return graph.to_networkx(link_bytes)
 
 
 def _graph_format(path: Path) -> "GraphFormat":
@@ -96,13 +91,13 @@ def _graph_format(path: Path) -> "GraphFormat":
     return FORMATS[ending(path).lower()]
 
 
-def from_document(document: Any, rule: str | None, directed: bool) -> Weighted:
+def _from_document(document: Any, rule: str | None, directed: bool) -> Weighted:
     """The graph that a YAML document describes. A `rule` replaces its weights."""
     sections = _sections(document)
-    return _weighted(sections, rule, directed).with_speeds(sections)
+    return _with_weights(sections, rule, directed).with_speeds(sections)
 
 
-def _weighted(sections: dict[str, Any], rule: str | None, directed: bool) -> Weighted:
+def _with_weights(sections: dict[str, Any], rule: str | None, directed: bool) -> Weighted:
     directed |= _flag(sections.get("directed") or False)
     rows = {str(name): _row(name, row) for name, row in sections["neighbours"].items()}
     for name, row in rows.items():
@@ -166,17 +161,17 @@ def _weight(name: Any, other: Any, weight: Any) -> float:
 
 
 def read_matrix(path: Path, rule: str | None, directed: bool) -> Weighted:
-    """Its links with their weights, or with those of a `rule`."""
+    """The links of the gossip matrix W in a file, with its weights or those of a `rule`."""
     kind = path.suffix.lower()
     if kind == ARRAY:
         matrix = read_npy(path, "W")
     else:
-        matrix = _variable(path) if kind in ARCHIVES else _rows(path)
+        matrix = _matrix_in_archive(path) if kind in ARCHIVES else _matrix_in_text(path)
     with located(path):
         return from_matrix(matrix, directed).with_rule(rule)
 
 
-def _variable(path: Path) -> Array:
+def _matrix_in_archive(path: Path) -> Array:
     table = read_table(path, Wanted(lambda cells: [], "W", names=("W",)))
     with located(path):
         if not table.key("W"):
@@ -184,8 +179,8 @@ def _variable(path: Path) -> Array:
         return table["W"]
 
 
-def _rows(path: Path) -> Array:
-    """Below any title or names. No weight has thousands to group."""
+def _matrix_in_text(path: Path) -> Array:
+    """W as text, below any title or names. No weight has thousands to group."""
     from dmsense_mpi.network.edge_lists import read_listing
 
     with reading(path, "rows of numbers"):

@@ -41,16 +41,7 @@ def generate(spec: Generated) -> Topology:
 
 def graph_of(spec: Generated) -> "nx.Graph":
     """The graph that `spec` describes, with the nodes 0, 1, ..."""
-    import networkx as nx
-
-    adjacent = _adjacency(spec)
-    graph = nx.empty_graph(spec.agents, nx.DiGraph if spec.directed else nx.Graph)
-    limits.require_memory(limits.NETWORKX_BYTES * adjacent.sum() / 2, "this graph in networkx")
-    nodes = np.arange(spec.agents).astype(object)
-    np.fill_diagonal(adjacent, False)
-    for agent, row in enumerate(adjacent if spec.directed else np.triu(adjacent)):
-        graph.add_edges_from((agent, other) for other in nodes[row])
-    return graph
+    return Graph(range(spec.agents), _adjacency(spec), directed=spec.directed).to_networkx()
 
 
 def _adjacency(spec: Generated) -> Array:

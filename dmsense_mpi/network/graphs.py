@@ -21,11 +21,11 @@ _FEW = 512  # agents, up to which they take less time than importing SciPy
 
 
 class Graph(NamedTuple):
-    """It is yet to be checked."""
+    """Named agents and their links, before any check and without weights."""
 
-    names: Sequence[str]
+    names: Sequence[Any]  # text, unless the graph is only to go to networkx
     adjacent: Array  # whether agent a has b as a neighbour; the diagonal does not count
-    doubts: Sequence[str] = ()  # of how its file was read
+    doubts: Sequence[str] = ()  # warnings that its file could also be read in another way
     if_disconnected: str = ""  # a further remedy
     directed: bool = False  # whether an agent's neighbours are just those that it sends to
 
@@ -40,7 +40,7 @@ class Graph(NamedTuple):
         return cls(_names(graph), adjacent, directed=bool((adjacent != adjacent.T).any()))
 
     def links(self) -> Array:
-        """As a `Round` lists them."""
+        """As a `Round` lists them. A one-way link is refused unless the graph is directed."""
         names, adjacent = self.names, self.adjacent
         if self.directed:
             return np.ascontiguousarray(np.argwhere(adjacent & ~np.eye(len(names), dtype=bool)))
@@ -52,6 +52,16 @@ class Graph(NamedTuple):
                 "has `directed: true`."
             )
         return np.ascontiguousarray(np.argwhere(np.triu(adjacent, 1)))
+
+    def to_networkx(self, link_bytes: int = limits.NETWORKX_BYTES) -> "nx.Graph":
+        """With the names as its nodes, if memory has room for so many bytes a link."""
+        import networkx as nx
+
+        links = self.links()
+        limits.require_memory(link_bytes * len(links), f"a graph of {len(links):,} links")
+        graph = nx.empty_graph(self.names, nx.DiGraph if self.directed else nx.Graph)
+        graph.add_edges_from(zip(*np.array(self.names, object)[links.T], strict=True))
+        return graph
 
     def require_connected(self, links: Array) -> None:
         part = components_of(links, len(self.names))
@@ -81,10 +91,8 @@ def empty_adjacency(agents: int) -> Array:
 
 def adjacency_of(neighbours: Mapping[Any, Iterable[Any]]) -> Array:
     """Of a networkx graph, or of a dict of lists."""
-    adjacent, number = (
-        empty_adjacency(len(neighbours)),
-        {node: i for i, node in enumerate(neighbours)},
-    )
+    adjacent = empty_adjacency(len(neighbours))
+    number = {node: i for i, node in enumerate(neighbours)}
     for node, row in zip(neighbours, adjacent, strict=True):
         row[[number[other] for other in neighbours[node]]] = True
     return adjacent

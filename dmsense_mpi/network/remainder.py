@@ -30,14 +30,17 @@ def remainder(topology: Topology, lost: Collection[int]) -> Topology:
 
 
 def cut_agents(topology: Topology) -> list[int]:
-    """Those whose loss would leave the others in several parts. A leaf of the tree cannot."""
+    """The agents whose loss would leave the others in several parts. No leaf of the tree is one."""
     everyone, parts = np.arange(topology.agents), _parts_of(topology)
     inner = np.union1d(topology.tree.parents, topology.tree.back.parents).tolist()
     return [agent for agent in inner if len(parts(np.delete(everyone, agent))) > 1]
 
 
 def _among(round_: Round, kept: Array, names: list[str]) -> Weighted:
-    """A rule gives new weights. Where they are spelled out, a lost link's stays with its ends."""
+    """The round among those `kept`, with new weights by its rule.
+
+    If its weights were spelled out, that of a lost link stays with the agent that is left.
+    """
     used = np.isin(round_.links, kept).all(axis=1)
     shares = None if round_.shares is None else round_.shares[used]
     links = np.searchsorted(kept, round_.links[used])

@@ -64,7 +64,7 @@ class Round:
         return self.shares if pushing and self.shares is not None else self.weights
 
     def own_weights(self, pushing: bool = False) -> Array:
-        """What its links leave each agent of 1."""
+        """Each agent's weight for itself: 1 minus those of its links."""
         sides = (0, 1) if not self.directed else (0,) if pushing else (1,)
         given = (np.bincount(self.links[:, s], self.of_links(pushing), self.agents) for s in sides)
         return 1 - sum(given, np.zeros(self.agents))
@@ -136,7 +136,7 @@ class Tree:
 
     @property
     def rounds(self) -> int:
-        """Those of a sum: to the centre, across it, and back."""
+        """The rounds that a sum takes: to the centre, across it, and back."""
         across = (self.depths == 0).sum() - 1
         return int(self.depths.max() + across + self.back.depths.max() + self.delay)
 
@@ -184,7 +184,7 @@ class Topology(Round):
 
     names: Sequence[str]
     numbers: Sequence[int] = ()  # that the agents had at first, once some have been lost
-    doubts: Sequence[str] = ()  # of how its file was read
+    doubts: Sequence[str] = ()  # warnings that its file could also be read in another way
     sequence: Sequence[Round] = ()
     speeds: Speeds = field(default_factory=dict)  # of the links that have their own
     rho: float  # what one round leaves of the agents' disagreement: ‖W − 1 1^T / m‖ for a fixed W
@@ -195,7 +195,7 @@ class Topology(Round):
 
     @property
     def rounds(self) -> Sequence[Round]:
-        """Those that take turns."""
+        """The rounds that take turns: those of the sequence, or else the topology itself."""
         return self.sequence or (self,)
 
     @property
@@ -223,7 +223,7 @@ class Topology(Round):
         }
 
     def number(self, agent: int) -> int:
-        """That of an agent's files. It keeps it when others are lost."""
+        """The number in the names of an agent's files, which it keeps when others are lost."""
         return self.numbers[agent] if self.numbers else agent
 
     def label(self, agent: int) -> str:
@@ -241,7 +241,7 @@ def product(rounds: Iterable[Round], agents: int, pushing: bool = False) -> Arra
 
 
 def mean_square_rho(rounds: Sequence[Round], failure: float = 0.0) -> float:
-    """Of balanced rounds whose product is P: ‖P − 1 1^T / m‖, per round.
+    """‖P − 1 1^T / m‖ per round, for balanced rounds whose product is P.
 
     If links fail, it is the root mean square. That comes from M <- E[W^T M W], which a link from a
     to b of weight w raises by Var(w) (M_aa + M_bb − 2 M_ab) (e_a − e_b)(e_a − e_b)^T.
@@ -259,7 +259,7 @@ def mean_square_rho(rounds: Sequence[Round], failure: float = 0.0) -> float:
 
 
 def asymptotic_rho(rounds: Sequence[Round]) -> float:
-    """Of any rounds: the second largest magnitude of an eigenvalue of R or C, per round."""
+    """The second largest magnitude of an eigenvalue of R or C, per round, for any rounds."""
     agents = rounds[0].agents
     deflated = (product(rounds, agents, pushing) - 1 / agents for pushing in (False, True))
     return _per_round(max(np.abs(np.linalg.eigvals(each)).max() for each in deflated), rounds)
