@@ -1,55 +1,27 @@
 """Edge lists and adjacency lists. A list is read as one graph for certain, or else refused."""
 
 import re
-import sys
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 
 from dmsense_mpi import limits
 from dmsense_mpi.errors import InputError, located
-from dmsense_mpi.formats.rows import (
-    NAME_OR_COMMENT,
-    NUMBER,
-    SPREADSHEET_ERROR,
-    cells_of,
-    commented_out,
-    numbered_from_1,
-)
+from dmsense_mpi.formats.rows import NUMBER, SPREADSHEET_ERROR, numbered_from_1
 from dmsense_mpi.ids import id_of
 from dmsense_mpi.network.graphs import Graph, empty_adjacency
+from dmsense_mpi.network.listings import Listing, Row, Rows, read_listing
 
-Row = tuple[str, ...]
 Ends = tuple[int, int]  # the columns of a link's two agents
-Rows = dict[int, Row]  # by the number of the line
 
 _NAME_THE_ENDS = "Put a header above the links that calls their two ends source and target."
 _ADJACENCY_LIST = (
     "If a line lists an agent and all its neighbours, end the file's name in .adjlist."
 )
 
-_QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*"(?![^\s,;|#%])')
-_STRAY_QUOTE = re.compile(r'([^#%]*[\s,;|])?"')  # at the start of a cell, before any comment
-# networkx names a grid's nodes (0, 1). While a line is cut, characters that Unicode keeps for a
-# program's own use stand in for a tuple's punctuation.
-_TUPLE = re.compile(r'[(\[][^()\[\],"]*,[^()\[\]"]*[)\]]')
-_HIDE = {ord(mark): 0xFDD0 + place for place, mark in enumerate("()[], ;|#%")}
-_SHOW = {hidden: mark for mark, hidden in _HIDE.items()}
-_NESTING = 8  # of tuples in a name
-_SPECIAL = re.compile(r"[(\[#%{]")
-_MARK = re.compile(r"(?:^|\s)[#%{]")
-_SURE_COMMENT = re.compile(
-    r"""[\s,;]\{[}'"]"""  # attributes, as networkx writes them
-    r"|^[#%]([\s#%]|$)"
-    r"|\s[#%](\s|$)(?!\s*\d+\s*([,;\t]|$))(?!.*[,;\t].*\s[#%])"  # but not "Lab # 1,Lab # B"
-)
-_AFTER_NUMBERS = re.compile(r"^(\d+[\s,;]+\d[\d\s,;.]*)#.*")  # where a comment needs no space
-_BARRED = re.compile(r"[^ |]+\|[^ |]\S* +[^ |]+\|[^ |]")  # two names that each hold a bar
 _ARROW = re.compile(r"<?-+>?|<?=+>?|[–—→↔:]")
 
 # A header's words for the first end of a link, and for the second. The sure ones name no agent.
@@ -67,15 +39,6 @@ _FIRST_OF_ANY = re.compile(f"(.*?)({'|'.join(_SURE_ENDS)})(.*)")  # as from_city
 _NO_END = re.compile(  # the usual words for an index or an attribute
     r"|unnamed0|(link|edge|row)(id|no|number)?|index|no|id|weight|length|distance|cost|capacity"
 )
-
-
-class Listing(NamedTuple):
-    """The lines of a list as cells, without its comments."""
-
-    rows: Rows
-    above: list[Row]  # the comments above the first row, of which one may be the header
-    spaced: bool  # whether only spaces separate the cells
-    indexed: bool  # whether the lines are laid out as R or pandas lay out rows with names
 
 
 def read_edge_list(text: Iterable[str]) -> Graph:
@@ -125,96 +88,6 @@ def has_header(top: list[str]) -> bool:
     return any(map(ends_in, read_listing(top).rows.values()))
 
 
-def read_listing(text: Iterable[str]) -> Listing:
-    """Each line is cut at its own delimiter, unless all have one in common."""
-    lines: dict[int, str] = {}
-    above, indented = [], False
-    for number, raw in enumerate(text, 1):
-        line = unicodedata.normalize("NFC", raw).replace("\xa0", " ").strip(" \r\n\ufeff")
-        if not lines and line.startswith(("#", "%")):
-            above.append(_cells(line.lstrip("#% \t")))
-        line = _without_remark(line) if _SPECIAL.search(line) else line
-        if line.strip('\t;,| "') and not line.lower().startswith("sep="):
-            indented |= raw.startswith(" ") and not lines
-            lines[number] = line
-            if '"' in line and _STRAY_QUOTE.match(_masked(line)):
-                raise InputError(f"line {number}: a quotation must end where its cell ends.")
-    unmarked = [line for line in lines.values() if not _MARK.match(line)] or [*lines.values()]
-    candidates = "\t;," if all(map(_BARRED.match, unmarked)) else "\t;,|"
-    common = next((d for d in candidates if all(d in _masked(line) for line in unmarked)), "")
-    spaced = not common and all(_delimiter(line) == " " for line in unmarked)
-    rows = {number: _cells(line, common) for number, line in lines.items()}
-    indexed = (spaced and indented) or any(line.startswith('"') for line in unmarked[-1:])
-    return Listing(_without_comments(rows, lines), above, spaced, indexed)
-
-
-def _without_remark(line: str) -> str:
-    """Up to what surely is a comment or attributes, and with its tuples hidden."""
-    for _ in range(_NESTING):
-        line = _TUPLE.sub(lambda found: found[0].translate(_HIDE), line)
-    line = _AFTER_NUMBERS.sub(r"\1", line)
-    return line[: found.start()] if (found := _SURE_COMMENT.search(_masked(line))) else line
-
-
-def in_quotes(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def _masked(line: str) -> str:
-    """With letters in place of whatever is quoted."""
-    return _QUOTED.sub(lambda found: "x" * len(found[0]), line) if '"' in line else line
-
-
-def _delimiter(line: str) -> str:
-    """The one that a line has before any comment. In "Lab #1,b" no comment leaves a link."""
-    masked = _masked(line)
-    if (found := _MARK.search(masked)) and re.search(r"\S[\s;,]+\S", masked[: found.start()]):
-        masked = masked[: found.start()]
-    return "\t" if "\t" in masked else ";" if ";" in masked else "," if "," in masked else " "
-
-
-def _cells(line: str, delimiter: str = "") -> Row:
-    """Up to the last that is filled. Between spaces, a mark always begins a comment."""
-    delimiter = delimiter or _delimiter(line)
-    if delimiter == " " and (found := _MARK.search(_masked(line))):
-        line = line[: found.start()]
-    cells = cells_of(line.rstrip(f"{delimiter} "), delimiter)
-    return tuple(map(sys.intern, cells if line.isascii() else (c.translate(_SHOW) for c in cells)))
-
-
-def _without_comments(rows: Rows, lines: dict[int, str]) -> Rows:
-    """For marks that may also be part of a name, as in #7 and Lab #7. The other rows must tell."""
-    marked = [n for n, row in rows.items() if _MARK.search(" ".join(row))]
-    leading = [n for n in marked if _MARK.match(lines[n])]
-    links = [row for n, row in rows.items() if row and not _MARK.match(lines[n])]
-    firsts, names = {row[0] for row in links}, {cell for row in links for cell in row}
-    widths = {len(row) for row in links}
-    hashed_names = any(row[1].startswith("#") for row in rows.values() if row[1:])
-    verdicts = commented_out([rows[n][0] for n in leading], firsts, names)
-    for number, comment in zip(leading, verdicts, strict=True):
-        first, *later = row = rows[number]
-        if comment is False or (comment is None and hashed_names and len(row) in widths):
-            continue
-        if comment is None and later and (hashed_names or later[0] in names or not links):
-            raise InputError(f"line {number}: '{first}' {NAME_OR_COMMENT}")
-        rows[number] = ()
-
-    used_in_names = any(map(_MARK.search, firsts))  # a comment in the first cell leaves no link
-    for number in marked:
-        for place, cell in enumerate(row := rows[number]):
-            found = _MARK.search(cell)
-            if not found or not place or cell in firsts or in_quotes(cell) in lines[number]:
-                continue
-            stem, numbered = cell[: found.start()].strip(), re.search(r"[#%]\s*\d\w*$", cell)
-            known = stem in names if stem else place > 1
-            if NUMBER.fullmatch(stem) or (known and not numbered and not (stem and used_in_names)):
-                rows[number] = (*row[:place], stem) if stem else row[:place]
-                break
-            if place == 1 and stem and (known or not (numbered or used_in_names)):
-                raise InputError(f"line {number}: '{cell}' {NAME_OR_COMMENT}")
-    return {number: row for number, row in rows.items() if row}
-
-
 def _split_header(listing: Listing) -> tuple[Row, Ends | None, Rows]:
     """The header, which may be empty, the ends that it names, and the rows below it."""
     numbers, rows = [*listing.rows], [*listing.rows.values()]
@@ -224,7 +97,7 @@ def _split_header(listing: Listing) -> tuple[Row, Ends | None, Rows]:
         return {n: listing.rows[n] for n in numbers[count:] if listing.rows[n] != repeated}
 
     for index, row in enumerate(rows[: limits.TITLE_ROWS + 1]):
-        if (ends := ends_in(row)) and _is_no_link(row, ends, rows, counts):
+        if (ends := ends_in(row)) and _is_header(row, ends, rows, counts):
             names = {cell for later in rows[index + 1 :] for cell in later}
             for number, title in zip(numbers, rows[:index], strict=False):
                 if max(ends) < len(title) <= len(row) and all(title[end] in names for end in ends):
@@ -261,7 +134,10 @@ def _split_header(listing: Listing) -> tuple[Row, Ends | None, Rows]:
 
 
 def _after_any_index(header: Row, rows: Rows) -> tuple[Ends | None, Rows]:
-    """For a header that names no ends. They are known if no further column could hold one."""
+    """The ends and the rows under a header that names no ends.
+
+    The ends are the first two columns after any index, if no later column could hold one.
+    """
     start = 0
     while len(header) - start > 2 and _word(header[start]) in ("", "unnamed0"):  # from pandas
         start += 1
@@ -295,8 +171,8 @@ def _names_no_end(cell: str) -> bool:
     return bool(_NO_END.fullmatch(_word(cell)))
 
 
-def _is_no_link(row: Row, ends: Ends, rows: list[Row], counts: Counter[str]) -> bool:
-    """`node1 node2` is a link if other agents are called so too."""
+def _is_header(row: Row, ends: Ends, rows: list[Row], counts: Counter[str]) -> bool:
+    """Whether a row that names the ends is a header: `node1 node2` is none beside `node3`."""
     words, repeats = [row[end] for end in ends], rows.count(row)
     if _word(words[0]) in _SURE_ENDS and row is next(r for r in rows if sum(map(bool, r)) > 1):
         return True
@@ -316,7 +192,7 @@ def _commented_header(comments: list[Row], rows: list[Row]) -> tuple[Row, int]:
 
 
 def _have_row_names(rows: list[Row], indexed: bool) -> bool:
-    """Whether the cell that they have more than their header is one of R or pandas."""
+    """For rows with one cell more than their header: whether R or pandas put a name first."""
     firsts, index = [row[0] for row in rows], _is_index(rows)
     laid_out = indexed and all(map(str.isdecimal, firsts)) and len({*firsts}) == len(rows)
     return laid_out or (numbered_from_1(firsts) if index is None else index)
@@ -340,7 +216,7 @@ def _filled(row: Row) -> Row:
 
 
 def _links_in(rows: Rows) -> list[Row]:
-    """The first two cells of each."""
+    """The first two cells of each row, which must both be names."""
     for number, row in rows.items():
         names = [cell for cell in row[:2] if cell and not SPREADSHEET_ERROR.fullmatch(cell)]
         if len(names) < 2:
@@ -352,7 +228,7 @@ def _links_in(rows: Rows) -> list[Row]:
 
 
 def _refuse_a_matrix(rows: list[Row]) -> None:
-    """Symmetric with names along its sides, or a square of numbers below or beside them."""
+    """An adjacency matrix is a symmetric table, or a square of numbers below or beside names."""
     size = len(rows[-1]) if rows else 0
     square = size > 2 and all(len(row) == len(rows) for row in rows)
     of_pandas = rows[:1] == [("", "0", "1")] and "." not in rows[-1][-1]  # two links
@@ -459,7 +335,7 @@ def _is_index(rows: list[Row]) -> bool | None:
 
 
 def _counts_rows(cells: Sequence[str]) -> bool:
-    """As 0, 1, 2 do, or L1, L2, L5."""
+    """Whether the cells count upwards, as 0, 1, 2 do, or L1, L2, L5."""
     found = (re.fullmatch(r"(\D*)(\d+)", cell) for cell in cells)
     return all(a and b and a[1] == b[1] and float(a[2]) < float(b[2]) for a, b in pairwise(found))
 
@@ -470,7 +346,7 @@ def _are_consecutive(names: set[str]) -> bool:
 
 
 def _could_be_links(pairs: list[Row]) -> bool:
-    """They make a sound graph, and are all whole numbers or all words."""
+    """Whether the pairs make a simple graph, and are all whole numbers or all words."""
     names = {cell for pair in pairs for cell in pair}
     return (all(map(str.isdecimal, names)) or not any(map(_is_number, names))) and _is_simple(pairs)
 

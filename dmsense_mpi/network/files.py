@@ -181,7 +181,7 @@ def _matrix_in_archive(path: Path) -> Array:
 
 def _matrix_in_text(path: Path) -> Array:
     """W as text, below any title or names. No weight has thousands to group."""
-    from dmsense_mpi.network.edge_lists import read_listing
+    from dmsense_mpi.network.listings import read_listing
 
     with reading(path, "rows of numbers"):
         listing = read_listing(read_lines(path, GRAPH_FILE_LIMIT))

@@ -18,6 +18,7 @@ from dmsense_mpi.formats.text import SPREADSHEET, read_lines
 from dmsense_mpi.ids import id_of
 from dmsense_mpi.network import edge_lists
 from dmsense_mpi.network.graphs import GRAPH_FILE_LIMIT, Graph, empty_adjacency
+from dmsense_mpi.network.listings import in_quotes
 
 _MATRIX_MARKET = "%%MatrixMarket"
 
@@ -101,7 +102,7 @@ def _list_text(rows: Iterable[Iterable[str]], separator: str) -> str:
         if not (name and name.isprintable() and inert(name) == name == id_of(name)):
             raise InputError(f"a list of links cannot hold the name '{name}'. Use another format.")
         plain = re.fullmatch(r"[\w.-]+" if separator == " " else r"[\w. -]+", name)
-        return name if plain else edge_lists.in_quotes(name)
+        return name if plain else in_quotes(name)
 
     return "".join(separator.join(map(written, row)) + "\n" for row in rows)
 
