@@ -49,7 +49,7 @@ class Ending(NamedTuple):
 
 
 class Goodness(NamedTuple):
-    """Of the common estimate's fit: sums over some agents."""
+    """How well the common estimate fits the data of some agents, as sums over them."""
 
     loss: float
     holdout_loss: float

@@ -125,7 +125,7 @@ class Logger:
             "seconds": counters["seconds"][:, 0],
             "simulated_seconds": counters["simulated_seconds"][:, 0],
             "loss": reports.losses.mean(axis=1),
-            "consensus_error": consensus_error(factors),
+            "consensus_error": _consensus_error(factors),
         }
         whole = mean = model.roots(factors.mean(axis=1))
         rank = mean.shape[-1]
@@ -139,9 +139,8 @@ class Logger:
                 columns["worst_error"] = errors.max(axis=1)
             mean = mean[:, :rank]  # the rest of a triangular factor is zero
         values = np.linalg.svd(mean, compute_uv=False).T
-        values = np.pad(values, ((0, self._values), (0, 0)))[
-            : self._values
-        ]  # at any descent's rank
+        # The log keeps its columns at any descent's rank.
+        values = np.pad(values, ((0, self._values), (0, 0)))[: self._values]
         columns |= {f"singular_value_{i}": column for i, column in enumerate(values, start=1)}
         if self.plan.experiment.log.theory and self._truth is not None:
             columns |= theory.quantities(factors, self._truth, self._subspace)
@@ -155,7 +154,7 @@ def _own_names(method: type[Method[Any]]) -> tuple[str, ...]:
     return names
 
 
-def consensus_error(factors: Array) -> Array:
+def _consensus_error(factors: Array) -> Array:
     """The root mean square of ‖U_i − mean‖_F over ‖mean‖_F, for factors (..., m, d, r)."""
     mean = factors.mean(axis=-3)
     deviations = factors - mean[..., None, :, :]

@@ -15,7 +15,7 @@ from dmsense_mpi.sensing.totals import Totals, Values
 
 
 class Membership(NamedTuple):
-    """It outlasts an agent, so that the rows of U and the share of its data do too."""
+    """What a run stores of its agents, so that the rows of U and the data's size outlast a loss."""
 
     lost: tuple[str, ...] = ()  # the agents that stay out
     measurements: int | None = None  # of all agents, unless one was lost before it had told
@@ -53,6 +53,8 @@ def flags_without(names: Iterable[str]) -> list[str]:
 
 
 class Lost(NamedTuple):
+    """The agents that a run has lost, for its summary and its warnings."""
+
     founding: Topology
     since: Mapping[str, int]  # for each lost agent, the iteration from which it was left out
     remaining: int  # measurements

@@ -101,7 +101,7 @@ class Quiet(Observer):
     """No progress, and only the warnings."""
 
     def warn(self, message: str) -> None:
-        print(f"warning: {message}", file=Forgiving(sys.stderr), flush=True)
+        Lines().warn(message)
 
 
 class Lines(Observer):

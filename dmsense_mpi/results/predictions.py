@@ -127,7 +127,7 @@ def _names_of_values(columns: Columns) -> list[str]:
 
 
 def _with_its_values(table: Table, columns: Columns) -> Table:
-    """Under our name for them."""
+    """The table with its column of values, if it has just one, under the name `y`."""
     names = [*map(plain, _names_of_values(columns))]
     found = [key for key in table.arrays if plain(key) in names]
     arrays = {key: array for key, array in table.arrays.items() if plain(key) != "y"}
@@ -163,14 +163,14 @@ class Predictor(NamedTuple):
 
 
 class Misses(NamedTuple):
-    """What is told of the answers to some lists."""
+    """Counts for the summary: the entries asked for, those unmeasured, and the others' errors."""
 
     asked: int = 0
     blind: int = 0  # those in a row or column that nobody measured
     names: tuple[str, ...] = ()  # of those, unless they are a site's own
     by_offsets: int = 0  # whether they are predicted so, and not as 0
     compared: int = 0  # with a value in the list
-    squares: float = 0.0
+    squares: float = 0.0  # the sum of those entries' squared errors
 
     @classmethod
     def of(cls, asked: Asked, predictor: Predictor, values: Array, named: bool = True) -> "Misses":

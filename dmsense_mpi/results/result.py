@@ -62,27 +62,30 @@ class Result:
     """What a run found, and what it cost."""
 
     summary: dict[str, Any]  # summary.json
-    estimate: Array = field(repr=False)  # (d, r): the factor U of Z = U U^H
-    factors: Array | None = field(repr=False)  # (m, d, r): each agent's own, unless too large
-    metrics: dict[str, Array] = field(repr=False)  # the columns of metrics.csv
-    state: Array | None = field(default=None, repr=False)  # the factor of the trace-1 state
-    coordinates: Array | None = field(default=None, repr=False)  # from distances
-    names: list[str] | None = field(default=None, repr=False)  # of their rows, or of Z's, if any
-    resamples: Array | None = field(default=None, repr=False)  # (resamples, d, r): the refits
-    errors: Array | None = field(default=None, repr=False)  # of each row of `coordinates`
-    left: Array | None = field(default=None, repr=False)  # L of Z = L R^H, with `shape`
-    right: Array | None = field(default=None, repr=False)  # and R
-    column_names: list[str] | None = field(default=None, repr=False)  # of R's rows
-    predictions: Array | None = field(default=None, repr=False)  # of the entries in `predict`
-    prediction_std: Array | None = field(default=None, repr=False)  # of those, by the Bayesian fit
-    components: Columns | None = field(default=None, repr=False)  # the columns of that file
+    estimate: Array  # (d, r): the factor U of Z = U U^H
+    factors: Array | None  # (m, d, r): each agent's own, unless too large
+    metrics: dict[str, Array]  # the columns of metrics.csv
+    state: Array | None = None  # the factor of the trace-1 state
+    coordinates: Array | None = None  # from distances
+    names: list[str] | None = None  # of their rows, or of Z's, if any
+    resamples: Array | None = None  # (resamples, d, r): the refits
+    errors: Array | None = None  # of each row of `coordinates`
+    left: Array | None = None  # L of Z = L R^H, with `shape`
+    right: Array | None = None  # and R
+    column_names: list[str] | None = None  # of R's rows
+    predictions: Array | None = None  # of the entries in `predict`
+    prediction_std: Array | None = None  # of those, by the Bayesian fit
+    components: Columns | None = None  # the columns of that file
     # A site's own: the columns of those files, and its scores as an array.
-    outliers: Columns | None = field(default=None, repr=False)
-    imputed: Columns | None = field(default=None, repr=False)
-    scores: Array | None = field(default=None, repr=False)
-    sites: "dict[int, Result]" = field(default_factory=dict, repr=False)  # by agent, if at hand
-    posterior: Posterior | None = field(default=None, repr=False)
-    measured: Columns | None = field(default=None, repr=False)  # a site's entries, row by row
+    outliers: Columns | None = None
+    imputed: Columns | None = None
+    scores: Array | None = None
+    sites: "dict[int, Result]" = field(default_factory=dict)  # by agent, if at hand
+    posterior: Posterior | None = None
+    measured: Columns | None = None  # a site's entries, row by row
+
+    def __repr__(self) -> str:
+        return f"Result(summary={self.summary!r})"
 
     @property
     def status(self) -> str:
@@ -271,9 +274,8 @@ def load(folder: str | os.PathLike[str]) -> Result:
         for path in folder.glob(f"{SITE}/{SUMMARY}".format("*"))
     ]
     sites = {own["site"]: _of_a_site(path, own) for path, own in found if "site" in own}
-    return Outcome(summary, tables, dict(sorted(sites.items()))).result(
-        read_columns(folder / METRICS)
-    )
+    outcome = Outcome(summary, tables, dict(sorted(sites.items())))
+    return outcome.result(read_columns(folder / METRICS))
 
 
 def _of_a_site(folder: Path, summary: dict[str, Any]) -> Outcome:
