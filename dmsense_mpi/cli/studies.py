@@ -10,8 +10,7 @@ from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import EXIT_STATUS
 from dmsense_mpi.errors import LaunchError
 from dmsense_mpi.mpi.environment import Interruption, launched_as
-
-_COSTS = ("rounds", "bytes", "gradients", "seconds", "simulated_seconds")
+from dmsense_mpi.studies import COSTS, FIGURE_FORMATS
 
 
 @click.command()
@@ -36,8 +35,8 @@ def sweep(file: Path, out: Path | None, backend: str, jobs: int | None, overwrit
 
     from dmsense_mpi.formats.writing import locked
     from dmsense_mpi.results.observers import Lines
-    from dmsense_mpi.studies.runs import TABLE
-    from dmsense_mpi.studies.sweep import read_sweep, run_points, write_table
+    from dmsense_mpi.studies.runs import TABLE, write_table
+    from dmsense_mpi.studies.sweep import read_sweep, run_points
 
     if launched_as():
         raise LaunchError("a sweep starts its own ranks. Run it without mpirun.")
@@ -154,14 +153,14 @@ def plot(
 )
 @click.option(
     "--cost",
-    type=click.Choice(_COSTS, case_sensitive=False),
+    type=click.Choice(COSTS, case_sensitive=False),
     default="rounds",
     show_default=True,
     help="What the best setting has least of.",
 )
 @click.option(
     "--x",
-    type=click.Choice([*_COSTS, "iteration"], case_sensitive=False),
+    type=click.Choice([*COSTS, "iteration"], case_sensitive=False),
     help="The figure's axis.  [default: the cost]",
 )
 @click.option(
@@ -181,7 +180,7 @@ def plot(
 @click.option(
     "--format",
     "ending",
-    type=click.Choice(["png", "pdf", "svg"], case_sensitive=False),
+    type=click.Choice(FIGURE_FORMATS, case_sensitive=False),
     default="png",
     show_default=True,
     help="Of the figure.",

@@ -3,8 +3,6 @@
 Each swept key names a problem, a method, a setting that is tuned, or a seed.
 """
 
-import csv
-import io
 import json
 import math
 import re
@@ -20,18 +18,18 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dmsense_mpi.errors import InputError, suggestion
-from dmsense_mpi.formats.rows import inert
 from dmsense_mpi.formats.writing import literal
 from dmsense_mpi.limits import readable_size
 from dmsense_mpi.results import result
 from dmsense_mpi.results.stored import Run
 from dmsense_mpi.settings import flattened
-from dmsense_mpi.studies import figure, panels
+from dmsense_mpi.studies import COSTS, SIMULATED, figure, panels
 from dmsense_mpi.studies.runs import (
     COLUMNS,
     SHARED,
     UNFINISHED,
     Labels,
+    csv_text,
     described,
     distinct,
     keys_of,
@@ -39,6 +37,7 @@ from dmsense_mpi.studies.runs import (
     seeds_joined,
     short,
     swept_key,
+    value_of,
 )
 
 _METHOD, _FOLDER = "solver.method", "run"
@@ -49,8 +48,6 @@ _TUNING = re.compile(
     re.IGNORECASE,
 )
 
-SIMULATED = "simulated_seconds"
-COSTS = ("rounds", "bytes", "gradients", "seconds", SIMULATED)
 IN_ONE_PROCESS = "Seconds are those of all agents in one process, with no network."
 BESIDE_OTHERS = "Seconds were taken while other runs shared the machine."
 INCOMPLETE = "The sweep is unfinished, so methods, settings or seeds are missing."
@@ -218,7 +215,7 @@ class Score:
         return float(np.median([each.final for each in self.arrivals]))
 
     def merit(self, cost: str) -> tuple[float, ...]:
-        """The less the better. Where the cost does not decide, reliability and then error do."""
+        """The lower the better. Where the cost does not decide, reliability and then error do."""
         lost = np.mean([each.final == np.inf for each in self.arrivals])
         return self.costs[cost], -self.reached / len(self.runs), self.final, float(lost)
 
@@ -273,7 +270,7 @@ def arrival(run: Run, goal: Goal) -> Arrival:
 
 
 def _as_judged(run: Run, goal: Goal) -> Run:
-    """A copy, which takes the log with it, since those of all runs may not fit.
+    """A copy to judge by. Its log is freed with it, since those of all runs may not fit in memory.
 
     The logged loss is each agent's own, at its own factor. By disagreeing, agents can take that
     below the loss of any common factor. So what it lacks of the estimate's counts against it.
@@ -289,14 +286,19 @@ def _as_judged(run: Run, goal: Goal) -> Run:
 def _edges(tied: Sequence[Score], scores: Sequence[Score]) -> Iterator[str]:
     """The keys of which a value beyond the swept ones might do better."""
     for key, _ in tied[0].setting:
-        swept, best = ({_number(each.setting, key) for each in some} for some in (scores, tied))
-        numbers, value = [each for each in swept if each is not None], best.pop()
+        numbers = [each for each in _swept(scores, key) if isinstance(each, float)]
+        best = _swept(tied, key)
+        value = best.pop()
         if best or len(numbers) < 2:  # the key made no difference, or was not varied
             continue
         if value == max(numbers):
             yield f"The best {short(key)} is the largest that was swept."
         elif value == min(numbers) and value != (1 if key == "network.rounds" else 0):
             yield f"The best {short(key)} is the smallest that was swept."
+
+
+def _swept(scores: Sequence[Score], key: str) -> set[float | str]:
+    return {value_of(dict(score.setting).get(key, "")) for score in scores}
 
 
 def _safer(best: Score, scores: Sequence[Score], cost: str) -> Iterator[str]:
@@ -311,7 +313,7 @@ def _safer(best: Score, scores: Sequence[Score], cost: str) -> Iterator[str]:
 
 
 def _cut_short(best: Score, scores: Sequence[Score], cost: str) -> Iterator[str]:
-    """One limit of iterations allows a setting with cheap ones less than the others."""
+    """A setting with cheap iterations may hit their limit before it has spent the best cost."""
     soonest = (np.median([a.soonest[COSTS.index(cost)] for a in s.arrivals]) for s in scores)
     if min(soonest) < best.costs[cost]:
         yield CUT_SHORT
@@ -327,8 +329,8 @@ def _set_up(best: Score, cost: str) -> Iterator[str]:
 def _caveats(best: Score, scores: Sequence[Score]) -> Iterator[str]:
     if lost := sum(run.diverged for run in best.runs):
         yield f"{lost} of {len(best.runs)} seeds diverged."
-    if short := sum(bool(run.summary.get("lost_agents")) for s in scores for run in s.runs):
-        yield f"{short} of its runs lost an agent, and so ended on other data."
+    if reduced := sum(bool(run.summary.get("lost_agents")) for s in scores for run in s.runs):
+        yield f"{reduced} of its runs lost an agent, and so ended on other data."
     if any((run.folder.parent / UNFINISHED).exists() for run in best.runs):
         yield INCOMPLETE
     elif len({len(score.runs) for score in scores}) > 1:
@@ -342,37 +344,26 @@ def _caveats(best: Score, scores: Sequence[Score]) -> Iterator[str]:
         yield BESIDE_OTHERS
 
 
-def _number(setting: Labels, key: str) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(dict(setting)[key])
-    return None
-
-
 def as_csv(entries: Sequence[Entry], goal: Goal) -> str:
     """Plain numbers, with `inf` for never, and a column for each key."""
     problems = _keys([entry.problem for entry in entries])
     tuned = _keys([entry.best.setting for entry in entries])
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
     costs = _costs_in(entries)
     results = ["accuracy", "reached", "seeds", *costs, f"final_{goal.metric}", "notes"]
-    writer.writerow(map(inert, [*problems, "method", *tuned, *results]))
+    rows = [[*problems, "method", *tuned, *results]]
     for problem, method, best, notes in entries:
         names = [*_values(problem, problems), method, *_values(best.setting, tuned)]
         spent = map(best.costs.get, costs)
         numbers = [goal.accuracy, best.reached, len(best.runs), *spent, best.final]
-        writer.writerow(
-            [*map(inert, names), *(f"{n:.15g}" for n in numbers), inert(" ".join(notes))]
-        )
-    return text.getvalue()
+        rows.append([*names, *(f"{n:.15g}" for n in numbers), " ".join(notes)])
+    return csv_text(rows)
 
 
 def as_markdown(entries: Sequence[Entry], goal: Goal) -> str:
     """The table between its heading and its notes."""
-    rows, notes = _table(entries, goal)
+    rows, numeric, notes = _table(entries, goal)
     header, *body = ([*map(_escaped, row)] for row in rows)
-    rule, numbers = ["---"] * len(header), _numbers(entries)
-    rule[numbers] = ["---:"] * len(rule[numbers])
+    rule = ["---:" if each else "---" for each in numeric]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *body)]
     paragraphs = [_escaped(_heading(goal)), "\n".join(lines), *map(_escaped, notes)]
     return "\n\n".join(paragraphs) + "\n"
@@ -380,10 +371,9 @@ def as_markdown(entries: Sequence[Entry], goal: Goal) -> str:
 
 def as_text(entries: Sequence[Entry], goal: Goal) -> str:
     """The same in aligned columns."""
-    rows, notes = _table(entries, goal)
+    rows, numeric, notes = _table(entries, goal)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    flush, numbers = [str.ljust] * len(widths), _numbers(entries)
-    flush[numbers] = [str.rjust] * len(flush[numbers])
+    flush = [str.rjust if each else str.ljust for each in numeric]
     lines = [
         "  ".join(pad(cell, width) for pad, cell, width in zip(flush, row, widths, strict=True))
         for row in rows
@@ -428,32 +418,29 @@ def _heading(goal: Goal) -> str:
     )
 
 
-def _table(entries: Sequence[Entry], goal: Goal) -> tuple[list[list[str]], list[str]]:
-    """The header and the rows, and the notes. Those that hold for only some rows have a number."""
+def _table(entries: Sequence[Entry], goal: Goal) -> tuple[list[list[str]], list[bool], list[str]]:
+    """The header and the rows, whether each column holds numbers, and the notes.
+
+    A note that holds for only some rows has a number, which those rows cite.
+    """
     notes = [*dict.fromkeys(note for entry in entries for note in entry.notes)]
     general = [note for note in notes if all(note in entry.notes for entry in entries)]
     numbers = {note: n for n, note in enumerate((n for n in notes if n not in general), 1)}
     keys, costs = _keys([entry.problem for entry in entries]), _costs_in(entries)
     names = [short(key, [*keys, "method", *COSTS]) for key in keys]
-    rows = [[*names, "method", "best setting", "reached", *costs, f"final {goal.metric}", "notes"]]
+    words, figures = [*names, "method", "best setting"], ["reached", *costs, f"final {goal.metric}"]
+    rows, numeric = [[*words, *figures, "notes"]], [False] * len(words) + [True] * len(figures)
     for entry in entries:
-        marks = ", ".join(
-            map(str, sorted(numbers[note] for note in entry.notes if note in numbers))
-        )
+        marks = ", ".join(str(number) for note, number in numbers.items() if note in entry.notes)
         rows.append([*_values(entry.problem, keys), *_cells(entry, costs), marks])
     lines = [*(f"({number}) {note}" for note, number in numbers.items()), *general]
-    return [[" ".join(cell.splitlines()) for cell in row] for row in rows], lines
+    return [[" ".join(cell.splitlines()) for cell in row] for row in rows], [*numeric, False], lines
 
 
 def _costs_in(entries: Sequence[Entry]) -> Sequence[str]:
     """Those to show: the simulated one only if any run had a clock."""
     timed = any(run.summary.get(SIMULATED) for entry in entries for run in entry.best.runs)
     return COSTS if timed else COSTS[:-1]
-
-
-def _numbers(entries: Sequence[Entry]) -> slice:
-    """The columns that are set flush right."""
-    return slice(-len(_costs_in(entries)) - 3, -1)
 
 
 def _cells(entry: Entry, costs: Sequence[str]) -> Iterator[str]:

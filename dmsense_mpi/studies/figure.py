@@ -16,11 +16,9 @@ from dmsense_mpi.errors import InputError
 from dmsense_mpi.experiment.application import all_applications
 from dmsense_mpi.formats.writing import literal, replacing
 from dmsense_mpi.results.stored import PANEL_INCHES, Panel, Run
-from dmsense_mpi.studies import panels
-from dmsense_mpi.studies.panels import legend_entries
+from dmsense_mpi.studies import FIGURE_FORMATS, SIMULATED, panels
 from dmsense_mpi.studies.runs import COLUMNS, grouped, require_a_clock, swept_key
 
-FORMATS = ("png", "pdf", "svg")
 _PLOTS = [*map(import_module, dict.fromkeys(app.plots for app in all_applications() if app.plots))]
 _PICTURES: dict[str, list[Panel]] = {"network": [Panel(panels.network)]}
 _PICTURES |= {name: parts for module in _PLOTS for name, parts in module.PANELS.items()}
@@ -39,8 +37,8 @@ def save_figure(
     runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: float, path: Path
 ) -> None:
     """Draw a panel for each pair of an x and a y, and write the figure."""
-    if _format_of(path) not in FORMATS:
-        raise InputError(f"{path}: a figure's name must end in .{', .'.join(FORMATS)}")
+    if _format_of(path) not in FIGURE_FORMATS:
+        raise InputError(f"{path}: a figure's name must end in .{', .'.join(FIGURE_FORMATS)}")
     with styled():
         write(draw(runs, xs or ["iteration"], ys or _default_ys(runs, xs), threshold), path)
 
@@ -51,7 +49,7 @@ def styled() -> AbstractContextManager[None]:
 
 
 def write(figure: Figure, path: Path) -> None:
-    """In the one of the `FORMATS` that `path` ends in."""
+    """In the one of the `FIGURE_FORMATS` that `path` ends in."""
     with replacing(path) as file:
         figure.savefig(file, format=_format_of(path), dpi=130)
 
@@ -91,7 +89,7 @@ def draw(runs: Sequence[Run], xs: Sequence[str], ys: Sequence[str], threshold: f
 def _panel(axes: Axes, runs: Sequence[Run], x: str, y: str) -> list[panels.Curve]:
     """Gives the curves that it drew, if it is that kind of panel."""
     drawn = []
-    if x == "simulated_seconds":
+    if x == SIMULATED:
         require_a_clock(runs)
     if not any(y in run.metrics for run in runs):
         y = COLUMNS.get(y, y)
@@ -132,7 +130,7 @@ def explain(figure: Figure, row: Sequence[Axes], caption: str) -> None:
     if caption:
         lines = textwrap.fill(caption, int(_LETTERS_PER_INCH * figure.get_figwidth()))
         figure.suptitle(literal(lines), fontsize=9, color="0.3")
-    entries = {label: handle for axes in row for label, handle in legend_entries(axes)}
+    entries = {label: handle for axes in row for label, handle in panels.legend_entries(axes)}
     if entries:
         fitting = int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, entries))))
         for columns in range(max(1, fitting), 0, -1):

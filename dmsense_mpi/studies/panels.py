@@ -46,7 +46,7 @@ def curves(axes: Axes, drawn: Sequence[Curve], x: str, y: str) -> None:
     """A metric along each run, or its median and band over seeds. A cross marks divergence."""
     bands: list[tuple[Band, str]] = []
     for label, index, runs in drawn:
-        colour = f"C{index % 10}"
+        colour = f"C{index}"
         if len(runs) == 1:
             xs, ys = visible(runs[0], x, y)
             if runs[0].diverged and len(ys):
@@ -88,7 +88,7 @@ def singular_values(axes: Axes, runs: Sequence[Run], x: str) -> None:
         for run in group:
             names = [name for name in run.metrics if name.startswith("singular_value_")]
             values = np.column_stack([run.column(name) for name in names])
-            colour = f"C{index % 10}" if len(runs) > 1 else None
+            colour = f"C{index}" if len(runs) > 1 else None
             lines = axes.plot(run.column(x), values, color=colour)
             lines[0].set_label(in_legend(label if run is group[0] else ""))
     _finish(axes, x, "singular values of U")
@@ -102,7 +102,7 @@ def outcomes(axes: Axes, runs: Sequence[Run], key: str, y: str) -> None:
         zip(ticks, map(literal, ticks) if numbers is None else numbers.tolist(), strict=True)
     )
     for index, (label, group) in enumerate(grouped(runs, key).items()):
-        colour = f"C{index % 10}"
+        colour = f"C{index}"
         medians = {
             tick: np.median(np.fmin(found, np.inf))  # a diverged run counts as the worst
             for tick in ticks

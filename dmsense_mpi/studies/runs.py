@@ -1,20 +1,24 @@
 """Stored runs as plots and comparisons see them: found, labelled, and joined over their seeds."""
 
 import csv
+import io
+import json
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, listed, reading, suggestion
-from dmsense_mpi.formats.rows import restored
+from dmsense_mpi.formats.rows import inert, restored
 from dmsense_mpi.formats.text import read_lines
+from dmsense_mpi.formats.writing import write_text, writing
 from dmsense_mpi.results import result
 from dmsense_mpi.results.stored import Run
+from dmsense_mpi.studies import SIMULATED
 
 TABLE = "sweep.csv"
 UNFINISHED = "unfinished"  # an empty file beside a table that lacks rows
@@ -53,16 +57,15 @@ def find_runs(folders: Sequence[Path], where: Mapping[str, Sequence[str]]) -> li
         full = swept_key(runs, key)
         if full is None:
             raise InputError(f"--where: '{key}' is not swept. {suggestion(key, runs[0].labels)}")
-        runs = [run for run in runs if any(_same(run.labels.get(full, ""), v) for v in values)]
+        runs = [run for run in runs if value_of(run.labels.get(full, "")) in map(value_of, values)]
         if not runs:
             raise InputError(f"--where: no run has {key} = {' or '.join(values)}")
     return runs
 
 
 def require_a_clock(runs: Iterable[Run]) -> None:
-    if not any(
-        run.metrics.get("simulated_seconds", np.zeros(0)).any() for run in map(replace, runs)
-    ):
+    """It reads the logs of copies, which then go, since those of all runs may not fit."""
+    if not any(np.any(run.metrics.get(SIMULATED, 0)) for run in map(replace, runs)):
         raise InputError(
             "simulated_seconds is 0 in all these runs. Run them with network.latency, "
             "network.bandwidth or network.gradient_seconds."
@@ -77,6 +80,30 @@ def read_table(out: Path) -> tuple[list[str], list[dict[str, str]]]:
         if not rows:
             raise InputError("has no finished run yet")
         return names[: names.index("run")], [dict(zip(names, row, strict=False)) for row in rows]
+
+
+def write_table(out: Path, rows: Sequence[Mapping[str, Any]], whole: bool = True) -> None:
+    """A sweep's tidy table: the swept keys, then `run`, then each run's summary."""
+    keys = [*dict.fromkeys(key for row in rows for key in row)]
+    text = csv_text([keys, *(map(row.get, keys) for row in rows)])
+    write_text(out / UNFINISHED, "")
+    write_text(out / TABLE, text)
+    if whole:
+        with writing(out):
+            (out / UNFINISHED).unlink()
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """Sections and lists are written as JSON, and no text as a spreadsheet's formula."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, dict | list):
+            return json.dumps(value)
+        return inert(value) if isinstance(value, str) else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
+    return text.getvalue()
 
 
 def keys_of(runs: Sequence[Run], *apart_from: str) -> list[str]:
@@ -140,11 +167,11 @@ def short(key: str, among: Sequence[str] = ()) -> str:
     return key if sum(other.rpartition(".")[2] == last for other in among) > 1 else last
 
 
-def _same(label: str, value: str) -> bool:
-    try:
-        return float(label) == float(value)
-    except ValueError:
-        return label == value
+def value_of(label: str) -> float | str:
+    """The number that a label spells, so that 1e-3 is 0.001, or else the label."""
+    with suppress(ValueError):
+        return float(label)
+    return label
 
 
 class Band(NamedTuple):

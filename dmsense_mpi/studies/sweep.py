@@ -1,8 +1,6 @@
 """A sweep: its file of settings to vary, a results folder for each point, and a table of all."""
 
-import csv
 import hashlib
-import io
 import itertools
 import json
 import math
@@ -23,8 +21,7 @@ from dmsense_mpi.experiment.classes import look_up
 from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.experiment.planning import plan_experiment
 from dmsense_mpi.experiment.schema import validate
-from dmsense_mpi.formats.rows import inert
-from dmsense_mpi.formats.writing import locked, make_folder, write_text, writing
+from dmsense_mpi.formats.writing import locked, make_folder, writing
 from dmsense_mpi.formats.yaml_files import read_yaml
 from dmsense_mpi.mpi.environment import available_cores, limited_threads, thread_variables
 from dmsense_mpi.mpi.library import mpiexec
@@ -32,7 +29,7 @@ from dmsense_mpi.mpi.supervisor import supervise
 from dmsense_mpi.results import result
 from dmsense_mpi.results.folder import Folder, clear
 from dmsense_mpi.settings import Experiment
-from dmsense_mpi.studies.runs import SHARED, TABLE, UNFINISHED
+from dmsense_mpi.studies.runs import SHARED, TABLE
 from dmsense_mpi.studies.workers import Task, run_tasks
 
 _SECTIONS = ("experiment", "set", "cases", "grid", "exclude")
@@ -334,25 +331,3 @@ def _row_of(point: Point, folder: Path) -> Row:
     for name, bar in summary.get("uncertainty", {}).items():
         scalars |= {f"{name}_{key}": v for key, v in bar.items() if not isinstance(v, list)}
     return {**point.labels, "run": point.name, **scalars}
-
-
-def write_table(out: Path, rows: Sequence[Row], whole: bool = True) -> None:
-    """The tidy table: the swept keys, then `run`, then each run's summary."""
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list({key: None for row in rows for key in row}), lineterminator="\n"
-    )
-    writer.writerow({key: inert(key) for key in writer.fieldnames})
-    writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
-    write_text(out / UNFINISHED, "")
-    write_text(out / TABLE, text.getvalue())
-    if whole:
-        with writing(out):
-            (out / UNFINISHED).unlink()
-
-
-def _cell(value: Any) -> Any:
-    """A spreadsheet must not take the user's text for a formula."""
-    if isinstance(value, dict | list):
-        return json.dumps(value)
-    return inert(value) if isinstance(value, str) else value

@@ -23,8 +23,7 @@ from dmsense_mpi.studies.comparison import (
     contestants,
 )
 from dmsense_mpi.studies.figure import draw
-from dmsense_mpi.studies.runs import SHARED, band_of, find_runs
-from dmsense_mpi.studies.sweep import write_table
+from dmsense_mpi.studies.runs import SHARED, band_of, find_runs, write_table
 from tests.support import ROOT, experiment, write_yaml
 
 INF, GOAL = np.inf, Goal(1e-3)
