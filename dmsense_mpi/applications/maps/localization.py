@@ -259,7 +259,8 @@ def _residuals(
     i, j = np.concatenate([cast(Ranges, part.operator).pairs for part in parts]).T
     measured, weight = np.concatenate([(part.y, part.weight) for part in parts], axis=1)
     fitted = np.linalg.norm(points[i] - points[j], axis=1) + offset * (i != j)
-    labels = np.array(nodes.labels(), object)
+    # Numbers are written faster than text, of which each cell is searched for a formula.
+    labels = np.array(nodes.names, object) if nodes.names else np.array(nodes.labels(), int)
     return {
         "i": labels[i],
         "j": labels[j],

@@ -111,6 +111,10 @@ class Frame:
         joined = graph.at_nodes(np.eye(graph.nodes)[graph.head])
         return bool((joined + np.eye(graph.nodes)).all())
 
+    @cached_property
+    def _least_variance(self) -> Array:
+        return self.graph.agreed(np.array(self.thickness**2))
+
     def _between(self, tails: Array, heads: Array) -> tuple[Array, Array]:
         """The bars, and the place of each one's tail among the `tails`."""
         arcs, slots = self.graph.leaving(np.flatnonzero(tails))
@@ -143,9 +147,9 @@ class Frame:
     def _hinged(self, tails: Array, heads: Array, groups: Array | None = None) -> Array:
         """The `tails` whose bars to `heads`, or all their group's, end in one line or plane."""
         group, counts, _, scatter = self._ends(tails, heads, groups)
-        flat, enough, hinged = np.ones(len(counts), bool), counts > self.graph.space, tails.copy()
-        flat[enough] = np.linalg.eigvalsh(scatter[enough])[:, 0] <= self.thickness**2
-        hinged[tails] = self.graph.agreed(flat)[group]
+        space, hinged = self.graph.space, tails.copy()
+        thick = _positive_definite(scatter - self._least_variance * np.eye(space))
+        hinged[tails] = ~(thick & (counts > space))[group]
         return hinged
 
     def _few(self, groups: Array, counts: Array) -> Array:
@@ -153,6 +157,16 @@ class Frame:
         space = self.graph.space
         sizes, bars = (np.bincount(groups, each, len(groups)) for each in (None, counts))
         return ((sizes >= space) & (bars <= space * (space + 1) // 2))[groups]
+
+
+def _positive_definite(matrices: Array) -> Array:
+    """By elimination. Unlike LAPACK it rounds alike everywhere, so the agents need not agree."""
+    found = np.ones(len(matrices), bool)
+    while matrices.shape[1]:
+        found &= matrices[:, 0, 0] > 0
+        pivots = np.where(found, matrices[:, 0, 0], np.inf)[:, None, None]
+        matrices = matrices[:, 1:, 1:] - matrices[:, 1:, :1] / pivots * matrices[:, :1, 1:]
+    return found
 
 
 class Rivals(NamedTuple):
