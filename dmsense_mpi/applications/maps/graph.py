@@ -10,7 +10,7 @@ from dmsense_mpi.applications.maps import kernels
 from dmsense_mpi.applications.maps.kernels import plain
 from dmsense_mpi.applications.maps.messages import Messages, symmetric
 from dmsense_mpi.applications.maps.ranges import Ranges, holding, lengths_between
-from dmsense_mpi.arrays import Array, compiled
+from dmsense_mpi.arrays import Array, compiled, components
 from dmsense_mpi.methods.certificate import Pooled
 
 Arcs = Array | slice
@@ -134,9 +134,9 @@ class RangeGraph(Messages):
 
     def joins(self, nodes: Array, others: Array) -> Array:
         """Whether a range held here joins each node to each in its row of `others`."""
-        found, ends = np.empty(others.shape, bool), (plain(a, np.intp) for a in (nodes, others))
-        compiled(kernels.find_arcs)(self.starts, self.head, *ends, found)
-        return found
+        keys = np.append(self.tail * self.nodes + self.head, self.nodes**2)  # in rising order
+        wanted = nodes[:, None] * self.nodes + others
+        return (keys[np.searchsorted(keys, wanted)] == wanted) & (others >= 0)
 
     def shared(self) -> Array:
         """Which nodes have ranges at more than one agent."""
@@ -174,9 +174,9 @@ class RangeGraph(Messages):
 
 
 def _firsts(pairs: Array, count: int) -> Array:
-    firsts = np.arange(count)
-    compiled(kernels.unite)(plain(pairs, np.intp), firsts)
-    return firsts
+    """For each point, the first that the pairs connect it to."""
+    labels = components(pairs, count)
+    return np.unique(labels, return_index=True)[1][labels]
 
 
 def best_of_each(labels: Array, scores: Array) -> Array:

@@ -157,33 +157,9 @@ def shorten(starts: Array, heads: Array, lengths: Array, news: Array, paths: Arr
                 heapq.heappush(waiting, (path + lengths[e], heads[e]))
 
 
-def unite(pairs: Array, firsts: Array) -> None:
-    """Union-find: `firsts` goes from 0, 1, ... to the first point that pairs connect each to."""
-    for e in range(len(pairs)):
-        i, j = pairs[e, 0], pairs[e, 1]
-        while firsts[i] != firsts[j]:  # Rem's method, which shortens the paths as it climbs
-            i, j = (i, j) if firsts[i] > firsts[j] else (j, i)
-            above, firsts[i] = firsts[i], firsts[j]
-            i = above
-    for i in range(len(firsts)):
-        firsts[i] = firsts[firsts[i]]
-
-
-def find_arcs(starts: Array, heads: Array, nodes: Array, others: Array, found: Array) -> None:
-    """Whether each node has an arc to each in its row of `others`. A node's heads are in order."""
-    for n in range(len(nodes)):
-        for k in range(others.shape[1]):
-            low, high = starts[nodes[n]], starts[nodes[n] + 1]
-            while high - low > 1:
-                middle = (low + high) // 2
-                low, high = (middle, high) if heads[middle] <= others[n, k] else (low, middle)
-            found[n, k] = low < high and heads[low] == others[n, k]
-
-
 def plain(array: Array, dtype: type = np.float64) -> Array:
     """As the loops take it. For any other layout Numba would compile them again."""
-    flags = array.flags
-    return array if array.dtype == dtype and flags.carray else np.array(array, dtype, order="C")
+    return np.require(array, dtype, "CAW")
 
 
 def axes_of(points: Array) -> Axes:
@@ -208,5 +184,3 @@ def load(spaces: Iterable[int]) -> None:
     compiled(add_rows)(places, table, table)
     compiled(add_moments)(places, stack, table, stack)
     compiled(shorten)(places, places, line, line > 0, line)
-    compiled(unite)(pairs, places)
-    compiled(find_arcs)(places, places, places, pairs, table > 0)

@@ -260,7 +260,7 @@ def _residuals(
     measured, weight = np.concatenate([(part.y, part.weight) for part in parts], axis=1)
     fitted = np.linalg.norm(points[i] - points[j], axis=1) + offset * (i != j)
     # Numbers are written faster than text, of which each cell is searched for a formula.
-    labels = np.array(nodes.names, object) if nodes.names else np.array(nodes.labels(), int)
+    labels = np.array(nodes.named_at(np.arange(len(points))), object if nodes.names else int)
     return {
         "i": labels[i],
         "j": labels[j],
