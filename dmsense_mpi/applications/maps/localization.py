@@ -14,8 +14,7 @@ from dmsense_mpi.applications.maps.geometry import MapGeometry
 from dmsense_mpi.applications.maps.graph import RangeGraph
 from dmsense_mpi.applications.maps.misfit import Misfit
 from dmsense_mpi.applications.maps.ranges import Lengths, Positions, Ranges, WithOffset
-from dmsense_mpi.applications.maps.space import in_either_space
-from dmsense_mpi.applications.maps.unfolding import unfolding
+from dmsense_mpi.applications.maps.unfolding import in_either_space, unfolding
 from dmsense_mpi.arrays import Array, adjoint, distance
 from dmsense_mpi.errors import Diagnostic, InputError, located, refuse_first
 from dmsense_mpi.experiment.application import Answers, Site, Solution

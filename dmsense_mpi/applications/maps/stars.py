@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
+from dmsense_mpi.applications.maps.geometry import ridge_for
 from dmsense_mpi.applications.maps.misfit import Misfit
-from dmsense_mpi.applications.maps.preconditioner import ridge_for
 from dmsense_mpi.applications.maps.residuals import WIDTH
 from dmsense_mpi.arrays import Array, slices
 from dmsense_mpi.sensing.losses import Cauchy, Robust, Squared

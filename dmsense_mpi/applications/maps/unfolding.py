@@ -47,6 +47,7 @@ from dmsense_mpi.applications.maps.trilateration import (
 )
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import Diagnostic
+from dmsense_mpi.methods.starts import leading_axes
 from dmsense_mpi.methods.strategies import Search, Strategy, Verdict
 from dmsense_mpi.sensing.problem import Problem
 
@@ -62,6 +63,9 @@ _ATTEMPTS = 6  # at most, with the anchors free and again with them held
 _AGREEING = 2  # that must come to a map again, to end the search while there are signs of a fold
 _SAME = 0.01  # two attempts agree if they differ by fewer nats than this for each range
 _AS_STATED = 1.5  # a spread of up to so many times `loss_scale` needs no second attempt to agree
+
+# A third axis also absorbs noise, which lowers the spread of a flat map by up to about a quarter.
+_FAR_BETTER = 0.5
 
 
 class Unfolded(NamedTuple):
@@ -301,3 +305,38 @@ def _unconfirmed(best: _Best, free: _Free | None) -> list[Diagnostic]:
         "range, give it as solver.loss_scale."
     )
     return [Diagnostic("map_unconfirmed", unconfirmed)]
+
+
+def in_either_space(search: Search, problem: Problem) -> Strategy[Unfolded]:
+    """`space: auto`: a map in the plane, unless the ranges fit far better in space."""
+    plane = yield from unfolding(search, problem, 2, None)
+    if plane.misfit.noiseless or (yield from _stays_flat(search, plane)):
+        return plane
+    space = yield from unfolding(search, problem, 3, None)
+    if _far_better(space.misfit, plane.misfit):  # but a flat map unfolds more easily in space
+        points = space.misfit.points - space.misfit.points.mean(axis=0)
+        axes = leading_axes(points, 2, search.shared_stream)
+        plane = yield from unfolding(search, problem, 2, points @ axes)
+    return space if _far_better(space.misfit, plane.misfit) else plane
+
+
+def _stays_flat(search: Search, plane: Unfolded) -> Strategy[bool]:
+    """Whether a good map hardly gains from a third axis. That spares a slow search in space."""
+    flat, graph = plane.misfit, plane.misfit.graph
+    if plane.verdict.warnings or not (flat.redundant and flat.precise):
+        return False
+    # Heights h lengthen a range l by about h^2 / l, which is to be as much as the spread.
+    heights = (flat.spread * graph.typical) ** 0.5 * search.shared_stream.normal(size=graph.nodes)
+    graph = RangeGraph(search.pooled(graph.problem), 3)
+    lifted = replace(flat, graph=graph, points=np.column_stack([flat.points, heights]))
+    for patience in PATIENCES[:-2]:
+        lifted, _ = yield from roughly(search, lifted, patience, flat)
+    return not sharper(lifted, flat)
+
+
+def _far_better(solid: Misfit, flat: Misfit) -> bool:
+    if flat.noiseless:
+        return False
+    if solid.spare <= 0:  # then ranges with any noise can be met in space
+        return solid.noiseless and not flat.precise
+    return solid.noiseless or solid.spread < _FAR_BETTER * flat.spread

@@ -27,9 +27,13 @@ from dmsense_mpi.methods.strategies.challenge import (
     challenge,
     verdict_on,
 )
-from dmsense_mpi.methods.strategies.least_rank import least_rank, with_fewer_columns
-from dmsense_mpi.methods.strategies.rank_choice import choose_rank
-from dmsense_mpi.methods.strategies.whole_matrix import DIAGONAL_LEFT, leaves_a_diagonal
+from dmsense_mpi.methods.strategies.rank_choice import (
+    DIAGONAL_LEFT,
+    choose_rank,
+    least_rank,
+    leaves_a_diagonal,
+    with_fewer_columns,
+)
 from dmsense_mpi.sensing.losses import Relative
 from dmsense_mpi.sensing.problem import Problem
 from dmsense_mpi.settings import Solver

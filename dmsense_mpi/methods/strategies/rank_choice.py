@@ -1,22 +1,46 @@
-"""`rank: auto`: a column at a time, while it helps on measurements that the fit has not seen."""
+"""The rank of a fit.
+
+`rank: auto` adds a column at a time, while it helps on measurements that the fit has not seen.
+That fails on a matrix of full rank, such as a measured covariance: its further columns each mend
+one diagonal entry, and so predict no entry that is held out. `_at_full_rank` is for those.
+
+Once a fit meets the data exactly, `least_rank` looks for one of lower rank that does too.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from dmsense_mpi.arrays import Array
+from dmsense_mpi.arrays import TINY, Array, gaussian
+from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.certificate import Pooled
-from dmsense_mpi.methods.strategies import Search, Strategy
+from dmsense_mpi.methods.lbfgs import ROUNDING
+from dmsense_mpi.methods.strategies import PATIENCE, Search, Strategy
 from dmsense_mpi.methods.strategies.candidate import Candidate
-from dmsense_mpi.methods.strategies.whole_matrix import in_full
 from dmsense_mpi.seeds import Shuffle, stream
 from dmsense_mpi.sensing.measurements import held_out
+from dmsense_mpi.sensing.models import DOMINANT, leverage
 from dmsense_mpi.sensing.problem import Problem
 
 _MISSES = 2  # columns in a row that do not help, since one alone may be a poor fit's bad luck
 _HELD_OUT = 0.2  # the share of each agent's measurements
 FEWEST_GROUPS = 20  # with fewer none is held out
+
+_SMALL, _LARGEST = 100, 500  # rows, up to which a fit at full rank costs little, and is made at all
+_SURE = 5.0  # standard deviations
+
+DIAGONAL_LEFT = Diagnostic(
+    "diagonal_too_low",
+    "the fit is below the measured diagonal by more than its noise, as if each variable had a "
+    "variance of its own. So its diagonal is too low. Set solver.floor: true if that variance is "
+    "the same for all, or else leave the diagonal out and fit only what they share.",
+)
+
+_AMPLE = 3.0  # so many dense measurements for each unknown leave no second matrix
+_GLANCE = 10  # iterations, after which a descent on ample data shows whether it is getting anywhere
+_ROUGH = 1e-4  # the tolerance at the ranks on the way
+_HOPEFUL = 0.25  # the share of its loss that a descent may leave, and be given twice as long
 
 
 def choose_rank(fit: Candidate) -> Strategy[Candidate]:
@@ -52,7 +76,7 @@ def choose_rank(fit: Candidate) -> Strategy[Candidate]:
             break
         best, lowest = fit.factor, min(loss, lowest)
 
-    if not met and (whole := (yield from in_full(fit, weighted, best))) is not None:
+    if not met and (whole := (yield from _at_full_rank(fit, weighted, best))) is not None:
         best = whole
     return (yield from fit.moved_to(problem, best, None, reweighted=False))
 
@@ -93,3 +117,139 @@ def held_out_loss(pooled: Pooled, held: Sequence[Array], factor: Array) -> tuple
     own = [(replace(loss, weights=w)(p)[0], np.count_nonzero(w)) for loss, w, p in triples]
     loss, count = pooled.mean(own).tolist()
     return loss, 1 + (pooled.agents * count or 1) ** -0.5
+
+
+def _at_full_rank(fit: Candidate, problem: Problem, best: Array) -> Strategy[Array | None]:
+    """A fit at full rank, if the entries call for it. `best` is that of the chosen rank.
+
+    They do if all are measured and `best` leaves a diagonal. They also do if they are enough to
+    determine a small matrix and one meets them, since noise would have left none.
+    """
+    pooled, size = fit.search.pooled(problem), len(best)
+    if problem.design.dense or problem.ridge or not _enough(pooled):
+        return None
+    needed = _all_measured(pooled) and leaves_a_diagonal(pooled, best)
+    if not (needed or size <= _SMALL):
+        return None
+    spare = gaussian(fit.search.shared_stream, (size, size - best.shape[1]), best.dtype)
+    spare *= np.linalg.norm(best, axis=1, keepdims=True) / size
+    start, kept = np.hstack([best, spare]), pooled.stack(best)
+    trial = yield from fit.moved_to(problem, start, fit.scales, reweighted=True, best=kept)
+    while not trial.at_rest and trial.loss < trial.began / 2:
+        trial = yield from trial.descend(trial.factor, best=kept)
+    return trial.factor if needed or trial.misfit <= trial.resolution**0.5 else None
+
+
+def _all_measured(pooled: Pooled) -> bool:
+    """Whether every entry is, so that only one matrix can meet the data."""
+    problem = pooled.problem
+    if not (_of_plain_entries(problem) and _enough(pooled)):
+        return False
+    used = [1.0 * (loss.weights > 0) for loss in problem.losses]
+    identity = np.eye(problem.dimension, dtype=problem.dtype)
+    return bool(pooled.mean(np.abs(problem.product(used, pooled.stack(identity)))).all())
+
+
+def leaves_a_diagonal(pooled: Pooled, factor: Array) -> bool:
+    """Whether the residuals on the diagonal are positive, beyond the scatter of all others."""
+    problem, own = pooled.problem, []
+    if problem.ridge or problem.constrained or not _of_plain_entries(problem):
+        return False
+    for operator, loss, p in zip(
+        problem.operators, problem.losses, pooled.tempered(factor), strict=True
+    ):
+        used, residuals = loss.weights > 0, np.sqrt(loss.weights) * (loss.observed - p)
+        on, off = (residuals[used & ((operator.traces() != 0) == side)] for side in (True, False))
+        own.append((len(on), on.sum(), on @ on, len(off), off @ off))
+    count, excess, squares, others, other_squares = pooled.total(np.array(own, float))
+    # One wrong entry is no such sign, so the scatter on the diagonal counts too.
+    among = (squares - excess**2 / max(count, 1)) / max(count, _SURE**2)
+    scatter = other_squares / max(others, 1) + among
+    return bool(count > 1 and others and excess > _SURE * (count * scatter + TINY) ** 0.5)
+
+
+def _of_plain_entries(problem: Problem) -> bool:
+    """Of a square matrix with no floor."""
+    return problem.design.pairwise and problem.model.highest_rank == problem.dimension
+
+
+def _enough(pooled: Pooled) -> bool:
+    """Whether a square matrix that is not too large has as many measurements as unknowns."""
+    model, complex_valued = pooled.problem.model, pooled.problem.dtype.kind == "c"
+    if not model.highest_rank == model.dimension <= _LARGEST:
+        return False
+    count = pooled.agents * pooled.mean(pooled.problem.independent)
+    return bool(count > model.unknowns(model.highest_rank, complex_valued) - 0.5)
+
+
+def least_rank(fit: Candidate) -> Strategy[Array]:
+    """The agents' factors of the least rank that meets the data, padded to the fit's columns."""
+    columns = fit.rank
+    # What rounding leaves in a vanished column can still be much of a very small row.
+    if fit.noiseless_misfit <= ROUNDING and 0 < (rank := _rank_of(fit)) < columns:
+        fit = (yield from _met(fit, fit.cut(fit.factor, rank), PATIENCE)) or fit
+    unique = _all_measured(fit.pooled)
+    while not (unique or (fit.problem.design.dense and fit.oversampling(fit.rank) >= _AMPLE)):
+        if (rank := _rank_of(fit)) <= 1:
+            break
+        ample = fit.oversampling(rank) >= _AMPLE
+        if ample and fit.problem.design.dense:
+            break
+        lower = yield from _met(fit, fit.cut(fit.factor, rank - 1), _GLANCE if ample else PATIENCE)
+        if not lower and not (ample and _spread_over_rows(fit)):
+            lower = yield from _grown(fit, rank - 1)
+        if not lower:
+            break
+        fit = lower
+    return _padded(fit, columns)
+
+
+def with_fewer_columns(fit: Candidate) -> Strategy[Array | None]:
+    """The same from a fit that is still on its way, if a lower rank meets the data."""
+    lower = yield from _grown(fit, fit.rank - 1)
+    return None if lower is None else _padded(lower, fit.rank)
+
+
+def _padded(fit: Candidate, columns: int) -> Array:
+    if fit.rank == columns:
+        return fit.factors
+    model = fit.problem.model
+    padded = np.pad(model.low_rank(fit.factors), [(0, 0), (0, 0), (0, columns - fit.rank)])
+    return model.joined(padded, fit.factors)
+
+
+def _rank_of(fit: Candidate) -> int:
+    """Without the columns that have vanished."""
+    model = fit.problem.model
+    roots = model.roots(model.low_rank(fit.rows * fit.factor))
+    squares = np.linalg.svd(roots, compute_uv=False) ** 2
+    rank = np.count_nonzero(squares > max(fit.noiseless_misfit, ROUNDING) * squares[0])
+    return int(fit.pooled.largest(fit.pooled.stack(np.array(rank)))) if fit.rank > 1 else 1
+
+
+def _spread_over_rows(fit: Candidate) -> bool:
+    """A column that no measurement sees lies on few rows."""
+    return fit.pooled.any(leverage(fit.problem.model.low_rank(fit.factor))[0] <= DOMINANT)
+
+
+def _met(fit: Candidate, start: Array, patience: int) -> Strategy[Candidate | None]:
+    """The fit from this start, if it comes to meet the data too."""
+    before = fit.pooled.mean(fit.problem.value(fit.pooled.stack(start)))
+    trial = yield from fit.descend(start, patience, best=fit.factors)
+    while not trial.at_rest and trial.loss < _HOPEFUL * before:
+        before = trial.loss
+        trial = yield from fit.descend(trial.factor, 2 * trial.patience, best=fit.factors)
+    if trial.at_rest and not trial.interpolates and trial.misfit <= trial.resolution:
+        trial = yield from fit.descend(trial.factor, PATIENCE, ROUNDING, fit.factors)
+    return trial if trial.at_rest and trial.interpolates else None
+
+
+def _grown(fit: Candidate, most: int) -> Strategy[Candidate | None]:
+    """The same from a new start, with one column at a time. A cut may keep a spare column."""
+    start = fit.fresh_column()
+    while start.shape[1] < most:
+        trial = yield from fit.descend(start, PATIENCE, _ROUGH, fit.factors)
+        if trial.misfit < _ROUGH**0.5 and (met := (yield from _met(fit, trial.factor, PATIENCE))):
+            return met
+        start = fit.best_column(trial.factor).added_to(trial.factor)
+    return (yield from _met(fit, start, PATIENCE))
