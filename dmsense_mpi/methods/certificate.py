@@ -46,7 +46,7 @@ class Column(NamedTuple):
         return np.hstack([factor, self.vector])
 
 
-class Evidence(NamedTuple):
+class FTest(NamedTuple):
     """Whether the gain of further columns is clearly more than noise gives, or clearly not."""
 
     beyond_noise: bool
@@ -93,9 +93,8 @@ class Pooled:
     def size_for(self, predictions: list[Array]) -> float:
         """The multiple of these predictions that is as large as y."""
         pairs = zip(self.problem.losses, predictions, strict=True)
-        observed, made = self.mean(
-            [(f.weights @ f.observed**2, f.weights @ p**2) for f, p in pairs]
-        )
+        own = [(f.weights @ f.observed**2, f.weights @ p**2) for f, p in pairs]
+        observed, made = self.mean(own)
         return float(np.sqrt(observed / made)) if made else 0.0
 
     def lowest(
@@ -156,13 +155,12 @@ class Pooled:
         squared, of_exact, count = self.mean(own)
         return squared or of_exact, count
 
-    def evidence(self, narrow: Array, wide: Array) -> Evidence:
+    def evidence(self, narrow: Array, wide: Array) -> FTest:
         """An F-test of the loss that the further columns of `wide` remove against what is left."""
         own, (less, more) = [], map(self.problem.penalty, (narrow, wide))
         fits = self.problem.losses, self.tempered(narrow), self.tempered(wide)
-        for loss, p, q, count, weight in zip(
-            *fits, self.problem.independent, self._agent_weights(), strict=True
-        ):
+        sizes = self.problem.independent, self._agent_weights()
+        for loss, p, q, count, weight in zip(*fits, *sizes, strict=True):
             value, slopes = loss(p)
             gains = weight * slopes * (p - q)
             values = weight * (value + less), weight * (loss(q)[0] + more)
@@ -171,10 +169,10 @@ class Pooled:
         unknowns = self.problem.model.unknowns
         few, many = (unknowns(f.shape[1], np.iscomplexobj(f)) for f in (narrow, wide))
         if not few < many < count:
-            return Evidence(beyond_noise=False, within_noise=False)
+            return FTest(beyond_noise=False, within_noise=False)
         witnessed = self.agents * gains**2 > _FEWEST_WITNESSES * squares
         clear = beyond_noise(before, after, few, many, count, witnessed)
-        return Evidence(clear, bool(before - after <= _gain_of_noise(after, few, many, count)))
+        return FTest(clear, bool(before - after <= _gain_of_noise(after, few, many, count)))
 
     def _agent_weights(self) -> Array:
         """A weight for each agent that is low where its values are large, as its noise may be."""

@@ -159,7 +159,7 @@ def shorten(starts: Array, heads: Array, lengths: Array, news: Array, paths: Arr
 
 def plain(array: Array, dtype: type = np.float64) -> Array:
     """As the loops take it. For any other layout Numba would compile them again."""
-    return np.require(array, dtype, "CAW")
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
 
 
 def axes_of(points: Array) -> Axes:

@@ -9,6 +9,7 @@ import scipy  # whose parts load on their first use
 
 from dmsense_mpi.applications.maps.graph import Arcs, RangeGraph
 from dmsense_mpi.arrays import Array
+from dmsense_mpi.methods.strategies.robust_scale import quantile, robust_deviation
 from dmsense_mpi.settings import Solver
 
 OUTLIER = 3.0  # a residual beyond so many times the noise
@@ -20,15 +21,13 @@ _EXACT = 1e-6  # of a typical length: no smaller residual means anything
 _NO_MAP = 0.05  # of a typical length: a spread beyond it is not `precise`
 _LOWEST, _IN_AN_OCTAVE = -32, 16
 _EDGES = 2.0 ** np.arange(_LOWEST, 12, 1 / _IN_AN_OCTAVE)  # of a histogram, in typical lengths
-_QUARTILE = 0.6745  # the median size of a standard normal number
-_MOST_SPENT = 0.6  # the share of the residuals that the unknowns are taken to absorb, at most
 _LUCKY = 1e-3  # the chance that the noise is beyond `most_noise`, or gives so many outliers
 _TAIL = 1.1  # a robust fit leaves the largest residuals so much larger than a squared one
 
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """They are weighted, so that all have the noise of a range of mean weight."""
+    """Of a map. They are weighted, so that all have the noise of a range of mean weight."""
 
     graph: RangeGraph
     points: Array
@@ -71,9 +70,8 @@ class Residuals:
 
     def loss(self, noise: float) -> float:
         """The Cauchy loss for this noise, scaled like the sum of the squared residuals."""
-        return (
-            float(self.graph.overall(surprise(self.residuals, noise))[0]) * (WIDTH * noise) ** 2 / 2
-        )
+        nats = float(self.graph.overall(surprise(self.residuals, noise))[0])
+        return nats * (WIDTH * noise) ** 2 / 2
 
     @cached_property
     def _histogram(self) -> Array:
@@ -83,10 +81,9 @@ class Residuals:
         bins = np.minimum(bins, len(_EDGES) - 1).astype(np.intp)
         return self.graph.sums(bins, len(_EDGES), np.ones(len(bins))).cumsum()
 
-    def quantile(self, share: float) -> float:
-        """The size that this share of the residuals do not exceed."""
-        place = np.searchsorted(self._histogram, share * self._histogram[-1])
-        return float(self.graph.typical * _EDGES[place])
+    @property
+    def _edges(self) -> Array:
+        return self.graph.typical * _EDGES
 
     @cached_property
     def unknowns(self) -> int:
@@ -96,8 +93,8 @@ class Residuals:
     @cached_property
     def spread(self) -> float:
         """The deviation of a sound range, from the median residual that the fit left over."""
-        spent = min(self.unknowns / max(self.graph.ranges, 1), _MOST_SPENT)
-        return self.quantile((1 + spent) / 2) / _QUARTILE
+        absorbed = self.unknowns / max(self.graph.ranges, 1)
+        return robust_deviation(self._edges, self._histogram, absorbed)
 
     @property
     def rounding(self) -> float:
@@ -105,7 +102,7 @@ class Residuals:
 
     @property
     def noiseless(self) -> bool:
-        return self.quantile(1) <= OUTLIER * self.rounding
+        return quantile(self._edges, self._histogram, 1) <= OUTLIER * self.rounding
 
     @property
     def precise(self) -> bool:
@@ -145,7 +142,7 @@ class Residuals:
     @cached_property
     def heavy_tailed(self) -> bool:
         """Whether more residuals lie beyond some size than normal noise would put there."""
-        beyond, sizes = (self._histogram[-1] - self._histogram) / 2, self.graph.typical * _EDGES
+        beyond, sizes = (self._histogram[-1] - self._histogram) / 2, self._edges
         tested = (sizes > OUTLIER * self.noise) & (beyond > 0)
         beyond, sizes = beyond[tested], sizes[tested] / _TAIL
         # The noise is known only from the other ranges, unless the experiment states it.

@@ -56,9 +56,8 @@ def robust_scale(
     if balanced or fit.overflowed or scale == searched:
         choices.loss_scale = searched
         return verdict
-    last = search.warm_start(
-        fit.descent.problem, fit.factors, search.tolerance, fit.descent.problem
-    )
+    problem = fit.descent.problem
+    last = search.warm_start(problem, fit.factors, search.tolerance, problem)
     fit = yield replace(last, unfinished=verdict.warnings)
     return verdict._replace(factors=fit.factors, optimality=verdict.optimality and "local")
 
@@ -95,12 +94,10 @@ class _Follower:
         return self._quantile(self._residuals(self._pooled.mean(factors)), 1.0) <= self._least
 
     def _noise(self, factor: Array) -> float:
-        """From the median of the residuals that the unknowns have not absorbed."""
         unknowns = self._problem.model.unknowns(factor.shape[1], np.iscomplexobj(factor))
         counts = self._counts(self._residuals(factor))
-        spent = min(unknowns / max(counts[-1], 1), _MOST_SPENT)
-        median = self._edges[np.searchsorted(counts, (1 + spent) / 2 * counts[-1])]
-        return max(float(median) / _QUARTILE, self._least)
+        absorbed = unknowns / max(counts[-1], 1)
+        return max(robust_deviation(self._edges, counts, absorbed), self._least)
 
     def _residuals(self, factor: Array) -> list[Array]:
         fits = self._problem.losses, self._problem.exact, self._pooled.measure(factor)
@@ -108,15 +105,23 @@ class _Follower:
 
     def _quantile(self, sizes: list[Array], share: float) -> float:
         counts = self._counts(sizes)
-        return (
-            float(self._edges[np.searchsorted(counts, share * counts[-1])]) if counts[-1] else 1.0
-        )
+        return quantile(self._edges, counts, share) if counts[-1] else 1.0
 
     def _counts(self, sizes: list[Array]) -> Array:
         """How many of all agents' sizes are at most each edge. Only these counts travel."""
         bins = (np.searchsorted(self._edges[:-1], each) for each in sizes)
         own = [np.bincount(each, minlength=len(self._edges)) for each in bins]
         return self._pooled.total(np.array(own, float)).cumsum()
+
+
+def quantile(edges: Array, counts: Array, share: float) -> float:
+    """Of a cumulative histogram, whose `counts` are those of the values up to each edge."""
+    return float(edges[np.searchsorted(counts, share * counts[-1])])
+
+
+def robust_deviation(edges: Array, counts: Array, absorbed: float) -> float:
+    """Of the noise, from the median residual once the unknowns have `absorbed` a share of them."""
+    return quantile(edges, counts, (1 + min(absorbed, _MOST_SPENT)) / 2) / _QUARTILE
 
 
 def _near(one: float, other: float, ratio: float) -> bool:
