@@ -8,10 +8,9 @@ from numpy.random import Generator
 from dmsense_mpi.arrays import Array, gaussian, number_type
 from dmsense_mpi.experiment.application import Application
 from dmsense_mpi.formats.table import Table
-from dmsense_mpi.sensing import stacks
 from dmsense_mpi.sensing.kind import Draw, Ensemble, Kind, Layout
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.stacks import Vectors, members_of, vectors_in
+from dmsense_mpi.sensing.stacks import Vectors, has_vectors, members_of, vectors_in
 from dmsense_mpi.settings import Data, Synthetic
 
 
@@ -22,6 +21,9 @@ class RankOne(Vectors):
 def _read(table: Table, data: Data) -> Measurements:
     y = table.reals("y")
     return Measurements(RankOne(vectors_in(table, "y")), y, table.weights(len(y)))
+
+
+_LAYOUT = Layout(("a", "y"), _read, suits=has_vectors, members=partial(members_of, values="y"))
 
 
 def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
@@ -46,13 +48,4 @@ def _ensemble(problem: Synthetic, order: Generator) -> Ensemble:
 class Sketching(Application):
     """A covariance from sketches."""
 
-    KIND = Kind(
-        RankOne.kind,
-        (
-            Layout(
-                ("a", "y"), _read, suits=stacks.has_vectors, members=partial(members_of, values="y")
-            ),
-        ),
-        ensemble=_ensemble,
-        takes=("complex", "rows"),
-    )
+    KIND = Kind(RankOne.kind, (_LAYOUT,), ensemble=_ensemble, takes=("complex", "rows"))

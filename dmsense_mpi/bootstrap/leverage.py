@@ -24,22 +24,19 @@ _ABSORBED = 0.9  # with more leverage, a residual says nothing of its own noise
 def noise_sizes(
     pooled: Pooled, factor: Array, coordinates: Coordinates, signs: Sequence[Generator], width: int
 ) -> list[Array]:
-    """For each agent held here. Up to `width` probes share a sum."""
+    """Of each measurement of each agent held here. Up to `width` probes share a sum."""
     losses, sizes = pooled.problem.losses, []
     squares = [np.zeros((2, len(loss.observed))) for loss in losses]
     for first in range(0, _PROBES, width):
         count = min(width, _PROBES - first)
-        probes = [
-            rng.choice([-1.0, 1.0], (count, len(f.observed)))
-            for f, rng in zip(losses, signs, strict=True)
-        ]
+        pairs = zip(losses, signs, strict=True)
+        probes = [rng.choice([-1.0, 1.0], (count, len(f.observed))) for f, rng in pairs]
         rests = _unexplained(pooled, factor, coordinates, probes)
         for total, probe, rest in zip(squares, probes, rests, strict=True):
             total += np.square([probe - rest, rest]).sum(axis=1)
     # H is a projection, so those two mean squares are h and 1 − h.
-    for loss, predicted, (explained, left) in zip(
-        losses, pooled.measure(factor), squares, strict=True
-    ):
+    predictions = pooled.measure(factor)
+    for loss, predicted, (explained, left) in zip(losses, predictions, squares, strict=True):
         share, roots = left / (explained + left), np.sqrt(loss.weights)
         size = np.abs(loss.observed - predicted) / share.clip(TINY**0.5) ** (_EXPONENT / 2)
         telling = (share > 1 - _ABSORBED) & (roots > 0)
@@ -58,10 +55,8 @@ def _unexplained(
     search = np.zeros((count, *factor.shape), factor.dtype)
     slope, gained = np.full(count, np.inf), 0.0
     for _ in range(_MOST_STEPS):
-        own = [
-            problem.product([w * r[b] for w, r in zip(roots, rests, strict=True)], stack)
-            for b in range(count)
-        ]
+        slopes = [w * rest for w, rest in zip(roots, rests, strict=True)]
+        own = [problem.product(of_one_probe, stack) for of_one_probe in zip(*slopes, strict=True)]
         gradient = coordinates.of_gradient(pooled.mean(np.stack(own, axis=1)))
         before, slope = slope, inner(gradient, gradient) + TINY
         search = gradient + (slope / before)[:, None, None] * search
@@ -69,10 +64,8 @@ def _unexplained(
         scales = length / (np.sqrt(inner(steps, steps)) + TINY)
         moves = scales[:, None, None] * steps
         ahead, behind = _measured(pooled, factor + moves), _measured(pooled, factor - moves)
-        changes = [
-            w * (a - b) / (4 * scales[:, None])
-            for w, a, b in zip(roots, ahead, behind, strict=True)
-        ]
+        ends = zip(roots, ahead, behind, strict=True)
+        changes = [w * (a - b) / (4 * scales[:, None]) for w, a, b in ends]
         lengths = slope / (pooled.mean([np.vecdot(c, c) for c in changes]) + TINY)
         rests = [rest - lengths[:, None] * c for rest, c in zip(rests, changes, strict=True)]
         gained += (gain := float(lengths @ slope))

@@ -56,16 +56,14 @@ def bootstrap(
     weight_scale = search.mix.schedule.topology.agents / totals.weight
     width, pooled = batch_of(totals, estimate[0].nbytes, count)[0], search.pooled(problem)
     scales = search.scales_at(problem, factor := pooled.mean(estimate))
-    noises = [
-        (f.observed - p) / left**0.5 for f, p in zip(problem.losses, predictions, strict=True)
-    ]
+    fits = zip(problem.losses, predictions, strict=True)
+    noises = [(f.observed - p) / left**0.5 for f, p in fits]
     if linear and not (totals.counted or problem.design.common_part) and factor.any():
         away = np.array([_ROUGH * np.linalg.norm(factor * (1 if scales is None else scales)) ** 2])
         coordinates = search.geometry_of(problem, scales).coordinates(factor[None], away, away)
         signs = [stream(search.seed, "leverage", agent) for agent in search.mix.agents]
-        sizes = noise_sizes(
-            pooled, factor, coordinates, signs, batch_of(totals, estimate[0].nbytes, _WIDEST)[0]
-        )
+        probes = batch_of(totals, estimate[0].nbytes, _WIDEST)[0]
+        sizes = noise_sizes(pooled, factor, coordinates, signs, probes)
         noises = [*map(np.copysign, sizes, noises)]
 
     def resampled(number: int) -> Problem:
@@ -139,9 +137,8 @@ class Refits(Method[RefitState]):
         pairs = zip(self.objective.losses, self.objective.measure(given), strict=True)
         own = [(f.weights @ (p - f.observed) ** 2, f.weights @ f.observed**2) for f, p in pairs]
         # Gauss-Newton steps leave no gain, so it is then guessed as for a first descent.
-        gain = (
-            self.last.gain if hasattr(self.last, "gain") else self.geometry.start_and_gain(given)[1]
-        )
+        if (gain := getattr(self.last, "gain", None)) is None:
+            gain = self.geometry.start_and_gain(given)[1]
         sums, gain, mean = self.mix(np.array(own), gain, given, accuracy=0.0)
         noise = (self.absorbed * sums[0, 0] / (sums[0, 1] or 1)) ** 0.5
         start = self.geometry.start_near(mean[:1], noise)[0]
@@ -225,10 +222,8 @@ class NewtonRefits(Refits):
     ) -> tuple[Iterates, Array]:
         factors, trust = now.factors.copy(), now.trust.copy()
         for b, number in enumerate(numbers.tolist()):
-            pooled = Pooled.of(self._problem(number), self.mix)
-            factors[b], trust[b, 0] = newton_step(
-                pooled, factors[b], self.geometry.rows, trust[b, 0]
-            )
+            pooled, rows = Pooled.of(self._problem(number), self.mix), self.geometry.rows
+            factors[b], trust[b, 0] = newton_step(pooled, factors[b], rows, trust[b, 0])
         way = np.linalg.norm(factors - estimate, axis=(1, 2)) / np.linalg.norm(estimate)
         moving = trust[:, 0] > np.fmax(self.settings.tolerance, _CLOSE**0.5 * way)
         resting = self.mix.agree(self._copies(moving))[0][0] == 0

@@ -82,12 +82,10 @@ def imbalance_at(
     probes = gaussian(rng, (_PROBES, *factor.shape), factor.dtype)
     # A setting's outcomes are reweighted together, or they would no longer sum to the trace.
     # Exact measurements are meant to dominate.
-    terms = zip(
-        problem.losses, problem.exact, problem.groups, levels_at(pooled, probes), strict=True
-    )
+    terms = problem.losses, problem.exact, problem.groups, levels_at(pooled, probes)
     levels = [
         groups.spread((~exact * loss.weights * each)[groups.starts])
-        for loss, exact, groups, each in terms
+        for loss, exact, groups, each in zip(*terms, strict=True)
     ]
     typical = np.array([np.median(v[v > 0]) if v.any() else np.inf for v in levels])
     means = np.array([v[v > 0].mean() if v.any() else 0.0 for v in levels])

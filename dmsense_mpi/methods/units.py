@@ -9,7 +9,7 @@ from dmsense_mpi.arrays import TINY, Array, adjoint, gaussian
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.methods.certificate import Pooled
 from dmsense_mpi.methods.scales import levels_at
-from dmsense_mpi.sensing.losses import Relative
+from dmsense_mpi.sensing.losses import Loss, Relative
 from dmsense_mpi.sensing.problem import Problem
 
 _LEAST_ROW = 1e-10  # of the largest: a smaller one is zero, as far as a descent can tell
@@ -76,22 +76,15 @@ def relative_noise(own: Pooled, fit: Array, even: Pooled, even_fit: Array) -> fl
     """
 
     def squares_and_surprise(pooled: Pooled, factor: Array) -> tuple[float, float]:
-        terms = zip(pooled.problem.losses, pooled.measure(factor), even.problem.losses, strict=True)
-        sums = [
-            (
-                f.weights @ (p - f.observed) ** 2,
-                np.log(f.weights[e.weights > 0]).sum(),
-                np.count_nonzero(e.weights),
-            )
-            for f, p, e in terms
-        ]
+        terms, sums = (pooled.problem.losses, pooled.measure(factor), even.problem.losses), []
+        for f, p, e in zip(*terms, strict=True):
+            used = f.weights[e.weights > 0]
+            sums.append((f.weights @ (p - f.observed) ** 2, np.log(used).sum(), len(used)))
         squares, logarithms, count = pooled.mean(sums)
         return squares / count, np.log(squares / count) - logarithms / count
 
-    (_, plain), (variance, weighted) = (
-        squares_and_surprise(own, fit),
-        squares_and_surprise(even, even_fit),
-    )
+    _, plain = squares_and_surprise(own, fit)
+    variance, weighted = squares_and_surprise(even, even_fit)
     missed = squares_and_surprise(even, fit)[0] > _BEYOND_NOISE * variance
     return float(variance**0.5) if own.any(weighted < plain - _LIKELIER or missed) else 0.0
 
@@ -114,12 +107,9 @@ def equilibrated(pooled: Pooled, rng: Generator, spread: float) -> Problem | Non
         return None
     probes = _probes(problem, rng)
     plain, sizes = levels_at(pooled, probes), _balanced_sizes(pooled, probes)
-    values = [(loss.weights > 0) * loss.observed**2 for loss in problem.losses]
-    losses, own = [], []
-    for loss, level, unit, y in zip(
-        problem.losses, levels_at(pooled, sizes * probes), plain, values, strict=True
-    ):
-        used, squares = (loss.weights > 0) & (level > 0), level + y
+    levels, losses, own = levels_at(pooled, sizes * probes), [], []
+    for loss, level, unit in zip(problem.losses, levels, plain, strict=True):
+        used, squares = (loss.weights > 0) & (level > 0), level + _squared_values(loss)
         losses.append(Relative(loss.observed, used / np.where(used, squares, 1)))
         spreads = np.stack([squares / np.where(used, unit, 1), squares * loss.weights])[:, used]
         own.append((used.sum(), *spreads.sum(axis=1), *np.log(spreads).sum(axis=1)))
@@ -156,18 +146,19 @@ def _balanced_sizes(pooled: Pooled, probes: Array) -> Array:
     Each follows its row's measurements, until those are as large as on probes with such rows.
     """
     problem, sizes = pooled.problem, np.ones((pooled.problem.dimension, 1))
-    values = [(loss.weights > 0) * loss.observed**2 for loss in problem.losses]
     for _ in range(_BALANCING_STEPS):
-        terms = zip(problem.losses, levels_at(pooled, sizes * probes), values, strict=True)
-        ratios = [
-            np.stack([f.weights > 0, y / (level + TINY)]) * (level > 0) for f, level, y in terms
-        ]
-        counts, sums = pooled.mean(
-            np.stack([_by_row(pooled, [r[k] for r in ratios]) for k in range(2)], axis=1)
-        )
+        terms = list(zip(problem.losses, levels_at(pooled, sizes * probes), strict=True))
+        used = [1.0 * (f.weights > 0) * (level > 0) for f, level in terms]
+        ratios = [_squared_values(f) / (level + TINY) * (level > 0) for f, level in terms]
+        own = np.stack([_by_row(pooled, used), _by_row(pooled, ratios)], axis=1)
+        counts, sums = pooled.mean(own)
         sizes = sizes * (sums / np.where(counts > 0, counts, np.inf)) ** 0.25
         sizes = sizes.clip(_LEAST_ROW * sizes[: problem.model.dimension].max())
     return sizes
+
+
+def _squared_values(loss: Loss) -> Array:
+    return (loss.weights > 0) * loss.observed**2
 
 
 def _by_row(pooled: Pooled, values: list[Array]) -> Array:
@@ -177,6 +168,5 @@ def _by_row(pooled: Pooled, values: list[Array]) -> Array:
     """
     problem = pooled.problem
     block = np.column_stack([np.ones(problem.dimension), 2 + np.cos(np.arange(problem.dimension))])
-    return np.abs(problem.product(values, pooled.stack(block.astype(problem.dtype)))).max(
-        axis=2, keepdims=True
-    )
+    sums = problem.product(values, pooled.stack(block.astype(problem.dtype)))
+    return np.abs(sums).max(axis=2, keepdims=True)

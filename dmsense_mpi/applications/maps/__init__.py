@@ -52,7 +52,7 @@ class Distances(Pairs, Quadratic):
 
 
 def _read(table: Table, data: Data) -> Measurements:
-    """The squares keep the ranges' signs."""
+    """The squared distances. A negative one stands for a range that noise took below 0."""
     ranges = table.reals("distance")
     usual = np.median(np.abs(ranges)) if len(ranges) else 0
     table.refuse(
@@ -154,9 +154,8 @@ class Embedding(Application):
             apart = distance(points[:, : truth.shape[1]], _centred(truth))
             values["rmsd"] = float(apart / np.sqrt(len(truth)))
         spare = _spare_axes(points, 3 if truth is None else truth.shape[1])
-        return Answers(
-            values, {result.COORDINATES: dict(zip(names, points.T, strict=False))}, spare
-        )
+        table = dict(zip(names, points.T, strict=False))
+        return Answers(values, {result.COORDINATES: table}, spare)
 
 
 def on_principal_axes(points: Array) -> Array:

@@ -38,7 +38,6 @@ class Anchors:
 
     @property
     def space(self) -> int:
-        """s."""
         return self.known.shape[1]
 
     @cached_property
@@ -66,14 +65,9 @@ class Anchors:
         shape = "line" if space == 2 else "plane"
         remedy = f"It takes {space + 1} that are well away from one {shape}."
         if count <= space:
-            moves = "shifted, turned or" if not count else "turned or" if count < space else ""
-            return [
-                Diagnostic(
-                    "too_few_anchors",
-                    f"too few anchors: with {count} that ranges reach, the map may be "
-                    f"{moves} mirrored. {remedy}".replace("  ", " "),
-                )
-            ]
+            moves = "shifted, turned or " if not count else "turned or " if count < space else ""
+            cause = f"with {count} that ranges reach, the map may be {moves}mirrored"
+            return [Diagnostic("too_few_anchors", f"too few anchors: {cause}. {remedy}")]
         _, lengths, axes = np.linalg.svd(self.positions, full_matrices=False)
         if not (mirrorable or is_flat(self.known, min(_BLURRED * noise, THIN * lengths[0]))):
             return []

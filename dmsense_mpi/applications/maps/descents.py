@@ -26,6 +26,7 @@ _UNFINISHED = Diagnostic(
 
 
 def sharper(new: Misfit, old: Misfit) -> bool:
+    """Whether the new map has a clearly smaller spread of its residuals."""
     return new.spread <= _SHARPER * old.spread and old.spread > old.rounding
 
 

@@ -69,10 +69,8 @@ class Findings(NamedTuple):
         unfixed |= Rivals.of(misfit, misfit.outvoted, _FAR / 2 * graph.typical, rng).nats < _OPEN
         torn, material = _torn(misfit, rng)
         unfixed = (unfixed | (torn & material)) & (graph.degree > 0)
-        blurred = (
-            frame.mirror_errors()[(graph.degree > graph.space) & ~graph.fixed]
-            < OUTLIER * misfit.spread
-        )
+        free = (graph.degree > graph.space) & ~graph.fixed
+        blurred = frame.mirror_errors()[free] < OUTLIER * misfit.spread
         rough = misfit.resolving(_CREASE * graph.typical)
         creased = rough.creased | (misfit.outvoted & (rough.too_short > 0) & ~unfixed)
         return cls(
@@ -97,7 +95,7 @@ class Findings(NamedTuple):
 
 
 def _adrift(misfit: Misfit, frame: Frame, loose: Array) -> Array:
-    """The groups of loose nodes, but for those that could only flip over onto non_edges."""
+    """The groups of loose nodes, but for those that could only flip over onto non-edges."""
     groups = misfit.graph.clusters(loose)
     sizes = np.bincount(groups)[groups]
     if not (large := sizes >= _GROUP).any():

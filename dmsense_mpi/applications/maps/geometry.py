@@ -157,7 +157,7 @@ class TwoLevel:
             compiled(kernels.add_curvature)(*ranges, *grid[1:], blocks[k], coarse[k])
 
         blocks = symmetric(messages.total(blocks), space)
-        self._blocks = inverses(blocks + ridge_for(blocks, _STIFFENING))
+        self._blocks = _inverses(blocks + ridge_for(blocks, _STIFFENING))
         band = grid.band(symmetric(messages.total(coarse) / _COARSE_SHARE, space))
         band[0] += _SHIFT * (weight / self._nodes or 1)
         self._factor, failed = scipy.linalg.lapack.dpbtrf(band, lower=1, overwrite_ab=1)
@@ -169,10 +169,8 @@ class TwoLevel:
         for own, moved in zip(plain(gradient), step, strict=True):
             forces = np.zeros((len(self._grid.keys), len(self._axes)))
             compiled(kernels.restrict)(*layout, own, forces)
-            bend = scipy.linalg.lapack.dpbtrs(self._factor, forces.ravel(), lower=1)[0].reshape(
-                forces.shape
-            )
-            compiled(kernels.combine)(*layout, bend, self._blocks, own, moved)
+            bend = scipy.linalg.lapack.dpbtrs(self._factor, forces.ravel(), lower=1)[0]
+            compiled(kernels.combine)(*layout, bend.reshape(forces.shape), self._blocks, own, moved)
         return step
 
     def of_step(self, step: Array) -> Array:
@@ -196,11 +194,12 @@ class TwoLevel:
 
 
 def ridge_for(matrices: Array, share: Array | float) -> Array:
+    """For each matrix, I times this share of its trace; or I itself if that is 0."""
     size = np.einsum("...aa->...", matrices)[..., None, None]
     return np.where(size > 0, share * size, 1) * np.eye(matrices.shape[-1])
 
 
-def inverses(blocks: Array) -> Array:
+def _inverses(blocks: Array) -> Array:
     """Of symmetric 2×2 or 3×3 matrices, by their cofactors. LAPACK is slow on so small ones."""
     if blocks.shape[-1] == 2:
         cofactors = blocks[..., ::-1, ::-1] * [[1, -1], [-1, 1]]

@@ -54,9 +54,8 @@ class _Paths:
                 for row in np.flatnonzero(fresh.any(axis=1)):
                     compiled(kernels.shorten)(*arcs, fresh[row], paths[row])
             shorter = np.zeros(known.shape, bool)
-            shorter[:, shared] = graph.anywhere(
-                own[..., shared] < (1 - self._slack) * known[:, shared]
-            )
+            bound = (1 - self._slack) * known[:, shared]
+            shorter[:, shared] = graph.anywhere(own[..., shared] < bound)
             if not shorter.any():
                 break
             known[shorter] = -graph.largest(-own[:, shorter])

@@ -50,9 +50,8 @@ class Localization(Embedding):
     @classmethod
     def implied(cls, experiment: Experiment) -> Experiment:
         """`loss: auto` stays, until `planned` knows the method."""
-        return replace(
-            experiment, solver=replace(experiment.solver, loss=experiment.solver.loss or "auto")
-        )
+        solver = experiment.solver
+        return replace(experiment, solver=replace(solver, loss=solver.loss or "auto"))
 
     def planned(self, method: type[Method[Any]], folder: Path) -> Experiment:
         """With its anchors spelled out."""

@@ -29,9 +29,8 @@ def non_edges_at(
     are (n, c).
     """
     others, reach = np.flatnonzero(among), _NEAR * graph.typical
-    tree = scipy.spatial.KDTree(
-        np.nan_to_num(points[others]), balanced_tree=False, compact_nodes=False
-    )
+    known = np.nan_to_num(points.take(others, axis=0))
+    tree = scipy.spatial.KDTree(known, balanced_tree=False, compact_nodes=False)
     found = tree.query(np.nan_to_num(places), _NEAREST + 1, distance_upper_bound=reach)[1]
     found = graph.agreed(np.append(others, -1)[found].reshape(len(nodes), -1))
     near = (found >= 0) & (found != nodes[:, None])
@@ -40,6 +39,11 @@ def non_edges_at(
     own[0] = graph.joins(nodes, found)
     shape = (*places.shape[:2], _NEAREST + 1)
     return tuple(each.reshape(shape).sum(axis=-1) for each in (near, near & ~graph.anywhere(own)))
+
+
+def _binomial_tail(hits: Array, trials: Array, chance: Array | float) -> Array:
+    """The probability of at least so many hits. Neither count need be whole."""
+    return scipy.special.betainc(hits, trials - hits + 1, chance)
 
 
 class Misfit(Residuals):
@@ -69,7 +73,7 @@ class Misfit(Residuals):
         usual = own[:, :2].sum(axis=0) / (2 * max(graph.ranges, 1))
         nodes, kind = np.nonzero(counts / ranges > 2 * usual + _GATHERED)
         found, beyond = counts[nodes, kind], np.zeros(graph.nodes, bool)
-        chance = scipy.special.betainc(found, ranges[nodes, 0] - found + 1, usual[kind])
+        chance = _binomial_tail(found, ranges[nodes, 0], usual[kind])
         beyond[nodes[chance < _CHANCE / graph.nodes]] = True
         return self._in_groups(beyond) * counts[:, 0] / ranges[:, 0]
 
@@ -79,14 +83,14 @@ class Misfit(Residuals):
 
         A blocked path is too long, so each of them is a sign of a fold.
         """
-        graph, arcs = self.graph, np.flatnonzero(self.residuals < -FAR * self.most_noise)
-        if 0 < graph.overall(self.residuals < -FAR * self.most_noise)[0] < _RARE * graph.ranges:
-            return graph.at_nodes(np.ones(len(arcs)), arcs)
+        graph, short = self.graph, self.residuals < -FAR * self.most_noise
+        if 0 < graph.overall(short)[0] < _RARE * graph.ranges:
+            return graph.at_nodes(short[short], np.flatnonzero(short))
         return np.zeros(graph.nodes)
 
     @cached_property
     def creased(self) -> Array:
-        """The nodes around which those gather beyond chance. A few are enough, as at a hinge."""
+        """The nodes around which short ranges gather beyond chance. At a hinge, a few do."""
         graph, counts = self.graph, self.too_short
         nodes, found = np.flatnonzero(counts), np.zeros(graph.nodes, bool)
         beside, ranges = graph.around(nodes, np.column_stack([counts, graph.degree])).T / 2
@@ -131,10 +135,7 @@ class Misfit(Residuals):
         """Which nodes have more non-edges than all but a few would by chance."""
         (near, missing), found = self._near_nodes, np.zeros(self.graph.nodes, bool)
         nodes = np.flatnonzero(missing * self.non_edge_surprise)
-        chance = scipy.special.betainc(
-            missing[nodes], near[nodes] - missing[nodes] + 1, self.non_edge_share
-        )
-        found[nodes] = chance < _RARE
+        found[nodes] = _binomial_tail(missing[nodes], near[nodes], self.non_edge_share) < _RARE
         return self.graph.agreed(found)
 
     @cached_property
@@ -147,7 +148,7 @@ class Misfit(Residuals):
         # Ranges that fail at random spare few nodes, whereas a fold spares all outside it.
         spared = np.mean(missing[near > 0] == 0) if near.any() else 1.0
         usual = 1 - spared ** (np.count_nonzero(near) / max(near.sum(), 1))
-        chance = scipy.special.betainc(count, pairs - count + 1, min(usual, self.non_edge_share))
+        chance = _binomial_tail(count, pairs, min(usual, self.non_edge_share))
         found = np.zeros(graph.nodes, bool)
         found[nodes] = chance < _CHANCE / graph.nodes
         return self._in_groups(found)
@@ -159,7 +160,7 @@ class Misfit(Residuals):
 
     @property
     def suspect(self) -> Array:
-        """Those, and the ends of single ranges that do."""
+        """The `folded` nodes, and the ends of any single range that is far too short."""
         return self.folded | (self.too_short > 0)
 
     def _in_groups(self, marked: Array) -> Array:

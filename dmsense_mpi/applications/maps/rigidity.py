@@ -20,12 +20,7 @@ from dmsense_mpi.applications.maps.graph import RangeGraph, best_of_each
 from dmsense_mpi.applications.maps.misfit import Misfit
 from dmsense_mpi.applications.maps.residuals import TIE
 from dmsense_mpi.applications.maps.stars import Star
-from dmsense_mpi.applications.maps.trilateration import (
-    WORTH,
-    guesses_for,
-    where_better,
-    whole_gain,
-)
+from dmsense_mpi.applications.maps.trilateration import WORTH, guesses_for, where_better, whole_gain
 from dmsense_mpi.arrays import Array
 
 _CAREFUL = 24  # times that one node is taken on trust. After that it is the whole front.
@@ -53,7 +48,12 @@ class Frame:
         return loose
 
     def loose(self) -> Array:
-        """Fix node after node. Where that stops, see what the rest hangs on, or else trust one."""
+        """The nodes that the bars leave another place.
+
+        Each wave fixes the nodes whose bars to fixed ones do not end in one line or plane. Where
+        none is, a group that hangs on a line or on too few bars is loose. In any other group, the
+        node with most bars is taken as fixed.
+        """
         graph, loose, fixed, trusted = self.graph, self.dangling(), self.graph.fixed, 0
         more = fixed
         while not self.is_simplex and (rest := ~fixed & ~loose).any():
@@ -82,9 +82,8 @@ class Frame:
         _, counts, centres, scatter = self._ends(everyone, everyone)
         errors, size = np.full(graph.nodes, np.inf), np.einsum("naa->n", scatter)
         # The eigenvalues of a thin scatter have a small product, which is quicker to find.
-        nodes = np.flatnonzero(
-            (np.linalg.det(scatter) <= THIN**2 * size**graph.space) & (counts > 0)
-        )
+        small = np.linalg.det(scatter) <= THIN**2 * size**graph.space
+        nodes = np.flatnonzero(small & (counts > 0))
         squares, axes = np.linalg.eigh(scatter[nodes])
         strays = np.abs(squares[:, 0]) ** 0.5
         heights = np.vecdot((self.points - centres)[nodes], axes[..., 0])
@@ -153,7 +152,7 @@ class Frame:
         return hinged
 
     def _few(self, groups: Array, counts: Array) -> Array:
-        """A body has s (s + 1) / 2 ways to move, and as many bars leave it several places."""
+        """The groups with no more bars than a body has ways to move, which is s (s + 1) / 2."""
         space = self.graph.space
         sizes, bars = (np.bincount(groups, each, len(groups)) for each in (None, counts))
         return ((sizes >= space) & (bars <= space * (space + 1) // 2))[groups]

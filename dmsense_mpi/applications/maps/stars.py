@@ -64,9 +64,8 @@ class Star:
         rows = np.empty((*lengths.shape, self.graph.space + 1))
         rows[..., :-1] = spans / np.where(lengths > 0, lengths, 1)[..., None]
         rows[..., -1] = self.length[:, None] - lengths
-        sums = self.moments(
-            rows, np.broadcast_to(self._loss(loss_of).curvature(lengths), lengths.shape)
-        )
+        weights = np.broadcast_to(self._loss(loss_of).curvature(lengths), lengths.shape)
+        sums = self.moments(rows, weights)
         return _solved(sums[..., :-1, :-1], sums[..., :-1, -1], damping)
 
     def mirror_images(self, points: Array, subsets: int, rng: Generator) -> Array:
@@ -95,9 +94,8 @@ class Star:
         within = _solved(scatter, pull, _RIDGE)
         within -= normals * np.vecdot(normals, within)[..., None]
         heights = np.sqrt(np.abs(-2 * moments[..., -1, -2] / total - np.vecdot(within, within)))
-        return np.hstack(
-            [centres + within + sign * heights[..., None] * normals for sign in (1, -1)]
-        )
+        feet, rise = centres + within, heights[..., None] * normals
+        return np.hstack([feet + rise, feet - rise])
 
     def is_unique(self, points: Array) -> Array:
         """Which nodes meet their ranges so well that any better place would be close by.
@@ -106,13 +104,8 @@ class Star:
         residuals r, and neighbours that spread by t across their flattest plane, such a place is
         within about 2 l r / t. Each of these is a root mean square.
         """
-        rows = np.ones((len(self.head), 1, self.graph.space + 3))
         spans, lengths = self._spans(points[self.nodes, None], points)
-        rows[..., :-3], rows[..., -3], rows[..., -2] = (
-            spans,
-            lengths,
-            self.length[:, None] - lengths,
-        )
+        rows = np.dstack([spans, lengths, self.length[:, None] - lengths, np.ones(lengths.shape)])
         sums = self.moments(rows, self.weight[:, None])[:, 0]
         means = sums / sums[:, -1:, -1:]
         scatter = means[:, :-3, :-3] - means[:, :-3, -1:] * means[:, -1:, :-3]

@@ -38,23 +38,20 @@ def guesses_for(
     met, costs = star.sums(terms).swapaxes(0, 1)
     if misfit.non_edge_surprise:
         non_edges = non_edges_at(star.graph, points, star.placed, star.nodes, guesses)[1]
-        costs = costs + np.minimum(
-            misfit.non_edge_surprise * (non_edges - non_edges.min(axis=1)[:, None]), TIE
-        )
+        extra = non_edges - non_edges.min(axis=1)[:, None]
+        costs = costs + np.minimum(misfit.non_edge_surprise * extra, TIE)
     return guesses, costs, met
 
 
-def trilaterated(star: Star, points: Array, misfit: Misfit, rng: Generator) -> tuple[Array, Array]:
+def _trilaterated(star: Star, points: Array, misfit: Misfit, rng: Generator) -> tuple[Array, Array]:
     """Each node's best place, and by how many nats that beats any other."""
     graph, noise = star.graph, misfit.noise
     guesses, costs, met = guesses_for(star, points, misfit, rng)
     each, best = np.arange(len(costs)), np.nan_to_num(costs, nan=np.inf).argmin(axis=1)
     apart = np.linalg.norm(guesses - guesses[each, best, None], axis=2) > 2 * WIDTH * noise
     margin = np.where(apart, costs, np.inf).min(axis=1) - costs[each, best]
-    # Any s ranges can be met, outliers too.
-    return guesses[each, best], np.nan_to_num(
-        np.minimum(margin, TIE * (met[each, best] - graph.space + 0.5))
-    )
+    support = TIE * (met[each, best] - graph.space + 0.5)  # any s ranges can be met, outliers too
+    return guesses[each, best], np.nan_to_num(np.minimum(margin, support))
 
 
 def gain(old: Misfit, new: Misfit, parts: Array, noise: float) -> Array:
@@ -107,7 +104,7 @@ def mended(misfit: Misfit, nodes: Array, rng: Generator) -> Array:
 
 
 def _body_without(misfit: Misfit, nodes: Array) -> Array:
-    """Without what hangs on the rest only through these nodes, which is as much in doubt."""
+    """The other nodes, but for those that hang on the rest only through these."""
     graph = misfit.graph
     bodies = graph.clusters(~nodes, ~misfit.outlying)
     sizes = np.bincount(bodies, ~nodes)[bodies]
@@ -163,7 +160,7 @@ def _placed_again(misfit: Misfit, kept: Array, rng: Generator) -> Array:
     while counts.any():
         most = _highest(parts[waiting], counts)
         front = waiting[counts >= np.clip(most, 1, graph.space + 1)]
-        found, support = trilaterated(Star(misfit, front, placed), points, misfit, rng)
+        found, support = _trilaterated(Star(misfit, front, placed), points, misfit, rng)
         sure = graph.agreed(support >= np.minimum(_SURE, _highest(parts[front], support) - 1))
         points[front[sure]], placed[front[sure]] = found[sure], True
         left = ~placed[waiting]

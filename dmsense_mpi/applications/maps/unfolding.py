@@ -147,7 +147,8 @@ def _attempt(search: Search, misfit: Misfit, best: Misfit | None) -> Strategy[_B
     misfit = with_best_tags(misfit, robust(misfit.most_noise), rng)
     cleared = np.zeros(graph.nodes, bool)  # placed again to no avail, and no neighbour moved since
     for patience in PATIENCES:
-        before, (misfit, at_rest) = misfit, (yield from roughly(search, misfit, patience, best))
+        before = misfit
+        misfit, at_rest = yield from roughly(search, before, patience, best)
         if misfit.noiseless:
             return _Best.of(misfit, settled=True)
         if sharper(misfit, before) and misfit.spread > misfit.resolution:
@@ -278,10 +279,8 @@ def _finished(search: Search, best: _Best, free: _Free | None) -> Strategy[Unfol
     warnings = contradictions or _unconfirmed(best._replace(misfit=misfit), free)
     status: Literal["stalled", "converged"] = "stalled" if warnings else "converged"
     warnings = [*warnings, *(free.doubts if free else ())]
-    verdict = Verdict(
-        factors_of(misfit), status, "global" if misfit.noiseless else "local", warnings
-    )
-    return Unfolded(verdict, misfit, loss.scale)
+    optimality: Literal["global", "local"] = "global" if misfit.noiseless else "local"
+    return Unfolded(Verdict(factors_of(misfit), status, optimality, warnings), misfit, loss.scale)
 
 
 def _looked_over(misfit: Misfit, rng: Generator) -> Misfit:

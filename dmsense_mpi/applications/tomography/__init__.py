@@ -55,15 +55,16 @@ class Tomography(Application):
         target: Array | None,
         out: Path | None,
     ) -> dict[str, Unbiased]:
-        """Whoever asks for rank 1 takes the state to be pure. Few counts need a low rank too."""
+        """The unbiased purity and fidelity, from a step over matrices of any rank.
+
+        There are none at rank 1, which takes the state to be pure, or from fewer than d^2 counts.
+        """
         size, shares = len(estimate), [site.fitted for site in sites]
         wanted = self.experiment.uncertainty and self.experiment.solver.rank != 1
         if not (wanted and totals.counted and 0 < np.linalg.norm(estimate) < np.inf):
             return {}
-        events = pooled.total(
-            np.array([s.counts.sum() if isinstance(s, Counts) else 0 for s in shares])
-        )
-        if min(float(events), totals.measurements) < size**2:
+        events = np.array([s.counts.sum() if isinstance(s, Counts) else 0 for s in shares])
+        if min(float(pooled.total(events)), totals.measurements) < size**2:
             return {}
         step, state = LinearStep(pooled, shares, estimate), of_trace_one(estimate)
         observables = {"purity": 2 * state @ adjoint(state)}  # the gradient of trace(rho^2)

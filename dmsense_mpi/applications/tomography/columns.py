@@ -99,13 +99,13 @@ def _without_idle_registers(table: Table, outcomes: Array, qubits: int) -> Array
 
 
 def _are_decimal(spellings: list[str], qubits: int) -> bool:
-    """Some digit shows it, and no cell looks like bits with a slip in them."""
+    """Whether some digit is above 1, and no cell looks like bits with a slip in them."""
     numbers = all(_DECIMAL.fullmatch(each) and int(each) < 2**qubits for each in spellings)
     return numbers and any(each.strip("01") for each in spellings)
 
 
 def _with_leading_zeros(table: Table, outcomes: Array, qubits: int) -> Array:
-    """They are restored if all of them were lost."""
+    """A spreadsheet drops them. They are restored if every outcome has lost its own."""
     lengths = np.strings.str_len(outcomes)
     table.refuse(
         "outcome",
@@ -126,7 +126,7 @@ def _with_leading_zeros(table: Table, outcomes: Array, qubits: int) -> Array:
 
 
 def wide_columns(cells: list[str]) -> list[str]:
-    """Those that hold counts, if this is the header of a table with one for each of several."""
+    """The columns of counts, if this header has one for each outcome or for each setting."""
     side = _side(cells)
     return [c for c in cells if side and _ACROSS[side[1]][1].fullmatch(c.strip(PADDING))]
 
@@ -202,7 +202,7 @@ def _settings(table: Table) -> tuple[Array, Array]:
 
 
 def read(path: Path, wanted: Wanted) -> Table:
-    """A row for each setting and outcome."""
+    """The counts of a JSON file, with a row for each setting and outcome."""
     settings = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     if not isinstance(settings, dict):
         raise InputError(f"the top level is not an object. {FORM}")
@@ -219,7 +219,7 @@ def read(path: Path, wanted: Wanted) -> Table:
 
 
 def write(path: Path, table: Table, original: Path) -> None:
-    """Save the counts."""
+    """Save the counts as JSON."""
     settings: dict[str, Counter[str]] = {}
     rows = zip(table["setting"], table["outcome"], table.whole("count"), strict=True)
     for setting, outcome, count in rows:

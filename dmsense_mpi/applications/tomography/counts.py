@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dmsense_mpi import limits
-from dmsense_mpi.applications.tomography import products
-from dmsense_mpi.applications.tomography.products import REST, SeenOutcomes
+from dmsense_mpi.applications.tomography.products import REST, WORTH_COMPILING, SeenOutcomes
 from dmsense_mpi.applications.tomography.settings import PauliCounts
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.errors import InputError, listed, located
@@ -134,8 +133,8 @@ class _Tally(NamedTuple):
         settings, qubits = self.letters.shape
         places, outcomes = np.divmod(self.cells, 2**qubits)
         seen = np.bincount(places, minlength=settings)
-        partial = seen < 2**qubits
-        ends, sizes = seen.cumsum()[partial], seen + partial
+        has_rest = seen < 2**qubits
+        ends, sizes = seen.cumsum()[has_rest], seen + has_rest
         places, outcomes = np.repeat(np.arange(settings), sizes), np.insert(outcomes, ends, REST)
         operator = SeenOutcomes(self.letters, places, outcomes)
         weight = self.weight[places] * np.where(outcomes == REST, operator.unseen[places], 1)
@@ -183,5 +182,5 @@ def counted(letters: Array, cells: Array, counts: Array, weights: Array | float 
     cells, counts = cells[counts > 0], counts[counts > 0]
     shots = np.bincount(cells >> qubits, counts, len(letters)).astype(float)
     tally = _Tally(letters, shots, shots * weights, cells, counts / shots[cells >> qubits])
-    sparse = len(letters) << qubits > max(products.WORTH_COMPILING, 2 * len(cells))
+    sparse = len(letters) << qubits > max(WORTH_COMPILING, 2 * len(cells))
     return tally.compact() if sparse else tally.in_full()

@@ -29,8 +29,7 @@ from dmsense_mpi.settings import Experiment, Synthetic
 # With so many shots, and so many for each seen outcome, two sites' outcomes are sure to overlap.
 _SHOTS, _REPEATS = 20, 5
 _SPANNED = 12  # up to so many qubits, the Pauli strings that settings measure are counted
-
-TRACE_TOLERANCE = 0.1  # a fitted state whose trace is further from 1 earns a warning
+_TRACE_TOLERANCE = 0.1  # a fitted state whose trace is further from 1 earns a warning
 
 
 class _Told(NamedTuple):
@@ -39,17 +38,18 @@ class _Told(NamedTuple):
 
 
 def _missing(settings: Array, rank: int | str | None) -> list[Diagnostic]:
-    """A setting measures every string that has its letter or I on each qubit."""
+    """A warning if the settings leave the state open.
+
+    A setting measures every Pauli string that has its letter or I on each qubit.
+    """
     qubits = settings.shape[1]
     for qubit, letters in enumerate(settings.T[::-1]):
-        for letter in np.setdiff1d(range(3), letters):
-            return [
-                Diagnostic(
-                    "missing_basis",
-                    f"no setting measures qubit {qubit} (from the right) in {LETTERS[letter]}, so "
-                    "other states may fit as well, and no error bar shows it. Add such settings.",
-                )
-            ]
+        if len(unused := np.setdiff1d(range(3), letters)):
+            message = (
+                f"no setting measures qubit {qubit} (from the right) in {LETTERS[unused[0]]}, so "
+                "other states may fit as well, and no error bar shows it. Add such settings."
+            )
+            return [Diagnostic("missing_basis", message)]
     if qubits > _SPANNED:
         return []
     strings = np.zeros((3,) * qubits, bool)
@@ -88,6 +88,7 @@ def _require_whole(told: list[tuple[str, Array]], experiment: Experiment) -> Non
 
 
 def _needs_whole(experiment: Experiment) -> str:
+    """The first key in use that needs each agent's settings whole, or nothing."""
     data, solver = experiment.data, experiment.solver
     keys = {
         "data.holdout": data.holdout,
@@ -169,12 +170,10 @@ class PauliTomography(Tomography):
         return _Told(tally.letters[tally.weight > 0], seen)
 
     def review(self, told: list[tuple[str, _Told]]) -> list[Diagnostic]:
-        _require_whole(
-            [(label, each.seen) for label, each in told if each.seen is not None], self.experiment
-        )
-        return _missing(
-            np.concatenate([each.settings for _, each in told]), self.experiment.solver.rank
-        )
+        seen = [(label, each.seen) for label, each in told if each.seen is not None]
+        _require_whole(seen, self.experiment)
+        settings = np.concatenate([each.settings for _, each in told])
+        return _missing(settings, self.experiment.solver.rank)
 
     def interpret(self, estimate: Array, truth: Array | None) -> Answers:
         trace, state = float(np.linalg.norm(estimate) ** 2), of_trace_one(estimate)
@@ -185,6 +184,5 @@ class PauliTomography(Tomography):
             "solver.rank or solver.iterations; with expectations, list the identity with value 1, "
             "and mark it `exact`.",
         )
-        return Answers(
-            values, {result.STATE: state}, [warning] * (abs(trace - 1) > TRACE_TOLERANCE)
-        )
+        warnings = [warning] if abs(trace - 1) > _TRACE_TOLERANCE else []
+        return Answers(values, {result.STATE: state}, warnings)

@@ -3,19 +3,15 @@
 A count has the mean exposure × a^H Z a. Z is the state times an intensity that is fitted with it.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.applications.tomography import (
-    Tomography,
-    figures_of,
-    left_open,
-    of_trace_one,
-    products,
-)
+from dmsense_mpi.applications.tomography import Tomography, figures_of, left_open, of_trace_one
 from dmsense_mpi.applications.tomography.columns import letters_in
+from dmsense_mpi.applications.tomography.products import WORTH_COMPILING, Products, written_out
 from dmsense_mpi.arrays import Array, adjoint, slices
 from dmsense_mpi.errors import Diagnostic
 from dmsense_mpi.experiment.application import Answers
@@ -39,15 +35,15 @@ class Kets(Vectors):
     kind = NAME
 
 
-class ProductKets(products.Products):
+class ProductKets(Products):
     kind = NAME
 
 
 def _from_letters(table: Table, data: Data) -> Measurements:
     letters = letters_in(table, "projector", table["count"].size, LETTERS)
-    if len(letters) << letters.shape[1] > products.WORTH_COMPILING:
+    if len(letters) << letters.shape[1] > WORTH_COMPILING:
         return _counted(ProductKets(letters), table)
-    return _counted(Kets(products.written_out(letters)), table)
+    return _counted(Kets(written_out(letters)), table)
 
 
 def _from_kets(table: Table, data: Data) -> Measurements:
@@ -86,26 +82,44 @@ def _gram(kets: Array) -> Array:
     return total
 
 
+def _warnings_of(designs: list[_Design], rank: int | str | None) -> Iterator[Diagnostic]:
+    least, greatest = (pick(n for each in designs for n in each.lengths) for pick in (min, max))
+    if greatest > _ALIKE * least:
+        yield Diagnostic(
+            "kets_not_normalized",
+            f"the kets differ in length: their squared norms run from {least:.3g} to "
+            f"{greatest:.3g}, and multiply the expected counts as an exposure does. Unless you "
+            "mean that, normalize them.",
+        )
+    if all(each.real for each in designs):
+        yield Diagnostic(
+            "real_kets",
+            "all kets are real, so the counts say nothing of the state's imaginary part. Add "
+            "projectors such as R or L.",
+        )
+    elif grams := [each.gram for each in designs if each.gram is not None]:
+        sizes = np.linalg.eigvalsh(np.sum(grams, axis=0))
+        span, dimension = int((sizes > _ROUNDING * sizes[-1]).sum()), round(len(sizes) ** 0.5)
+        if span < sum(each.kets for each in designs):  # or else their number tells all
+            yield from left_open(NAME, span, dimension, rank)
+
+
+_LAYOUTS = (
+    Layout(("projector", "count"), _from_letters, text=("projector",), optional=("exposure",)),
+    Layout(
+        ("a", "count"),
+        _from_kets,
+        optional=("exposure",),
+        suits=lambda table: not table.row_name,
+        members=partial(members_of, values="count"),
+    ),
+)
+
+
 class ProjectorTomography(Tomography):
     """It fits an intensity too, so its measures are those of the state with trace 1."""
 
-    KIND = Kind(
-        NAME,
-        (
-            Layout(
-                ("projector", "count"), _from_letters, text=("projector",), optional=("exposure",)
-            ),
-            Layout(
-                ("a", "count"),
-                _from_kets,
-                optional=("exposure",),
-                suits=lambda table: not table.row_name,
-                members=partial(members_of, values="count"),
-            ),
-        ),
-        alone=True,
-        keys=(),
-    )
+    KIND = Kind(NAME, _LAYOUTS, alone=True, keys=())
     defaults: ClassVar = {"method": "auto", "loss": "likelihood"}
     uncertain: ClassVar = {**Tomography.uncertain, "intensity": np.inf}
     figures: ClassVar = {**Tomography.figures, "intensity": ("intensity", ".6g")}
@@ -121,43 +135,14 @@ class ProjectorTomography(Tomography):
             real = not np.isin(operator.states[used], [*map(LETTERS.index, "RL")]).any()
             return _Design(len(used), (1.0, 1.0), real, None)
         assert isinstance(operator, Kets | ProductKets)
-        kets = (
-            operator.vectors
-            if isinstance(operator, Kets)
-            else products.written_out(operator.states)
-        )
+        kets = operator.vectors if isinstance(operator, Kets) else written_out(operator.states)
         lengths = np.vecdot(kets, kets).real[used]
         real = (np.abs(np.einsum("ja,ja->j", kets, kets))[used] >= (1 - _ROUNDING) * lengths).all()
         gram = _gram(kets[used]) if operator.dimension <= _SPANNED else None
         return _Design(len(used), (lengths.min(), lengths.max()), bool(real), gram)
 
     def review(self, told: list[tuple[str, _Design]]) -> list[Diagnostic]:
-        designs = [design for _, design in told]
-        least, greatest = (pick(n for each in designs for n in each.lengths) for pick in (min, max))
-        warnings = []
-        if greatest > _ALIKE * least:
-            warnings.append(
-                Diagnostic(
-                    "kets_not_normalized",
-                    f"the kets differ in length: their squared norms run from {least:.3g} to "
-                    f"{greatest:.3g}, and multiply the expected counts as an exposure does. Unless "
-                    "you mean that, normalize them.",
-                )
-            )
-        if all(each.real for each in designs):
-            warnings.append(
-                Diagnostic(
-                    "real_kets",
-                    "all kets are real, so the counts say nothing of the state's imaginary part. "
-                    "Add projectors such as R or L.",
-                )
-            )
-        elif grams := [each.gram for each in designs if each.gram is not None]:
-            sizes = np.linalg.eigvalsh(np.sum(grams, axis=0))
-            span, dimension = int((sizes > _ROUNDING * sizes[-1]).sum()), round(len(sizes) ** 0.5)
-            if span < sum(each.kets for each in designs):  # or else their number tells all
-                warnings += left_open(NAME, span, dimension, self.experiment.solver.rank)
-        return warnings
+        return [*_warnings_of([design for _, design in told], self.experiment.solver.rank)]
 
     def interpret(self, estimate: Array, truth: Array | None) -> Answers:
         state, intensity = of_trace_one(estimate), float(np.linalg.norm(estimate) ** 2)

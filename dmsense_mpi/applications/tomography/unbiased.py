@@ -34,10 +34,8 @@ class LinearStep:
         self._shares = [cast(Counts, share.in_full()) for share in shares if len(share.y)]
         self._residuals, self._variances, self._weights = [], [], []
         for share in self._shares:
-            exposure, predicted = (
-                share.grouping.spread(share.exposure),
-                share.operator.measure(estimate),
-            )
+            exposure = share.grouping.spread(share.exposure)
+            predicted = share.operator.measure(estimate)
             exposure = np.where(exposure > 0, exposure, 1)
             prior = min(_PRIOR_COUNTS, _PRIOR_SHARE * np.mean(predicted * exposure)) + TINY**0.25
             self._residuals.append(share.y - predicted)

@@ -1,5 +1,6 @@
 """A fit of `auto`, what the agents can find out about it, and the descents that go on from it."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -73,20 +74,12 @@ class Candidate:
     ) -> "Strategy[Candidate]":
         """On the same problem. By default it has this one's patience and the search's tolerance."""
         patience, began = patience or self.patience, self.loss
-        fit = yield Descent(
-            self.problem,
-            self.pooled.stack(self.problem.model.least(factor)),
-            tolerance or self.search.tolerance,
-            patience,
-            self.scales,
-            ill_conditioned=patience > PATIENCE or self.scales is not None or self.reweighted,
-            method=GaussNewton if self.newton else None,
-            best=best,
-        )
+        descent = self._descent(self.problem, factor, patience, self.scales, self.reweighted)
+        fit = yield replace(descent, tolerance=tolerance or descent.tolerance, best=best)
         return Candidate(fit, began, self.reweighted)
 
     def strictly(self, tolerance: float) -> "Strategy[Candidate]":
-        """On from here. That aims below what rounding may allow, so it has ended either way."""
+        """A finer descent. Rounding may keep it from its tolerance, so it counts as ended."""
         fit = yield from self.descend(self.factor, 2 * self.patience, tolerance)
         fit.ended = fit.strict = True
         return fit
@@ -100,18 +93,17 @@ class Candidate:
         best: Array | None = None,
     ) -> "Strategy[Candidate]":
         """A first descent on another problem."""
-        start, uneven = self.pooled.stack(problem.model.least(factor)), scales is not None
-        fit = yield Descent(
-            problem,
-            start,
-            self.search.tolerance,
-            PATIENCE,
-            scales,
-            ill_conditioned=uneven or reweighted,
-            method=GaussNewton if self.newton else None,
-            best=best,
-        )
-        return Candidate(fit, reweighted=reweighted)
+        descent = self._descent(problem, factor, PATIENCE, scales, reweighted)
+        return Candidate((yield replace(descent, best=best)), reweighted=reweighted)
+
+    def _descent(
+        self, problem: Problem, factor: Array, patience: int, scales: Array | None, reweighted: bool
+    ) -> Descent:
+        start, tolerance = self.pooled.stack(problem.model.least(factor)), self.search.tolerance
+        ill_conditioned = patience > PATIENCE or scales is not None or reweighted
+        descent = Descent(problem, start, tolerance, patience, scales)
+        method = GaussNewton if self.newton else None
+        return replace(descent, ill_conditioned=ill_conditioned, method=method)
 
     @cached_property
     def _sums(self) -> _Sums:
@@ -181,23 +173,20 @@ class Candidate:
 
     @property
     def meets(self) -> bool:
-        """Whether the pooled data are."""
+        """Whether the pooled data are met."""
         return self.misfit <= self.noiseless_misfit and not self._overlooks_a_row
 
     @property
     def inaccurate(self) -> bool:
-        """Whether they are met as a whole, but perhaps not at the scale of every row."""
+        """Whether the data are met as a whole, but perhaps not at the scale of every row."""
         whole = self.misfit <= resolution_at(self.search.settings.tolerance)
         return whole and not (self.meets or self.problem.ridge)
 
     @property
     def _overlooks_a_row(self) -> bool:
         """A row may have been left at zero, if its values are lost in the others' rounding."""
-        relative, pairwise = (
-            isinstance(self.problem.losses[0], Relative),
-            self.problem.design.pairwise,
-        )
-        return bool(self._sums.lost and pairwise and not relative and in_mixed_units(self.factor))
+        absolute = self.problem.design.pairwise and not isinstance(self.problem.losses[0], Relative)
+        return bool(self._sums.lost and absolute and in_mixed_units(self.factor))
 
     @property
     def distance(self) -> float:

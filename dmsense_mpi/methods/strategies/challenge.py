@@ -66,9 +66,8 @@ def challenge(
     """Trials, until one beats the fit. Gives the last, and the widest factor that was tried."""
     if evidence.final and not fit.problem.design.common_part:
         fit.newton = False  # its steps are dear, and the reweighted problem has had these trials
-    rough, patience = (
-        (_NEWTON_TRIAL, PATIENCE) if fit.newton else (_TRIAL * fit.misfit, fit.patience)
-    )
+    rough = _NEWTON_TRIAL if fit.newton else _TRIAL * fit.misfit
+    patience = PATIENCE if fit.newton else fit.patience
     tolerance = fit.search.tolerance and max(fit.search.tolerance, rough)
     attempt = partial(fit.descend, patience=patience, tolerance=tolerance, best=fit.factors)
 

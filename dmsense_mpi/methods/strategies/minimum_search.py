@@ -83,9 +83,9 @@ def minimum_search(search: Search, first: Descent) -> Strategy[Verdict]:
     hidden = problem.design.common_part and verdict.optimality == "global" and not problem.ridge
     if hidden and (yield from undetermined(fit, verdict.factors)):
         return Verdict(verdict.factors, "stalled", "local", [LOST_DIGITS])
-    return (
-        _judged_by_entry(search, problem, verdict, progress) if problem.design.pairwise else verdict
-    )
+    if problem.design.pairwise:
+        return _judged_by_entry(search, problem, verdict, progress)
+    return verdict
 
 
 def _judged_by_entry(
@@ -176,7 +176,7 @@ def _minimize(fit: Candidate, progress: _Progress) -> Strategy[Verdict]:
             fit = yield from fit.descend(fit.factor, longer)
             continue
 
-        # 6 and 7. Otherwise look for a better minimum at this rank.
+        # 6. Otherwise look for a better minimum at this rank.
         trial, wide = yield from challenge(fit, column, evidence)
         if beats(trial, fit):
             if trial.loss < ALIKE * fit.loss:  # the old fit counts as a start that went astray

@@ -112,7 +112,7 @@ def hold_out(search: Search, problem: Problem) -> tuple[Problem, list[Array]]:
 
 
 def held_out_loss(pooled: Pooled, held: Sequence[Array], factor: Array) -> tuple[float, float]:
-    """With it, the factor by which two such losses may differ by chance."""
+    """The loss on the `held` weights, and the ratio by which two such may differ by chance."""
     triples = zip(pooled.problem.losses, held, pooled.tempered(factor), strict=True)
     own = [(replace(loss, weights=w)(p)[0], np.count_nonzero(w)) for loss, w, p in triples]
     loss, count = pooled.mean(own).tolist()
@@ -141,7 +141,7 @@ def _at_full_rank(fit: Candidate, problem: Problem, best: Array) -> Strategy[Arr
 
 
 def _all_measured(pooled: Pooled) -> bool:
-    """Whether every entry is, so that only one matrix can meet the data."""
+    """Whether every entry is measured, so that only one matrix can meet the data."""
     problem = pooled.problem
     if not (_of_plain_entries(problem) and _enough(pooled)):
         return False
@@ -155,9 +155,8 @@ def leaves_a_diagonal(pooled: Pooled, factor: Array) -> bool:
     problem, own = pooled.problem, []
     if problem.ridge or problem.constrained or not _of_plain_entries(problem):
         return False
-    for operator, loss, p in zip(
-        problem.operators, problem.losses, pooled.tempered(factor), strict=True
-    ):
+    fits = problem.operators, problem.losses, pooled.tempered(factor)
+    for operator, loss, p in zip(*fits, strict=True):
         used, residuals = loss.weights > 0, np.sqrt(loss.weights) * (loss.observed - p)
         on, off = (residuals[used & ((operator.traces() != 0) == side)] for side in (True, False))
         own.append((len(on), on.sum(), on @ on, len(off), off @ off))
@@ -169,7 +168,7 @@ def leaves_a_diagonal(pooled: Pooled, factor: Array) -> bool:
 
 
 def _of_plain_entries(problem: Problem) -> bool:
-    """Of a square matrix with no floor."""
+    """Whether the measurements are entries of a square matrix with no floor."""
     return problem.design.pairwise and problem.model.highest_rank == problem.dimension
 
 
@@ -205,7 +204,7 @@ def least_rank(fit: Candidate) -> Strategy[Array]:
 
 
 def with_fewer_columns(fit: Candidate) -> Strategy[Array | None]:
-    """The same from a fit that is still on its way, if a lower rank meets the data."""
+    """Like `least_rank` for a fit that is still descending. None unless a lower rank is exact."""
     lower = yield from _grown(fit, fit.rank - 1)
     return None if lower is None else _padded(lower, fit.rank)
 
@@ -219,7 +218,7 @@ def _padded(fit: Candidate, columns: int) -> Array:
 
 
 def _rank_of(fit: Candidate) -> int:
-    """Without the columns that have vanished."""
+    """Its rank without the columns that have vanished."""
     model = fit.problem.model
     roots = model.roots(model.low_rank(fit.rows * fit.factor))
     squares = np.linalg.svd(roots, compute_uv=False) ** 2
@@ -245,7 +244,7 @@ def _met(fit: Candidate, start: Array, patience: int) -> Strategy[Candidate | No
 
 
 def _grown(fit: Candidate, most: int) -> Strategy[Candidate | None]:
-    """The same from a new start, with one column at a time. A cut may keep a spare column."""
+    """Like `_met` from a new start, a column at a time, since a cut may keep a spare column."""
     start = fit.fresh_column()
     while start.shape[1] < most:
         trial = yield from fit.descend(start, PATIENCE, _ROUGH, fit.factors)

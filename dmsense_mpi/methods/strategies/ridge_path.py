@@ -80,9 +80,8 @@ def ridge_path(search: Search, problem: Problem, start: Array | None) -> Strateg
 
     choices.ridge, choices.ridge_chosen = ridge, True
     start = None if growing else best.factors  # `rank: auto` has a way of its own to its columns
-    return search.warm_start(
-        problem.with_ridge(ridge), start, search.settings.tolerance, last.problem
-    )
+    problem = problem.with_ridge(ridge)
+    return search.warm_start(problem, start, search.settings.tolerance, last.problem)
 
 
 def _descend(
