@@ -200,8 +200,7 @@ class RangeGraph(Messages):
 
     def joins(self, nodes: Array, others: Array) -> Array:
         """Whether a range held here joins each node to each in its row of `others`."""
-        keys = np.append(self.tail * self.nodes + self.head, self.nodes**2)  # in rising order
-        wanted = nodes[:, None] * self.nodes + others
+        keys, wanted = self._keys, nodes[:, None] * self.nodes + others
         return (keys[np.searchsorted(keys, wanted)] == wanted) & (others >= 0)
 
     def shared(self) -> Array:
@@ -231,6 +230,11 @@ class RangeGraph(Messages):
             apart = np.not_equal(*pairs.T)
             pairs, owners = pairs[apart], owners[apart]
         return labels
+
+    @cached_property
+    def _keys(self) -> Array:
+        """A number for each arc, in rising order, and a last one that is above any."""
+        return np.append(self.tail * self.nodes + self.head, self.nodes**2)
 
     def _places(self, bins: Array, count: int, arcs: Arcs) -> Array:
         return plain(bins if self.stacked == 1 else self.owner[arcs] * count + bins, np.intp)
