@@ -11,7 +11,8 @@ from dmsense_mpi.cli import COMMANDS
 from dmsense_mpi.experiment.schema import KEYS, KEYWORDS
 from tests.support import ROOT, dmsense
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTES = sorted(ROOT.glob("dmsense_mpi/**/README.md"))
 
 
 def page(name):
@@ -45,7 +46,7 @@ def test_the_method_of_the_extending_page_runs_with_no_init():
 def test_the_architecture_page_has_every_part_and_names_no_file_that_is_gone():
     package, text = ROOT / "dmsense_mpi", page("architecture.md")
     parts = {f"{path.parent.name}/" for path in package.glob("*/__init__.py")}
-    assert parts <= {*re.findall(r"(?m)^\| `(\w+/)`", text)}
+    assert parts <= {*re.findall(r"(?m)^\| \[?`(\w+/)`", text)}
     files = re.findall(r"`([\w/]+\.py)`", text)
     assert [
         name for name in files if not (package / name).exists() and not (ROOT / name).exists()
@@ -67,7 +68,7 @@ def test_the_operator_of_the_extending_page_runs_from_its_experiment(tmp_path):
 
 
 def test_the_tables_of_keys_list_every_key_and_no_other():
-    text = page("config.md") + page("files.md") + page("networks.md")
+    text = "".join(path.read_text("utf-8") for path in PAGES)
     tables = re.findall(r"(?m)^\| Key \| Default .*\n((?:\|.*\n)+)", text)
     listed = re.findall(r"(?m)^\| `([\w.]+)` \|", "".join(tables))
     sections = {key.rpartition(".")[0] for key in KEYS}
@@ -87,7 +88,7 @@ def test_every_command_export_and_keyword_is_documented():
     assert [name for name in (*dm.__all__, *KEYWORDS) if name not in named] == []
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PAGES + NOTES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_links_lead_somewhere(path):
     for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", path.read_text("utf-8")):
         target = path.parent / file if file else path
