@@ -31,8 +31,8 @@ def id_of(cell: Any) -> str:
 
 def as_given(cell: Any) -> str:
     """The cell as text, which is empty for None and NaN."""
-    if isinstance(cell, str) and cell.isascii() and cell.isalnum():
-        return cell
+    if type(cell) is int or (isinstance(cell, str) and cell.isascii() and cell.isalnum()):
+        return str(cell)
     if isinstance(cell, float | np.floating):
         return "" if np.isnan(cell) else str(int(cell) if float(cell).is_integer() else cell)
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):  # those of pandas
@@ -56,6 +56,12 @@ class Ids:
 
     @classmethod
     def of(cls, column: Array) -> "Ids":
+        whole = column.dtype.kind in "iu" and len(column)
+        if whole and column.min() >= 0 and column.max() < 2 * len(column):  # these need no sort
+            seen = np.zeros(2 * len(column), bool)
+            seen[column] = True
+            cells = np.flatnonzero(seen)
+            return cls(cells.tolist(), (seen[: cells[-1] + 1].cumsum() - 1)[column])
         if column.dtype.kind in "iufM":
             cells, codes = np.unique(column, return_inverse=True)
             cells = cells.astype("M8[us]") if cells.dtype.kind == "M" else cells

@@ -117,7 +117,7 @@ def _indices(table: Table, ids: Sequence[Ids], data: Data) -> Array | str:
     for name, own, size in zip(ENDS, ids, sizes, strict=True):
         if own.numbers is None:
             return ""
-        columns.append(indices := own.numbers[own.codes] - data.index_base)
+        columns.append(indices := (own.numbers - data.index_base)[own.codes])
         table.refuse(
             name, indices < 0, "but data.index_base is 1. Set it to 0 if indices start at 0."
         )

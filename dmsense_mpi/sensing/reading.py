@@ -216,7 +216,7 @@ def _measured(kind: Kind, table: Table, data: Data) -> Measurements:
 
 def _filled(table: Table, name: str) -> tuple[Table, Array]:
     """The table with 0 for each missing value of weight 0, and the places of those."""
-    idle = np.flatnonzero(table.weights(table[name].size) == 0)
+    idle = np.flatnonzero(table.weights(table[name].size) == 0 if table.key("weight") else [])
     absent = idle[table.missing(name, idle)]
     if not len(absent):
         return table, absent
