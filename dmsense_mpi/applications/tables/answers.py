@@ -1,6 +1,6 @@
 """The answers for a table whose rows stay at their sites: each site's own, and the leader's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -38,17 +38,20 @@ class Common(NamedTuple):
     unmeasured: Array  # the places of the columns that no entry bears on
 
     def with_rows(
-        self, means: Array, spreads: Array, places: Array | slice, height: int
+        self, parts: Iterable[tuple[Array | slice, Array, Array]], height: int
     ) -> "Fitted":
-        """The table that has these rows at these places, and unseen ones elsewhere."""
-        if not (known := self.posterior):
-            left = np.zeros((height, self.sides.right.shape[1]))
-            left[places] = means @ self.sides.turn
-            return Fitted(left, self.sides.right, None)
-        rows, spread = (each.repeat(height + 1, axis=0) for each in (known.rows, known.row_spreads))
-        rows[:-1][places], spread[:-1][places] = means, spreads
-        posterior = known._replace(rows=rows, row_spreads=spread)
-        return Fitted(rows[:-1] @ self.sides.turn, self.sides.right, posterior)
+        """The table with each part's means and spreads at its places, and unseen rows elsewhere."""
+        turn, right, known = self.sides.turn, self.sides.right, self.posterior
+        unseen = (
+            (known.rows, known.row_spreads)
+            if known
+            else (np.zeros((1, len(turn))), np.zeros((1, 0)))
+        )
+        rows, spreads = (each.repeat(height + 1, axis=0) for each in unseen)
+        for places, means, own in parts:
+            rows[:-1][places], spreads[:-1][places] = means, own
+        posterior = known._replace(rows=rows, row_spreads=spreads) if known else None
+        return Fitted(rows[:-1] @ turn, right, posterior)
 
 
 class Fitted(NamedTuple):
@@ -81,7 +84,7 @@ class SiteFit(NamedTuple):
 
     @property
     def fitted(self) -> Fitted:
-        return self.common.with_rows(self.means, self.spreads, slice(None), len(self.means))
+        return self.common.with_rows([(slice(None), self.means, self.spreads)], len(self.means))
 
     def predictor(self) -> Predictor:
         return self.fitted.predictor([np.zeros(0, int), self.common.unmeasured])
@@ -104,7 +107,7 @@ def solved(holding: Eliminated, state: State, mix: Mix) -> list[SiteFit]:
     problem, (columns, credence) = holding.problem, holding.columns_in(state)
     size, vectors = columns.size, columns.means
     belief = state.belief if isinstance(state, BayesState) else None
-    counts = problem.by_column(mix, problem.ones())
+    counts = problem.counts(mix)
     steps = steps_between_ties(problem, mix, counts) if belief and belief.outlying else 0 * counts
     census = Census(counts, steps, True, counts.sum() / problem.weight)
     width = len(triangle(size)[0]) * bool(belief)
@@ -236,11 +239,8 @@ class TableConclusion(Conclusion):
         self._goodness = Goodness.of_all([part.goodness for part in parts])
         self._fitted = Fitted(common.sides.right[:0], common.sides.right, common.posterior)
         if places is not None:
-            means, spreads = map(
-                np.concatenate, zip(*(p.rows for p in parts if p.rows), strict=True)
-            )
-            rows = means, spreads, np.concatenate(places), self._totals.nodes.shape[0]
-            self._fitted = common.with_rows(*rows)
+            rows = ((own, *part.rows) for own, part in zip(places, parts, strict=True) if part.rows)
+            self._fitted = common.with_rows(rows, self._totals.nodes.shape[0])
         self.estimate = np.vstack(self._fitted[:2])
         self.predictor = self._fitted.predictor(self._totals.unmeasured)
 

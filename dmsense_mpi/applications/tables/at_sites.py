@@ -243,10 +243,7 @@ class RowsAtSites(Procedure):
             rounds, sent = mix.rounds, mix.transport.bytes_sent
             with np.errstate(all="ignore"):
                 fits = solved(holding, loop.answer, mix)
-                own = {
-                    number: fit.tables(totals)
-                    for number, fit in zip(self._numbers, fits, strict=True)
-                }
+                own = {fit.site.number: fit.tables(totals) for fit in fits}
                 common = self.analysed(holding, fits, mix, own)
             counters = endings[0].counters
             counters = counters._replace(
@@ -258,7 +255,7 @@ class RowsAtSites(Procedure):
         parts = team.collect([Part.of(fit, self._private) for fit in fits])
         found = team.collect([(fits[0].common, common)] if first else [])
         predictors: dict[int | None, Any] = {
-            number: fit.predictor() for number, fit in zip(self._numbers, fits, strict=True)
+            fit.site.number: fit.predictor() for fit in fits if fit.site.number in self._asked
         }
         conclusion = None
         if logger:

@@ -14,10 +14,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dmsense_mpi.applications.tables import noise
+from dmsense_mpi.applications.tables import kernels, noise
 from dmsense_mpi.applications.tables.directions import leading_axes
-from dmsense_mpi.applications.tables.elimination import Block, Columns, Elimination, solve
-from dmsense_mpi.arrays import CHUNK, TINY, Array, copies, slices
+from dmsense_mpi.applications.tables.elimination import (
+    Block,
+    Columns,
+    Elimination,
+    read_only,
+    solve,
+)
+from dmsense_mpi.arrays import CHUNK, TINY, Array, compiled, copies, slices
 from dmsense_mpi.methods.method import Method, State
 from dmsense_mpi.results.posterior import (
     means_in,
@@ -100,8 +106,15 @@ class Belief(NamedTuple):
         self, block: Block, credence: Array, residuals: Array, census: Census
     ) -> tuple[Array, Array]:
         """Each entry's chance of being an outlier, and its new credence."""
-        rule = census.steps, float(self.outlying), float(self.leeway)
-        return noise.judged(block, self.columns, credence, residuals, *rule)
+        squares, noises, chances, kept = np.empty((4, len(residuals)))
+        entries = block.starts, block.columns, residuals, block.precisions, credence
+        moments = block.moments, read_only(self.moments), block.size
+        compiled(kernels.leave_out)(*entries, *moments, census.steps**2 / 4, squares, noises)
+        squares /= self.leeway**2
+        compiled(kernels.reweigh)(
+            block.starts, squares, noises, float(self.outlying), chances, kept
+        )
+        return chances, kept
 
 
 @dataclass(frozen=True, eq=False)

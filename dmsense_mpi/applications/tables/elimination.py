@@ -18,6 +18,7 @@ from dmsense_mpi.sensing.losses import Squared
 from dmsense_mpi.sensing.problem import Problem, Work
 
 _NUMBERS, _ENTRIES = 2**16, 2**15  # of the moments and the entries of a block, to stay in the cache
+_WIDTH = 2**13  # columns. A block's `scatter` visits all, so blocks grow with a wider table.
 
 
 class Rows(NamedTuple):
@@ -62,11 +63,6 @@ class Columns(NamedTuple):
     noise: Array | None = None  # the variance of an entry of weight 1
 
     @property
-    def frozen(self) -> Array:
-        """The moments as read-only, as a state's are, so that each kernel is compiled once."""
-        return np.broadcast_to(self.moments, self.moments.shape)
-
-    @property
     def means(self) -> Array:
         return means_in(self.moments, self.size).copy()
 
@@ -103,9 +99,16 @@ class Block(NamedTuple):
         return found
 
     def scatter(self, weights: Array, sums: Array) -> None:
-        """Add these rows to the sums of their columns."""
-        entries = self.starts, self.columns, self.values, weights
-        compiled(kernels.scatter)(*entries, self.moments, self.size, sums)
+        """Add these rows to the sums of their columns.
+
+        Sorted by column, the entries pass once through those sums, which are too large for a cache.
+        """
+        ends, rows = np.zeros(len(sums) + 2, self.starts.dtype), np.empty_like(self.columns)
+        entries, numbers = (self.starts, self.columns, self.values), np.empty((2, len(rows)))
+        compiled(kernels.transpose)(*entries, weights, ends, rows, numbers, sums)
+        compiled(kernels.gather)(
+            ends[:-1], rows, *numbers, read_only(self.moments), self.size, sums
+        )
 
 
 class Elimination(Problem):
@@ -131,6 +134,15 @@ class Elimination(Problem):
     def portions(self) -> list[Array]:
         return [site.portions for site in self.sites]
 
+    @cached_property
+    def held(self) -> Array:
+        """For each site here, its count of entries in each column."""
+        return np.array([np.bincount(s.columns, minlength=self.dimension) for s in self.sites])
+
+    def counts(self, mix: Mix) -> Array:
+        """Each column's entries at all sites."""
+        return mix.total(self.held.astype(float))[0]
+
     def solved(
         self, mix: Mix, columns: Columns, credence: Sequence[Array] | None = None
     ) -> Iterator[Block]:
@@ -145,11 +157,13 @@ class Elimination(Problem):
             weights = block.precisions
             weights = weights if credence is None else weights * credence[k][block.entries]
             entries = block.starts, block.columns, block.values, weights
-            compiled(kernels.gather)(*entries, columns.frozen, size, sums)
+            compiled(kernels.gather)(*entries, read_only(columns.moments), size, sums)
             return block, sums
 
+        growth = max(self.dimension // _WIDTH, 1)
+        limits = growth * _NUMBERS // len(prior), growth * _ENTRIES
         for k, site in enumerate(self.sites):
-            for first, end in _cuts(site.starts[: site.alone + 1], _NUMBERS // len(prior)):
+            for first, end in _cuts(site.starts[: site.alone + 1], *limits):
                 block, sums = gathered(k, first, end, prior)
                 yield block._replace(moments=solve(sums, size, fixed, spread))
         if self.shared:
@@ -209,8 +223,9 @@ class Elimination(Problem):
         places, values, weights = (a[entries] for a in (site.columns, site.values, site.weights))
         precisions = weights
         if columns.centres is not None and columns.noise is not None:
-            values = values - columns.centres.take(places)
-            precisions = weights / columns.noise.take(places)
+            wide = places.astype(np.intp)  # or each `take` would convert them
+            values = values - columns.centres.take(wide)
+            precisions = weights / columns.noise.take(wide)
         starts = site.starts[first : end + 1] - entries.start
         own = starts, places, values, weights, precisions
         return Block(k, slice(first, end), entries, *own, np.empty(0), columns.size)
@@ -241,17 +256,24 @@ def solve(sums: Array, size: int, fixed: int = -1, spread: float = 0.0) -> Array
     return moments
 
 
+def read_only(array: Array) -> Array:
+    """A state's arrays may be so. If all are, a kernel is compiled only once."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def compile_kernels(index: np.dtype[Any]) -> None:
     """In the set-up, where a rank may take its time. Its indices have this type."""
     import scipy.sparse  # noqa: F401
 
     starts, places = np.zeros(1, index), np.zeros(0, index)
     none, table = np.zeros(0), np.zeros((0, 0))
-    frozen = np.broadcast_to(table, table.shape)
-    compiled(kernels.gather)(starts, places, none, none, frozen, 0, table)
-    compiled(kernels.scatter)(starts, places, none, none, table, 0, table)
+    fixed = read_only(table)
+    compiled(kernels.gather)(starts, places, none, none, fixed, 0, table)
+    compiled(kernels.transpose)(starts, places, none, none, starts, places, table, table)
     compiled(kernels.subtract)(starts, places, none, table, table, none)
-    compiled(kernels.leave_out)(starts, places, none, none, table, frozen, 0, 0.0, none, none)
+    compiled(kernels.leave_out)(starts, places, none, none, none, table, fixed, 0, none, none, none)
     compiled(kernels.reweigh)(starts, none, none, 0.0, none, none)
     compiled(kernels.locate)(places, none, none, none, table)
     compiled(kernels.tally)(places, none, np.zeros(0, np.intp), table)
@@ -263,11 +285,10 @@ def diagonal(size: int) -> Array:
     return np.arange(size) * (np.arange(size) + 3) // 2
 
 
-def _cuts(starts: Array, most: int) -> Iterator[tuple[int, int]]:
-    """Runs of at most so many rows, and of about `_ENTRIES` entries unless one row has more."""
+def _cuts(starts: Array, rows: int, entries: int) -> Iterator[tuple[int, int]]:
+    """Runs of at most so many rows, and of about so many entries unless one row has more."""
     first, height = 0, len(starts) - 1
     while first < height:
-        full = int(
-            starts.searchsorted(starts.dtype.type(min(int(starts[first]) + _ENTRIES, starts[-1])))
-        )
-        yield first, (first := max(min(full, first + most), first + 1))
+        last = min(int(starts[first]) + entries, starts[-1])
+        full = int(starts.searchsorted(starts.dtype.type(last)))  # another type would copy them
+        yield first, (first := max(min(full, first + rows), first + 1))

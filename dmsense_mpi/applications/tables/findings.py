@@ -120,7 +120,7 @@ class Residuals(NamedTuple):
     def of(cls, predictions: Array, residuals: Array, roots: Array) -> "Residuals":
         """Each is multiplied by its entry of `roots`."""
         terms = [roots, roots * predictions, roots * residuals]
-        median = np.median(terms[2] ** 2) if len(roots) >= _FEWEST else 0.0
+        median = np.median(terms[2] ** 2, overwrite_input=True) if len(roots) >= _FEWEST else 0.0
         return cls(len(roots), float(median), np.array([[a @ b for a in terms] for b in terms]))
 
 

@@ -194,7 +194,7 @@ def _first_look(
 ) -> tuple[Census, Belief, list[Array], Array]:
     """With the belief that each column is its mean and noise, and each site's credence and loss."""
     mix, sites = search.mix, problem.sites
-    counts = problem.by_column(mix, problem.ones())
+    counts = problem.counts(mix)
     unit = counts.sum() / problem.weight
     steps = noise.steps_between_ties(problem, mix, counts) if robust else 0 * counts
     credence = noise.first_credence(problem, mix, counts, steps) if robust else problem.ones()

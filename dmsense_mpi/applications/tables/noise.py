@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dmsense_mpi.applications.tables import kernels
-from dmsense_mpi.applications.tables.elimination import Block, Columns, Elimination
+from dmsense_mpi.applications.tables.elimination import Columns, Elimination
 from dmsense_mpi.arrays import Array, compiled
 from dmsense_mpi.gossip.mix import Mix
 
@@ -19,7 +19,6 @@ _LEAST = 1e-200
 
 _CAP = 4.0  # of a squared residual, in variances
 _SURE = 4.0  # standard errors
-_TELLING = 2.0  # a squared residual, in variances, below which it is not worth leaving it out
 
 
 def pooled_variances(squares: Array, counts: Array) -> Array:
@@ -51,36 +50,13 @@ def steps_between_ties(problem: Elimination, mix: Mix, counts: Array) -> Array:
     Those are no outliers, as the ones of a yes-or-no column are not.
     """
     own = np.zeros((len(problem.sites), problem.dimension, 3))
-    for sums, site in zip(own, problem.sites, strict=True):
-        held = np.bincount(site.columns, minlength=problem.dimension)
+    for sums, site, held in zip(own, problem.sites, problem.held, strict=True):
         compiled(kernels.tally)(site.columns, site.values, held, sums)
         tied = (2 * sums[:, 0] > held) & (sums[:, 0] > 1)
         sums[:, 2] = held - sums[:, 0]
         sums[~tied] = 0
     ties, logs, others = mix.total(own)[0].T
     return np.where((2 * ties > counts) & (others > 0), np.exp(logs / others.clip(1)), 0)
-
-
-def judged(
-    block: Block,
-    columns: Columns,
-    credence: Array,
-    residuals: Array,
-    steps: Array,
-    outlying: float,
-    leeway: float,
-) -> tuple[Array, Array]:
-    """Each entry's chance of being an outlier, and its new credence."""
-    residuals, variances = residuals.copy(), np.empty(len(residuals))
-    entries = block.starts, block.columns, block.precisions, credence
-    moments = block.moments, columns.frozen, columns.size
-    compiled(kernels.leave_out)(*entries, *moments, _TELLING, residuals, variances)
-    squares, chances, credence = residuals**2, np.empty(len(credence)), np.empty(len(credence))
-    if steps.any():
-        variances = np.maximum(variances, (steps**2 / 4).take(block.columns))
-    sizes = squares / (leeway**2 * variances), squares * block.precisions
-    compiled(kernels.reweigh)(block.starts, *sizes, outlying, chances, credence)
-    return chances, credence
 
 
 def has_heavy_tails(

@@ -70,16 +70,18 @@ class Layout(NamedTuple):
     shared: int  # and of those that several have
 
 
-def in_order(places: Array) -> Array:
-    """A stable `argsort` of whole numbers, by a sort of packed keys, which is far faster."""
-    bits = len(places).bit_length()
-    if bits + int(places.max(initial=0)).bit_length() > 63:
-        return np.argsort(places, kind="stable")
-    keys = places.astype(np.int64) << bits
-    keys |= np.arange(len(places))
-    keys.sort()
-    keys &= (1 << bits) - 1
-    return keys
+def grouped(rows: Array, height: int) -> tuple[Array, Array]:
+    """Where each row's entries start, and the order that sorts them by row and is otherwise stable.
+
+    SciPy transposes a matrix by a counting sort, which is far faster than `argsort`.
+    """
+    from scipy.sparse import csc_array
+
+    count = len(rows)
+    index = np.int32 if max(count, height) < 2**31 else np.int64  # as SciPy has them in `Rows`
+    one_in_each_column = np.ones(count, bool), rows.astype(index), np.arange(count + 1, dtype=index)
+    matrix = csc_array(one_in_each_column, (height, count)).tocsr()
+    return matrix.indptr, matrix.indices
 
 
 def by_row(share: Measurements, sharing: Sharing) -> tuple[Rows, Array]:
@@ -87,12 +89,11 @@ def by_row(share: Measurements, sharing: Sharing) -> tuple[Rows, Array]:
     assert isinstance(share.operator, Cells)
     sequence = np.argsort(sharing.slots >= 0, kind="stable")
     rows, columns = share.operator.pairs.T
-    places = np.where(share.weight > 0, np.argsort(sequence)[rows], len(sequence))
-    counts = np.bincount(places, minlength=len(sequence))[: len(sequence)]
-    order = in_order(places)[: counts.sum()]
+    places = np.argsort(sequence)[rows]
+    places[share.weight == 0] = len(sequence)  # one more row, which is cut off
+    starts, order = grouped(places, len(sequence) + 1)
+    starts, order = starts[:-1], order[: starts[-2]]
     del places
-    index = np.int32 if len(order) < 2**31 else np.int64  # as SciPy has them, so it copies none
-    starts = np.append(0, counts.cumsum()).astype(index)
     last = sequence[np.sum(sharing.slots < 0) :]
-    entries = columns.astype(index)[order], share.y[order], share.weight[order]
+    entries = columns.astype(starts.dtype)[order], share.y[order], share.weight[order]
     return Rows(starts, *entries, sharing.slots[last], sharing.holders[last]), sequence

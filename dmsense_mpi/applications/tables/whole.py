@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dmsense_mpi.applications.tables.clashes import Marks, clashes
-from dmsense_mpi.applications.tables.numbering import in_order
+from dmsense_mpi.applications.tables.numbering import grouped
 from dmsense_mpi.applications.tables.rectangle import Cells
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.loop import Loop
@@ -58,9 +58,8 @@ class WholeTable(Procedure):
 
 def entries_of_a_site(names: Array, rows: Array, columns: Array) -> dict[str, dict[str, Array]]:
     """The files from which `Result.top` knows the columns that each of its rows has."""
-    starts = np.append(0, np.bincount(rows, minlength=len(names)).cumsum())
-    columns = columns.astype(np.int32)[in_order(rows)]
+    starts, order = grouped(rows, len(names))
     return {
         result.NAMES[0]: {"name": names},
-        result.MEASURED: {"starts": starts, "columns": columns},
+        result.MEASURED: {"starts": starts.astype(int), "columns": columns.astype(np.int32)[order]},
     }
