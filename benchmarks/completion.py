@@ -1,4 +1,4 @@
-"""The default fit of a table: its errors, its traffic, its speed beside cmfrec, and its growth.
+"""The default fit of a table: its errors, its traffic, and its growth.
 
 python -m benchmarks.completion [TABLE ...]
 """
@@ -18,7 +18,7 @@ import dmsense_mpi as dm
 from benchmarks import textbook
 from benchmarks.low_rank import RIDGES, on_ranks
 from benchmarks.processes import work
-from benchmarks.races import CORES, ours, race, script, site_files
+from benchmarks.races import CORES, site_files
 from benchmarks.tables import Rows, check, duration, megabytes, print_chosen
 from benchmarks.textbook import Cells
 from benchmarks.timing import in_turn
@@ -26,7 +26,6 @@ from benchmarks.timing import in_turn
 SITES, FIRST_SEED, TABLES = 4, 500, 20
 COVERED = 0.90, 0.97  # the shares of sound values that 1.96 standard deviations are to hold
 LARGE, ENTRIES, RANK, NOISE = (50_000, 5_000), 2_700_000, 12, 0.7
-PEER_RIDGES = 1, 2, 3, 4, 6, 10
 
 
 class Fresh(NamedTuple):
@@ -124,26 +123,6 @@ def traffic() -> Rows:
         )
 
 
-def large() -> Rows:
-    """50,000 × 5,000 with 2.7 million entries at rank 12, on 2 agents: medians of 3 runs."""
-    yield "contender", "held-out error", "the solve", "the whole process"
-    (seen, unseen), errors = textbook.ratings(LARGE, ENTRIES, RANK, NOISE, 0), {}
-
-    def judge(name: str, factor: np.ndarray) -> float:
-        errors[name] = unseen.error_of(factor[: -LARGE[1]], factor[-LARGE[1] :])
-        return errors[name]
-
-    with site_files(seen.only(seen.i % CORES == n)._asdict() for n in range(CORES)) as folder:
-        peers = {f"cmfrec, ridge {r}": script("collective", folder, RANK, r) for r in PEER_RIDGES}
-        best = min(peers, key=lambda name: judge(name, peers[name]().value.answer))
-        data = {"operator": "entries", "shape": list(LARGE)}
-        product = ours(folder, data, lambda run: run.estimate, rank=RANK)
-        (row,) = race("", product, {best: peers[best]}, judge, 3)
-    check("a lower error than cmfrec's", errors["dmsense"] < errors[best])
-    yield "dmsense", f"{errors['dmsense']:.4f}", duration(row.solve.ours), duration(row.whole.ours)
-    yield best, f"{errors[best]:.4f}", duration(row.solve.theirs), duration(row.whole.theirs)
-
-
 def growth() -> Rows:
     """Ten times the private rows and their entries, at rank 5 on 2 agents: medians of 3 runs."""
     yield "rows", "entries", "sweeps", "the solve", "the most bytes in a sweep"
@@ -192,7 +171,7 @@ def _added_memory(tables: list[Cells], rows: str, sites: int) -> list[int]:
 
 
 def main(arguments: Sequence[str] = ()) -> int:
-    return print_chosen([fresh, traffic, large, growth, memory], arguments, __doc__)
+    return print_chosen([fresh, traffic, growth, memory], arguments, __doc__)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
-"""A map, a table and a quantum state, each beside what its users would pick."""
+"""Maps, tables and a quantum state, each beside what its users would pick."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from benchmarks import fields, low_rank, textbook
+from benchmarks import completion, fields, low_rank, textbook
 from benchmarks.localization import AS_GOOD, FIRST_SEED, in_strips, keys_of
 from benchmarks.problems import Problem, Synthetic
 from benchmarks.races import CORES, Race, ours, print_races, race, script, site_files
@@ -14,6 +14,7 @@ from dmsense_mpi import Result
 
 FIELDS = (2_000, 9), (10_000, 3)  # their nodes, and the runs of each
 RIDGE, NEARLY = 1.0, 1 + 1e-6  # of the table, and the multiple of the least objective to reach
+TUNINGS = (3, 6), (2, 6), (4, 6), (3, 5), (3, 8)  # cmfrec's ridge and sweeps, around its best
 STATE_RANK = 8  # no lower than that of the fit over all PSD matrices, so that the fits are one
 AGREEMENT = 1e-3  # of those fits. The shots leave both about 3e-2 from the true state.
 
@@ -63,6 +64,40 @@ def table() -> Race:
         return race(work, product, {"alternating least squares": peer}, check, 3)[0]
 
 
+def large_table() -> list[Race]:
+    """cmfrec has the ridge, and once also the solver and the sweeps, that hindsight picks.
+
+    The product has its defaults, and must predict the held-out entries no worse than either.
+    """
+    shape, rank = completion.LARGE, completion.RANK
+    seen, unseen = textbook.ratings(shape, completion.ENTRIES, rank, completion.NOISE, 0)
+    errors: dict[str, float] = {}
+
+    def error_of(factor: np.ndarray) -> float:
+        return unseen.error_of(*np.split(factor, [len(factor) - shape[1]]))
+
+    def note(name: str, factor: np.ndarray) -> None:
+        errors[name] = error_of(factor)
+
+    with site_files(seen.only(seen.i % CORES == n)._asdict() for n in range(CORES)) as folder:
+        cmfrec = partial(script, "collective", folder, rank)
+        ridge, sweeps = min(TUNINGS, key=lambda tuning: error_of(cmfrec(*tuning)().value.answer))
+        peers = {
+            f"cmfrec, ridge {ridge}": cmfrec(ridge),
+            f"cmfrec, ridge {ridge} and {sweeps} Cholesky sweeps": cmfrec(ridge, sweeps),
+        }
+        data = {"operator": "entries", "shape": list(shape)}
+        product = ours(folder, data, lambda run: run.estimate, rank=rank)
+        rows = race(f"a table of {shape[0]:,} × {shape[1]:,}", product, peers, note, 3)
+    races = []
+    for row in rows:
+        apart = f"an error of {errors['dmsense']:.4f} against {errors[row.peer]:.4f}"
+        if not errors["dmsense"] <= errors[row.peer]:
+            raise SystemExit(f"error: on the large table, dmsense has {apart} of {row.peer}")
+        races.append(row._replace(work=f"{row.work}, {apart}").aiming(whole=1))
+    return races
+
+
 def state() -> Race:
     problem = Problem(Synthetic(2**5, 1, 3**5, shots=1000), STATE_RANK, "pauli")
     with site_files(_counts(problem, site) for site in range(CORES)) as folder:
@@ -86,8 +121,9 @@ def _counts(problem: Problem, site: int) -> dict[str, np.ndarray]:
 def races() -> Iterator[Race]:
     for size in FIELDS:
         yield from field(*size)
-    for each in table, state:
-        yield each()
+    yield table()
+    yield from large_table()
+    yield state()
 
 
 def main() -> None:
