@@ -8,10 +8,10 @@ import numpy as np
 
 from dmsense_mpi.applications.tables import TableCompletion, findings
 from dmsense_mpi.applications.tables.bayes import BayesState, Census
+from dmsense_mpi.applications.tables.directions import Sides
 from dmsense_mpi.applications.tables.holding import Eliminated, Own
 from dmsense_mpi.applications.tables.noise import steps_between_ties
 from dmsense_mpi.applications.tables.rectangle import Cells
-from dmsense_mpi.applications.tables.sides import Sides
 from dmsense_mpi.applications.tables.whole import entries_of_a_site
 from dmsense_mpi.arrays import Array, gathered
 from dmsense_mpi.experiment.application import Answers, Site

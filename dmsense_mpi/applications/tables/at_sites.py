@@ -10,10 +10,17 @@ import numpy as np
 from dmsense_mpi import limits
 from dmsense_mpi.applications.tables import findings
 from dmsense_mpi.applications.tables.answers import Part, SiteFit, TableConclusion, solved
-from dmsense_mpi.applications.tables.clashes import Marks, clashes
 from dmsense_mpi.applications.tables.elimination import Elimination, Rows, compile_kernels
 from dmsense_mpi.applications.tables.holding import Eliminated, Own, Scattered, Spectrum
-from dmsense_mpi.applications.tables.numbering import Coded, Layout, Sharing, by_row, sides_of
+from dmsense_mpi.applications.tables.numbering import (
+    Coded,
+    Layout,
+    Marks,
+    Sharing,
+    by_row,
+    clashes,
+    sides_of,
+)
 from dmsense_mpi.applications.tables.rectangle import Cells
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.ballot import HEADER_WIDTH

@@ -15,10 +15,9 @@ from dmsense_mpi.applications.tables.bayes import (
     Sweeps,
     transformed,
 )
-from dmsense_mpi.applications.tables.directions import directions, random_start
+from dmsense_mpi.applications.tables.directions import Sides, directions, random_start
 from dmsense_mpi.applications.tables.elimination import Elimination
 from dmsense_mpi.applications.tables.least_squares import LeastSquares
-from dmsense_mpi.applications.tables.sides import Sides
 from dmsense_mpi.arrays import TINY, Array, copies
 from dmsense_mpi.methods.strategies import PATIENCE, Descent, Search, Strategy
 from dmsense_mpi.results.posterior import Posterior, moments_of

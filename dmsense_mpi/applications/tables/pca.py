@@ -14,7 +14,7 @@ from dmsense_mpi.applications.tables.at_sites import RowsAtSites
 from dmsense_mpi.applications.tables.directions import leading_axes, orthonormal, signs_of
 from dmsense_mpi.applications.tables.elimination import Elimination
 from dmsense_mpi.applications.tables.holding import Eliminated
-from dmsense_mpi.applications.tables.sheets import Samples, Sheet, feature_key
+from dmsense_mpi.applications.tables.samples import Samples, Sheet, feature_key
 from dmsense_mpi.arrays import CHUNK, TINY, Array, slices
 from dmsense_mpi.engine.procedure import SetUp, SiteTables
 from dmsense_mpi.errors import Diagnostic, InputError, listed

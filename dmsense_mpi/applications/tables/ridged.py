@@ -5,11 +5,10 @@ from typing import cast
 
 import numpy as np
 
-from dmsense_mpi.applications.tables.directions import directions, random_start
+from dmsense_mpi.applications.tables.directions import Sides, directions, random_start
 from dmsense_mpi.applications.tables.elimination import Elimination
 from dmsense_mpi.applications.tables.learning import learned
 from dmsense_mpi.applications.tables.least_squares import LeastSquares, RidgeState, columns_of
-from dmsense_mpi.applications.tables.sides import Sides
 from dmsense_mpi.arrays import Array, copies
 from dmsense_mpi.methods.certificate import beyond_noise, lowest_eigenpair, rank_too_low
 from dmsense_mpi.methods.strategies import PATIENCE, Descent, Search, Strategy, Verdict

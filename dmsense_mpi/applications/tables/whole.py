@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dmsense_mpi.applications.tables.clashes import Marks, clashes
-from dmsense_mpi.applications.tables.numbering import grouped
+from dmsense_mpi.applications.tables.numbering import Marks, clashes, grouped
 from dmsense_mpi.applications.tables.rectangle import Cells
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.loop import Loop
