@@ -305,10 +305,8 @@ class _Body:
 
     def _refuse_gaps(self, row: list[str], line: str, number: int) -> None:
         """Between spaces, an empty cell would move the later ones into the wrong columns."""
-        needed, pieces = (
-            {*self._names[len(row) :]} & {*self._numeric},
-            line.rstrip("\r\n").split(" "),
-        )
+        needed = {*self._names[len(row) :]} & {*self._numeric}
+        pieces = line.rstrip("\r\n").split(" ")
         if needed or (len(pieces) == len(self._names) and "  " in line.strip()):
             raise InputError(
                 f"row {number} has {len(row)} of {len(self._names)} cells, and spaces do not show "

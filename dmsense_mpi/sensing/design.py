@@ -41,13 +41,9 @@ class Design(NamedTuple):
         block = gaussian(rng, (operator.dimension, _PROBES), operator.dtype)
         reached = max(np.count_nonzero(_row_gains(operator, row, block)) for row in rows[:3, None])
         pairwise = reached <= 2 < operator.dimension
-        if share.operator.identities():  # of such pairs, distances have no unit for each row
+        if of_pairs := bool(share.operator.identities()):  # distances have no unit for each row
             pairwise = share.operator.coverage(share.weight > 0) is not None
-        dense = (
-            reached == operator.dimension
-            and share.operator.kind
-            and not share.operator.identities()
-        )
+        dense = reached == operator.dimension and share.operator.kind and not of_pairs
         return cls(_have_a_common_part(operator, rows, block), bool(dense), bool(pairwise))
 
     @classmethod

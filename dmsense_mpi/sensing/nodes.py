@@ -161,7 +161,7 @@ def pieces(labels: Sequence[Array], tied: Array | None = None) -> Array:
     points = np.arange(len(labels[0]))
     joined = points if tied is None else np.where(np.isin(points, tied), -1, points)
     for own in labels:
-        pairs = [np.column_stack([points, _first_of_each(each)]) for each in (joined, own)]
+        pairs = [np.column_stack([points, first_of_each(each)]) for each in (joined, own)]
         joined = components(np.concatenate(pairs), len(points))
     return joined
 
@@ -178,7 +178,7 @@ def disconnected(labels: Sequence[Array], tied: Array | None = None) -> Iterator
         )
 
 
-def _first_of_each(labels: Array) -> Array:
+def first_of_each(labels: Array) -> Array:
     """For each point, the first point with the same label."""
     unique = np.unique_all(labels)
     return unique.indices[unique.inverse_indices]

@@ -53,13 +53,8 @@ class Pairs(Operator):
         """The operator of `i` and `j`. Any names in them are numbered among themselves for now."""
         i, j = ids = table.ids("i", count), table.ids("j", count)
         users = word_of(table.heading(table.key("i") or "")) == "user"
-        ends = Ends(
-            ids,
-            cls.among,
-            data.index_base,
-            sized=bool(data.dimension or data.sizes),
-            two_sided=users,
-        )
+        sized = bool(data.dimension or data.sizes)
+        ends = Ends(ids, cls.among, data.index_base, sized=sized, two_sided=users)
         if isinstance(pairs := _indices(table, ids, data), str):
             ends = replace(ends, named=True, beyond=pairs)
             with located(pairs) if pairs else nullcontext():

@@ -205,11 +205,8 @@ def _measured(kind: Kind, table: Table, data: Data) -> Measurements:
     """Without those that have neither a value nor a weight, if the operator can spare them."""
     found = from_table(kind, table, data)
     absent = _filled(table, layout_for(kind, table).names[-1])[1]
-    if (
-        not len(absent)
-        or not found.grouping.single
-        or type(found.operator).select is Operator.select
-    ):
+    selectable = type(found.operator).select is not Operator.select
+    if not (len(absent) and found.grouping.single and selectable):
         return found
     return found.select(np.delete(np.arange(len(found.y)), absent))
 
@@ -244,11 +241,8 @@ def _as_array(name: str, array: ArrayLike) -> Array:
         raise InputError(f"{name} has masked values. Leave those measurements out of all arrays.")
     try:
         found = np.asarray(array)
-        if (
-            found.dtype.kind == "U"
-            and isinstance(array, list | tuple)
-            and float in map(type, array)
-        ):
+        is_text = found.dtype.kind == "U"
+        if is_text and isinstance(array, list | tuple) and float in map(type, array):
             return np.array(array, object)  # or a NaN would become the name "nan"
         return found
     except ValueError:

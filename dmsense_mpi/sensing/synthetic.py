@@ -153,18 +153,18 @@ def _drawn(
         return [blocks.cut(run) for run in runs]
 
 
+@dataclass(eq=False)
 class _Blocks:
     """An endless sequence of measurements, drawn in blocks that each have their own stream."""
 
-    def __init__(
-        self, ensemble: Ensemble, problem: Synthetic, portions: Portions, truth: Array, seed: int
-    ) -> None:
-        self.ensemble = ensemble
-        self.problem = problem
-        self.portions = portions
-        self.truth = truth
-        self.seed = seed
-        self.size = max(1, min(BLOCK_NUMBERS // (ensemble.width + ensemble.group), 4096))
+    ensemble: Ensemble
+    problem: Synthetic
+    portions: Portions
+    truth: Array
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.size = max(1, min(BLOCK_NUMBERS // (self.ensemble.width + self.ensemble.group), 4096))
         self._block = lru_cache(maxsize=1)(self._draw)  # the next agent starts where this one ends
         self._draw_for = lru_cache(maxsize=1)(self._own_draw)
 

@@ -92,20 +92,15 @@ class TableCompletion(Application):
         if stored.data.rows or self.experiment.data.rows != "collected":
             return self.experiment, ""
         if self.bayesian and stored.solver.ridge == "auto" and not at_rest:
-            return replace(
-                self.experiment, solver=replace(self.experiment.solver, loss="auto")
-            ), _NOW_BAYESIAN
+            solver = replace(self.experiment.solver, loss="auto")
+            return replace(self.experiment, solver=solver), _NOW_BAYESIAN
         ridge = self.experiment.solver.ridge
         return self._whole("", stored.solver.ridge if ridge == "auto" else ridge), ""
 
     def for_values(self, extents: Sequence[Extent], unnamed: Sequence[str]) -> Experiment:
         data, solver = self.experiment.data, self.experiment.solver
-        if (
-            data.rows == "private"
-            and data.predict
-            and len(extents) > 1
-            and not by_agent(data.predict)
-        ):
+        one_list = data.predict and not by_agent(data.predict)
+        if data.rows == "private" and one_list and len(extents) > 1:
             raise InputError(
                 "under rows: private each site predicts its own rows, so data.predict needs "
                 "{agent} or {name}."
@@ -121,9 +116,8 @@ class TableCompletion(Application):
             raise InputError(
                 f"data.rows: private does not go with {cause}: every agent would hold all rows."
             )
-        solver = replace(
-            solver, ridge=ridge, loss="squared" if solver.loss == "auto" else solver.loss
-        )
+        loss = "squared" if solver.loss == "auto" else solver.loss
+        solver = replace(solver, ridge=ridge, loss=loss)
         return replace(self.experiment, data=replace(data, rows=None), solver=solver)
 
     def dealt(self, pooled: Measurements, agents: int) -> list[Measurements]:

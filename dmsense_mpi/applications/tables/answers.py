@@ -94,9 +94,8 @@ class SiteFit(NamedTuple):
         shares, columns = filter(None, self.site[1:]), totals.nodes.sides[1]
         rows, fitted = np.concatenate([cast(Any, share).operator.pairs for share in shares]).T
         places = np.array(totals.values.columns, np.int32)[fitted]
-        tables = self.fitted.tables | entries_of_a_site(
-            np.array(self.own.names, object), rows, places
-        )
+        names = np.array(self.own.names, object)
+        tables = self.fitted.tables | entries_of_a_site(names, rows, places)
         if columns.names:
             tables[result.NAMES[1]] = {"name": np.array(columns.names, object)}
         return tables | ({result.OUTLIERS: self.outliers} if self.common.posterior else {})
@@ -105,7 +104,7 @@ class SiteFit(NamedTuple):
 def solved(holding: Eliminated, state: State, mix: Mix) -> list[SiteFit]:
     """The rows at the final columns."""
     problem, (columns, credence) = holding.problem, holding.columns_in(state)
-    size, vectors = columns.size, columns.means
+    size = columns.size
     belief = state.belief if isinstance(state, BayesState) else None
     counts = problem.counts(mix)
     steps = steps_between_ties(problem, mix, counts) if belief and belief.outlying else 0 * counts
@@ -113,19 +112,17 @@ def solved(holding: Eliminated, state: State, mix: Mix) -> list[SiteFit]:
     width = len(triangle(size)[0]) * bool(belief)
     means = [np.empty((site.height, size)) for site in problem.sites]
     spreads = [np.empty((site.height, width), np.float32) for site in problem.sites]
-    residuals = [np.empty(len(site.values)) for site in problem.sites]
+    residuals = problem.empty()
     outlying = [np.zeros(len(site.values), bool) for site in problem.sites]
     grams = np.zeros((len(means), size, size))
     for block in problem.solved(mix, columns, credence):
         k, rows = block.site, holding.own[block.site].sequence[block.rows]
-        means[k][rows] = x = block.means
-        grams[k] += x.T * problem.portions[k][block.rows] @ x
-        residuals[k][block.entries] = own = block.residuals(vectors)
+        means[k][rows], residuals[k][block.entries] = block.means, block.residuals
+        grams[k] += block.gram
         if belief:
             spreads[k][rows] = spreads_in(block.moments, size)
-        if belief and credence is not None and belief.outlying:
-            chances = belief.judged(block, credence[k][block.entries], own, census)[0]
-            outlying[k][block.entries] = chances > _LISTED
+        if belief and belief.outlying:
+            outlying[k][block.entries] = belief.judged(block, census)[0] > _LISTED
     common = _common(holding, state, mix.total(grams)[0], census)
     each = enumerate(zip(means, spreads, residuals, outlying, strict=True))
     return [_site_fit(holding, state, common, k, *arrays) for k, arrays in each]
@@ -145,9 +142,8 @@ def _common(holding: Eliminated, state: State, gram: Array, census: Census) -> C
         sides = Sides.of(gram, spread_out(vectors, 0.0)[:-1])
         rank, squares = holding.plan.experiment.solver.rank, cast(Any, state).squares[0]
         sides = sides.at_rank(int(np.sum(sides.values**2 > _VANISHED * squares * census.unit)))
-        return Common(
-            sides.at_rank(rank if isinstance(rank, int) else columns.size), None, unmeasured
-        )
+        rank = rank if isinstance(rank, int) else columns.size
+        return Common(sides.at_rank(rank), None, unmeasured)
 
     # An unseen column is like one drawn from the others, and an unseen row like its prior.
     belief, size = state.belief, columns.size
@@ -260,9 +256,8 @@ class TableConclusion(Conclusion):
         if posterior:
             values["rank"] = posterior.rows.shape[1] - 2
             values["effective_rank"] = right.shape[1]
-            values["noise"] = float(
-                np.median(np.delete(posterior.noise[:-1], self._common.unmeasured)) ** 0.5
-            )
+            variances = np.delete(posterior.noise[:-1], self._common.unmeasured)
+            values["noise"] = float(np.median(variances) ** 0.5)
             values["outliers"] = sum(part.outliers for part in self._parts)
         return Answers(values, tables, warnings, refuted)
 

@@ -39,7 +39,7 @@ from dmsense_mpi.results.logger import Logger
 from dmsense_mpi.results.membership import Membership
 from dmsense_mpi.results.posterior import width_of
 from dmsense_mpi.sensing.measurements import Measurements
-from dmsense_mpi.sensing.nodes import Nodes, table_nodes, table_of
+from dmsense_mpi.sensing.nodes import Nodes, first_of_each, table_nodes, table_of
 from dmsense_mpi.sensing.totals import Extent, Totals, Values, common_table
 
 # These warnings may name rows, and so only the leader has their text.
@@ -91,9 +91,8 @@ class RowsAtSites(Procedure):
         # A checkpoint does not ask for the same start, which may be the folder that it replaces.
         unstarted = replace(experiment, solver=replace(experiment.solver, init=plan.method.init))
         known = replace(plan, experiment=unstarted, given=None)
-        return SetUp(
-            plan, totals, Eliminated(known, totals, team.agents, sites, self._own, problem, start)
-        )
+        holding = Eliminated(known, totals, team.agents, sites, self._own, problem, start)
+        return SetUp(plan, totals, holding)
 
     def _numbered(
         self, plan: Plan, extents: list[Extent], told: list[Any], membership: Membership
@@ -104,31 +103,21 @@ class RowsAtSites(Procedure):
         fitted = np.unique(np.concatenate([self.places_of(own, columns) for own in column_names]))
         if plan.lost and membership.nodes and membership.values:
             (before, columns), fitted = membership.nodes.sides, np.array(membership.values.columns)
-            rows = (
-                rows
-                if rows.names
-                else rows._replace(dimension=max(rows.dimension, before.dimension))
-            )
+            if not rows.names:
+                rows = rows._replace(dimension=max(rows.dimension, before.dimension))
         hands: list[Hand] = [(None, None)] * len(told)
         height, shared = sum(heights), 0
+        each = 8 * width_of(plan.experiment.solver.columns)  # bytes of a row's or column's moments
         if self._private:
             rows = Nodes(height, index_base=columns.index_base)
         else:
-            limits.require_memory(
-                8 * rows.dimension * width_of(plan.experiment.solver.columns),
-                "the rows of data.shape",
-            )
+            limits.require_memory(each * rows.dimension, "the rows of data.shape")
             every = rows.rows_of(name for own in row_names for name in own)
             self._places = np.split(every, np.cumsum(heights)[:-1])
             sharings, height, shared = Sharing.of_all(self._places)
-            hands = [
-                (s, None if plan.truth is None else p)
-                for s, p in zip(sharings, self._places, strict=True)
-            ]
-        limits.require_memory(
-            8 * columns.dimension * width_of(plan.experiment.solver.columns),
-            "the columns of data.shape",
-        )
+            pairs = zip(sharings, self._places, strict=True)
+            hands = [(sharing, None if plan.truth is None else own) for sharing, own in pairs]
+        limits.require_memory(each * columns.dimension, "the columns of data.shape")
         layout = Layout(table_of(rows._replace(names=()), columns), fitted.tolist(), height, shared)
         return table_of(rows, columns), layout, hands
 
@@ -217,8 +206,7 @@ class RowsAtSites(Procedure):
         if not self._private:
             return counts[np.argsort(own.sequence)], by_columns, labels, 0
         thin = np.count_nonzero((counts > 0) & (counts < plan.experiment.solver.columns))
-        first = np.unique_all(labels)  # so that no label counts the rows
-        return None, by_columns, first.indices[first.inverse_indices], int(thin)
+        return None, by_columns, first_of_each(labels), int(thin)  # so no label counts the rows
 
     def _thin(self, plan: Plan, count: int) -> Iterator[Diagnostic]:
         if count and not (solver := plan.experiment.solver).ridge:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dmsense_mpi.applications.tables import kernels, noise
-from dmsense_mpi.applications.tables.directions import leading_axes
+from dmsense_mpi.applications.tables.directions import Sides, leading_axes
 from dmsense_mpi.applications.tables.elimination import (
     Block,
     Columns,
@@ -102,12 +102,10 @@ class Belief(NamedTuple):
         mean, apart, spread = _scatter(self, census)
         return _with_prior(self, mean, apart + spread, census)
 
-    def judged(
-        self, block: Block, credence: Array, residuals: Array, census: Census
-    ) -> tuple[Array, Array]:
+    def judged(self, block: Block, census: Census) -> tuple[Array, Array]:
         """Each entry's chance of being an outlier, and its new credence."""
-        squares, noises, chances, kept = np.empty((4, len(residuals)))
-        entries = block.starts, block.columns, residuals, block.precisions, credence
+        squares, noises, chances, kept = np.empty((4, len(block.values)))
+        entries = block.starts, block.columns, block.residuals, block.precisions, block.credence
         moments = block.moments, read_only(self.moments), block.size
         compiled(kernels.leave_out)(*entries, *moments, census.steps**2 / 4, squares, noises)
         squares /= self.leeway**2
@@ -137,6 +135,10 @@ class BayesState(State):
     @property
     def belief(self) -> Belief:
         return Belief(*(getattr(self, name)[0] for name in Belief._fields))
+
+    def sides(self, height: int) -> Sides:
+        """The fit of a table with so many rows, on its singular vectors."""
+        return Sides.of(height * self.gram[0], self.belief.columns.vectors)
 
     @property
     def exact(self) -> bool:
@@ -172,22 +174,22 @@ class Sweeps(Method[BayesState]):
 
     def step(self, state: BayesState) -> BayesState:
         problem, old, before = self.objective, state.belief, Progress(*state.progress[0])
-        columns, agents, size = old.columns, len(problem.sites), old.rank + 2
+        agents, size = len(problem.sites), old.rank + 2
         sums = np.zeros((agents, problem.dimension, width_of(size) + 1))
         rows, grams = np.zeros((agents, width_of(size))), np.zeros((agents, size, size))
-        losses, outliers, means = np.zeros(agents), np.zeros(agents), columns.means
-        credence = [each.copy() for each in state.credence] if old.outlying else state.credence
-        for block in problem.solved(self.mix, columns, state.credence):
-            k, residuals = block.site, block.residuals(means)
-            own, portions = credence[k][block.entries], problem.portions[k][block.rows]
+        losses, outliers = np.zeros(agents), np.zeros(agents)
+        credence = problem.empty() if old.outlying else state.credence
+        for block in problem.solved(self.mix, old.columns, state.credence):
+            k, kept = block.site, block.credence
             if old.outlying:
-                chances, kept = old.judged(block, own, residuals, self.census)
-                own[:] = kept if before.sweeps < _FREE_SWEEPS else np.minimum(own, kept)
+                chances, kept = old.judged(block, self.census)
+                kept = kept if before.sweeps < _FREE_SWEEPS else np.minimum(block.credence, kept)
+                credence[k][block.entries] = kept
                 outliers[k] += chances.sum()
-            block.scatter(block.weights * own, sums[k])
-            losses[k] += problem.loss_unit * block.weights @ residuals**2
-            rows[k] += portions @ block.moments
-            grams[k] += (x := block.means).T * portions @ x
+            block.scatter(block.weights * kept, sums[k])
+            losses[k] += problem.loss_unit * block.weights @ block.residuals**2
+            rows[k] += block.portions @ block.moments
+            grams[k] += block.gram
         sums, rows, gram, outliers = (s[0] for s in self.mix.total(sums, rows, grams, outliers))
 
         entries = self.census.counts.sum()
@@ -282,13 +284,12 @@ def _scatter(belief: Belief, census: Census) -> tuple[Array, Array, Array]:
     Each counts in the unit of its noise. Where the rows have no offsets, the mean of r is 0.
     """
     size, seen = belief.rank + 2, census.counts > 0
-    precisions, means = seen / belief.noise / seen.sum(), belief.columns.means
+    precisions, columns = seen / belief.noise / seen.sum(), belief.columns
     total = unpacked(precisions @ belief.moments, size)
-    spread = total - means.T * precisions @ means
-    means[:, -1] += belief.centres
-    mean = precisions @ means / precisions.sum()
+    spread, vectors = total - columns.means.T * precisions @ columns.means, columns.vectors
+    mean = precisions @ vectors / precisions.sum()
     mean[:-2] *= census.offsets
-    return mean, (means - mean).T * precisions @ (means - mean), spread
+    return mean, (vectors - mean).T * precisions @ (vectors - mean), spread
 
 
 def _strengths(belief: Belief, rows: Array, gram: Array, census: Census) -> Array:

@@ -59,11 +59,11 @@ def directions(
         [
             np.sum(u * (part @ loadings), axis=0),
             np.sum(u**2 * (count @ loadings**2), axis=0),
-            portions @ u**2,
-            np.full(u.shape[1], portions @ own[:, 0] ** 2),
+            site.portions @ u**2,
+            np.full(u.shape[1], site.portions @ own[:, 0] ** 2),
         ]
-        for u, part, count, portions, own in zip(
-            rows, matrix.parts, counted.parts, problem.portions, by_row, strict=True
+        for u, part, count, site, own in zip(
+            rows, matrix.parts, counted.parts, problem.sites, by_row, strict=True
         )
     ]
     along, length, variance, spread = mix.total(np.array(sums))[0]

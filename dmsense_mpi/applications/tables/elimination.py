@@ -5,8 +5,9 @@ sums for each column, ever leave a site. `kernels` has the layout of moments and
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -21,7 +22,8 @@ _NUMBERS, _ENTRIES = 2**16, 2**15  # of the moments and the entries of a block, 
 _WIDTH = 2**13  # columns. A block's `scatter` visits all, so blocks grow with a wider table.
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Rows:
     """One site's entries by row, with the shared rows last. All weights are positive."""
 
     starts: Array  # (rows + 1,)
@@ -40,7 +42,7 @@ class Rows(NamedTuple):
         """The rows that no other site measures."""
         return self.height - len(self.slots)
 
-    @property
+    @cached_property
     def portions(self) -> Array:
         """What each row counts for in a sum over all sites."""
         return np.concatenate([np.ones(self.alone), 1 / self.holders])
@@ -52,7 +54,8 @@ class Rows(NamedTuple):
         return csr_array((numbers, self.columns, self.starts), (self.height, width))
 
 
-class Columns(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Columns:
     """All that the rows are solved from. An entry is x·v + centre, for a row x and a column v."""
 
     moments: Array  # of each v
@@ -62,41 +65,60 @@ class Columns(NamedTuple):
     centres: Array | None = None
     noise: Array | None = None  # the variance of an entry of weight 1
 
-    @property
+    @cached_property
     def means(self) -> Array:
         return means_in(self.moments, self.size).copy()
 
     @property
     def vectors(self) -> Array:
         """V of the table X V^T: the means with their centres."""
-        vectors = self.means
+        vectors = self.means.copy()
         vectors[:, -1] += 0 if self.centres is None else self.centres
         return vectors
 
 
-class Block(NamedTuple):
-    """Consecutive rows of the k-th site held here, solved."""
+class Block:
+    """Consecutive rows of the k-th site held here, with their entries."""
 
-    site: int
-    rows: slice
-    entries: slice
-    starts: Array  # counted from its first entry
-    columns: Array
-    values: Array  # less their centres
-    weights: Array
-    precisions: Array  # the weights over the noise
-    moments: Array
-    size: int
+    moments: Array  # these three once it is `solved`
+    means: Array
+    residuals: Array
+
+    def __init__(
+        self, k: int, site: Rows, rows: slice, columns: Columns, credence: Sequence[Array] | None
+    ) -> None:
+        self.site, self.rows, self.size, self._given = k, rows, columns.size, columns
+        self.entries = entries = slice(site.starts[rows.start], site.starts[rows.stop])
+        self.starts = site.starts[rows.start : rows.stop + 1] - entries.start
+        self.columns, self.portions = site.columns[entries], site.portions[rows]
+        self.values = site.values[entries]  # less their centres
+        self.weights = self.precisions = site.weights[entries]  # the latter are over the noise
+        self.credence = np.ones(len(self.values)) if credence is None else credence[k][entries]
+        if columns.centres is not None and columns.noise is not None:
+            places = self.columns.astype(np.intp)  # or each `take` would convert them
+            self.values = self.values - columns.centres.take(places)
+            self.precisions = self.weights / columns.noise.take(places)
+
+    def gathered(self, prior: Array) -> Array:
+        """Each row's sums, which begin as the `prior`."""
+        sums = np.tile(prior, (len(self.portions), 1))
+        entries = self.starts, self.columns, self.values, self.precisions * self.credence
+        compiled(kernels.gather)(*entries, read_only(self._given.moments), self.size, sums)
+        return sums
+
+    def solved(self, sums: Array) -> Self:
+        fixed, spread = (-1, 0.0) if self._given.noise is None else (self.size - 1, 1.0)
+        self.moments = solve(sums, self.size, fixed, spread)
+        self.means = np.ascontiguousarray(means_in(self.moments, self.size))
+        self.residuals = np.empty(len(self.values))
+        entries = self.starts, self.columns, self.values
+        compiled(kernels.subtract)(*entries, self.means, self._given.means, self.residuals)
+        return self
 
     @property
-    def means(self) -> Array:
-        return np.ascontiguousarray(means_in(self.moments, self.size))
-
-    def residuals(self, means: Array) -> Array:
-        """Given the columns' means."""
-        found = np.empty(len(self.values))
-        compiled(kernels.subtract)(self.starts, self.columns, self.values, self.means, means, found)
-        return found
+    def gram(self) -> Array:
+        """What these rows' means add to X^T X."""
+        return self.means.T * self.portions @ self.means
 
     def scatter(self, weights: Array, sums: Array) -> None:
         """Add these rows to the sums of their columns.
@@ -106,9 +128,8 @@ class Block(NamedTuple):
         ends, rows = np.zeros(len(sums) + 2, self.starts.dtype), np.empty_like(self.columns)
         entries, numbers = (self.starts, self.columns, self.values), np.empty((2, len(rows)))
         compiled(kernels.transpose)(*entries, weights, ends, rows, numbers, sums)
-        compiled(kernels.gather)(
-            ends[:-1], rows, *numbers, read_only(self.moments), self.size, sums
-        )
+        by_column = ends[:-1], rows, *numbers
+        compiled(kernels.gather)(*by_column, read_only(self.moments), self.size, sums)
 
 
 class Elimination(Problem):
@@ -131,10 +152,6 @@ class Elimination(Problem):
         self.loss_unit = agents / (4 * weight)  # from a site's sum of squares to its f_i
 
     @cached_property
-    def portions(self) -> list[Array]:
-        return [site.portions for site in self.sites]
-
-    @cached_property
     def held(self) -> Array:
         """For each site here, its count of entries in each column."""
         return np.array([np.bincount(s.columns, minlength=self.dimension) for s in self.sites])
@@ -148,29 +165,20 @@ class Elimination(Problem):
     ) -> Iterator[Block]:
         """All rows held here. An entry's weight is multiplied by its `credence`."""
         self.work.add()
-        size, prior = columns.size, np.zeros(width_of(columns.size))
-        prior[diagonal(size)] = columns.prior
-        fixed, spread = (-1, 0.0) if columns.noise is None else (size - 1, 1.0)
-
-        def gathered(k: int, first: int, end: int, begun: Array) -> tuple[Block, Array]:
-            block, sums = self._block(k, first, end, columns), np.tile(begun, (end - first, 1))
-            weights = block.precisions
-            weights = weights if credence is None else weights * credence[k][block.entries]
-            entries = block.starts, block.columns, block.values, weights
-            compiled(kernels.gather)(*entries, read_only(columns.moments), size, sums)
-            return block, sums
-
+        prior = np.zeros(width_of(columns.size))
+        prior[diagonal(columns.size)] = columns.prior
         growth = max(self.dimension // _WIDTH, 1)
         limits = growth * _NUMBERS // len(prior), growth * _ENTRIES
+        shared = []
         for k, site in enumerate(self.sites):
-            for first, end in _cuts(site.starts[: site.alone + 1], *limits):
-                block, sums = gathered(k, first, end, prior)
-                yield block._replace(moments=solve(sums, size, fixed, spread))
-        if self.shared:
-            parts = [gathered(k, s.alone, s.height, 0 * prior) for k, s in enumerate(self.sites)]
-            totals = self.over_holders(mix, [sums for _, sums in parts])
-            for (block, _), sums in zip(parts, totals, strict=True):
-                yield block._replace(moments=solve(sums + prior, size, fixed, spread))
+            for rows in _cuts(site.starts[: site.alone + 1], *limits):
+                block = Block(k, site, rows, columns, credence)
+                yield block.solved(block.gathered(prior))
+            if self.shared:
+                shared.append(Block(k, site, slice(site.alone, site.height), columns, credence))
+        totals = self.over_holders(mix, [block.gathered(0 * prior) for block in shared])
+        for block, sums in zip(shared, totals, strict=True):
+            yield block.solved(sums + prior)
 
     def over_holders(self, mix: Mix, parts: Sequence[Array]) -> Sequence[Array]:
         """Each site's array by row, whose last rows are the shared ones, with those summed."""
@@ -190,16 +198,16 @@ class Elimination(Problem):
     def residuals(
         self, mix: Mix, columns: Columns, credence: Sequence[Array] | None = None
     ) -> list[Array]:
-        """Each site's, with its rows solved."""
-        found, means = [np.empty(len(site.values)) for site in self.sites], columns.means
+        """Those of each site's entries, with its rows solved."""
+        found = self.empty()
         for block in self.solved(mix, columns, credence):
-            found[block.site][block.entries] = block.residuals(means)
+            found[block.site][block.entries] = block.residuals
         return found
 
-    def matrix(self, mix: Mix, numbers: Sequence[Array]) -> "Spread":
+    def matrix(self, mix: Mix, numbers: Sequence[Array]) -> "SparseTable":
         """The table with each site's `numbers` at its entries."""
         pairs = zip(self.sites, numbers, strict=True)
-        return Spread(self, mix, [site.sparse(own, self.dimension) for site, own in pairs])
+        return SparseTable(self, mix, [site.sparse(own, self.dimension) for site, own in pairs])
 
     def by_column(self, mix: Mix, numbers: Sequence[Array]) -> Array:
         """Each column's sum of a number for each entry, over all sites."""
@@ -210,6 +218,14 @@ class Elimination(Problem):
         """A 1 for each entry of each site."""
         return [np.ones(len(site.values)) for site in self.sites]
 
+    def empty(self) -> list[Array]:
+        """Room for a number for each."""
+        return [np.empty(len(site.values)) for site in self.sites]
+
+    def squares(self) -> Array:
+        """Each site's weighted sum of squared values."""
+        return np.array([site.weights @ site.values**2 for site in self.sites])
+
     def about_means(self, mix: Mix, weights: Sequence[Array], totals: Array) -> tuple[Array, Array]:
         """Each column's mean and its sum of squares about that, under weights of these `totals`."""
         pairs = [*zip(self.sites, weights, strict=True)]
@@ -217,21 +233,8 @@ class Elimination(Problem):
         squares = [w * (site.values - means.take(site.columns)) ** 2 for site, w in pairs]
         return means, self.by_column(mix, squares)
 
-    def _block(self, k: int, first: int, end: int, columns: Columns) -> Block:
-        site = self.sites[k]
-        entries = slice(site.starts[first], site.starts[end])
-        places, values, weights = (a[entries] for a in (site.columns, site.values, site.weights))
-        precisions = weights
-        if columns.centres is not None and columns.noise is not None:
-            wide = places.astype(np.intp)  # or each `take` would convert them
-            values = values - columns.centres.take(wide)
-            precisions = weights / columns.noise.take(wide)
-        starts = site.starts[first : end + 1] - entries.start
-        own = starts, places, values, weights, precisions
-        return Block(k, slice(first, end), entries, *own, np.empty(0), columns.size)
 
-
-class Spread(NamedTuple):
+class SparseTable(NamedTuple):
     """A sparse matrix E whose rows lie at the sites."""
 
     problem: Elimination
@@ -285,10 +288,10 @@ def diagonal(size: int) -> Array:
     return np.arange(size) * (np.arange(size) + 3) // 2
 
 
-def _cuts(starts: Array, rows: int, entries: int) -> Iterator[tuple[int, int]]:
+def _cuts(starts: Array, rows: int, entries: int) -> Iterator[slice]:
     """Runs of at most so many rows, and of about so many entries unless one row has more."""
     first, height = 0, len(starts) - 1
     while first < height:
         last = min(int(starts[first]) + entries, starts[-1])
         full = int(starts.searchsorted(starts.dtype.type(last)))  # another type would copy them
-        yield first, (first := max(min(full, first + rows), first + 1))
+        yield slice(first, first := max(min(full, first + rows), first + 1))

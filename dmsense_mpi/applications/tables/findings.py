@@ -161,7 +161,5 @@ def of_the_sites(sites: Sequence[Residuals], topology: Topology, sharing: bool) 
 def _gain(gram: Array) -> Array:
     """The offset and the gain of the predictions that remove most of the residuals."""
     lengths = np.sqrt(np.diag(gram)[:2]) + TINY
-    return (
-        np.linalg.lstsq(gram[:2, :2] / lengths / lengths[:, None], gram[:2, 2] / lengths)[0]
-        / lengths
-    )
+    scaled = gram[:2, :2] / lengths / lengths[:, None]
+    return np.linalg.lstsq(scaled, gram[:2, 2] / lengths)[0] / lengths

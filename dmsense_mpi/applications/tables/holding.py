@@ -109,10 +109,10 @@ class Eliminated(Holding):
         factors[:, np.add(height, self.totals.values.columns)] = vectors / self.plan.topology.agents
         with self._uncounted(mix):
             for block in self.problem.solved(mix, columns, credence):
-                own, portions = self.own[block.site], self.problem.portions[block.site]
+                own = self.own[block.site]
                 assert own.places is not None
                 places = own.places[own.sequence[block.rows]]
-                factors[block.site, places] = block.means * portions[block.rows, None]
+                factors[block.site, places] = block.means * block.portions[:, None]
         return factors
 
     def columns_in(self, state: State) -> tuple[Columns, list[Array] | None]:

@@ -59,9 +59,8 @@ def learned(
     state = yield from fits.grown(state, None if isinstance(start, Posterior) else start)
 
     belief = state.belief
-    if belief.outlying > _RARE and noise.has_heavy_tails(
-        problem, search.mix, belief.columns, state.credence
-    ):
+    frequent = belief.outlying > _RARE
+    if frequent and noise.has_heavy_tails(problem, search.mix, belief.columns, state.credence):
         state = yield from fits.after(state, belief._replace(leeway=np.array(_LEEWAY)), _ROUGH)
         state = yield from fits.grown(state)
     state = yield from fits.after(state, state.belief, _FINE)
@@ -116,10 +115,8 @@ class _Fits:
             roots = np.sqrt(belief.noise)
             start = random_start(problem, count, self.search.shared_stream)
             if hints is not None and not rank:
-                hinted = hints[:, :count] / roots[:, None]
-                start[:, : hinted.shape[1]] = np.where(
-                    hinted.any(axis=0), hinted, start[:, : hinted.shape[1]]
-                )
+                given = np.flatnonzero(hints[:, :count].any(axis=0))
+                start[:, given] = hints[:, given] / roots[:, None]
             residuals = problem.residuals(mix, belief.columns, state.credence)
             for site, own in zip(problem.sites, residuals, strict=True):
                 own /= roots.take(site.columns)
@@ -131,9 +128,8 @@ class _Fits:
             wider = belief.widened(roots[:, None] * found.loadings[:, chosen], counts)
             state = yield from self.after(state, wider, _ROUGH)
             gain = counts @ np.log(belief.noise / state.belief.noise) / counts.sum()
-            if state.belief.rank <= rank or (
-                gain < _WORTH_MORE and state.belief.rank < rank + count
-            ):
+            added = state.belief.rank - rank
+            if added <= 0 or (gain < _WORTH_MORE and added < count):
                 break
         return state
 
@@ -152,12 +148,11 @@ class _Fits:
         return None if changed.any() else (belief, credence)
 
     def _first_judged(self, belief: Belief, credence: list[Array]) -> list[Array]:
-        credence = [own.copy() for own in credence]
+        """The entries' credence under this belief, which stays as it is."""
         for _ in range(_FIRST_JUDGEMENTS if belief.outlying else 0):
-            columns, earlier = belief.columns, [own.copy() for own in credence]
-            for block in self.problem.solved(self.search.mix, columns, earlier):
-                own, residuals = credence[block.site][block.entries], block.residuals(columns.means)
-                own[:] = belief.judged(block, own, residuals, self.census)[1]
+            earlier, credence = credence, self.problem.empty()
+            for block in self.problem.solved(self.search.mix, belief.columns, earlier):
+                credence[block.site][block.entries] = belief.judged(block, self.census)[1]
         return credence
 
     def exact_fit(self, state: BayesState) -> Belief | None:
@@ -167,8 +162,7 @@ class _Fits:
         """
         search, problem, belief = self.search, self.problem, state.belief
         size = problem.height + np.count_nonzero(self.census.counts)
-        sides = Sides.of(problem.height * state.gram[0], belief.columns.vectors)
-        own = np.array([site.weights @ site.values**2 for site in problem.sites])
+        sides, own = state.sides(problem.height), problem.squares()
         at_zero, plain = search.mix.total(own)[0], problem.with_ridge(0)
         method = LeastSquares(plain, search.mix, replace(search.settings, tolerance=0), search.seed)
         for rank in range(max(belief.rank, 1), min(len(sides.values), self.most) + 1):
@@ -182,9 +176,8 @@ class _Fits:
                     break
             if fit.squares[0] <= _MET * at_zero:
                 found = Sides.of(fit.gram[0], fit.factor[0])
-                return _of_exact(
-                    found.right * np.sqrt(found.values / problem.height), belief, self.census
-                )
+                loadings = found.right * np.sqrt(found.values / problem.height)
+                return _of_exact(loadings, belief, self.census)
         return None
 
 
@@ -218,12 +211,8 @@ def _first_look(
         leeway=np.array(1.0),
     )
     losses = [s.weights @ (s.values - centres.take(s.columns)) ** 2 for s in sites]
-    return (
-        Census(counts, steps, offsets, unit, variances),
-        belief,
-        credence,
-        problem.loss_unit * np.array(losses),
-    )
+    census = Census(counts, steps, offsets, unit, variances)
+    return census, belief, credence, problem.loss_unit * np.array(losses)
 
 
 def _continued(first: Belief, earlier: Posterior, census: Census, most: int) -> Belief:

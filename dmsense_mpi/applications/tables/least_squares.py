@@ -43,9 +43,7 @@ class RidgeState(State):
     gram: Array
     pairs: Array  # with `gain`, the `Memory`
     gain: Array
-    trust: (
-        Array  # (k, 2): the `Trust`, whose radius is the share of a full step, or 0 for a plain one
-    )
+    trust: Array  # (k, 2): the `Trust`. Its radius is the share of a full step, or 0 for ALS's.
 
     @property
     def point(self) -> Point:
@@ -94,14 +92,14 @@ class LeastSquares(Method[RidgeState]):
 
     def _swept(self, factor: Array) -> tuple[Array, Point]:
         problem, (width, rank), ridge = self.objective, factor.shape, self.objective.ridge
-        agents, factor = len(problem.sites), np.ascontiguousarray(factor)
+        agents = len(problem.sites)
         sums = np.zeros((agents, width, width_of(rank) + 1))
         rows, squares = np.zeros((agents, width_of(rank))), np.zeros(agents)
         for block in problem.solved(self.mix, columns_of(factor, ridge)):
             k = block.site
             block.scatter(block.weights, sums[k])
-            squares[k] += block.weights @ block.residuals(factor) ** 2
-            rows[k] += problem.portions[k][block.rows] @ block.moments
+            squares[k] += block.weights @ block.residuals**2
+            rows[k] += block.portions @ block.moments
         shared = np.vdot(factor, factor) / self.mix.schedule.topology.agents
         losses = problem.loss_unit * (squares + ridge * (rows[:, diagonal(rank)].sum(1) + shared))
         systems, rows, total = (each[0] for each in self.mix.total(sums, rows, squares))

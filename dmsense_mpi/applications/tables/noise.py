@@ -67,10 +67,10 @@ def has_heavy_tails(
     Faults strike at random, and say nothing of their rows. The extremes of measured quantities
     come together, and a fit that set them aside would lose what tells most.
     """
-    sums, means = np.zeros((len(problem.sites), 5)), columns.means
+    sums = np.zeros((len(problem.sites), 5))
     for block in problem.solved(mix, columns, credence):
-        struck, counts = credence[block.site][block.entries] < 0.5, np.diff(block.starts)
-        squares = np.minimum(block.residuals(means) ** 2 * block.precisions, _CAP)
+        struck, counts = block.credence < 0.5, np.diff(block.starts)
+        squares = np.minimum(block.residuals**2 * block.precisions, _CAP)
         squares[struck], rows = _CAP, np.arange(len(counts)).repeat(counts)
         totals, hits = (np.bincount(rows, each, len(counts)) for each in (squares, struck))
         hits, others = hits * (counts > 1), (counts - 1).clip(1)

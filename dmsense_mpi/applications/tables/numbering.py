@@ -58,16 +58,11 @@ class Sharing(NamedTuple):
     @classmethod
     def of_all(cls, places: Sequence[Array]) -> tuple[list["Sharing"], int, int]:
         """From the places of each site's rows. With the counts of all rows, and of shared ones."""
-        _, rows, holders = np.unique(
-            np.concatenate(places), return_inverse=True, return_counts=True
-        )
-        slots = np.where(holders > 1, np.cumsum(holders > 1) - 1, -1)
+        _, _, rows, holders = np.unique_all(np.concatenate(places))
+        shared = holders > 1
+        slots = np.where(shared, shared.cumsum() - 1, -1)
         parts = np.split(rows, np.cumsum([*map(len, places)])[:-1])
-        return (
-            [cls(slots[own], holders[own]) for own in parts],
-            len(holders),
-            int(np.sum(holders > 1)),
-        )
+        return [cls(slots[own], holders[own]) for own in parts], len(holders), int(shared.sum())
 
 
 class Layout(NamedTuple):
@@ -142,9 +137,8 @@ def clashes(team: Team, sites: Sequence[Marks]) -> list[Diagnostic]:
         low[twice.searchsorted(told.keys)] += ~told.high
     pairs = (high + low) * (high + low - 1) / 2
     differing = float(np.sum(high * low / pairs.clip(1)))
-    evidence = differing * np.log(0.5 / _BY_NOISE) + (len(twice) - differing) * np.log(
-        0.5 / (1 - _BY_NOISE)
-    )
+    alike = len(twice) - differing
+    evidence = differing * np.log(0.5 / _BY_NOISE) + alike * np.log(0.5 / (1 - _BY_NOISE))
     warning = Diagnostic(
         "rows_clash",
         f"at least {len(twice):,} cells are measured at two sites, with values that have little to "

@@ -76,9 +76,8 @@ class Analysis(RowsAtSites):
         table, columns = _Filled(holding, fits, mix), holding.totals.nodes.sides[1]
         named, live = holding.plan.experiment.solver.rank, fits[0].means.shape[1] - 2
         count = min(named if isinstance(named, int) else max(live, 1), max(table.varying.sum(), 1))
-        variances, axes = table.components(
-            count, stream(holding.plan.experiment.seed, "components")
-        )
+        rng = stream(holding.plan.experiment.seed, "components")
+        variances, axes = table.components(count, rng)
         headings = [f"pc{n}" for n in range(1, count + 1)]
         for sheet, fit, scores in zip(self._sheets, fits, table.times(axes), strict=True):
             scores = scores[np.argsort(fit.own.sequence)]
@@ -87,15 +86,10 @@ class Analysis(RowsAtSites):
             for name, place in zip(sheet.features, places, strict=True):
                 expected = fit.means @ table.vectors[place] + table.means[place]
                 imputed[name] = np.where(np.isnan(imputed[name]), expected, imputed[name])
-            own[fit.site.number][result.IMPUTED] = imputed
-            own[fit.site.number][result.SCORES] = {"name": sheet.names} | dict(
-                zip(headings, scores.T, strict=True)
-            )
-        components = {
-            "name": np.array(columns.names, object),
-            "mean": table.means,
-            "scale": table.scales,
-        }
+            scored = {"name": sheet.names} | dict(zip(headings, scores.T, strict=True))
+            own[fit.site.number] |= {result.IMPUTED: imputed, result.SCORES: scored}
+        names = np.array(columns.names, object)
+        components = {"name": names, "mean": table.means, "scale": table.scales}
         tables = {result.COMPONENTS: components | dict(zip(headings, axes.T, strict=True))}
         for each in own.values():
             each |= tables
@@ -128,14 +122,11 @@ class _Filled:
         self.means = np.where(self.varying, posterior.centres[:-1] + shifts, centres)
         self.means[counts == 0] = np.nan
 
-        own = [p @ spreads for p, spreads in zip(problem.portions, self._spreads, strict=True)]
-        holes = unpacked(
-            mix.total(np.array(own))[0] - self._sound.transposed_times(self._spreads), size
-        )
+        own = [s.portions @ each for s, each in zip(problem.sites, self._spreads, strict=True)]
+        holes = mix.total(np.array(own))[0] - self._sound.transposed_times(self._spreads)
         self._noise = (self._height - counts).clip(0) * posterior.noise[:-1]
-        self._unknown = np.einsum("ja,jab,jb->j", vectors, holes, vectors).clip(0) * (
-            self._noise > 0
-        )
+        unknown = np.einsum("ja,jab,jb->j", vectors, unpacked(holes, size), vectors)
+        self._unknown = unknown.clip(0) * (self._noise > 0)
         squares = np.vecdot(vectors @ gram + 2 * by_row, vectors) + self._unknown + self._noise
         squares += problem.by_column(mix, [each**2 for each in residuals])
         self.scales = np.where(self.varying, np.sqrt(squares.clip(0) / self._height), 1)
@@ -182,16 +173,13 @@ class _Filled:
         for own, spreads in zip(rows, self._spreads, strict=True):
             for chunk in slices(len(own), CHUNK):
                 own[chunk] = np.einsum("iab,ib->ia", unpacked(spreads[chunk], size), own[chunk])
-        return np.vecdot(
-            self.vectors, self._over_rows(rows)[-1] - self._sound.transposed_times(rows)
-        )
+        in_holes = self._over_rows(rows)[-1] - self._sound.transposed_times(rows)
+        return np.vecdot(self.vectors, in_holes)
 
     def _over_rows(self, blocks: Sequence[Array]) -> Array:
         """X^T B."""
-        parts = zip(self._rows, self._problem.portions, blocks, strict=True)
-        return self._mix.total(np.array([x.T * portions @ block for x, portions, block in parts]))[
-            0
-        ]
+        parts = zip(self._rows, self._problem.sites, blocks, strict=True)
+        return self._mix.total(np.array([x.T * site.portions @ b for x, site, b in parts]))[0]
 
 
 def _moments(problem: Elimination, mix: Mix, kept: Sequence[Array]) -> tuple[Array, Array, Array]:
@@ -209,9 +197,7 @@ def _without_faults(problem: Elimination, mix: Mix, sound: Sequence[Array]) -> l
     _, means, deviations = _moments(problem, mix, sound)
     octaves, counts = [], np.zeros((len(sound), problem.dimension, _OCTAVES))
     for site, own in zip(problem.sites, counts, strict=True):
-        away = np.abs(site.values - means.take(site.columns)) / (
-            deviations.take(site.columns) + TINY
-        )
+        away = np.abs(site.values - means[site.columns]) / (deviations[site.columns] + TINY)
         octaves.append(np.log2(away.clip(2, 2**_OCTAVES)).astype(int) - 1)
         np.add.at(own, (site.columns, octaves[-1]), away >= 2)
     totals = mix.total(counts)[0]

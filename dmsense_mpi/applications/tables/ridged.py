@@ -81,8 +81,8 @@ class _Fits:
 
     def __post_init__(self) -> None:
         self._mix, sites = self.search.mix, self.problem.sites
-        own = [(site.weights @ site.values**2, len(site.values)) for site in sites]
-        self._at_zero, self._count = self._mix.total(np.array(own))[0]
+        own = np.column_stack([self.problem.squares(), [len(site.values) for site in sites]])
+        self._at_zero, self._count = self._mix.total(own)[0]
         self._weights = [site.weights for site in sites]
         self.highest_rank = min(self.problem.height, self.problem.dimension)
 
@@ -114,9 +114,8 @@ class _Fits:
         """That fit is seldom caught in a poor minimum, and has no more rank than the data need."""
         named, standby = self.search.settings.rank, best.factor if best else None
         state = yield from learned(self.search, self.problem, best=standby)
-        belief = state.belief
-        sides = Sides.of(self.problem.height * state.gram[0], belief.columns.vectors)
-        count = named if isinstance(named, int) else belief.rank
+        sides = state.sides(self.problem.height)
+        count = named if isinstance(named, int) else state.belief.rank
         return sides.at_rank(max(min(count, len(sides.values)), 1)).right
 
     def spectral_start(self, rank: int) -> Array:

@@ -1,4 +1,4 @@
-"""`operator: table`: each site's plain file of samples by features, whose columns have any names."""
+"""`operator: table`: each site's file of samples by features, whose columns have any names."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ from dmsense_mpi import limits
 from dmsense_mpi.applications.tables import TableCompletion
 from dmsense_mpi.applications.tables.rectangle import Cells
 from dmsense_mpi.arrays import Array
-from dmsense_mpi.errors import InputError, reading, refuse_first, suggestion
+from dmsense_mpi.errors import InputError, reading, suggestion
 from dmsense_mpi.formats import text
 from dmsense_mpi.formats.rows import NUMBER, cells_of
 from dmsense_mpi.formats.table import (
@@ -41,6 +41,8 @@ _LONG = 6  # steps in one direction, which few samples have by chance
 _DISTINCT = 10  # so many whole numbers of a feature seldom all differ
 _HOLES = MISSING | {"."}  # as SAS and Stata write one
 _SUMMARY = re.compile(r"(?i:(grand )?totals?|sum|mean|average|median):?")  # as the last id
+_NO_FEATURE = "a table needs a column for each feature, but found none."
+_TWICE = "two columns are called '{}'. Rename one."
 _TRUTHS = {"true": "1", "false": "0"}
 _ID = re.compile(rf"(?i:(.*[\s_.-])?id|unnamed: 0|{UNNAMED} 1|index)|.*[a-z]I[dD]")  # as a header
 
@@ -119,14 +121,8 @@ def _header_of(top: list[str]) -> tuple[list[str], list[str]] | None:
         d for d, count in zip(_DELIMITERS, counts, strict=True) if 2 * count >= max(counts)
     )
     rows = [cells_of(line, delimiter) for line in lines]
-    first = next(
-        (
-            n
-            for n, row in enumerate(rows)
-            if _are_values(row[1:] or row) and not lines[n].startswith("# ")
-        ),
-        len(rows),
-    )
+    numeric = (n for n, row in enumerate(rows) if _are_values(row[1:] or row))
+    first = next((n for n in numeric if not lines[n].startswith("# ")), len(rows))
     width = max(map(len, rows[first : first + 2]), default=0)
     fullest = max(
         range(first), key=lambda n: (min(sum(map(bool, rows[n])), width or 10**9), n), default=None
@@ -171,9 +167,8 @@ def _steps(cells: Sequence[str]) -> Array:
 
 def read_samples(table: Table, data: Data) -> Samples:
     table = _by_column(table.decoded(but=lambda key: False))
-    headings = [*table.arrays]
-    if not headings:
-        raise InputError("a table needs a column for each feature, but found none.")
+    if not (headings := [*table.arrays]):
+        raise InputError(_NO_FEATURE)
     height, given = table.arrays[headings[0]].size, dict(data.columns or {})
     choice = given.pop("i") if "i" in given else _id_column(table, {*map(feature_key, given)})
     id_column = None if choice is None else _heading(choice, headings)
@@ -182,45 +177,34 @@ def read_samples(table: Table, data: Data) -> Samples:
             f"data.columns: a table takes i for its ids, and null to leave a column out, "
             f"but not {name}: {given[name]}."
         )
-    others = {
-        id_column,
-        *(name for name in headings if feature_key(name) in map(feature_key, given)),
-    }
 
-    columns, features = {}, []
-    for place, name in enumerate(headings):
+    columns, features, left_out = {}, [], {*map(feature_key, given)}
+    for place, name in enumerate(headings, 1):
         own = replace(table, arrays={name: table.arrays[name]})
-        cells, unnamed = own.column(name, height), name == f"{UNNAMED} {place + 1}"
-        if name in others:
+        cells, unnamed = own.column(name, height), name == f"{UNNAMED} {place}"
+        if name == id_column or feature_key(name) in left_out:
             columns["" if unnamed else name] = (
                 cells if is_numeric(cells) else np.array([*map(as_given, cells.tolist())], object)
             )
         elif (values := _numbers(own, name)).size == 0 or not (unnamed and np.isnan(values).all()):
+            if name.endswith(suffix := f" {UNNAMED} {place}"):  # which the reader gives a repeat
+                raise InputError(_TWICE.format(name.removesuffix(suffix)))
             columns[name] = values
             features.append(name)
-    for name in (
-        name for name in features if name.endswith(f" {UNNAMED} {headings.index(name) + 1}")
-    ):
-        raise InputError(
-            f"two columns are called '{name.rpartition(f' {UNNAMED} ')[0]}'. Rename one."
-        )
-    if len(keys := Counter(map(feature_key, features))) < len(features) or not features:
-        twice = (
-            f"two columns are called '{keys.most_common(1)[0][0]}'. Rename one." if features else ""
-        )
-        raise InputError(twice or "a table needs a column for each feature, but found none.")
-    names = _row_names(table, id_column, height)
-    return Sheet(columns, features, names).samples()
+    if not features:
+        raise InputError(_NO_FEATURE)
+    if len(keys := Counter(map(feature_key, features))) < len(features):
+        raise InputError(_TWICE.format(keys.most_common(1)[0][0]))
+    return Sheet(columns, features, _row_names(table, id_column, height)).samples()
 
 
 def _by_column(table: Table) -> Table:
     """A matrix stands for its columns. A lone one has just their numbers for names."""
     arrays: dict[str, Array] = {}
+    wide = [name for name, array in table.arrays.items() if array.ndim == 2 and array.shape[1] > 1]
     for name, array in table.arrays.items():
-        if array.ndim == 2 and (array.shape[1] > 1 and (array.shape[0] > 1 or not table.matlab)):
-            stem = name * (
-                sum(each.ndim == 2 and each.shape[1] > 1 for each in table.arrays.values()) > 1
-            )
+        if name in wide and (len(array) > 1 or not table.matlab):
+            stem = name if len(wide) > 1 else ""
             arrays |= {f"{stem}{n}": column for n, column in enumerate(array.T)}
         else:
             arrays[name] = array
@@ -296,6 +280,10 @@ def _row_names(table: Table, name: str | None, height: int) -> Array:
     return np.array(names, object)
 
 
+def _refusal(cause: str) -> InputError:
+    return InputError(f"operator: table does not go with {cause}.")
+
+
 class JointPca(TableCompletion):
     """The principal components of all sites' features, and each site's filled table."""
 
@@ -320,18 +308,14 @@ class JointPca(TableCompletion):
 
     def planned(self, method: type[Method[Any]], folder: Path) -> Experiment:
         data, solver = self.experiment.data, self.experiment.solver
-        others = {
-            "a number in solver.ridge, as its fit is the Bayesian one": solver.ridge
-            not in (None, "auto"),
-            "numbers in data.shape, which its files tell": data.sizes,
-        }
-        refuse_first(
-            *((used, f"operator: table does not go with {k}.") for k, used in others.items())
-        )
+        if solver.ridge not in (None, "auto"):
+            raise _refusal("a number in solver.ridge, as its fit is the Bayesian one")
+        if data.sizes:
+            raise _refusal("numbers in data.shape, which its files tell")
         return super().planned(method, folder)
 
     def _whole(self, cause: str, ridge: Any) -> Experiment:
-        raise InputError(f"operator: table does not go with {cause}.")
+        raise _refusal(cause)
 
     def dealt(self, pooled: Measurements, agents: int) -> list[Measurements]:
         assert isinstance(pooled, Samples)
