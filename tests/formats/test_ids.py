@@ -239,3 +239,11 @@ def test_a_stored_run_keeps_its_sparse_indices(tmp_path):
         data = dm.measurements("entries", i=i, j=j, y=np.ones(10), **stated)
         result = dm.solve(data, nx.path_graph(2), 1, iterations=limit, out=tmp_path, resume=True)
         assert (len(result.estimate), result.names) == (1501, None)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64, np.uint64, float])
+def test_indices_of_any_type_with_gaps_keep_their_places(dtype):
+    i, j = np.divmod(np.arange(120), 2)
+    i, j = (127 - 2 * i).astype(dtype), j.astype(dtype)
+    found = dm.measurements("entries", shape=(128, 2), i=i, j=j, value=np.ones(120))
+    assert found.operator.pairs.tolist() == np.column_stack([i, j]).tolist()

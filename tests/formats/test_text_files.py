@@ -51,6 +51,12 @@ def test_a_faulty_table_is_refused_with_file_row_and_cause(save, read, text, mes
         read(save("d.csv", text), "distances")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_read_the_same_in_any_usual_encoding(tmp_path, read, encoding):
+    (tmp_path / "d.csv").write_bytes("i,j,distance\nÅs,Zürich,1\n".encode(encoding))
+    assert read(tmp_path / "d.csv", "distances").ends.names() == {"Ås", "Zürich"}
+
+
 def test_typeset_numbers_are_read(save, read):
     path = save("e.csv", "i;j;value\n0;1;−2\xa0000,5\n")
     assert read(path, "entries").y.tolist() == [-2000.5]
