@@ -32,7 +32,7 @@ _NOW_BAYESIAN = (
 
 
 class TableCompletion(Application):
-    """From entries, or from dense measurements."""
+    """A rectangular Z, from entries or from dense measurements."""
 
     defaults: ClassVar = {"method": "auto"}
     files: ClassVar = result.LEFT, result.RIGHT
@@ -88,7 +88,7 @@ class TableCompletion(Application):
         return replace(experiment, data=replace(data, rows=data.rows or "collected"), solver=solver)
 
     def resumed(self, stored: Experiment, at_rest: bool) -> tuple[Experiment, str]:
-        """One that held the whole factor keeps it, unless it was still choosing its ridge."""
+        """A run that held the whole factor keeps it, unless it was still choosing its ridge."""
         if stored.data.rows or self.experiment.data.rows != "collected":
             return self.experiment, ""
         if self.bayesian and stored.solver.ridge == "auto" and not at_rest:
@@ -111,6 +111,7 @@ class TableCompletion(Application):
         return self.experiment
 
     def _whole(self, cause: str, ridge: Any) -> Experiment:
+        """The experiment in which every agent holds all rows, as this `cause` requires."""
         data, solver = self.experiment.data, self.experiment.solver
         if data.rows == "private":
             raise InputError(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from dmsense_mpi.applications.tables import TableCompletion, findings
-from dmsense_mpi.applications.tables.bayes import BayesState, Census
+from dmsense_mpi.applications.tables.bayes import BayesState, Tally
 from dmsense_mpi.applications.tables.directions import Sides
 from dmsense_mpi.applications.tables.holding import Eliminated, Own
 from dmsense_mpi.applications.tables.noise import steps_between_ties
@@ -90,7 +90,7 @@ class SiteFit(NamedTuple):
         return self.fitted.predictor([np.zeros(0, int), self.common.unmeasured])
 
     def tables(self, totals: Totals) -> dict[str, Any]:
-        """Its own results folder."""
+        """The files of this site's own results folder."""
         shares, columns = filter(None, self.site[1:]), totals.nodes.sides[1]
         rows, fitted = np.concatenate([cast(Any, share).operator.pairs for share in shares]).T
         places = np.array(totals.values.columns, np.int32)[fitted]
@@ -102,13 +102,13 @@ class SiteFit(NamedTuple):
 
 
 def solved(holding: Eliminated, state: State, mix: Mix) -> list[SiteFit]:
-    """The rows at the final columns."""
+    """Each site's rows, solved once more at the final columns."""
     problem, (columns, credence) = holding.problem, holding.columns_in(state)
     size = columns.size
     belief = state.belief if isinstance(state, BayesState) else None
     counts = problem.counts(mix)
     steps = steps_between_ties(problem, mix, counts) if belief and belief.outlying else 0 * counts
-    census = Census(counts, steps, True, counts.sum() / problem.weight)
+    tally = Tally(counts, steps, True, counts.sum() / problem.weight)
     width = len(triangle(size)[0]) * bool(belief)
     means = [np.empty((site.height, size)) for site in problem.sites]
     spreads = [np.empty((site.height, width), np.float32) for site in problem.sites]
@@ -122,14 +122,14 @@ def solved(holding: Eliminated, state: State, mix: Mix) -> list[SiteFit]:
         if belief:
             spreads[k][rows] = spreads_in(block.moments, size)
         if belief and belief.outlying:
-            outlying[k][block.entries] = belief.judged(block, census)[0] > _LISTED
-    common = _common(holding, state, mix.total(grams)[0], census)
+            outlying[k][block.entries] = belief.judged(block, tally)[0] > _LISTED
+    common = _common(holding, state, mix.total(grams)[0], tally)
     each = enumerate(zip(means, spreads, residuals, outlying, strict=True))
     return [_site_fit(holding, state, common, k, *arrays) for k, arrays in each]
 
 
-def _common(holding: Eliminated, state: State, gram: Array, census: Census) -> Common:
-    totals, seen, (columns, _) = holding.totals, census.counts > 0, holding.columns_in(state)
+def _common(holding: Eliminated, state: State, gram: Array, tally: Tally) -> Common:
+    totals, seen, (columns, _) = holding.totals, tally.counts > 0, holding.columns_in(state)
     width, places = totals.nodes.shape[1], np.array(totals.values.columns)[seen]
     unmeasured, vectors = np.setdiff1d(np.arange(width), places), columns.vectors[seen]
 
@@ -141,13 +141,13 @@ def _common(holding: Eliminated, state: State, gram: Array, census: Census) -> C
     if not isinstance(state, BayesState):
         sides = Sides.of(gram, spread_out(vectors, 0.0)[:-1])
         rank, squares = holding.plan.experiment.solver.rank, cast(Any, state).squares[0]
-        sides = sides.at_rank(int(np.sum(sides.values**2 > _VANISHED * squares * census.unit)))
+        sides = sides.at_rank(int(np.sum(sides.values**2 > _VANISHED * squares * tally.unit)))
         rank = rank if isinstance(rank, int) else columns.size
         return Common(sides.at_rank(rank), None, unmeasured)
 
     # An unseen column is like one drawn from the others, and an unseen row like its prior.
     belief, size = state.belief, columns.size
-    spreads, noise = spreads_in(belief.moments[seen], size), belief.noise[seen] * census.unit
+    spreads, noise = spreads_in(belief.moments[seen], size), belief.noise[seen] * tally.unit
     usual, apart = vectors.mean(axis=0), packed(np.cov(vectors.T, bias=True)) + spreads.mean(axis=0)
     row = np.diag([*np.ones(size - 2), float(belief.offsets), 0])
     posterior = Posterior(

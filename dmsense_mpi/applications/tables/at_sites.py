@@ -13,9 +13,9 @@ from dmsense_mpi.applications.tables.answers import Part, SiteFit, TableConclusi
 from dmsense_mpi.applications.tables.elimination import Elimination, Rows, compile_kernels
 from dmsense_mpi.applications.tables.holding import Eliminated, Own, Scattered, Spectrum
 from dmsense_mpi.applications.tables.numbering import (
+    CellSample,
     Coded,
     Layout,
-    Marks,
     Sharing,
     by_row,
     clashes,
@@ -97,7 +97,7 @@ class RowsAtSites(Procedure):
     def _numbered(
         self, plan: Plan, extents: list[Extent], told: list[Any], membership: Membership
     ) -> tuple[Nodes, Layout, list[Hand]]:
-        """On the leader. After a loss the columns keep their numbers."""
+        """On the leader: number the rows and columns. After a loss the columns keep theirs."""
         heights, row_names, column_names = zip(*told, strict=True)
         rows, columns = self.common(plan, extents, row_names, column_names).sides
         fitted = np.unique(np.concatenate([self.places_of(own, columns) for own in column_names]))
@@ -128,7 +128,7 @@ class RowsAtSites(Procedure):
         rows: Sequence[list[str]],
         columns: Sequence[list[str]],
     ) -> Nodes:
-        """From each agent's names."""
+        """The rows and columns of the table, from the names that each agent has."""
         names = [{name for own in side for name in own} for side in (rows, columns)]
         return common_table(plan.experiment.data, extents, names)
 
@@ -166,14 +166,14 @@ class RowsAtSites(Procedure):
         return weighed(plan, agent, Measurements(cells, share.y, share.weight, unit=share.unit))
 
     def _totals(self, plan: Plan, nodes: Nodes, sites: list[Site], rows: list[Rows]) -> Totals:
-        """The leader's have the names of the rows, and how many entries each has."""
+        """Only the leader's totals have the names of the rows, and how many entries each has."""
         team, layout, width = self.team, self._layout, len(self._layout.fitted)
         summaries = team.collect([summarized(plan, site, by_row=False) for site in sites])
         told = team.collect(
             [self._coverage(plan, *pair) for pair in zip(rows, self._own, strict=True)]
         )
-        marks = (_marks(own, width) for own in rows)
-        self.refutations = clashes(team, [*marks]) if layout.shared else []
+        sampled = (_cell_sample(own, width) for own in rows)
+        self.refutations = clashes(team, [*sampled]) if layout.shared else []
         if not team.leads:
             return team.share(None)
         by_rows, by_columns, labels, thin = zip(*told, strict=True)
@@ -297,6 +297,6 @@ class RowsAtSites(Procedure):
         }
 
 
-def _marks(rows: Rows, width: int) -> Marks:
+def _cell_sample(rows: Rows, width: int) -> CellSample:
     slots = np.append(np.full(rows.alone, -1), rows.slots).repeat(np.diff(rows.starts))
-    return Marks.of(slots, rows.columns, rows.values, width)
+    return CellSample.of(slots, rows.columns, rows.values, width)

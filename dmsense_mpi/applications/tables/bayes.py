@@ -6,7 +6,8 @@ about a common mean, with a covariance that is proportional to the variance of t
 So a column in other units has the same fit. All those variances are estimated, which takes the
 place of a ridge, and a component that the data do not bear out gets the variance 0.
 
-A sweep is one of alternating least squares, in which each x and v also keeps its covariance.
+A sweep is one of alternating least squares, in which each x and v also keeps its covariance. As in
+iteratively reweighted least squares, an outlier keeps only a share of its weight: its *credence*.
 """
 
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ _MOST_OUTLYING = 0.3
 _FREE_SWEEPS = 15  # after these a credence can only fall, so that it cannot swing for ever
 
 
-class Census(NamedTuple):
+class Tally(NamedTuple):
     """What is known of all sites' entries before any fit."""
 
     counts: Array  # by column
@@ -73,7 +74,7 @@ class Belief(NamedTuple):
 
     @property
     def rank(self) -> int:
-        """K."""
+        """K, the number of components."""
         return len(self.mean) - 1
 
     @property
@@ -86,7 +87,7 @@ class Belief(NamedTuple):
         return means_in(self.moments, self.rank + 2)[:, :-2]
 
     def widened(self, loadings: Array, counts: Array) -> "Belief":
-        """With more components in front."""
+        """With these `loadings` as more components, in front of the others."""
         new, size = loadings.shape[1], self.rank + 2
         means, second = np.hstack([loadings, self.columns.means]), triangle(new + size)[1]
         moments = moments_of(means)
@@ -97,17 +98,17 @@ class Belief(NamedTuple):
         mean = np.pad(self.mean, (new, 0))
         return self._replace(moments=moments, mean=mean, covariance=covariance)
 
-    def with_its_own_prior(self, census: Census) -> "Belief":
-        """With the mean and the covariance that its columns have."""
-        mean, apart, spread = _scatter(self, census)
-        return _with_prior(self, mean, apart + spread, census)
+    def with_its_own_prior(self, tally: Tally) -> "Belief":
+        """With the mean and the covariance of its columns as their prior."""
+        mean, apart, spread = _scatter(self, tally)
+        return _with_prior(self, mean, apart + spread, tally)
 
-    def judged(self, block: Block, census: Census) -> tuple[Array, Array]:
+    def judged(self, block: Block, tally: Tally) -> tuple[Array, Array]:
         """Each entry's chance of being an outlier, and its new credence."""
         squares, noises, chances, kept = np.empty((4, len(block.values)))
         entries = block.starts, block.columns, block.residuals, block.precisions, block.credence
         moments = block.moments, read_only(self.moments), block.size
-        compiled(kernels.leave_out)(*entries, *moments, census.steps**2 / 4, squares, noises)
+        compiled(kernels.leave_out)(*entries, *moments, tally.steps**2 / 4, squares, noises)
         squares /= self.leeway**2
         compiled(kernels.reweigh)(
             block.starts, squares, noises, float(self.outlying), chances, kept
@@ -146,7 +147,7 @@ class BayesState(State):
 
 
 class Progress(NamedTuple):
-    """Of the last sweep."""
+    """What the last sweep has changed."""
 
     sweeps: float = 0
     moved: float = np.inf  # the mean square by which the fit of an entry has, in its variances
@@ -157,10 +158,10 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sweeps(Method[BayesState]):
-    """The descent from a belief. Its tolerance is for `Progress.moved`."""
+    """Sweeps from a `belief` until they settle. The tolerance is for `Progress.moved`."""
 
     objective: Elimination
-    census: Census
+    tally: Tally
     belief: Belief
     credence: list[Array]
     losses: Array
@@ -182,7 +183,7 @@ class Sweeps(Method[BayesState]):
         for block in problem.solved(self.mix, old.columns, state.credence):
             k, kept = block.site, block.credence
             if old.outlying:
-                chances, kept = old.judged(block, self.census)
+                chances, kept = old.judged(block, self.tally)
                 kept = kept if before.sweeps < _FREE_SWEEPS else np.minimum(block.credence, kept)
                 credence[k][block.entries] = kept
                 outliers[k] += chances.sum()
@@ -192,18 +193,18 @@ class Sweeps(Method[BayesState]):
             grams[k] += block.gram
         sums, rows, gram, outliers = (s[0] for s in self.mix.total(sums, rows, grams, outliers))
 
-        entries = self.census.counts.sum()
+        entries = self.tally.counts.sum()
         share = min((outliers + 1) / entries, _MOST_OUTLYING) if old.outlying else 0.0
         new, moved, exact = _with_columns_from(
-            sums, old._replace(outlying=np.array(share)), self.census
+            sums, old._replace(outlying=np.array(share)), self.tally
         )
         rows, gram = unpacked(rows, size) / problem.height, gram / problem.height
-        strengths, earlier = _strengths(new, rows, gram, self.census), state.strengths[0]
+        strengths, earlier = _strengths(new, rows, gram, self.tally), state.strengths[0]
         alive = (strengths > _DEAD) & ((strengths > _WEAK) | (strengths > _FADING * earlier))
         fading = (strengths < _STEADY * earlier).any()
-        new, gram = _in_standard_form(new, rows, gram, np.flatnonzero(alive), self.census)
-        strengths = _strengths(new, np.eye(len(gram)), gram, self.census)
-        drift = np.sqrt(self.census.counts @ np.log(new.noise / old.noise) ** 2 / entries)
+        new, gram = _in_standard_form(new, rows, gram, np.flatnonzero(alive), self.tally)
+        strengths = _strengths(new, np.eye(len(gram)), gram, self.tally)
+        drift = np.sqrt(self.tally.counts @ np.log(new.noise / old.noise) ** 2 / entries)
         progress = Progress(before.sweeps + 1, moved, drift, exact, fading)
         return self._state(new, losses, credence, gram, strengths, progress)
 
@@ -233,9 +234,9 @@ class Sweeps(Method[BayesState]):
         return BayesState(loss=losses, credence=credence, **stacks)
 
 
-def _with_columns_from(sums: Array, old: Belief, census: Census) -> tuple[Belief, float, bool]:
+def _with_columns_from(sums: Array, old: Belief, tally: Tally) -> tuple[Belief, float, bool]:
     """The new columns and noise, by how much they have moved the fit, and whether that is exact."""
-    rank, counts, size = old.rank, census.counts, old.rank + 2
+    rank, counts, size = old.rank, tally.counts, old.rank + 2
     free, (first, second) = [*range(rank), rank + 1], triangle(size)
     twice, count = 2.0 - (first == second), len(first)
     roots = np.sqrt(np.diag(old.covariance))
@@ -268,7 +269,7 @@ def _with_columns_from(sums: Array, old: Belief, census: Census) -> tuple[Belief
     pull = moments[:, : width_of(rank) - rank] @ (packed(among) * twice[: width_of(rank) - rank])
     pull += (old.mean[:-1] - 2 * loadings) @ among @ old.mean[:-1]
     signal = moments[:, np.flatnonzero(first == second)[:rank]].sum(axis=1) + old.offsets
-    floor = FLOOR * signal + _ROUNDING * (centres**2 + census.variances) + TINY**0.25
+    floor = FLOOR * signal + _ROUNDING * (centres**2 + tally.variances) + TINY**0.25
     weight = sums[:, count - 1]
     squares = np.maximum(squares, floor * weight)
     exact = bool((squares <= 4 * floor * weight).all())
@@ -278,28 +279,28 @@ def _with_columns_from(sums: Array, old: Belief, census: Census) -> tuple[Belief
     return belief, float(np.sum(moved / old.noise) / counts.sum()), exact
 
 
-def _scatter(belief: Belief, census: Census) -> tuple[Array, Array, Array]:
+def _scatter(belief: Belief, tally: Tally) -> tuple[Array, Array, Array]:
     """The mean of the columns' v, and the covariance of their means and their mean covariance.
 
     Each counts in the unit of its noise. Where the rows have no offsets, the mean of r is 0.
     """
-    size, seen = belief.rank + 2, census.counts > 0
+    size, seen = belief.rank + 2, tally.counts > 0
     precisions, columns = seen / belief.noise / seen.sum(), belief.columns
     total = unpacked(precisions @ belief.moments, size)
     spread, vectors = total - columns.means.T * precisions @ columns.means, columns.vectors
     mean = precisions @ vectors / precisions.sum()
-    mean[:-2] *= census.offsets
+    mean[:-2] *= tally.offsets
     return mean, (vectors - mean).T * precisions @ (vectors - mean), spread
 
 
-def _strengths(belief: Belief, rows: Array, gram: Array, census: Census) -> Array:
-    _, apart, spread = _scatter(belief, census)
+def _strengths(belief: Belief, rows: Array, gram: Array, tally: Tally) -> Array:
+    _, apart, spread = _scatter(belief, tally)
     apart, spread, rows, gram = (np.diag(each)[:-2] for each in (apart, spread, rows, gram))
     return apart / (apart + spread) * gram / rows
 
 
 def _in_standard_form(
-    belief: Belief, rows: Array, gram: Array, alive: Array, census: Census
+    belief: Belief, rows: Array, gram: Array, alive: Array, tally: Tally
 ) -> tuple[Belief, Array]:
     """The same fit with the best priors, and with only the components that are `alive`.
 
@@ -307,8 +308,8 @@ def _in_standard_form(
     taken here: the one that gives the rows their prior, and the loadings a diagonal covariance.
     `rows` is the mean of E[x x^T], and `gram` that of E[x] E[x]^T, which is given in the new form.
     """
-    old, rank, seen = belief.rank, len(alive), census.counts > 0
-    mean, apart, spread = _scatter(belief, census)
+    old, rank, seen = belief.rank, len(alive), tally.counts > 0
+    mean, apart, spread = _scatter(belief, tally)
 
     # All that a dead component adds is its mean loading, which is an offset of the rows.
     cut = np.eye(old + 2)[[*alive, old, old + 1]]
@@ -323,35 +324,35 @@ def _in_standard_form(
     )
     offsets = turn[rank, rank] ** 2
     turn[rank, rank] = 1
-    turn[rank] = turn[rank] if census.offsets else np.eye(rank + 2)[rank]
+    turn[rank] = turn[rank] if tally.offsets else np.eye(rank + 2)[rank]
     kept = np.eye(old + 2)[:, [*alive, old, old + 1]]
     whole = turn.T @ kept.T @ (apart + spread) @ kept @ turn
     turn[:, :rank] = turn[:, :rank] @ leading_axes(whole[:rank, :rank])[1]
     gram, turn = np.linalg.solve(turn, np.linalg.solve(turn, gram).T), kept @ turn
 
-    least = 1e-3 * belief.noise[seen].min() * census.unit
+    least = 1e-3 * belief.noise[seen].min() * tally.unit
     belief = belief._replace(
         moments=transformed(belief.moments, turn),
-        offsets=np.array(max(offsets, least) if census.offsets else FLOOR * least),
+        offsets=np.array(max(offsets, least) if tally.offsets else FLOOR * least),
     )
-    return _with_prior(belief, mean @ turn, turn.T @ (apart + spread) @ turn, census), gram
+    return _with_prior(belief, mean @ turn, turn.T @ (apart + spread) @ turn, tally), gram
 
 
-def _with_prior(belief: Belief, mean: Array, covariance: Array, census: Census) -> Belief:
-    """From the mean and the covariance of the columns' v."""
+def _with_prior(belief: Belief, mean: Array, covariance: Array, tally: Tally) -> Belief:
+    """The belief with the prior that this mean and covariance of the columns' v give."""
     rank = len(mean) - 2
     free = [*range(rank), rank + 1]
     covariance = covariance[np.ix_(free, free)]
-    if not census.offsets or np.count_nonzero(census.counts) < 2 * len(mean):
+    if not tally.offsets or np.count_nonzero(tally.counts) < 2 * len(mean):
         covariance[-1, :-1] = covariance[:-1, -1] = 0  # too few columns to regress b on r
-    signal = np.trace(covariance[:-1, :-1]) + census.unit
+    signal = np.trace(covariance[:-1, :-1]) + tally.unit
     covariance[-1, -1] += FLOOR * (signal + covariance[-1, -1])
     covariance[range(rank), range(rank)] += 1e-3 * FLOOR * signal
     return belief._replace(mean=mean[free], covariance=covariance)
 
 
 def transformed(moments: Array, turn: Array) -> Array:
-    """Those of turn^T v."""
+    """The moments of turn^T v, from those of v."""
     size, kept = turn.shape
     found, count = np.empty((len(moments), width_of(kept))), width_of(kept) - kept
     for chunk in slices(len(moments), max(2**15 // size**2, 1)):

@@ -30,7 +30,7 @@ def directions(
     weights: Sequence[Array],
     start: Array,
 ) -> Directions:
-    """From a `start` of shape (columns, count).
+    """The leading singular vectors of the residuals, from a `start` of shape (columns, count).
 
     Each row and column is divided by the root of its weight plus the mean one. Otherwise the most
     measured ones would hold the singular vectors, or else those with one entry.
@@ -77,7 +77,7 @@ def random_start(problem: Elimination, count: int, rng: Generator) -> Array:
 
 
 def signs_of(vectors: Array) -> Array:
-    """Those that make each column's largest entry positive, whichever a library has chosen."""
+    """The signs that make each column's largest entry positive, whatever a library has chosen."""
     return np.where(vectors.max(axis=0, initial=0) < -vectors.min(axis=0, initial=0), -1, 1)
 
 

@@ -278,8 +278,8 @@ def compile_kernels(index: np.dtype[Any]) -> None:
     compiled(kernels.subtract)(starts, places, none, table, table, none)
     compiled(kernels.leave_out)(starts, places, none, none, none, table, fixed, 0, none, none, none)
     compiled(kernels.reweigh)(starts, none, none, 0.0, none, none)
-    compiled(kernels.locate)(places, none, none, none, table)
-    compiled(kernels.tally)(places, none, np.zeros(0, np.intp), table)
+    compiled(kernels.cauchy_sums)(places, none, none, none, table)
+    compiled(kernels.count_modes)(places, none, np.zeros(0, np.intp), table)
     solve(table, 0)
 
 

@@ -53,7 +53,7 @@ class Own(NamedTuple):
 
 
 class Eliminated(Holding):
-    """Its factor is that of the fitted columns alone."""
+    """The sites held here. The factor that they iterate is that of the fitted columns alone."""
 
     problem: Elimination
 
@@ -116,20 +116,20 @@ class Eliminated(Holding):
         return factors
 
     def columns_in(self, state: State) -> tuple[Columns, list[Array] | None]:
-        """With the entries' credence, if they have any."""
+        """The state's columns, and the entries' credence if they have any."""
         if isinstance(state, BayesState):
             return state.belief.columns, state.credence
         return columns_of(state.factor[0], self.problem.ridge), None
 
     def gram_in(self, state: Any) -> Array:
-        """That of all rows' means."""
+        """X^T X, for the means X of all rows."""
         return state.gram[0] * (self.problem.height if isinstance(state, BayesState) else 1)
 
     def require_memory(self, columns: int) -> None:
         limits.require_memory(self.bytes_at(columns), f"the sums at rank {columns} (solver.rank)")
 
     def bytes_at(self, rank: int) -> int:
-        """Of the arrays of a sweep that do not grow with a site's own rows."""
+        """The size of a sweep's arrays that do not grow with a site's own rows."""
         summed = self.problem.dimension + self.problem.shared
         return 8 * summed * width_of(rank + 2) * (_COPIES + 2 * len(self.sites))
 

@@ -21,11 +21,11 @@ unsigned: Any = np.uint64
 _LANES = 48  # systems that are solved side by side, so that the loops over them vectorize
 _SINGULAR = 1e-14  # a pivot, as a share of its diagonal entry
 
-_HOLE = 4.0  # the squared residual, in its variances, below which no entry is an outlier
+_INLYING = 4.0  # the squared residual, in its variances, below which no entry is an outlier
 _USUAL = 0.533  # the mean of log(1 + z^2) for a normal z
-_LOUD = 2.0  # times the usual squared residual, from which a whole row counts as noisier
-_LOUDEST = 4.0  # and the most by which that makes its outliers' squares larger
-_TELLING = 2.0  # a squared residual, in variances, below which it is not worth leaving it out
+_NOISY = 2.0  # times the usual squared residual, from which a whole row counts as noisier
+_NOISIEST = 4.0  # and the most by which that makes its outliers' squares larger
+_WORTH_LEAVING = 2.0  # the squared residual, in variances, from which `leave_out` corrects it
 _LEAST_KEPT = 0.02  # of a residual by the fit of its own row, or of its column
 
 
@@ -188,7 +188,7 @@ def leave_out(
                 spread[p] = times * rows[i, p] - outer[p]
         for e in range(unsigned(starts[i]), unsigned(starts[i + 1])):
             j, square, variance = unsigned(columns[e]), residuals[e] ** 2, 1 / precisions[e]
-            if square * precisions[e] >= _TELLING:
+            if square * precisions[e] >= _WORTH_LEAVING:
                 by_row, by_column, fit = 0.0, 0.0, 0.0
                 for p in range(packed):
                     by_row += spread[p] * moments[j, p]
@@ -229,19 +229,19 @@ def reweigh(
             if product > 1e100:
                 product, logs = 1.0, logs + math.log(product)
         logs += math.log(product / (1 + worst)) + _USUAL
-        loudness = math.exp(logs / max(starts[i + 1] - starts[i], 1) - _USUAL) / _LOUD
-        level = min(max(loudness, 1.0), _LOUDEST)
+        excess = math.exp(logs / max(starts[i + 1] - starts[i], 1) - _USUAL) / _NOISY
+        level = min(max(excess, 1.0), _NOISIEST)
         for e in range(first, end):
             chances[e], credence[e] = 0.0, 1.0
-            if squares[e] > _HOLE * level:
+            if squares[e] > _INLYING * level:
                 square = squares[e] / level
-                wide = outlying * 1.5 * (1 - _HOLE / square) / square
+                wide = outlying * 1.5 * (1 - _INLYING / square) / square
                 normal = (1 - outlying) * math.exp(-square / 2) / math.sqrt(2 * math.pi)
                 chance = wide / (wide + normal)
                 chances[e], credence[e] = chance, 1 - chance + chance / max(noises[e], 1.0)
 
 
-def locate(columns: Array, values: Array, centres: Array, scales: Array, sums: Array) -> None:
+def cauchy_sums(columns: Array, values: Array, centres: Array, scales: Array, sums: Array) -> None:
     """For each column, sums of Cauchy's weights, of the weighted distances from its centre, and of
     the logarithms of their squares in units of its squared scale."""
     products = np.ones(len(centres))
@@ -259,7 +259,7 @@ def locate(columns: Array, values: Array, centres: Array, scales: Array, sums: A
         sums[j, 2] += math.log(products[j])
 
 
-def tally(columns: Array, values: Array, counts: Array, ties: Array) -> None:
+def count_modes(columns: Array, values: Array, counts: Array, ties: Array) -> None:
     """For the columns in which one value has a majority, found by Boyer and Moore's vote.
 
     `ties` gets that value's count, and the sum of the logarithms of the others' distances from it.

@@ -11,8 +11,8 @@ from dmsense_mpi.applications.tables.bayes import (
     FLOOR,
     BayesState,
     Belief,
-    Census,
     Sweeps,
+    Tally,
     transformed,
 )
 from dmsense_mpi.applications.tables.directions import Sides, directions, random_start
@@ -32,7 +32,7 @@ _RARE = 1e-4  # a share of outliers that changes no fit
 _LEEWAY = 10.0  # under noise with heavy tails, whose outliers are that much farther out
 _FIRST_JUDGEMENTS = 3  # of the entries, before the columns of an earlier fit may move
 # A column of so many entries has changed at this ratio of variances, or this share of outliers.
-_TELLING, _UNLIKE, _ASIDE = 10, 25.0, 0.5
+_ENOUGH, _UNLIKE, _ASIDE = 10, 25.0, 0.5
 
 _SMALL = 5000  # entries, up to which it costs nothing to try whether a table is exact
 _MET = 1e-20  # the squared residuals of such a fit, as a share of the data's
@@ -50,8 +50,8 @@ def learned(
 
     `offsets` are those of the rows. `best` is the answer meanwhile, if this fit is only a start.
     """
-    census, first, credence, losses = _first_look(search, problem, offsets, robust)
-    fits = _Fits(search, problem, census, best)
+    tally, first, credence, losses = _initial(search, problem, offsets, robust)
+    fits = _Fits(search, problem, tally, best)
     if isinstance(start, Posterior) and (warm := fits.continued(first, start, credence)):
         state = yield from fits.descend(*warm, losses, _ROUGH)
     else:
@@ -64,7 +64,7 @@ def learned(
         state = yield from fits.after(state, belief._replace(leeway=np.array(_LEEWAY)), _ROUGH)
         state = yield from fits.grown(state)
     state = yield from fits.after(state, state.belief, _FINE)
-    if not state.exact and census.counts.sum() <= _SMALL and (exact := fits.exact_fit(state)):
+    if not state.exact and tally.counts.sum() <= _SMALL and (exact := fits.exact_fit(state)):
         state = yield from fits.descend(exact, problem.ones(), state.loss, _FINE)
     return state
 
@@ -73,13 +73,13 @@ def learned(
 class _Fits:
     search: Search
     problem: Elimination
-    census: Census
+    tally: Tally
     best: Array | None
 
     @property
     def most(self) -> int:
-        """Components. The offsets of the columns take one row's worth of the data."""
-        named, width = self.search.settings.rank, np.count_nonzero(self.census.counts)
+        """The most components. The offsets of the columns take one row's worth of the data."""
+        named, width = self.search.settings.rank, np.count_nonzero(self.tally.counts)
         most = min(int(width), self.problem.height) - 1
         return min(most, named) if isinstance(named, int) else most
 
@@ -87,9 +87,7 @@ class _Fits:
         self, belief: Belief, credence: list[Array], losses: Array, tolerance: float
     ) -> Strategy[BayesState]:
         start = np.pad(belief.loadings, [(0, 0), (0, int(not belief.rank))])
-        method = partial(
-            Sweeps, census=self.census, belief=belief, credence=credence, losses=losses
-        )
+        method = partial(Sweeps, tally=self.tally, belief=belief, credence=credence, losses=losses)
         fit = yield Descent(
             self.problem,
             copies(start, len(losses)),
@@ -104,11 +102,11 @@ class _Fits:
         return self.descend(belief, state.credence, state.loss, tolerance)
 
     def grown(self, state: BayesState, hints: Array | None = None) -> Strategy[BayesState]:
-        """With the directions in which the residuals stand out from noise, until none survives.
+        """Add components where the residuals stand out from noise, until no new one survives.
 
         The first are all tried, since many components of one size hide each other.
         """
-        problem, mix, counts = self.problem, self.search.mix, self.census.counts
+        problem, mix, counts = self.problem, self.search.mix, self.tally.counts
         named = isinstance(self.search.settings.rank, int)
         while (rank := state.belief.rank) < self.most and not state.exact:
             belief, count = state.belief, min(self.most - rank, max((1 + named) * _BATCH, rank))
@@ -136,37 +134,40 @@ class _Fits:
     def continued(
         self, first: Belief, earlier: Posterior, credence: list[Array]
     ) -> tuple[Belief, list[Array]] | None:
-        """None if a column has changed, as by a new unit. That fit would take it for outliers."""
+        """The belief and the credence to go on from an `earlier` fit.
+
+        None if a column has changed, as by a new unit, since that fit would take it for outliers.
+        """
         before = np.sum(earlier.columns[:, :-2] ** 2, axis=1) + earlier.noise + earlier.row_offsets
-        now, counts = first.noise * self.census.unit, self.census.counts
+        now, counts = first.noise * self.tally.unit, self.tally.counts
         unlike = (now > _UNLIKE * before) & (earlier.noise > 0)
         unlike |= _UNLIKE * now < earlier.row_offsets
-        belief = _continued(first, earlier, self.census, self.most)
-        credence = self._first_judged(belief, credence)
+        belief = _continued(first, earlier, self.tally, self.most)
+        credence = self._credence_under(belief, credence)
         aside = self.problem.by_column(self.search.mix, [1.0 * (own < 0.5) for own in credence])
-        changed = (counts >= _TELLING) & (unlike | (aside > _ASIDE * counts))
+        changed = (counts >= _ENOUGH) & (unlike | (aside > _ASIDE * counts))
         return None if changed.any() else (belief, credence)
 
-    def _first_judged(self, belief: Belief, credence: list[Array]) -> list[Array]:
+    def _credence_under(self, belief: Belief, credence: list[Array]) -> list[Array]:
         """The entries' credence under this belief, which stays as it is."""
         for _ in range(_FIRST_JUDGEMENTS if belief.outlying else 0):
             earlier, credence = credence, self.problem.empty()
             for block in self.problem.solved(self.search.mix, belief.columns, earlier):
-                credence[block.site][block.entries] = belief.judged(block, self.census)[1]
+                credence[block.site][block.entries] = belief.judged(block, self.tally)[1]
         return credence
 
     def exact_fit(self, state: BayesState) -> Belief | None:
-        """One of plain least squares, if that meets the entries with any to spare.
+        """A fit by plain least squares, if that meets the entries and has fewer unknowns than they.
 
         With hardly more entries than unknowns, a weak component can pass for noise.
         """
         search, problem, belief = self.search, self.problem, state.belief
-        size = problem.height + np.count_nonzero(self.census.counts)
+        size = problem.height + np.count_nonzero(self.tally.counts)
         sides, own = state.sides(problem.height), problem.squares()
         at_zero, plain = search.mix.total(own)[0], problem.with_ridge(0)
         method = LeastSquares(plain, search.mix, replace(search.settings, tolerance=0), search.seed)
         for rank in range(max(belief.rank, 1), min(len(sides.values), self.most) + 1):
-            if rank * (size - rank) >= self.census.counts.sum():
+            if rank * (size - rank) >= self.tally.counts.sum():
                 break
             fit = method.start(copies(sides.at_rank(rank).right, len(own)))
             for _ in range(PATIENCE):
@@ -177,14 +178,14 @@ class _Fits:
             if fit.squares[0] <= _MET * at_zero:
                 found = Sides.of(fit.gram[0], fit.factor[0])
                 loadings = found.right * np.sqrt(found.values / problem.height)
-                return _of_exact(loadings, belief, self.census)
+                return _of_exact(loadings, belief, self.tally)
         return None
 
 
-def _first_look(
+def _initial(
     search: Search, problem: Elimination, offsets: bool, robust: bool
-) -> tuple[Census, Belief, list[Array], Array]:
-    """With the belief that each column is its mean and noise, and each site's credence and loss."""
+) -> tuple[Tally, Belief, list[Array], Array]:
+    """The tally, the belief that a column is just its mean and noise, and the credence and loss."""
     mix, sites = search.mix, problem.sites
     counts = problem.counts(mix)
     unit = counts.sum() / problem.weight
@@ -211,37 +212,37 @@ def _first_look(
         leeway=np.array(1.0),
     )
     losses = [s.weights @ (s.values - centres.take(s.columns)) ** 2 for s in sites]
-    census = Census(counts, steps, offsets, unit, variances)
-    return census, belief, credence, problem.loss_unit * np.array(losses)
+    tally = Tally(counts, steps, offsets, unit, variances)
+    return tally, belief, credence, problem.loss_unit * np.array(losses)
 
 
-def _continued(first: Belief, earlier: Posterior, census: Census, most: int) -> Belief:
+def _continued(first: Belief, earlier: Posterior, tally: Tally, most: int) -> Belief:
     """The columns of an earlier fit. New ones begin with their mean and their variance."""
     known, size = earlier.noise > 0, earlier.columns.shape[1]
     rank = min(size - 2, most)
     kept = np.eye(size)[:, [*range(rank), size - 2, size - 1]]
     moments = transformed(moments_of(earlier.columns, earlier.column_spreads), kept)
-    variances = np.where(known, earlier.noise / census.unit, first.noise)
-    belief = first._replace(noise=variances).widened(earlier.columns[:, :rank], census.counts)
+    variances = np.where(known, earlier.noise / tally.unit, first.noise)
+    belief = first._replace(noise=variances).widened(earlier.columns[:, :rank], tally.counts)
     return belief._replace(
         moments=np.where(known[:, None], moments, belief.moments),
         centres=np.where(known, earlier.centres, first.centres),
-        offsets=earlier.row_offsets if census.offsets else first.offsets,
-        outlying=first.outlying and np.array(max(earlier.outlying, 1 / census.counts.sum())),
+        offsets=earlier.row_offsets if tally.offsets else first.offsets,
+        outlying=first.outlying and np.array(max(earlier.outlying, 1 / tally.counts.sum())),
         leeway=earlier.leeway,
-    ).with_its_own_prior(census)
+    ).with_its_own_prior(tally)
 
 
-def _of_exact(loadings: Array, belief: Belief, census: Census) -> Belief:
+def _of_exact(loadings: Array, belief: Belief, tally: Tally) -> Belief:
     """The belief in a table of these components alone, with next to no noise."""
     squares = np.sum(loadings**2, axis=1)
-    variances = FLOOR * (squares + FLOOR * squares.mean()) / census.unit
+    variances = FLOOR * (squares + FLOOR * squares.mean()) / tally.unit
     empty = belief._replace(
         moments=moments_of(np.tile([1.0, 0.0], (len(squares), 1))),
         centres=0 * squares,
         noise=variances,
         mean=np.zeros(1),
-        covariance=np.full((1, 1), census.unit),
-        offsets=np.array(1e-3 * variances[census.counts > 0].min() * census.unit),
+        covariance=np.full((1, 1), tally.unit),
+        offsets=np.array(1e-3 * variances[tally.counts > 0].min() * tally.unit),
     )
-    return empty.widened(loadings, census.counts)
+    return empty.widened(loadings, tally.counts)

@@ -65,7 +65,7 @@ class LeastSquares(Method[RidgeState]):
         return self._state(given[0], *self._swept(given[0]), _forgotten(given[0]), Trust(radius=0))
 
     def step(self, state: RidgeState) -> RidgeState:
-        """A step that fails is shortened. The last resort is a plain one, which cannot."""
+        """A step that fails is shortened. The last resort is one of ALS, which cannot fail."""
         factor, old, memory = state.factor[0], state.point, Memory(state.pairs[:1], state.gain[:1])
         coordinates, (share, remaining) = _Blocks(factor, old, self.objective.ridge), state.trust[0]
         if share:
@@ -159,7 +159,7 @@ class _Blocks:
         return (step + factor @ (axes @ turn @ axes.T))[None]
 
     def reach(self, step: Array) -> Array:
-        """By what share it changes Z, or the data if a ridge has left next to nothing of them."""
+        """The step's change of Z, relative to Z, or to the residuals if the ridge leaves no Z."""
         gram, factor = self.point.gram, self.factor
         size = np.vdot(factor @ gram, factor) + 1e-6 * self.point.squares + TINY
         return np.sqrt(np.abs([np.vdot(step[0] @ gram, step[0])]) / size)

@@ -10,7 +10,7 @@ from dmsense_mpi.arrays import Array, compiled
 from dmsense_mpi.gossip.mix import Mix
 
 _TAILS = 4.0  # the degrees of freedom of the prior for the logarithm of a column's variance
-_RESTLESS = 1.2  # the squared residuals beside outliers, over the usual ones
+_NOISIER = 1.2  # the squared residuals beside outliers, over the usual ones
 _CENTRINGS = 8
 _GEOMETRIC = 1.76  # the variance of a normal x, over the geometric mean of x^2 + 0.1 of that
 _FAR = 4.0  # scales
@@ -51,7 +51,7 @@ def steps_between_ties(problem: Elimination, mix: Mix, counts: Array) -> Array:
     """
     own = np.zeros((len(problem.sites), problem.dimension, 3))
     for sums, site, held in zip(own, problem.sites, problem.held, strict=True):
-        compiled(kernels.tally)(site.columns, site.values, held, sums)
+        compiled(kernels.count_modes)(site.columns, site.values, held, sums)
         tied = (2 * sums[:, 0] > held) & (sums[:, 0] > 1)
         sums[:, 2] = held - sums[:, 0]
         sums[~tied] = 0
@@ -78,11 +78,11 @@ def has_heavy_tails(
         sums[block.site] += totals.sum(), counts.sum(), beside, hits.sum(), hits**2 @ (1 / others)
     total, count, beside, hits, spread = mix.total(sums)[0]
     expected, error = np.array([hits, (2 * spread) ** 0.5]) * total / count
-    return bool(beside > max(_RESTLESS * expected, expected + _SURE * error))
+    return bool(beside > max(_NOISIER * expected, expected + _SURE * error))
 
 
 def first_credence(problem: Elimination, mix: Mix, counts: Array, steps: Array) -> list[Array]:
-    """Low for the entries that are far from most of their column, before any fit has met them.
+    """Each entry's credence before any fit, which is low if it is far from most of its column.
 
     A column's centre is Cauchy's estimate, and its scale the geometric mean of the distances from
     that. One with too few entries for a majority is judged by the others, if they are alike.
@@ -93,7 +93,7 @@ def first_credence(problem: Elimination, mix: Mix, counts: Array, steps: Array) 
     for _ in range(_CENTRINGS):
         own = np.zeros((len(sites), len(counts), 3))
         for site, sums in zip(sites, own, strict=True):
-            compiled(kernels.locate)(site.columns, site.values, centres, scales, sums)
+            compiled(kernels.cauchy_sums)(site.columns, site.values, centres, scales, sums)
         weights, shifts, logs = mix.total(own)[0].T
         shifts /= weights + _LEAST
         before, scales = scales, _GEOMETRIC * np.exp(logs / counts.clip(1)) * scales + _LEAST

@@ -103,14 +103,14 @@ def by_row(share: Measurements, sharing: Sharing) -> tuple[Rows, Array]:
     return Rows(starts, *entries, sharing.slots[last], sharing.holders[last]), sequence
 
 
-class Marks(NamedTuple):
+class CellSample(NamedTuple):
     """A sample of one site's cells, which is the same for any site that has them."""
 
     keys: Array  # ascending
     high: Array  # whether the value is above the site's mean of that column
 
     @classmethod
-    def of(cls, rows: Array, columns: Array, values: Array, width: int) -> "Marks":
+    def of(cls, rows: Array, columns: Array, values: Array, width: int) -> "CellSample":
         """`rows` are numbered alike on all sites, and −1 where no other has them."""
         counts = np.bincount(columns, minlength=width)
         means = np.bincount(columns, values, width) / counts.clip(1)
@@ -122,7 +122,7 @@ class Marks(NamedTuple):
         return cls(keys, values[kept] > means[columns[kept]])
 
 
-def clashes(team: Team, sites: Sequence[Marks]) -> list[Diagnostic]:
+def clashes(team: Team, sites: Sequence[CellSample]) -> list[Diagnostic]:
     """On the leader, a warning if many cells have unrelated values at two sites.
 
     It learns a sample of the cells in shared rows, and of a few that two sites have, one bit.
@@ -130,7 +130,7 @@ def clashes(team: Team, sites: Sequence[Marks]) -> list[Diagnostic]:
     keys = np.concatenate([np.zeros(0, np.uint64), *team.collect([site.keys for site in sites])])
     keys, counts = np.unique(keys, return_counts=True)
     twice = team.share(keys[counts > 1][:_COMPARED])
-    own = [Marks(*(each[np.isin(site.keys, twice)] for each in site)) for site in sites]
+    own = [CellSample(*(each[np.isin(site.keys, twice)] for each in site)) for site in sites]
     high, low = np.zeros((2, len(twice)))
     for told in team.collect(own):
         high[twice.searchsorted(told.keys)] += told.high

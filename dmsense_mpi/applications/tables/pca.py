@@ -161,7 +161,7 @@ class _Filled:
         return values[:count] / self._height, axes * signs_of(axes)
 
     def _covariance_times(self, block: Array) -> Array:
-        """Of the means and the holes' noise, times the number of rows."""
+        """C B times the number of rows, where C counts a hole by its mean and its noise alone."""
         rows = self.times(block)
         image = self.vectors @ self._over_rows(rows) + self._residuals.transposed_times(rows)
         return self._inverse * (image + self._noise[:, None] * self._inverse * block)

@@ -111,7 +111,7 @@ class _Fits:
         return cast(RidgeState, fit.state)
 
     def bayesian_start(self, best: RidgeState | None = None) -> Strategy[Array]:
-        """That fit is seldom caught in a poor minimum, and has no more rank than the data need."""
+        """The Bayesian fit seldom ends in a poor minimum, and has no more rank than it needs."""
         named, standby = self.search.settings.rank, best.factor if best else None
         state = yield from learned(self.search, self.problem, best=standby)
         sides = state.sides(self.problem.height)
@@ -126,7 +126,7 @@ class _Fits:
         return Sides.of(problem.height * np.eye(count), loadings).at_rank(count).right
 
     def widened(self, factor: Array, rank: int) -> Array:
-        """At this rank. Columns and components that it lacks are drawn small, as 0 would stay."""
+        """The factor at this rank. What it lacks is drawn small, since a 0 would stay 0."""
         axes = np.linalg.svd(factor, full_matrices=False).Vh.T
         factor = factor if factor.shape[1] <= rank else factor @ axes[:, :rank]
         factor = np.pad(factor, [(0, 0), (0, rank - factor.shape[1])])
@@ -147,7 +147,7 @@ class _Fits:
         return self.problem.residuals(self._mix, columns_of(state.factor[0], self.problem.ridge))
 
     def best_column(self, factor: Array, residuals: list[Array]) -> Array | None:
-        """None if the fit with these columns is the best of any rank.
+        """The column to add, or None if the fit with these columns is the best of any rank.
 
         The objective is convex in Z, with the nuclear norm for the ridge. So that is the case if
         no singular value of the weighted residuals passes the ridge.

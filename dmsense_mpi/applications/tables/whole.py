@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dmsense_mpi.applications.tables.numbering import Marks, clashes, grouped
+from dmsense_mpi.applications.tables.numbering import CellSample, clashes, grouped
 from dmsense_mpi.applications.tables.rectangle import Cells
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.engine.loop import Loop
@@ -27,13 +27,14 @@ class WholeTable(Procedure):
         self, plan: Plan, shares: list[Measurements], extents: list[Extent], membership: Membership
     ) -> SetUp:
         plan, totals, holding = super().assemble(plan, shares, extents, membership)
-        marks = []
+        sampled = []
         for _, share, _ in holding.sites if holding else ():
             if isinstance(cells := share.operator, Cells):
                 used = share.weight[:: cells.parts] > 0
                 (rows, columns), values = cells.pairs[used].T, share.y[:: cells.parts][used]
-                marks.append(Marks.of(rows, columns, values, cells.shape[1]))
-        self.refutations = [with_conditions(w, plan.experiment) for w in clashes(self.team, marks)]
+                sampled.append(CellSample.of(rows, columns, values, cells.shape[1]))
+        found = clashes(self.team, sampled)
+        self.refutations = [with_conditions(warning, plan.experiment) for warning in found]
         return SetUp(plan, totals._replace(warnings=(*totals.warnings, *self.refutations)), holding)
 
     def conclude(
