@@ -1,5 +1,6 @@
 """The `dmsense` command. Each subcommand imports what it needs only once it runs."""
 
+import gc
 import importlib
 import io
 import os
@@ -50,8 +51,10 @@ def main() -> None:
         cap_accelerate(max(launch.ranks - 1, 1))
     # Idle BLAS threads spin for 2^22 cycles, not for a tenth of a second on other ranks' cores.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "22")
+    gc.set_threshold(10_000)  # Numba and SciPy load late, with many objects that all last
     forgive_standard_streams()
     status, message, alike = _outcome()
+    gc.freeze()  # at its exit, Python would search Numba's objects for garbage for 0.2 s
     if not leads() if joined() else launch and alike and not launch.speaks:
         return
     if message:

@@ -5,9 +5,9 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,8 +15,18 @@ from dmsense_mpi.cli import options
 from dmsense_mpi.cli.outcome import EXIT_STATUS, describe
 from dmsense_mpi.errors import LaunchError
 from dmsense_mpi.mpi import library
-from dmsense_mpi.mpi.environment import PLAN_FILE, Interruption, launched_as, release_shared_memory
+from dmsense_mpi.mpi.environment import (
+    PLAN_FILE,
+    Interruption,
+    await_the_plan,
+    few_blas_threads,
+    launched_as,
+    release_shared_memory,
+)
 from dmsense_mpi.mpi.status_lines import tell_running
+
+if TYPE_CHECKING:
+    from dmsense_mpi.results.folder import Folder
 
 
 @click.command()
@@ -55,28 +65,34 @@ def run(
     Exit status: 0 finished, 2 bad input, 3 diverged, 4 stopped early, and can be resumed.
     """
     interrupted = Interruption()  # before the slow imports, so that an early signal does not kill
-    with _uncollected():
-        from dmsense_mpi.experiment.plan import Plan
-        from dmsense_mpi.results.folder import Folder
-        from dmsense_mpi.results.observers import Bar, Lines, Quiet
-
     launched = launched_as()
     progress = progress or ("bar" if sys.stderr.isatty() and not launched else "lines")
-    folder = Folder(out, config.stem, overwrite, resume=resume, without=without)
     experiment = [str(config), *(word for each in assignments for word in ("--set", each))]
-    if backend == "mpi" and not launched:
-        with _uncollected():
-            from dmsense_mpi.mpi.supervisor import supervise
 
-            plan = options.plan(config, assignments)
-        return supervise(plan, experiment, folder, progress, interrupted)
+    def folder() -> "Folder":
+        from dmsense_mpi.results.folder import Folder
+
+        return Folder(out, config.stem, overwrite, resume=resume, without=without)
+
+    if backend == "mpi" and not launched:
+        from dmsense_mpi.mpi.supervisor import head_start, supervise
+
+        flags = [*["--out", str(out)] * bool(out), *["--overwrite"] * overwrite]
+        fresh = head_start(config, ["run", *experiment, *flags, "--progress", progress])
+        with nullcontext() if resume or without else fresh as early:
+            with _uncollected():
+                plan = options.plan(config, assignments)
+            return supervise(plan, experiment, folder(), progress, interrupted, early=early)
     if backend == "local" and launched and launched.ranks > 1:
         raise LaunchError("--backend local is one process. Run it without mpirun.")
 
-    with _uncollected():
+    with _uncollected(), few_blas_threads() if backend == "mpi" else nullcontext():
         from dmsense_mpi.api import attempts_on
         from dmsense_mpi.engine import job
+        from dmsense_mpi.experiment.plan import Plan
+        from dmsense_mpi.results.observers import Bar, Lines, Quiet
 
+    await_the_plan()
     for attempt in attempts_on(library.world() if backend == "mpi" else None):
         with attempt as team:
             release_shared_memory()
@@ -87,7 +103,7 @@ def run(
                     own = Plan.load(Path(os.environ[PLAN_FILE]))
                 own = team.plan or own or options.plan(config, assignments)
             shown = {"bar": Bar, "lines": Lines, "none": Quiet}[progress]()
-            with closing(record := team.record_for(own, replace(folder))):
+            with closing(record := team.record_for(own, folder())):
                 outcome = job.run(team, own, record, shown, None, interrupted, interrupted.loading)
     if not team.leads:
         return 0

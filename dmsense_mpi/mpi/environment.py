@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -176,6 +177,25 @@ def release_shared_memory(below: int | None = None) -> None:
         with suppress(OSError):
             for name in {*_MPICH_MEMORY.findall(Path(f"/proc/{process}/maps").read_bytes())}:
                 Path(os.fsdecode(name)).unlink(missing_ok=True)
+
+
+def await_the_plan() -> None:
+    """Of a supervisor on this host. Until then it may call the run off, which leaves no trace."""
+    while (name := os.getenv(PLAN_FILE)) and Path(name).parent.exists() and not Path(name).exists():
+        time.sleep(0.005)
+
+
+@contextmanager
+def few_blas_threads() -> Iterator[None]:
+    """For NumPy's import, or every rank starts a thread for each core. It gets its share later."""
+    if thread_variables():
+        yield
+        return
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["OPENBLAS_NUM_THREADS"]
 
 
 def cap_accelerate(processes: int) -> None:

@@ -17,38 +17,44 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from dmsense_mpi.errors import DmsenseError, InputError, listed
-from dmsense_mpi.experiment.plan import Plan
+from dmsense_mpi.formats.yaml_files import read_yaml
 from dmsense_mpi.mpi.environment import (
     LONGEST_TICK,
     PLAN_FILE,
     RECOVERS,
     SUPERVISED,
+    available_cores,
     end_with_parent,
     for_a_launcher,
     release_shared_memory,
 )
 from dmsense_mpi.mpi.library import mpiexec
 from dmsense_mpi.mpi.status_lines import LaunchStatus
-from dmsense_mpi.results.folder import Folder
+
+if TYPE_CHECKING:  # the ranks can start before these are loaded
+    from dmsense_mpi.experiment.plan import Plan
+    from dmsense_mpi.results.folder import Folder
 
 _RANK = [sys.executable, "-m", "dmsense_mpi"]
 _WATCHDOG = [sys.executable, "-m", "dmsense_mpi.mpi.watchdog"]
 PATIENCE = 30.0  # seconds, for ranks that have yet to start when they should stop, or to leave
+_EARLY_PER_CORE = 2  # agents with a head start: more would delay the planner's word of bad input
 _LAST_OUTPUT = 2.0  # seconds, for what the launcher has yet to pass on
 
 
 def supervise(
-    plan: Plan,
+    plan: "Plan",
     experiment: Sequence[str],
-    folder: Folder,
+    folder: "Folder",
     progress: str,
     interrupted: Callable[[], bool],
     quiet: bool = False,
+    early: "Ranks | None" = None,
 ) -> int:
     """Run `dmsense run EXPERIMENT` in this folder to its end, and give its exit status."""
     mode, allowed, restarts = plan.experiment.on_failure, plan.experiment.restarts, 0
@@ -60,7 +66,12 @@ def supervise(
 
     while True:
         arguments = ["run", *experiment, *folder.flags(), "--progress", progress]
-        told = _launch(plan, members.agents + 1, arguments, interrupted, quiet)
+        timeout = None if mode == "stop" else plan.experiment.timeout
+        order = Order(members.agents + 1, arguments, timeout)
+        if early and early.order != order:
+            early.close()
+            early = None
+        told, early = (early or Ranks(order)).run(plan, interrupted, quiet), None
         if told.status is not None:
             return told.status
         folder = folder.again(told.out)
@@ -92,38 +103,77 @@ def supervise(
         print(f"warning: {fault}. {remedy} from the last checkpoint.{hint}", file=sys.stderr)
 
 
-def _launch(
-    plan: Plan, ranks: int, arguments: Sequence[str], interrupted: Callable[[], bool], quiet: bool
-) -> LaunchStatus:
-    """Run `dmsense ARGUMENTS` on these ranks. They tell an exit status, unless one was lost."""
-    launcher, experiment = mpiexec(ranks), plan.experiment
-    recovers = experiment.on_failure != "stop"
-    with tempfile.TemporaryDirectory(prefix="dmsense-") as folder:
-        plan.save(saved := Path(folder, "plan.npz"))
-        # Not every launcher takes our environment to other hosts.
-        variables = {SUPERVISED: 1, PLAN_FILE: saved, "COLUMNS": shutil.get_terminal_size().columns}
-        env = ["env", *(f"{name}={value}" for name, value in variables.items())]
-        watchdog = [f"{RECOVERS}=1", *_WATCHDOG, str(experiment.timeout)] * recovers
-        with subprocess.Popen(
-            [*launcher, *env, *watchdog, *_RANK, *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=for_a_launcher(),
-            start_new_session=True,
-            preexec_fn=end_with_parent,
-        ) as process:
-            try:
-                with _suspending(process):
-                    start_up = PATIENCE + ranks + experiment.timeout if recovers else math.inf
-                    told = _listen(process, interrupted, quiet, start_up)
-            finally:
-                if process.poll() is None:
-                    release_shared_memory(below=process.pid)
-                process.kill()  # its ranks then die too; SIGTERM would only ask them
-    if not (told.ended or told.running or told.watched):  # the launch itself has failed
-        told.status = process.returncode if process.returncode in (0, 2, 3, 4) else 1
-    return told
+class Order(NamedTuple):
+    """`dmsense ARGUMENTS` on so many ranks, under watchdogs if there is a timeout for those."""
+
+    ranks: int
+    arguments: Sequence[str]
+    timeout: float | None = None
+
+
+class Ranks:
+    """A launcher and its ranks. They import at once, but start MPI only when they have a plan."""
+
+    def __init__(self, order: Order) -> None:
+        self.order, launcher = order, mpiexec(order.ranks)
+        with ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dmsense-"))
+            self._plan_file, columns = Path(folder, "plan.npz"), shutil.get_terminal_size().columns
+            # Not every launcher takes our environment to other hosts.
+            variables = {SUPERVISED: 1, PLAN_FILE: self._plan_file, "COLUMNS": columns}
+            env = ["env", *(f"{name}={value}" for name, value in variables.items())]
+            watchdog = [f"{RECOVERS}=1", *_WATCHDOG, str(order.timeout)] * bool(order.timeout)
+            process = subprocess.Popen(
+                [*launcher, *env, *watchdog, *_RANK, *order.arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=for_a_launcher(),
+                start_new_session=True,
+                preexec_fn=end_with_parent,
+            )
+            self._process, self._cleanup = stack.enter_context(process), stack.pop_all()
+
+    def run(self, plan: "Plan", interrupted: Callable[[], bool], quiet: bool) -> LaunchStatus:
+        """They tell an exit status, unless one was lost."""
+        process, (ranks, _, timeout) = self._process, self.order
+        with closing(self), _suspending(process):
+            plan.save(self._plan_file)
+            start_up = PATIENCE + ranks + timeout if timeout else math.inf
+            told = _listen(process, interrupted, quiet, start_up)
+        if not (told.ended or told.running or told.watched):  # the launch itself has failed
+            told.status = process.returncode if process.returncode in (0, 2, 3, 4) else 1
+        return told
+
+    def close(self) -> None:
+        with self._cleanup:
+            if self._process.poll() is None:
+                release_shared_memory(below=self._process.pid)
+            self._process.kill()  # its ranks then die too; SIGTERM would only ask them
+
+
+@contextmanager
+def head_start(config: Path, arguments: Sequence[str]) -> Iterator[Ranks | None]:
+    """Ranks that import while we plan, if their number can be read off the experiment.
+
+    That is a guess, from files that nobody has checked yet. If it is wrong, others are started.
+    """
+    ranks = None
+    with suppress(DmsenseError, LookupError, TypeError, ValueError, OSError):
+        document = _peek(config)
+        topology = document["network"]["topology"]
+        if isinstance(topology, str):
+            topology = _peek(config.parent / topology)
+        agents = topology["agents"] if "agents" in topology else len(topology["neighbours"])
+        if 0 < agents <= _EARLY_PER_CORE * len(available_cores()) and "on_failure" not in document:
+            ranks = Ranks(Order(int(agents) + 1, arguments))
+    with closing(ranks) if ranks else nullcontext():
+        yield ranks
+
+
+def _peek(path: Path) -> Any:
+    """A pipe could be read only once."""
+    return read_yaml(path) if path.suffix in (".yaml", ".yml") and path.is_file() else None
 
 
 def _listen(

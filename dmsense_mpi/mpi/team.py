@@ -201,6 +201,8 @@ class MpiTeam(Team):
             pass
         self._waiter.now_and_then = lambda: None
         MPI.Request.Testall(stop)
+        if self.leads:  # from here on, each sum of the agents waits for us
+            self._waiter.pace = SHARED_CORE
 
     def asked_to_stop(self) -> bool:
         return not self.leads and self.agents == [0] and self._comm.Iprobe(0, Tag.STOP)

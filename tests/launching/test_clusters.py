@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from psutil import process_iter
 
 import dmsense_mpi as dm
 from benchmarks.faults import rank_processes, rows_in
@@ -19,6 +20,8 @@ from tests.support import ROOT, dmsense, experiment, finished, started, write_ya
 TASK = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "2", "SLURM_LOCALID": "2"}
 SHELL = TASK | {"SLURM_STEP_ID": "0", "SLURM_PTY_PORT": "40000"}
 SHELL |= {"PMI_RANK": "2", "PMI_SIZE": "4", "PMI_FD": "99"}
+# For a launcher's wrapper: wait until the supervisor has left its plan.
+PLANNED = 'for w; do [[ $w = DMSENSE_PLAN=* ]] && until [ -e "${w#*=}" ]; do sleep 0.01; done; done'
 
 
 @pytest.fixture
@@ -117,6 +120,25 @@ def launched_through(folder, wrapper, setting=""):
 
 
 @pytest.mark.launches
+@pytest.mark.parametrize(
+    ("setting", "status", "ranks"),
+    [("seed=1", 0, "3"), ("network.topology.agents=1", 0, "32"), ("solver.rank=-1", 2, "3")],
+    ids=["as guessed", "fewer than guessed", "bad input"],
+)
+def test_ranks_start_before_the_plan_and_end_if_it_has_no_use_for_them(
+    tmp_path, config, setting, status, ranks
+):
+    noting = (
+        f'[[ "$*" =~ -n\\ ([0-9]) ]]; echo -n ${{BASH_REMATCH[1]}} >> {tmp_path}/ranks; exec "$@"'
+    )
+    options, out = launched_through(tmp_path, noting), tmp_path / "out"
+    output = dmsense("run", config, "--out", out, "--set", setting, status=status, **options)
+    assert (tmp_path / "ranks").read_text() == ranks
+    assert (output.count("error:"), out.exists()) == ((1, False) if status else (0, True))
+    wait_until(lambda: not any(str(out) in p.info["cmdline"] for p in process_iter(["cmdline"])))
+
+
+@pytest.mark.launches
 def test_rank_0_takes_the_whole_plan_from_the_supervisor_and_does_not_plan_again(tmp_path):
     """The start is gone by the time that the ranks run, so only the plan can have brought it."""
     np.save(start := tmp_path / "start.npy", np.random.default_rng(0).normal(size=(8, 2)) / 4)
@@ -124,7 +146,7 @@ def test_rank_0_takes_the_whole_plan_from_the_supervisor_and_does_not_plan_again
     keys = {"method": method, "options": {"momentum": 0.9}, "init": str(start), "iterations": 20}
     config = write_yaml(tmp_path / "x.yaml", experiment(2, step_size=0.1, **keys))
     local = dm.run(config)
-    options = launched_through(tmp_path, f'rm "{start}"; exec "$@"')
+    options = launched_through(tmp_path, f'{PLANNED}; rm "{start}"; exec "$@"')
     dmsense("run", config, "--out", tmp_path / "out", **options)
     assert np.abs(dm.load(tmp_path / "out").factors - local.factors).max() < 1e-12
 
@@ -134,7 +156,7 @@ def test_rank_0_takes_the_whole_plan_from_the_supervisor_and_does_not_plan_again
 def test_a_stop_reaches_ranks_that_share_neither_our_files_nor_our_environment(tmp_path):
     """A stand-in for another host: a launcher that first removes both."""
     (scratch := tmp_path / "scratch").mkdir()
-    remote = f'rm -rf "{scratch}"/dmsense-*; unset "${{!DMSENSE@}}"; exec "$@"'
+    remote = f'{PLANNED}; rm -rf "{scratch}"/dmsense-*; unset "${{!DMSENSE@}}"; exec "$@"'
     options = launched_through(tmp_path, remote) | {"env": os.environ | {"TMPDIR": scratch}}
     with started("run", endless(tmp_path), "--out", tmp_path / "out", **options) as process:
         wait_until(lambda: rows_in(tmp_path / "out") > 5, process)
