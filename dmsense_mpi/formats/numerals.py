@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from itertools import pairwise
@@ -11,7 +12,7 @@ import numpy as np
 from dmsense_mpi.arrays import Array
 from dmsense_mpi.formats.headings import plain, unit_of
 from dmsense_mpi.formats.rows import NUMBER
-from dmsense_mpi.formats.table import Table, Wanted, is_numeric
+from dmsense_mpi.formats.table import Table, Wanted, as_text, is_numeric
 
 PERCENT = "%", "percent", "pct"  # as a header's unit
 WORDY = "note", "comment", "remark", "memo", "description", "text", "review", "info"  # as headers
@@ -31,6 +32,22 @@ def plainly(table: Table, delimiter: str, wanted: Wanted, ragged: bool) -> Table
     table = _with_decimal_points(table, names, delimiter, wanted)
     percentages = {name: _percentages(table[name], name) for name in values}
     return replace(table, arrays=table.arrays | percentages)
+
+
+def where_clear(column: Array, name: str) -> Array:
+    """The numbers of a column that is never refused, with NaN for each cell in doubt."""
+    if is_numeric(column):
+        return column
+    cells = as_text([*map(str, column.flat)], np.arange(column.size))
+    grouped = all(_THOUSANDS.fullmatch(cell) for cell in cells if "," in cell)
+
+    def number(cell: str) -> complex:
+        with suppress(ValueError):
+            cell = cell if grouped else cell.replace(",", ".")
+            return complex(cell.replace("−", "-").replace("i", "j"))
+        return np.nan
+
+    return np.reshape([*map(number, _percentages(cells, name).tolist())], column.shape)
 
 
 def _with_decimal_points(table: Table, names: list[str], delimiter: str, wanted: Wanted) -> Table:

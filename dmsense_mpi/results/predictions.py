@@ -13,12 +13,12 @@ import numpy as np
 from dmsense_mpi.arrays import Array, gathered
 from dmsense_mpi.errors import Diagnostic, InputError, listed, located
 from dmsense_mpi.formats.headings import Columns, Headings, plain
+from dmsense_mpi.formats.numerals import where_clear
 from dmsense_mpi.formats.table import (
     NoHeaderError,
     Table,
     Wanted,
     cells_naming,
-    is_numeric,
     read_table,
 )
 from dmsense_mpi.ids import id_of
@@ -82,16 +82,8 @@ class Asked(NamedTuple):
 
 def _truths(table: Table) -> Array | None:
     """A column of values only serves a figure of the summary, and so no cell of it is refused."""
-
-    def number(cell: object) -> complex:
-        with suppress(ValueError):
-            return complex(str(cell).replace(",", ".").replace("−", "-").replace("i", "j"))
-        return np.nan
-
     with suppress(InputError):
-        if table.key("y"):
-            cells = table.column("y", table["i"].size)
-            return cells if is_numeric(cells) else np.array([*map(number, cells.tolist())])
+        return table.column("y", table["i"].size) if table.key("y") else None
     return None
 
 
@@ -131,9 +123,9 @@ def _with_its_values(table: Table, columns: Columns) -> Table:
     names = [*map(plain, _names_of_values(columns))]
     found = [key for key in table.arrays if plain(key) in names]
     arrays = {key: array for key, array in table.arrays.items() if plain(key) != "y"}
-    return replace(
-        table, arrays=arrays | ({"y": table.arrays[found[0]]} if len(found) == 1 else {})
-    )
+    if len(found) == 1:
+        arrays["y"] = where_clear(table.arrays[found[0]], found[0])
+    return replace(table, arrays=arrays)
 
 
 class Predictor(NamedTuple):

@@ -178,3 +178,21 @@ def test_a_site_whose_one_column_no_other_has_is_a_block_of_its_own(rows):
     a, b, c = by_row(PLAIN.seen)
     result = fit([a, b, c._replace(j=0 * c.j + 30)], rows=rows)
     assert "2 blocks" in message(result, "disconnected")
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "values"),
+    [
+        ("value", ["1,5", "1,234"], [1.5, 1.234]),
+        ("value", ["2", "1,234"], [2, np.nan]),
+        ("value", ["150%", "?"], [1.5, np.nan]),
+        ("value (%)", ["1.5%", "2"], [1.5, 2]),
+    ],
+    ids=["decimal commas", "perhaps thousands", "percent", "in percent"],
+)
+def test_a_known_value_in_the_list_counts_only_where_it_is_clear(tmp_path, header, cells, values):
+    (wanted := tmp_path / "wanted.csv").write_text(f"i;j;{header}\n0;1;{cells[0]}\n1;0;{cells[1]}")
+    data = dm.measurements("entries", i=[0, 1, 0], j=[0, 1, 1], value=[1, 4, 2])
+    result = dm.solve(data, dm.topology("path", 1), 1, predict=wanted)
+    expected = np.sqrt(np.nanmean((2 - np.array(values)) ** 2))
+    assert result.summary["prediction_rmse"] == pytest.approx(expected, abs=1e-6)
