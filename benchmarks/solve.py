@@ -59,12 +59,12 @@ def beside_the_convex_program() -> list[Race]:
 
 def races() -> Iterator[Race]:
     for count, kappa, repeats, solve, whole in (
-        (4000, 1, 7, 3.5, 1),
+        (4000, 1, 7, 3.5, None),
         (4000, 10, 5, 15, None),
-        (40_000, 1, 3, None, 2),
+        (40_000, 1, 3, None, 2.5),
     ):
         scipy, pymanopt = beside_factored_solvers(count, kappa, repeats)
-        yield from (scipy.aiming(solve, whole), pymanopt)
+        yield from (scipy.aiming(solve, whole), pymanopt.aiming(solve and 4))
     yield from beside_the_convex_program()
 
 

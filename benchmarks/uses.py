@@ -12,14 +12,14 @@ from benchmarks.races import CORES, Race, ours, print_races, race, script, site_
 from benchmarks.timing import require_close
 from dmsense_mpi import Result
 
-FIELDS = (2_000, 9), (10_000, 3)  # their nodes, and the runs of each
+FIELDS = (2_000, 9, None), (10_000, 3, 1)  # their nodes, their runs, and any target for the whole
 RIDGE, NEARLY = 1.0, 1 + 1e-6  # of the table, and the multiple of the least objective to reach
 TUNINGS = (3, 6), (2, 6), (4, 6), (3, 5), (3, 8)  # cmfrec's ridge and sweeps, around its best
 STATE_RANK = 8  # no lower than that of the fit over all PSD matrices, so that the fits are one
 AGREEMENT = 1e-3  # of those fits. The shots leave both about 3e-2 from the true state.
 
 
-def field(nodes: int, repeats: int) -> list[Race]:
+def field(nodes: int, repeats: int, whole: float | None) -> list[Race]:
     """All start from the product's landmark map, which none is timed for.
 
     The peers are told the noise. The product finds it, and searches for folds besides.
@@ -41,7 +41,7 @@ def field(nodes: int, repeats: int) -> list[Race]:
         rows = race(f"a field of {nodes:,} nodes", product(init=str(file)), peers, check, repeats)
     apart = (f"{errors['dmsense']:.2f} m against {errors[row.peer]:.2f} m off" for row in rows)
     pairs = zip(rows, apart, strict=True)
-    return [row._replace(work=f"{row.work}, {off}").aiming(solve=3) for row, off in pairs]
+    return [row._replace(work=f"{row.work}, {off}").aiming(3, whole) for row, off in pairs]
 
 
 def table() -> Race:
