@@ -5,7 +5,7 @@ without importing the validator.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from dmsense_mpi import limits
@@ -283,6 +283,9 @@ class Experiment:
     uncertainty: Uncertainty | None = None
     on_failure: Literal["stop", "restart", "continue"] = "stop"
     restarts: Natural = 3
+
+    def with_solver(self, **keys: Any) -> "Experiment":
+        return replace(self, solver=replace(self.solver, **keys))
 
 
 def flattened(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

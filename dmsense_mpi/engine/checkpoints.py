@@ -8,7 +8,6 @@ facts is the run's identity, so that a checkpoint is never taken up by another r
 import hashlib
 import json
 import re
-import shlex
 import zipfile
 from collections.abc import Sequence
 from dataclasses import asdict, fields, is_dataclass
@@ -27,7 +26,7 @@ from dmsense_mpi.methods.strategies import Choices, Verdict
 from dmsense_mpi.network.topology import Round, Topology
 from dmsense_mpi.results import format1
 from dmsense_mpi.results.facts import Counters
-from dmsense_mpi.results.membership import flags_without
+from dmsense_mpi.results.membership import typed_without
 from dmsense_mpi.results.result import CHECKPOINTS, MEMBERS
 from dmsense_mpi.settings import FREE_ON_RESUME, flattened
 
@@ -139,7 +138,7 @@ class Checkpoints:
                 lost = self._read(agent, max(generations))["facts"]["lost"]
                 raise InputError(
                     f"cannot resume: the run had lost agents, and {MEMBERS} is not there to say "
-                    f"so. Add {shlex.join(flags_without(lost))}."
+                    f"so. Add {typed_without(lost)}."
                 )
         return list(sound.values())
 
@@ -340,7 +339,7 @@ def whole_generations(readable: list[set[Generation]], topology: Topology) -> li
     whole, fullest = set.intersection(*readable), max(readable, key=len)
     if not whole and len(fullest) > 1:
         poorest = min(range(len(readable)), key=lambda agent: len(readable[agent] & fullest))
-        flags = shlex.join(flags_without([topology.names[poorest]]))
+        flags = typed_without([topology.names[poorest]])
         raise InputError(
             f"cannot resume: others have checkpoints up to iteration {max(fullest).iteration}, but "
             f"those of {topology.label(poorest)} are missing or damaged. Run it on the host that "

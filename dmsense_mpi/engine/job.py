@@ -65,7 +65,7 @@ def _run(
     plan, totals, holding = procedure.assemble(plan, shares, extents, record.membership)
     del shares  # the agents may hold them in another form
     plan = plan.for_nodes(totals.nodes) if procedure.whole or team.leads else plan
-    plan = plan.with_coarse(totals.coarse)
+    plan = plan.with_solver(coarse=totals.coarse)
     truth = plan.truth
     if plan.experiment.data.pooled_truth:  # for the log alone: it is no true state or true map
         if team.leads:

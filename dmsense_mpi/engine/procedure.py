@@ -163,5 +163,4 @@ def with_its_start(plan: Plan, nodes: Nodes) -> Plan:
         return plan
     solver = plan.experiment.solver
     start = matched_start(earlier, nodes, solver.rank, plan.experiment.seed)
-    experiment = replace(plan.experiment, solver=replace(solver, rank=start.shape[1]))
-    return replace(plan, experiment=experiment, given=start)
+    return replace(plan.with_solver(rank=start.shape[1]), given=start)

@@ -4,7 +4,6 @@ A site with more noise is fitted best at a lower weight, and then its residuals 
 measures something else keeps residuals with a pattern, which another matrix would remove.
 """
 
-import shlex
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from dmsense_mpi.engine.trials import Trials
 from dmsense_mpi.errors import Diagnostic, listed
 from dmsense_mpi.methods.lbfgs import ROUNDING
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.results.membership import flags_without
+from dmsense_mpi.results.membership import typed_without
 from dmsense_mpi.sensing.losses import Likelihood, Robust
 from dmsense_mpi.sensing.measurements import Counts
 from dmsense_mpi.sensing.problem import Problem
@@ -61,7 +60,7 @@ class Contradiction(NamedTuple):
 
     def diagnostic(self, topology: Topology) -> Diagnostic:
         labels, one = listed([*map(topology.label, self.sites)]), len(self.sites) == 1
-        flags = shlex.join(flags_without([topology.names[site] for site in self.sites]))
+        flags = typed_without([topology.names[site] for site in self.sites])
         times = f"{self.ratio:.2g} times" if self.ratio < 1e3 else "over 1,000 times"
         doubt = "" if self.outvoted else " The data do not tell which side is right."
         return Diagnostic(

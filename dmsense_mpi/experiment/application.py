@@ -1,7 +1,7 @@
 """What an application owns, and what it does by default. The engine knows only this class."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple
@@ -102,7 +102,7 @@ class Application:
         """With the defaults that depend on other keys, but not on the data."""
         solver = experiment.solver
         loss: LossName = solver.loss if solver.loss and solver.loss != "auto" else "squared"
-        return replace(experiment, solver=replace(solver, loss=loss))
+        return experiment.with_solver(loss=loss)
 
     def planned(self, method: type[Method[Any]], folder: Path) -> Experiment:
         """The experiment, checked and completed. Its paths are relative to `folder`."""

@@ -96,24 +96,19 @@ class Plan:
     def with_experiment(self, experiment: settings.Experiment) -> "Plan":
         return replace(self, experiment=experiment)
 
-    def with_coarse(self, choice: bool | None) -> "Plan":
-        solver = replace(self.experiment.solver, coarse=choice)
-        return replace(self, experiment=replace(self.experiment, solver=solver))
+    def with_solver(self, **keys: Any) -> "Plan":
+        return replace(self, experiment=self.experiment.with_solver(**keys))
 
     def with_defaults(self, values: Mapping[str, Any]) -> "Plan":
         """With those of these keys of `solver` that are still open."""
         values = {key: value for key, value in values.items() if key in self.unnamed}
-        experiment = replace(self.experiment, solver=replace(self.experiment.solver, **values))
-        return replace(
-            self, experiment=experiment, unnamed=[k for k in self.unnamed if k not in values]
-        )
+        unnamed = [key for key in self.unnamed if key not in values]
+        return replace(self.with_solver(**values), unnamed=unnamed)
 
     def after_a_loss_at(self, iteration: int) -> "Plan":
         """A limit that the user has set stands. The method's own counts from the last loss."""
-        solver = self.experiment.solver
-        limit = (solver.iterations or 0) + (0 if self.limit_named else iteration)
-        experiment = replace(self.experiment, solver=replace(solver, iterations=limit))
-        return replace(self, experiment=experiment)
+        limit = self.experiment.solver.iterations or 0
+        return self.with_solver(iterations=limit + (0 if self.limit_named else iteration))
 
     def for_nodes(self, nodes: Nodes) -> "Plan":
         """The plan with its truth in the order of these nodes."""

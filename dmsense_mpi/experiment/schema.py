@@ -135,8 +135,7 @@ def _with_defaults(experiment: Experiment) -> Experiment:
     if data.synthetic or stepping:
         implied.setdefault("method", "dgd2")
     unset = {key: value for key, value in implied.items() if getattr(solver, key) is None}
-    experiment = replace(experiment, solver=replace(solver, **unset))
-    return chosen_by(data).implied(experiment)
+    return chosen_by(data).implied(experiment.with_solver(**unset))
 
 
 def _with_a_factor(document: dict[str, Any]) -> dict[str, Any]:

@@ -49,14 +49,15 @@ class Auto(QuasiNewton[AutoState]):
     def start(self, given: Array | None) -> AutoState:
         factor, gain = self.geometry.start_and_gain(given)
         memory = Memory.empty(factor[:1], gain[:1], self.geometry.memory)
-        return self._evaluated(factor, memory, np.array([Trust()]))
+        loss, gradient = self.objective.evaluate(factor)
+        pooled, gradient = self.mix(loss, gradient)
+        kept = map(self._copies, (memory.pairs, memory.gain, np.array([Trust()])))
+        return AutoState(factor, loss, pooled, gradient, *kept)
 
     def step(self, state: AutoState) -> AutoState:
         # The agents in one process share the algebra, so it is done for the first alone.
         own = state.factor, state.pooled, state.gradient, state.pairs, state.gain, state.trust
         now = Iterates(*(each[:1] for each in own))
-        if state.base is not None and state.bends is None:  # format 1 stored a rounded gradient
-            return self._evaluated(state.factor, Memory(now.pairs, now.gain), now.trust)
         coordinates = self.geometry.coordinates(now.factors, now.pooled, now.gain)
         if not (self.settings.coarse and suits_jacobians(self.objective, self.settings.columns)):
             return self._tried(state, Step(now, coordinates))
@@ -105,12 +106,6 @@ class Auto(QuasiNewton[AutoState]):
         after = step.take(self.mix, loss[:, None], gradient[:, None], *notes)
         factor, *others = map(self._copies, after)
         return AutoState(factor, loss if step.accepted[0] else state.loss, *others)
-
-    def _evaluated(self, factor: Array, memory: Memory, trust: Array) -> AutoState:
-        loss, gradient = self.objective.evaluate(factor)
-        pooled, gradient = self.mix(loss, gradient)
-        kept = map(self._copies, (memory.pairs, memory.gain, trust))
-        return AutoState(factor, loss, pooled, gradient, *kept)
 
     def _copies(self, first: Array) -> Array:
         return copies(first[0], len(self.mix.agents))

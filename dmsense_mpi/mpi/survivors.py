@@ -4,7 +4,6 @@ Every attempt ends in a shrink of its communicator. That has the same result on 
 they agree whether any was lost, even in the last exchange.
 """
 
-import shlex
 import shutil
 import tempfile
 import threading
@@ -21,7 +20,7 @@ from dmsense_mpi.experiment.plan import Plan
 from dmsense_mpi.mpi.team import MpiTeam, end_job, ranks_of
 from dmsense_mpi.mpi.waiting import PATIENCE_WITH_LOGGER
 from dmsense_mpi.results.folder import Folder
-from dmsense_mpi.results.membership import flags_without
+from dmsense_mpi.results.membership import typed_without
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
 
@@ -78,7 +77,7 @@ class Survivors(MpiTeam):
         fault += " were lost" if gone[1:] else " was lost"
         names, kept = [topology.names[agent] for agent in gone], "The checkpoints are kept"
         if mode != "continue":
-            flags = shlex.join(flags_without(names))
+            flags = typed_without(names)
             hint = f", and with {flags} the others go on alone" * bool(names)
             raise DmsenseError(f"{fault}. {kept}: --resume continues from the last{hint}.")
         record.lose(names)

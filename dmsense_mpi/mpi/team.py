@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import shlex
 import socket
 import sys
 import time
@@ -43,7 +42,7 @@ from dmsense_mpi.mpi.waiting import (
     Tag,
     Waiter,
 )
-from dmsense_mpi.results.membership import flags_without
+from dmsense_mpi.results.membership import typed_without
 from dmsense_mpi.results.observers import Record
 from dmsense_mpi.settings import Experiment
 
@@ -219,7 +218,7 @@ class MpiTeam(Team):
             tell_fate(error.rank, "silent", error.how)
             end_job(None)
         if isinstance(error, SilenceError) and (name := self._names[error.rank]) is not None:
-            flags = shlex.join(flags_without([name]))
+            flags = typed_without([name])
             error = DmsenseError(f"{error} Add {flags} to leave it out.")
         end_job(error)
 

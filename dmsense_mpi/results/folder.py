@@ -74,7 +74,7 @@ class Folder(Record):
             plan = plan.with_experiment(experiment)
             self.notices = [*self.notices, *[notice] * bool(notice)]
             if plan.experiment.solver.coarse is None:
-                plan = plan.with_coarse(earlier.solver.coarse)
+                plan = plan.with_solver(coarse=earlier.solver.coarse)
         plan = self._for_its_members(plan)
         self._require_consent(plan)
         return plan

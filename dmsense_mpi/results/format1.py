@@ -4,7 +4,8 @@
 
 Format 1 saved each search as the notes of a state machine, which a replay cannot follow. So only a
 fit's first descent goes on where it was. A later one gets a signature that no descent has, and its
-search starts afresh with the best fit so far. A finished fit stays finished.
+search starts afresh with the best fit so far. So does a descent with a `base`, whose gradient came
+from a rounded copy of the data. A finished fit stays finished.
 
 Keys came one by one, so the earliest files lack some.
 """
@@ -108,7 +109,12 @@ def checkpoint(
     elif verdict:
         verdict = *verdict[:2], [(_code_of(message), message) for message in verdict[2]]
         file["verdict.factors"] = best
-    elif constrained or outer or not _is_first_descent(stage.get("notes", {}), old):
+    elif (
+        constrained
+        or outer
+        or "state.base" in old
+        or not _is_first_descent(stage.get("notes", {}), old)
+    ):
         file["signature"], file["best"] = _NO_DESCENT, best
 
     return file | {

@@ -1,6 +1,7 @@
 """Who takes part in a run, and what it says of the agents that it has lost."""
 
 import json
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -91,3 +92,8 @@ class Lost(NamedTuple):
                 f"the limit came {iteration - last:,} iterations after the loss, so the fit "
                 "may still bear the lost data. Raise solver.iterations, and resume.",
             )
+
+
+def typed_without(names: Iterable[str]) -> str:
+    """Those options as they are typed in a shell."""
+    return shlex.join(flags_without(names))

@@ -135,7 +135,7 @@ def test_ranks_start_before_the_plan_and_end_if_it_has_no_use_for_them(
     output = dmsense("run", config, "--out", out, "--set", setting, status=status, **options)
     assert (tmp_path / "ranks").read_text() == ranks
     assert (output.count("error:"), out.exists()) == ((1, False) if status else (0, True))
-    wait_until(lambda: not any(str(out) in p.info["cmdline"] for p in process_iter(["cmdline"])))
+    wait_until(lambda: all(str(out) not in str(p.info) for p in process_iter(["cmdline"])))
 
 
 @pytest.mark.launches

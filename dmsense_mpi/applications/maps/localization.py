@@ -51,7 +51,7 @@ class Localization(Embedding):
     def implied(cls, experiment: Experiment) -> Experiment:
         """`loss: auto` stays, until `planned` knows the method."""
         solver = experiment.solver
-        return replace(experiment, solver=replace(solver, loss=solver.loss or "auto"))
+        return experiment.with_solver(loss=solver.loss or "auto")
 
     def planned(self, method: type[Method[Any]], folder: Path) -> Experiment:
         """With its anchors spelled out."""

@@ -92,8 +92,7 @@ class TableCompletion(Application):
         if stored.data.rows or self.experiment.data.rows != "collected":
             return self.experiment, ""
         if self.bayesian and stored.solver.ridge == "auto" and not at_rest:
-            solver = replace(self.experiment.solver, loss="auto")
-            return replace(self.experiment, solver=solver), _NOW_BAYESIAN
+            return self.experiment.with_solver(loss="auto"), _NOW_BAYESIAN
         ridge = self.experiment.solver.ridge
         return self._whole("", stored.solver.ridge if ridge == "auto" else ridge), ""
 

@@ -89,8 +89,7 @@ class RowsAtSites(Procedure):
         sizes = len(layout.fitted), layout.shared, layout.height
         problem = Elimination(rows, *sizes, totals.weight, plan.topology.agents)
         # A checkpoint does not ask for the same start, which may be the folder that it replaces.
-        unstarted = replace(experiment, solver=replace(experiment.solver, init=plan.method.init))
-        known = replace(plan, experiment=unstarted, given=None)
+        known = replace(plan, experiment=experiment.with_solver(init=plan.method.init), given=None)
         holding = Eliminated(known, totals, team.agents, sites, self._own, problem, start)
         return SetUp(plan, totals, holding)
 

@@ -1,6 +1,5 @@
 """The warnings of a table."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from dmsense_mpi.arrays import TINY, Array
 from dmsense_mpi.errors import Diagnostic, listed
 from dmsense_mpi.methods.strategies.rank_choice import FEWEST_GROUPS
 from dmsense_mpi.network.topology import Topology
-from dmsense_mpi.results.membership import flags_without
+from dmsense_mpi.results.membership import typed_without
 from dmsense_mpi.sensing.models import DOMINANT, leverage
 from dmsense_mpi.sensing.nodes import SIDES, pieces
 from dmsense_mpi.sensing.totals import Totals
@@ -142,7 +141,7 @@ def of_the_sites(sites: Sequence[Residuals], topology: Topology, sharing: bool) 
     own, label, rest = sites[worst], topology.label(worst), sum(site.gram for site in others)
     apart = _gain(own.gram) - _gain(own.gram + rest)  # so that a ridge's shrinking does not count
     share = apart @ own.gram[:2, :2] @ apart / own.gram[2, 2]
-    flags = shlex.join(flags_without([topology.names[worst]]))
+    flags = typed_without([topology.names[worst]])
     check = f"Check the units and the ids there, or run again with {flags}."
     if sharing and share > max(_PATTERN, _SURE / own.entries):
         doubt = " The data do not tell which side is right." * (len(others) == 1)
