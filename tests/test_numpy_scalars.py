@@ -24,10 +24,21 @@ def completion(n, out):
     keys = {"dimension": 4, "index_base": 1}
     data = dm.measurements(n("entries"), i=i + 1, j=j + 1, y=(i + 1) * (j + 1), **n(keys))
     keys = {
-        "rank": 1, "method": "tracking", "weights": "max_degree", "init": "spectral", "seed": 3,
-        "iterations": 9, "step_size": 0.0625, "rounds": 2, "gossip": "plain", "log_every": 2,
-        "balance": True, "checkpoint_every": 4, "overwrite": True, "holdout": 0.25,
-    }  # fmt: skip
+        "rank": 1,
+        "method": "tracking",
+        "weights": "max_degree",
+        "init": "spectral",
+        "seed": 3,
+        "iterations": 9,
+        "step_size": 0.0625,
+        "rounds": 2,
+        "gossip": "plain",
+        "log_every": 2,
+        "balance": True,
+        "checkpoint_every": 4,
+        "overwrite": True,
+        "holdout": 0.25,
+    }
     return dm.solve(data, nx.path_graph([n(0), n(1)]), out=out, **n(keys))
 
 

@@ -197,8 +197,8 @@ def _read(path: Path, rule: str | None, directed: bool) -> "Topology":
     from dmsense_mpi.network.files import read_topology
 
     network = read_topology(path, rule, directed)
-    for doubt in network.doubts:
-        click.echo(f"warning: {doubt}", err=True)
+    for warning in network.warnings:
+        click.echo(f"warning: {warning}", err=True)
     return network
 
 

@@ -212,7 +212,7 @@ def _of_the_agents(plan: Plan, shares: list[ShareSummary]) -> Iterator[Diagnosti
     experiment, topology = plan.experiment, plan.topology
     yield from plan.method.diagnostics(plan.schedule, experiment.solver)
     yield from _coarse_ignored(plan, [share.coarse for share in shares])
-    yield from (Diagnostic("ambiguous_topology", doubt) for doubt in topology.doubts)
+    yield from (Diagnostic("ambiguous_topology", warning) for warning in topology.warnings)
     yield from out_of_order(experiment.data, plan.founding.names)
     yield from left_over(experiment.data, plan.founding.names, plan.folder)
     yield from () if experiment.solver.loss == "likelihood" else _scale_imbalance(plan, shares)

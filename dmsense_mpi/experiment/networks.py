@@ -74,8 +74,11 @@ def with_sequence(topology: Topology | None, sequence: str | Sequence[Any] | Non
                 for key in part.speeds if not own else ():
                     raise InputError(f"a link's {key} belongs in network.topology, not in a round.")
                 rounds.append(sequences.renumbered(part, topology.names))
-        doubts = (*topology.doubts, *(doubt for part in parts for doubt in part.graph.doubts))
-        return sequences.in_sequence(replace(topology, doubts=doubts), rounds)
+        warnings = (
+            *topology.warnings,
+            *(warning for part in parts for warning in part.graph.warnings),
+        )
+        return sequences.in_sequence(replace(topology, warnings=warnings), rounds)
 
 
 def gossip_for(network: Network, topology: Topology, preferred: GossipName) -> GossipName:

@@ -64,7 +64,7 @@ def read_edge_list(text: Iterable[str]) -> Graph:
     graph = _graph(_links_in(rows))
     _refuse_other_layouts(rows)
     return graph._replace(
-        doubts=_layout_warnings(rows, [] if header else listing.above)
+        warnings=_layout_warnings(rows, [] if header else listing.above)
         + ([] if header or listing.spaced or listing.above else _pandas_header(rows)),
         if_disconnected=f"Or was a header or an index read as agents? {_NAME_THE_ENDS}",
     )
@@ -282,26 +282,26 @@ def _refuse_other_layouts(numbered: Rows) -> None:
 
 def _layout_warnings(numbered: Rows, comments: list[Row]) -> list[str]:
     """What else the first line or column may be. If it surely is that, the file is refused."""
-    rows, doubts = [*numbered.values()], []
+    rows, warnings = [*numbered.values()], []
     names, links = {cell for row in rows[1:] for cell in row[:2]}, len(rows) - 1
     if rows[0][:2] == (str(len(names)), str(links)) and links > 2:
         counts = f"line {next(iter(numbered))} may count the agents and the links"
         remedy = f"If so, remove it. If it is a link: {_NAME_THE_ENDS}"
         if links > len(names) and str(links) not in names:
             raise InputError(f"{counts}. {remedy}")
-        doubts.append(f"{counts}, but was read as a link. {remedy}")
+        warnings.append(f"{counts}, but was read as a link. {remedy}")
     counting = "the first column counts the rows, so it may be an index and no agent"
     if index := _is_index(rows):
         raise InputError(f"{counting}. {_NAME_THE_ENDS}")
     if index is None:
-        doubts.append(f"{counting}; it was read as one end of each link. {_NAME_THE_ENDS}")
+        warnings.append(f"{counting}; it was read as one end of each link. {_NAME_THE_ENDS}")
     comment, start = _commented_header(comments, rows)
     if start and comment[0][-1:] != ":" and _could_be_links([r[start : start + 2] for r in rows]):
-        doubts.append(
+        warnings.append(
             f"the comment '{' '.join(comment)}' was not read as a header, so the first two "
             "columns are the ends of each link. If it is the header, remove its #."
         )
-    return doubts
+    return warnings
 
 
 def _pandas_header(numbered: Rows) -> list[str]:

@@ -53,8 +53,8 @@ def read_weighted(path: Path, rule: str | None, directed: bool) -> Weighted:
             raise InputError(_BOTH_WAYS.format(graph_format.name))
         GRAPH_FILE_LIMIT.require(path.stat().st_size)
         graph = graph_format.read(path)
-        doubts = [f"{path}: {doubt}" for doubt in graph.doubts]
-        graph = graph._replace(doubts=doubts, directed=graph.directed or directed)
+        warnings = [f"{path}: {warning}" for warning in graph.warnings]
+        graph = graph._replace(warnings=warnings, directed=graph.directed or directed)
         return by_rule(graph, rule or "metropolis")
 
 

@@ -25,7 +25,7 @@ class Graph(NamedTuple):
 
     names: Sequence[Any]  # text, unless the graph is only to go to networkx
     adjacent: Array  # whether agent a has b as a neighbour; the diagonal does not count
-    doubts: Sequence[str] = ()  # warnings that its file could also be read in another way
+    warnings: Sequence[str] = ()  # that its file could also be read in another way
     if_disconnected: str = ""  # a further remedy
     directed: bool = False  # whether an agent's neighbours are just those that it sends to
 

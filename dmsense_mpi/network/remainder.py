@@ -26,7 +26,7 @@ def remainder(topology: Topology, lost: Collection[int]) -> Topology:
     rounds = [_among(each, kept, names).round for each in topology.sequence]
     rounds = [each for each in rounds if len(each.links)]
     left = in_sequence(left, rounds) if rounds else left
-    return replace(left, numbers=kept.tolist(), doubts=topology.doubts, speeds=topology.speeds)
+    return replace(left, numbers=kept.tolist(), warnings=topology.warnings, speeds=topology.speeds)
 
 
 def cut_agents(topology: Topology) -> list[int]:

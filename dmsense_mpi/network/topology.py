@@ -184,7 +184,7 @@ class Topology(Round):
 
     names: Sequence[str]
     numbers: Sequence[int] = ()  # that the agents had at first, once some have been lost
-    doubts: Sequence[str] = ()  # warnings that its file could also be read in another way
+    warnings: Sequence[str] = ()  # that its file could also be read in another way
     sequence: Sequence[Round] = ()
     speeds: Speeds = field(default_factory=dict)  # of the links that have their own
     rho: float  # what one round leaves of the agents' disagreement: ‖W − 1 1^T / m‖ for a fixed W

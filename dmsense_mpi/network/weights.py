@@ -60,7 +60,7 @@ class Weighted(NamedTuple):
         return Topology(
             **vars(round_),
             names=tuple(graph.names),
-            doubts=graph.doubts,
+            warnings=graph.warnings,
             speeds=dict(speeds),
             rho=rho,
             eigenvalues=eigenvalues,

@@ -67,7 +67,7 @@ def test_a_graph_comes_back_or_the_cause_is_named(tmp_path, name):
         causes += ["double quotes"] * (naming == "spaces" and name in UNQUOTED)
         try:
             topology = read_topology(saved(rng, tmp_path / name, text))
-            objection = "".join(topology.doubts)
+            objection = "".join(topology.warnings)
         except InputError as error:
             objection = str(error)
         if objection:

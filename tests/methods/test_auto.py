@@ -69,11 +69,13 @@ def test_the_papers_problem_takes_a_few_hundred_rounds(
     topology, gossip, rounds, megabytes, kappa, rank
 ):
     problem = {"dimension": 50, "rank": 2, "measurements": 1000, "condition_number": kappa}
-    summary = dmsense_mpi.run({
-        "data": {"synthetic": problem},
-        "network": {"topology": topology, "gossip": gossip},
-        "solver": {"method": "auto", "rank": rank},
-    }).summary  # fmt: skip
+    summary = dmsense_mpi.run(
+        {
+            "data": {"synthetic": problem},
+            "network": {"topology": topology, "gossip": gossip},
+            "solver": {"method": "auto", "rank": rank},
+        }
+    ).summary
     assert summary["status"] == "converged"
     assert summary["relative_error"] < 1e-8
     assert summary["gossip_rounds"] <= rounds
@@ -102,11 +104,13 @@ def test_soft_l1_gives_scipys_robust_fit(solve):
 
 def test_measured_ion_data_over_abilene_give_the_pooled_fit():
     sites = real_data("ion3/sites")
-    result = dmsense_mpi.run({
-        "data": {"files": str(sites / "agent{agent}.npz")},
-        "network": {"topology": str(ROOT / "topologies" / "abilene.yaml")},
-        "solver": {"method": "auto", "rank": 4},
-    })  # fmt: skip
+    result = dmsense_mpi.run(
+        {
+            "data": {"files": str(sites / "agent{agent}.npz")},
+            "network": {"topology": str(ROOT / "topologies" / "abilene.yaml")},
+            "solver": {"method": "auto", "rank": 4},
+        }
+    )
     assert result.status == "converged"
     assert relative_distance(result.matrix(), np.load(sites / "pooled_fit.npy")) < 1e-6
 

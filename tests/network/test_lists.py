@@ -27,7 +27,7 @@ RING, TRIANGLE = nx.cycle_graph(4), nx.cycle_graph(3)
 def test_files_of_other_programs_hold_their_graphs(name, graph, first):
     topology = read_topology(CASES / "networks" / name)
     assert nx.is_isomorphic(as_graph(topology), graph)
-    assert (topology.names[0], list(topology.doubts)) == (first, [])
+    assert (topology.names[0], list(topology.warnings)) == (first, [])
 
 
 def test_an_adjacency_list_is_refused_by_its_third_column_and_read_under_its_own_ending(save):
@@ -76,7 +76,10 @@ def test_an_adjacency_list_is_refused_by_its_third_column_and_read_under_its_own
 def test_attributes_and_comments_stay_what_they_are(save, text, links):
     topology = read_topology(save("g.txt", text))
     expected = {frozenset(link.replace("_", " ").split("-")) for link in links.split()}
-    assert (set(map(frozenset, as_graph(topology).edges)), list(topology.doubts)) == (expected, [])
+    assert (set(map(frozenset, as_graph(topology).edges)), list(topology.warnings)) == (
+        expected,
+        [],
+    )
 
 
 @pytest.mark.parametrize(
@@ -127,9 +130,9 @@ def test_what_could_be_another_graph_is_refused_with_the_cause(save, text, cause
     ],
 )
 def test_a_first_line_in_doubt_warns_until_a_header_tells(save, above, header, links, doubt):
-    (warning,) = read_topology(save("g.txt", above + links)).doubts
+    (warning,) = read_topology(save("g.txt", above + links)).warnings
     assert doubt in warning
-    assert not read_topology(save("g.txt", header + links)).doubts
+    assert not read_topology(save("g.txt", header + links)).warnings
 
 
 def test_a_multiline_adjacency_list_is_refused(tmp_path):
@@ -196,4 +199,4 @@ def test_the_hops_of_a_dense_graph_are_those_of_a_search(tail):
 def test_a_first_link_that_may_be_the_header_of_pandas_is_told(save, text, doubted):
     topology = read_topology(save("g.csv", text))
     assert as_graph(topology).has_edge("0", "1")
-    assert ["header that pandas" in doubt for doubt in topology.doubts] == [True] * doubted
+    assert ["header that pandas" in doubt for doubt in topology.warnings] == [True] * doubted

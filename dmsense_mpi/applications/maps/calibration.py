@@ -20,8 +20,8 @@ _MATERIAL = 0.15  # of the spread. Blocked paths pull an offset of a third of th
 _CHANCE = 5e-4  # that noise passes for an offset
 _TELLING = 12.0  # the variances that an offset must remove for that, on many ranges
 _UNIT = 0.05  # of a typical length. Even a yard is 9% from a metre.
-_LUCK = 2.0  # a survey is small if its noise may be so many times what its residuals show
-_LEAST_SHOWN = 0.05  # the share of an offset that is taken to stay in the residuals of a mesh
+_LUCK = 2.0  # ranges are few if their noise may be so many times what the residuals show
+_LEAST_SHOWN = 0.05  # the share of an offset that is taken to stay in the residuals of a map
 
 
 def with_offset(search: Search, misfit: Misfit, meshed: bool) -> Strategy[Misfit]:
@@ -66,7 +66,7 @@ def as_a_scale(held: Misfit) -> Misfit | None:
     return replace(held, graph=graph.with_anchors(held=False), points=points, offset=0.0)
 
 
-def doubts_of(held: Misfit, scaled: Misfit) -> list[Diagnostic]:
+def scale_warnings(held: Misfit, scaled: Misfit) -> list[Diagnostic]:
     """A warning, unless the map with an offset fits clearly better than one of another scale."""
     if _clearly_better(held, scaled):
         return []

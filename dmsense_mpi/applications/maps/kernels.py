@@ -145,9 +145,9 @@ def combine(
             step[i, axis] = total
 
 
-def shorten(starts: Array, heads: Array, lengths: Array, news: Array, paths: Array) -> None:
-    """Dijkstra's method, from the nodes whose paths are `news`."""
-    waiting = [(paths[i], i) for i in range(len(paths)) if news[i]]
+def shorten(starts: Array, heads: Array, lengths: Array, shortened: Array, paths: Array) -> None:
+    """Dijkstra's method, from the nodes whose paths are `shortened`."""
+    waiting = [(paths[i], i) for i in range(len(paths)) if shortened[i]]
     heapq.heapify(waiting)
     while waiting:
         path, i = heapq.heappop(waiting)

@@ -48,9 +48,9 @@ class _Paths:
         known = np.full((landmarks.shape[1], graph.nodes), np.inf)
         known[np.arange(len(known)), landmarks] = 0
         own = np.stack([known] * graph.stacked)
-        news = own == 0
+        shortened = own == 0
         while True:
-            for arcs, fresh, paths in zip(self._arcs, news, own, strict=True):
+            for arcs, fresh, paths in zip(self._arcs, shortened, own, strict=True):
                 for row in np.flatnonzero(fresh.any(axis=1)):
                     compiled(kernels.shorten)(*arcs, fresh[row], paths[row])
             shorter = np.zeros(known.shape, bool)
@@ -59,7 +59,7 @@ class _Paths:
             if not shorter.any():
                 break
             known[shorter] = -graph.largest(-own[:, shorter])
-            news, own = known < own, np.minimum(own, known)
+            shortened, own = known < own, np.minimum(own, known)
         known[:, ~shared] = -graph.largest(-own[..., ~shared])
         return known.T
 

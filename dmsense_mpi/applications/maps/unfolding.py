@@ -17,8 +17,8 @@ from dmsense_mpi.applications.maps.anchor_check import AnchorCheck
 from dmsense_mpi.applications.maps.calibration import (
     FinalLoss,
     as_a_scale,
-    doubts_of,
     is_material,
+    scale_warnings,
     with_offset,
     without_blunders,
 )
@@ -103,7 +103,7 @@ class _Free(NamedTuple):
     confirmed: bool
     checkable: bool
     check: AnchorCheck
-    doubts: Sequence[Diagnostic] = ()  # of the offset
+    warnings: Sequence[Diagnostic] = ()  # of the offset
 
 
 def unfolding(
@@ -246,10 +246,10 @@ def _explained(search: Search, best: _Best, free: _Free) -> Strategy[tuple[_Best
         problem = under_cauchy(start.graph, held.most_noise)
         found, _ = yield from descended(search, problem, start, _FAR_ENOUGH, _LAST, held)
         found = (yield from _attempt(search, found, held)).misfit
-        doubts = doubts_of(held, found) if start is scaled else []
-        free = free._replace(check=free.check.with_better(found), doubts=doubts)
+        warnings = scale_warnings(held, found) if start is scaled else []
+        free = free._replace(check=free.check.with_better(found), warnings=warnings)
     if free.check.warnings(held):
-        return best, free._replace(doubts=[])
+        return best, free._replace(warnings=[])
     return calibrated, free
 
 
@@ -278,7 +278,7 @@ def _finished(search: Search, best: _Best, free: _Free | None) -> Strategy[Unfol
         patience *= 2  # a fresh descent forgets its curvature
     warnings = contradictions or _unconfirmed(best._replace(misfit=misfit), free)
     status: Literal["stalled", "converged"] = "stalled" if warnings else "converged"
-    warnings = [*warnings, *(free.doubts if free else ())]
+    warnings = [*warnings, *(free.warnings if free else ())]
     optimality: Literal["global", "local"] = "global" if misfit.noiseless else "local"
     return Unfolded(Verdict(factors_of(misfit), status, optimality, warnings), misfit, loss.scale)
 
