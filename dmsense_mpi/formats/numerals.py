@@ -18,6 +18,7 @@ PERCENT = "%", "percent", "pct"  # as a header's unit
 WORDY = "note", "comment", "remark", "memo", "description", "text", "review", "info"  # as headers
 _NUMERAL = re.compile(r"[-+−]?[\d\s]*[.,]?\d*([eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+\s*")
+_MARKED = re.compile(r"\s*[-+−]?\d+([.,]\d+)+[\s%]*")
 _SAVE_PLAINLY = (
     "Save the table with commas between cells, decimal points and no thousands separators."
 )
@@ -34,17 +35,22 @@ def plainly(table: Table, delimiter: str, wanted: Wanted, ragged: bool) -> Table
     return replace(table, arrays=table.arrays | percentages)
 
 
-def where_clear(column: Array, name: str) -> Array:
-    """The numbers of a column that is never refused, with NaN for each cell in doubt."""
+def where_clear(column: Array, name: str) -> Array | None:
+    """A column that is never refused, with NaN for words. None if its marks may group thousands."""
     if is_numeric(column):
         return column
     cells = as_text([*map(str, column.flat)], np.arange(column.size))
-    grouped = all(_THOUSANDS.fullmatch(cell) for cell in cells if "," in cell)
+    numerals = [cell for cell in cells if _MARKED.fullmatch(cell)]
+    commas = [cell for cell in numerals if "," in cell]
+    # Two marks in a cell, both marks in the column, or commas that all stand before three digits.
+    if any(cell.count(",") + cell.count(".") > 1 for cell in numerals) or (
+        commas and (commas != numerals or all(map(_THOUSANDS.fullmatch, commas)))
+    ):
+        return None
 
     def number(cell: str) -> complex:
         with suppress(ValueError):
-            cell = cell if grouped else cell.replace(",", ".")
-            return complex(cell.replace("−", "-").replace("i", "j"))
+            return complex(cell.replace(",", ".").replace("−", "-").replace("i", "j"))
         return np.nan
 
     return np.reshape([*map(number, _percentages(cells, name).tolist())], column.shape)

@@ -30,6 +30,12 @@ from dmsense_mpi.sensing.reading import by_agent, file_of
 if TYPE_CHECKING:  # a result loads without the methods
     from dmsense_mpi.experiment.plan import Plan
 
+_UNCLEAR = Diagnostic(
+    "unclear_values",
+    "the values in data.predict may have thousands separators, so there is no prediction_rmse. "
+    "Save them without, and with decimal points.",
+)
+
 
 class Asked(NamedTuple):
     """The entries to predict. The first two fields hold an array for `i` and one for `j`."""
@@ -37,13 +43,14 @@ class Asked(NamedTuple):
     labels: list[Array]  # as they were asked for
     places: list[Array]  # counted from 0, and −1 for an id that the data do not have
     truths: Array | None = None  # the values that the list holds, with NaN where it has none
+    unclear: bool = False  # whether it holds values that could be read in two ways
 
     @classmethod
     def of(cls, table: Table, nodes: Nodes) -> "Asked":
         found = [table.ids(column, table["i"].size) for column in ENDS]
         sided = zip(nodes.sides, found, strict=True)
         places = [side.rows_of(ids.names)[ids.codes] for side, ids in sided]
-        return cls([ids.as_given() for ids in found], places, _truths(table))
+        return cls([ids.as_given() for ids in found], places, *_truths(table))
 
     @staticmethod
     def at_sites(plan: "Plan") -> bool:
@@ -62,12 +69,12 @@ class Asked(NamedTuple):
         with located("data.predict"):
             table = _read(path, wanted, data.columns or {})
             with located(path):
-                labels, places, truths = cls.of(table, nodes)
+                labels, places, truths, unclear = cls.of(table, nodes)
         # By position, only its unknown words tell a header from a request.
         unheaded = Headings(given=data.columns or {}).positions and not table.headed
         header = bool(unheaded and all((each[:1] < 0).any() for each in places))
         labels, places = ([column[header:] for column in each] for each in (labels, places))
-        return cls(labels, places, None if truths is None else truths[header:])
+        return cls(labels, places, None if truths is None else truths[header:], unclear)
 
     def answered(self, predictor: "Predictor") -> dict[str, Array]:
         """The columns of predictions.csv."""
@@ -80,11 +87,13 @@ class Asked(NamedTuple):
         return columns if deviations is None else columns | {"std": deviations}
 
 
-def _truths(table: Table) -> Array | None:
+def _truths(table: Table) -> tuple[Array | None, bool]:
     """A column of values only serves a figure of the summary, and so no cell of it is refused."""
     with suppress(InputError):
-        return table.column("y", table["i"].size) if table.key("y") else None
-    return None
+        if table.key("y"):
+            values = where_clear(table.column("y", table["i"].size), table.heading("y"))
+            return values, values is None
+    return None, False
 
 
 def _hashed_ids(nodes: Nodes) -> Callable[[str], bool]:
@@ -124,7 +133,8 @@ def _with_its_values(table: Table, columns: Columns) -> Table:
     found = [key for key in table.arrays if plain(key) in names]
     arrays = {key: array for key, array in table.arrays.items() if plain(key) != "y"}
     if len(found) == 1:
-        arrays["y"] = where_clear(table.arrays[found[0]], found[0])
+        arrays["y"] = table.arrays[found[0]]
+        return replace(table, arrays=arrays, headings={**table.headings, "y": found[0]})
     return replace(table, arrays=arrays)
 
 
@@ -163,6 +173,7 @@ class Misses(NamedTuple):
     by_offsets: int = 0  # whether they are predicted so, and not as 0
     compared: int = 0  # with a value in the list
     squares: float = 0.0  # the sum of those entries' squared errors
+    unclear: int = 0  # the lists whose values could be read in two ways
 
     @classmethod
     def of(cls, asked: Asked, predictor: Predictor, values: Array, named: bool = True) -> "Misses":
@@ -175,7 +186,8 @@ class Misses(NamedTuple):
         errors = np.zeros(0) if asked.truths is None else np.abs(values - asked.truths)
         errors, count = errors[np.isfinite(errors)], int(np.logical_or(*blind).sum())
         offsets = int(predictor.posterior is not None)
-        return cls(len(values), count, names, offsets, len(errors), float(errors @ errors))
+        squares = float(errors @ errors)
+        return cls(len(values), count, names, offsets, len(errors), squares, int(asked.unclear))
 
     @classmethod
     def of_all(cls, parts: Sequence["Misses"]) -> "Misses":
@@ -183,7 +195,7 @@ class Misses(NamedTuple):
 
     @property
     def rmse(self) -> float | None:
-        return (self.squares / self.compared) ** 0.5 if self.compared else None
+        return (self.squares / self.compared) ** 0.5 if self.compared and not self.unclear else None
 
     def warnings(self) -> list[Diagnostic]:
         how = "from the offsets alone" if self.by_offsets else "as 0"
@@ -193,4 +205,4 @@ class Misses(NamedTuple):
             f"{self.blind:,} of the {self.asked:,} entries asked for are predicted {how}, since "
             f"{f'nobody measured {listed(self.names)}' if self.names else cause}.",
         )
-        return [warning] if self.blind else []
+        return [warning] * bool(self.blind) + [_UNCLEAR] * bool(self.unclear)

@@ -1,6 +1,7 @@
 """Rows stay at their sites, and a site looks after its own files."""
 
 import json
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -184,15 +185,26 @@ def test_a_site_whose_one_column_no_other_has_is_a_block_of_its_own(rows):
     ("header", "cells", "values"),
     [
         ("value", ["1,5", "1,234"], [1.5, 1.234]),
-        ("value", ["2", "1,234"], [2, np.nan]),
+        ("value", ["2", "1,234"], None),
+        ("value", ["1,225", "1,050.0"], None),
+        ("value", ["1.225", "1.050,0"], None),
         ("value", ["150%", "?"], [1.5, np.nan]),
         ("value (%)", ["1.5%", "2"], [1.5, 2]),
     ],
-    ids=["decimal commas", "perhaps thousands", "percent", "in percent"],
+    ids=[
+        "decimal commas",
+        "perhaps thousands",
+        "English thousands",
+        "German thousands",
+        "percent",
+        "in percent",
+    ],
 )
 def test_a_known_value_in_the_list_counts_only_where_it_is_clear(tmp_path, header, cells, values):
     (wanted := tmp_path / "wanted.csv").write_text(f"i;j;{header}\n0;1;{cells[0]}\n1;0;{cells[1]}")
     data = dm.measurements("entries", i=[0, 1, 0], j=[0, 1, 1], value=[1, 4, 2])
-    result = dm.solve(data, dm.topology("path", 1), 1, predict=wanted)
-    expected = np.sqrt(np.nanmean((2 - np.array(values)) ** 2))
-    assert result.summary["prediction_rmse"] == pytest.approx(expected, abs=1e-6)
+    with nullcontext() if values else pytest.warns(UserWarning, match="thousands separators"):
+        result = dm.solve(data, dm.topology("path", 1), 1, predict=wanted)
+    expected = values and pytest.approx(np.sqrt(np.nanmean((2 - np.array(values)) ** 2)), abs=1e-6)
+    assert result.summary.get("prediction_rmse") == expected
+    assert ("unclear_values" in codes(result)) == (values is None)
