@@ -14,7 +14,7 @@ from typing import NamedTuple
 from dmsense_mpi.mpi.environment import available_cores
 
 _OURS = ("numpy", "numba", "mpi4py", "mpich", "openmpi")
-_PEERS = ("disropt", "scipy", "pymanopt", "cvxpy", "scs", "qiskit-experiments")
+_PEERS = ("disropt", "scipy", "pymanopt", "cmfrec", "gtsam", "cvxpy", "scs", "qiskit-experiments")
 FAILED: list[str] = []  # the claims that did not hold in this process
 
 Rows = Iterator[tuple[str, ...]]  # the first holds the headings

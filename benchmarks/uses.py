@@ -99,9 +99,12 @@ def large_table() -> list[Race]:
 
 
 def state() -> Race:
+    """The peer has least squares, and so the product leaves its default, the likelihood."""
     problem = Problem(Synthetic(2**5, 1, 3**5, shots=1000), STATE_RANK, "pauli")
     with site_files(_counts(problem, site) for site in range(CORES)) as folder:
-        product = ours(folder, {"operator": "pauli"}, Result.matrix, rank=STATE_RANK)
+        product = ours(
+            folder, {"operator": "pauli"}, Result.matrix, rank=STATE_RANK, loss="squared"
+        )
         check = partial(require_close, reference=product().value.answer, tolerance=AGREEMENT)
         peers = {"qiskit-experiments": script("qiskit_fit", folder)}
         return race("5-qubit tomography", product, peers, check, 3)[0]

@@ -19,8 +19,9 @@ def seconds_per_pass(problem: Problem, repeats: int) -> dict[str, float]:
     vector = dense.packing.gram(factors[0])
 
     def two_passes() -> np.ndarray:
-        residual = dense.measure(factors[0]) - share.y
-        return dense.product(residual / len(residual), factors[0])
+        """Not by the operator's own methods, which would remember their last results."""
+        residual = dense.packed.dot(dense.packing.gram(factors[0])) - share.y
+        return dense.packing.unpack(residual.dot(dense.packed) / len(residual)).dot(factors[0])
 
     runs = in_turn(
         {
