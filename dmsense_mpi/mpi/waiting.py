@@ -201,10 +201,14 @@ class Waiter:
                 if waited - behind_since > _OVERDUE:
                     raise InputError(OUT_OF_STEP)
             if waited > limit:
-                for request, peer in zip(requests, peers, strict=True):
-                    if waited - last_heard[peer] > limit and not request.Get_status():
-                        of_all = 0 if gossip else waited - max(last_heard.values())
-                        raise self._silence(peer, limit, requests, of_all)
+                owed = (p for r, p in zip(requests, peers, strict=True) if not r.Get_status())
+                silent = [peer for peer in owed if waited - last_heard[peer] > limit]
+                # A rank that freezes while it sends can block our queue in shared memory, and then
+                # all seem silent. So if several do, a rank that hears better may speak first.
+                perhaps_deaf = gossip and len({*silent}) > 1 and waited < 2 * limit
+                if silent and not perhaps_deaf:
+                    of_all = 0 if gossip else waited - max(last_heard.values())
+                    raise self._silence(silent[0], limit, requests, of_all)
 
     def _silence(
         self, peer: int, limit: float, requests: Sequence[MPI.Request], of_all: float
