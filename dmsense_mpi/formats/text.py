@@ -3,11 +3,9 @@
 It is the one reader under tables, edge lists and sweeps' tables.
 """
 
-import codecs
 import gzip
 import io
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -52,21 +50,13 @@ def read_utf8(path: Path, limit: SizeLimit | None = None, fits: Fits = bool) -> 
         from dmsense_mpi.formats import spreadsheets
 
         return "".join(spreadsheets.read_lines(path, limit.require, fits)).encode()
-    utf8 = _as_utf8(_unpacked(path, limit)).removeprefix(codecs.BOM_UTF8)
-    if b"\0" in utf8[: io.DEFAULT_BUFFER_SIZE]:
-        raise InputError("holds no text. Check its ending, or save it as CSV in UTF-8.")
-    return utf8
-
-
-def _as_utf8(data: bytes) -> bytes:
-    """ftfy leaves valid UTF-8 as it is, but needs a second for each 80 MB to find that."""
-    with suppress(UnicodeDecodeError):
-        if data.isascii() or data.decode():
-            return data
     # A statistical detector would read one name differently in different sites' files.
     from ftfy import guess_bytes
 
-    return guess_bytes(data)[0].encode(errors="replace")
+    text = guess_bytes(_unpacked(path, limit))[0].removeprefix("\ufeff")
+    if "\0" in text[: io.DEFAULT_BUFFER_SIZE]:
+        raise InputError("holds no text. Check its ending, or save it as CSV in UTF-8.")
+    return text.encode(errors="replace")
 
 
 def open_to_write(path: Path) -> TextIO:
@@ -79,11 +69,9 @@ def _opener(path: Path) -> Callable[..., Any]:
 
 
 def _unpacked(path: Path, limit: SizeLimit) -> bytes:
-    """A plain file is read as one piece, which is never copied."""
-    limit.require(stored := path.stat().st_size)
-    pieces = []
+    limit.require(path.stat().st_size)
     with _opener(path)(path, "rb") as file:
-        while piece := file.read(max(stored, _PIECE)):
-            pieces.append(piece)
-            limit.require(sum(map(len, pieces)))
-    return b"".join(pieces)
+        data = io.BytesIO()
+        while data.write(file.read(_PIECE)):
+            limit.require(data.tell())
+        return data.getvalue()
