@@ -77,6 +77,7 @@ def run(
     if backend == "mpi" and not launched:
         from dmsense_mpi.mpi.supervisor import head_start, supervise
 
+        # As `Folder.flags` has them, but without waiting for its imports.
         flags = [*["--out", str(out)] * bool(out), *["--overwrite"] * overwrite]
         fresh = head_start(config, ["run", *experiment, *flags, "--progress", progress])
         with nullcontext() if resume or without else fresh as early:

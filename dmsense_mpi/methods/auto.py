@@ -82,13 +82,11 @@ class Auto(QuasiNewton[AutoState]):
         return KeptJacobians(self.objective, self.mix, self._rest)
 
     def _newton(self, state: AutoState, now: Iterates, at: Whitening, limit: float) -> AutoState:
-        base = self._jacobians.base_for(now, at, None if state.base is None else state.base[:1])
-        state, found = replace(state, base=self._copies(base)), self._jacobians.solve(now, at, base)
-        remaining = found.remaining
+        found = self._jacobians.solve(now, at, None if state.base is None else state.base[:1])
+        state, remaining = replace(state, base=self._copies(found.base)), found.remaining
         if not found.arrived:
-            step = Step(
-                now._replace(pairs=found.memory.pairs, gain=found.memory.gain), at, found.step
-            )
+            now = now._replace(pairs=found.memory.pairs, gain=found.memory.gain)
+            step = Step(now, at, found.step)
             state = self._bent(state, step, at, limit)
             if not step.accepted[0]:
                 return state

@@ -148,9 +148,8 @@ class Geometry:
         chance, heights, axes = heights.min(initial=0), heights[:, -rank:], axes[..., -rank:]
         heights = np.maximum(heights + chance, _WEAKEST * np.abs(heights))
         columns = image @ axes / (np.abs(image).max() + TINY)  # M times the Ritz vectors
-        columns *= np.sqrt(heights / (heights.max() + TINY)) / (
-            norm(columns.mT[..., None]) + _EPSILON
-        )
+        lengths = norm(columns.mT[..., None]) + _EPSILON
+        columns *= np.sqrt(heights / (heights.max() + TINY)) / lengths
         # The rotation towards the draw leaves no signs or order of eigenvectors to disagree on.
         return copies((columns @ orthonormal(adjoint(basis @ axes) @ draw))[0], agents)
 

@@ -25,9 +25,8 @@ _FARTHEST = 0.5  # the bend beyond which the model says nothing
 _SINGLE = 1e-5  # the error of the model that is due to single precision
 _MOST_PRODUCTS = 50  # for one step
 _FORMING = 2  # the passes over the data that a Jacobian is counted as
-_AHEAD = (
-    0.1  # the share of a gradient that its own step and the last one, which is free, will leave
-)
+# The share of the gradient left after the step under way and a last one, which needs no sum.
+_AHEAD = 0.1
 
 
 class Solution(NamedTuple):
@@ -35,6 +34,7 @@ class Solution(NamedTuple):
 
     step: Array
     memory: Memory
+    base: Array  # the factor at which its Jacobians were formed
     remaining: float  # the distance to it before the last two steps, as a share of ‖Z‖
     arrived: bool = False  # whether that was within the tolerance from the start
 
@@ -52,51 +52,52 @@ class KeptJacobians:
         self._base = np.zeros(0)
         self._products: list[Callable[[Array], Array]] = []
 
-    def base_for(self, now: Iterates, whitening: Whitening, base: Array | None) -> Array:
-        """The factor at which to have the Jacobians. It takes no agreement.
+    def solve(self, now: Iterates, whitening: Whitening, base: Array | None) -> Solution:
+        """Step on the model until its gradient is within its own error. Each step takes one sum.
 
-        Old ones stay while their error is near the next step's own, or if three more steps with
-        that error reach the tolerance.
+        `base` is the factor at which the Jacobians were last formed, if they have been.
         """
-        step = Memory(now.pairs, now.gain).step(now.gradient, whitening)
-        if base is not None:
-            error, reach = whitening.bend(now.factors - base), whitening.reach(step)
-            if error <= 3 * whitening.bend(step) or error**3 * reach <= self._tolerance:
-                return base
-        self._problem.work.add(_FORMING)
-        return now.factors
-
-    def solve(self, now: Iterates, whitening: Whitening, base: Array) -> Solution:
-        """Step on the model until its gradient is within its own error. Each step takes one sum."""
-        hessian, age = self._hessian(now.factors[0], base[0]), whitening.bend(now.factors - base)
         memory, gradient, total = Memory(now.pairs, now.gain), now.gradient, 0 * now.factors
         step, agents = memory.step(gradient, whitening), len(self._mix.agents)
+        if base is None or not self._still_good(now.factors - base, step, whitening):
+            base = now.factors
+            self._problem.work.add(_FORMING)
+        hessian, age = self._hessian(now.factors[0], base[0]), whitening.bend(now.factors - base)
         for earlier in range(_MOST_PRODUCTS):
             remaining = memory.remaining(whitening.reach(step), gradient, whitening)
             bend = whitening.bend(total + step)
             error = np.maximum(bend + age, _SINGLE) * whitening.reach(total + step)
             # Not the step's own reach: in a flat model, even the error has long steps.
             steepest = whitening.to_step(whitening.precondition(whitening.of_gradient(gradient)))
-            clearness = memory.gain * whitening.reach(steepest) / error
+            signal = memory.gain * whitening.reach(steepest) / error  # in units of the error
 
             # As in `Step.take`, all that decides goes through the relay.
-            opinions = copies(np.fmin(np.concatenate([remaining, bend, clearness]), np.inf), agents)
+            opinions = copies(np.fmin(np.concatenate([remaining, bend, signal]), np.inf), agents)
             own = hessian(step[0])
             terms = np.column_stack([inner(step, own), inner(step, gradient).repeat(agents)])
             largest, terms, change = self._mix.agree(opinions, terms, own, accuracy=0.0)
-            (remaining, bend, clearness), (curvature, slope) = largest[0], terms[0]
+            (remaining, bend, signal), (curvature, slope) = largest[0], terms[0]
             length = -slope / curvature
             if not (length > 0 and max(length - 1, 1) * bend < _FARTHEST):
                 break
             if not earlier and max(length, 1) * remaining <= self._tolerance:
-                return Solution(step, memory, float(remaining), arrived=True)
+                return Solution(step, memory, base, float(remaining), arrived=True)
 
             total, gradient = total + length * step, gradient + length * change[:1]
             memory = memory.with_pair(step, change[:1], whitening)
             step = memory.step(gradient, whitening)
-            if not (_AHEAD * clearness > 1 and _AHEAD * remaining > self._tolerance / 2):
+            if not (_AHEAD * signal > 1 and _AHEAD * remaining > self._tolerance / 2):
                 break
-        return Solution(total + step, memory, float(remaining))
+        return Solution(total + step, memory, base, float(remaining))
+
+    def _still_good(self, moved: Array, step: Array, whitening: Whitening) -> bool:
+        """Whether Jacobians may stay after U has `moved` so far. It takes no agreement.
+
+        They do while their error is near the next step's own, or if three more steps with that
+        error reach the tolerance.
+        """
+        error, reach = whitening.bend(moved), whitening.reach(step)
+        return bool(error <= 3 * whitening.bend(step) or error**3 * reach <= self._tolerance)
 
     def _hessian(self, factor: Array, base: Array) -> Callable[[Array], Array]:
         """Each agent's own, as its product with a direction that they share."""
